@@ -1,0 +1,55 @@
+/** The errors that all origins word alike. `name` is always a redacted URI or a path. */
+
+import { DcacheError } from '../model/errors.ts';
+import { TransientError } from './patience.ts';
+
+export function changed(name: string): DcacheError {
+  return new DcacheError('CHANGED', `${name} changed while it was being read`);
+}
+
+export function stillChanging(name: string): DcacheError {
+  return new DcacheError('CHANGED', `${name} keeps changing; fetch it once it has been written`);
+}
+
+/** What an HTTP status means for the caller. `answer` is how the origin put it. */
+export function refusal(name: string, status: number, answer: string, retryAfter?: string): DcacheError {
+  if (status === 404 || status === 410) return new DcacheError('NOT_FOUND', `${name} was not found (${answer})`);
+  if (status === 412) return changed(name);
+  if ([401, 403, 407, 451].includes(status)) return new DcacheError('FORBIDDEN', `${name} may not be read (${answer})`);
+  if (status === 408 || status === 429 || status >= 500) {
+    const wait = retryAfterMs(retryAfter);
+    const advice = wait > 0 ? `, and asks for a wait of ${Math.ceil(wait / 1000)} s` : '';
+    return new TransientError('ORIGIN_DOWN', `the origin of ${name} is failing or busy (${answer})${advice}`, wait);
+  }
+  return new DcacheError('USAGE', `the origin refused the request for ${name} (${answer})`);
+}
+
+function retryAfterMs(header = ''): number {
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+  return Math.max(ms || 0, 0);
+}
+
+/** Words a failure of the network by its code alone, since a library's message may quote a signed URL. */
+export function unreachable(name: string, error: unknown): DcacheError {
+  if (error instanceof DcacheError) return error;
+  const { code = (error as Error).name } = error as NodeJS.ErrnoException;
+  const problem = `cannot read ${name}: ${NETWORK_PROBLEMS[code] ?? 'the connection failed'} (${code})`;
+  if (/CERT|UNABLE_TO_VERIFY/.test(code)) {
+    const remedy = 'for a private CA, start the agent with NODE_EXTRA_CA_CERTS';
+    return new DcacheError('FORBIDDEN', `the TLS certificate for ${name} is not trusted (${code}); ${remedy}`);
+  }
+  // The resolver and the kernel have already tried these several times.
+  if (/^(ENOTFOUND|EAI_|EHOSTUNREACH|UND_ERR_CONNECT_TIMEOUT)/.test(code))
+    return new DcacheError('ORIGIN_DOWN', problem);
+  return new TransientError(/TIME(D_?)?OUT/i.test(code) ? 'TIMEOUT' : 'ORIGIN_DOWN', problem);
+}
+
+const NETWORK_PROBLEMS: Readonly<Record<string, string>> = {
+  ECONNREFUSED: 'the connection was refused',
+  ENOTFOUND: 'the host is unknown',
+  EAI_AGAIN: 'the host could not be looked up',
+  UND_ERR_CONNECT_TIMEOUT: 'the host does not answer',
+  UND_ERR_HEADERS_TIMEOUT: 'the origin did not answer in time',
+  UND_ERR_BODY_TIMEOUT: 'the origin stopped sending',
+  UND_ERR_SOCKET: 'the origin closed the connection early',
+};

@@ -1,0 +1,43 @@
+/** Waits out time stamps that are too young to prove anything: a second write in the same tick would not move them. */
+
+import { LRUCache } from 'lru-cache';
+import { sleep } from './patience.ts';
+
+export interface Stamped {
+  readonly version: string | undefined;
+  /** Absent if the version does not rest on a clock. The age is by the origin's clock, and may be negative. */
+  readonly stamp?: { readonly ageMs: number; readonly tickMs: number };
+}
+
+/** A file that is new at each of this many looks is still being written, or is stamped on every request. */
+const MAX_LOOKS = 3;
+/** Forgetting a version costs only one more wait. */
+const MAX_REMEMBERED = 4096;
+
+export class Settler {
+  /** A version seen a whole tick ago is settled whatever its stamp says, so a stamp in the future is waited for once. */
+  private readonly firstSeenAtMs = new LRUCache<string, number>({ max: MAX_REMEMBERED });
+
+  /** Looks until the version can be trusted. If it never can, `settled` is false. */
+  async settle<T extends Stamped>(
+    identity: string,
+    signal: AbortSignal,
+    look: () => Promise<T>,
+  ): Promise<{ seen: T; settled: boolean }> {
+    for (let looks = 1; ; looks++) {
+      const seen = await look();
+      const waitMs = this.waitMs(identity, seen);
+      if (waitMs <= 0 || looks === MAX_LOOKS) return { seen, settled: waitMs <= 0 };
+      // Timers may fire a millisecond early.
+      await sleep(waitMs + 2, signal);
+    }
+  }
+
+  private waitMs(identity: string, { version, stamp }: Stamped): number {
+    if (version === undefined || stamp === undefined || stamp.ageMs >= stamp.tickMs) return 0;
+    const key = `${identity}\n${version}`;
+    const writtenByMs = Math.min(this.firstSeenAtMs.get(key) ?? Infinity, performance.now() - Math.max(stamp.ageMs, 0));
+    this.firstSeenAtMs.set(key, writtenByMs);
+    return writtenByMs + stamp.tickMs - performance.now();
+  }
+}
