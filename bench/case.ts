@@ -1,0 +1,46 @@
+/** What a benchmark case is, and how it has its contestants take turns. */
+import type { Tuning } from './contestants/libtorrent.ts';
+import type { Figure } from './report.ts';
+import type { Scope } from './rig/scope.ts';
+import { type Outcome, round, type Shape, type Stage } from './rig/stage.ts';
+
+export const CONTESTANTS = ['curl', 'hadoop', 'libtorrent', 'dcache'] as const;
+export type ContestantName = (typeof CONTESTANTS)[number];
+
+export interface Settings extends Shape {
+  runs: number;
+  only: readonly ContestantName[];
+  seeds: readonly ('one' | 'all')[];
+  /** Laid over the case's own tuning. */
+  libtorrent: Tuning;
+}
+
+export interface Case {
+  name: string;
+  summary: string;
+  /** The targets are set for these. */
+  defaults: Shape & { runs: number };
+  measure(scope: Scope, settings: Settings): Promise<Figure[]>;
+}
+
+type Contestant = (scope: Scope, stage: Stage) => Promise<Outcome>;
+
+/** Runs the chosen contestants in turn, `runs` times over, so that a drift in the machine's speed hits them alike. */
+export async function alternate<Field extends Partial<Record<ContestantName, Contestant>>>(
+  scope: Scope,
+  stage: Stage,
+  { runs, only }: Settings,
+  field: Field,
+) {
+  const outcomes: Record<string, Outcome[]> = Object.fromEntries(CONTESTANTS.map((name) => [name, []]));
+  for (let run = 1; run <= runs; run++) {
+    for (const name of CONTESTANTS) {
+      const contestant = field[name];
+      if (!contestant || !only.includes(name)) continue;
+      const outcome = await round(scope, stage, contestant);
+      console.error(`  run ${run} of ${runs}, ${name}: ${outcome.seconds.toFixed(2)} s`);
+      outcomes[name]?.push(outcome);
+    }
+  }
+  return outcomes as { [Name in keyof Field]: Field[Name] extends (...args: never) => Promise<infer T> ? T[] : never };
+}

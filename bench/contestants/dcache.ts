@@ -1,0 +1,69 @@
+/** Real `dcache-p2p fetch` commands against agents with empty caches, in each pattern of arrival. */
+import { type Cluster, type ClusterNode, parseFetched, planCluster, startCluster } from '../rig/cluster.ts';
+import { checkCopies } from '../rig/data.ts';
+import type { Published } from '../rig/nginx.ts';
+import type { Child } from '../rig/process.ts';
+import { atGate, type Finish, race, slowestSeconds } from '../rig/race.ts';
+import type { Scope } from '../rig/scope.ts';
+import { flushDisks, type Outcome, type Stage } from '../rig/stage.ts';
+
+export interface DcacheOutcome extends Outcome {
+  /** Of the agent that used most. */
+  peakMemoryBytes: number;
+}
+
+/** Every node of a running cluster fetches: at once, or with the starts spread over `spreadSeconds`. */
+export async function fetchOnEveryNode(scope: Scope, stage: Stage, spreadSeconds = 0): Promise<DcacheOutcome> {
+  const cluster = await startCluster(scope, stage.hosts, { agentArgs: roomFor(stage) });
+  const published = await stage.origin.publish(stage.file.path);
+  const finishes = await race(scope, await fetchesAtGate(scope, cluster.nodes, published), spreadSeconds);
+  return judge(scope, stage, cluster, published, finishes);
+}
+
+/** The agents and their fetches all start in the same instant. */
+export async function fetchWhileBooting(scope: Scope, stage: Stage, seeds: 'one' | 'all'): Promise<DcacheOutcome> {
+  const nodes = await planCluster(scope, stage.hosts, { seeds, agentArgs: roomFor(stage) });
+  const published = await stage.origin.publish(stage.file.path);
+  const agents = await Promise.all(nodes.map((node) => atGate(scope, node.host, node.agentCommand)));
+  const fetches = await fetchesAtGate(scope, nodes, published);
+  for (const agent of agents) agent.sendLine();
+  return judge(scope, stage, { nodes, agents }, published, await race(scope, fetches));
+}
+
+/** The first node fetches untimed; then the others are timed as they take the file from it. */
+export async function fetchFromPeer(scope: Scope, stage: Stage): Promise<DcacheOutcome> {
+  // With more replicas, the file would be on its way to the others before their clocks start.
+  const cluster = await startCluster(scope, stage.hosts, { agentArgs: [...roomFor(stage), '--replicas', '1'] });
+  const published = await stage.origin.publish(stage.file.path);
+  await race(scope, await fetchesAtGate(scope, cluster.nodes.slice(0, 1), published));
+  await flushDisks(scope);
+  const finishes = await race(scope, await fetchesAtGate(scope, cluster.nodes.slice(1), published));
+  for (const { source } of finishes.map((finish) => parseFetched(finish.stdout))) {
+    if (source !== 'peers') throw new Error(`the timed fetch was served by the ${source}, not by a peer`);
+  }
+  return judge(scope, stage, cluster, published, finishes);
+}
+
+function roomFor({ file }: Stage): string[] {
+  return ['--quota', String(2 * file.sizeBytes + 2 ** 30)];
+}
+
+function fetchesAtGate(scope: Scope, nodes: readonly ClusterNode[], { url }: Published): Promise<Child[]> {
+  return Promise.all(nodes.map((node) => atGate(scope, node.host, node.fetchCommand(url))));
+}
+
+async function judge(
+  scope: Scope,
+  { file }: Stage,
+  { agents }: Cluster,
+  published: Published,
+  finishes: readonly Finish[],
+): Promise<DcacheOutcome> {
+  const links = finishes.map((finish) => parseFetched(finish.stdout).link);
+  await checkCopies(scope, file, links);
+  return {
+    seconds: slowestSeconds(finishes),
+    originBytes: await published.bytesSent(),
+    peakMemoryBytes: Math.max(...(await Promise.all(agents.map((agent) => agent.peakMemoryBytes())))),
+  };
+}

@@ -1,0 +1,33 @@
+/** `npm run bench`: runs the chosen cases and prints their figures. */
+import { availableParallelism, machine } from 'node:os';
+import prettyBytes from 'pretty-bytes';
+import { boot } from './cases/boot.ts';
+import { cold } from './cases/cold.ts';
+import { pair } from './cases/pair.ts';
+import { sizes } from './cases/sizes.ts';
+import { staggered } from './cases/staggered.ts';
+import { parseCommandLine } from './options.ts';
+import { formatFigures } from './report.ts';
+import { runProgram } from './rig/scope.ts';
+import type { Shape } from './rig/stage.ts';
+
+const { chosen, json } = parseCommandLine([cold, boot, staggered, pair, sizes]);
+
+await runProgram(async (scope) => {
+  const cases = [];
+  for (const { benchmark, settings } of chosen) {
+    const heading = `${benchmark.name} (${describe(settings)})`;
+    console.error(`Running ${heading}`);
+    const figures = await scope.nested((inner) => benchmark.measure(inner, settings));
+    if (!json) console.log(`\n${heading}: ${benchmark.summary}\n${formatFigures(figures)}\n`);
+    cases.push({ name: benchmark.name, settings, figures });
+  }
+  const platform = { node: process.version, architecture: machine(), cores: availableParallelism() };
+  if (json) console.log(JSON.stringify({ platform, cases }, null, 2));
+  return cases.some(({ figures }) => figures.some(({ target }) => target?.met === false)) ? 1 : 0;
+});
+
+function describe({ nodes, rate, sizeBytes }: Shape): string {
+  const link = Number.isFinite(rate) ? `${prettyBytes(rate, { bits: true })}/s` : 'unlimited links';
+  return `${nodes} nodes, ${link}, ${prettyBytes(sizeBytes, { binary: true })}`;
+}

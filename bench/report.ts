@@ -1,0 +1,106 @@
+/** Figures, their targets, and the table that shows them. */
+import type { DcacheOutcome } from './contestants/dcache.ts';
+import { MiB } from './rig/data.ts';
+import type { Outcome, Shape } from './rig/stage.ts';
+
+const MAX_AGENT_MEMORY_MIB = 250;
+
+export type Target = { atMost: number } | { atLeast: number };
+
+export interface Figure {
+  label: string;
+  value: number;
+  unit: 's' | 'bytes' | 'MB/s' | 'MiB';
+  ratio?: { value: number; to: string };
+  /** For the ratio, or for the value where no ratio is meant. `met` is null if the ratio's other side was not run. */
+  target?: Target & { met: boolean | null };
+  /** Each run's value. */
+  runs: number[];
+}
+
+export interface Comparison {
+  /** What the ratio is to, and that contestant's runs. */
+  to: string;
+  runs: readonly number[];
+}
+
+export function median(values: readonly number[]): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  const middle = (sorted.length - 1) / 2;
+  return ((sorted[Math.floor(middle)] ?? Number.NaN) + (sorted[Math.ceil(middle)] ?? Number.NaN)) / 2;
+}
+
+/** The median of the runs. Like each function here, it gives no figure for a contestant that was not run. */
+export function compared(
+  label: string,
+  unit: Figure['unit'],
+  runs: number[],
+  other?: Comparison,
+  target?: Target,
+): Figure[] {
+  if (runs.length === 0) return [];
+  const value = median(runs);
+  const ratio = other?.runs.length ? { value: value / median(other.runs), to: other.to } : undefined;
+  return [{ label, value, unit, ratio, target: target && judged(target, ratio?.value), runs }];
+}
+
+export function seconds(outcomes: readonly Outcome[]): number[] {
+  return outcomes.map((outcome) => outcome.seconds);
+}
+
+export function oneDownload(curl: readonly Outcome[]): Comparison {
+  return { to: 'one download', runs: seconds(curl) };
+}
+
+/** Of the worst run. */
+export function originBytes(name: string, outcomes: readonly Outcome[], shape: Shape, target?: Target): Figure[] {
+  if (outcomes.length === 0) return [];
+  const runs = outcomes.map((outcome) => outcome.originBytes);
+  const value = Math.max(...runs);
+  const ratio = { value: value === shape.sizeBytes ? 1 : value / shape.sizeBytes, to: 'the file' };
+  return [
+    { label: `${name}: origin`, value, unit: 'bytes', ratio, target: target && judged(target, ratio.value), runs },
+  ];
+}
+
+/** What every case holds dcache-p2p to, in its worst run: one read of the origin, and bounded memory. */
+export function dcacheCosts(outcomes: readonly DcacheOutcome[], shape: Shape, name = 'dcache-p2p'): Figure[] {
+  if (outcomes.length === 0) return [];
+  const runs = outcomes.map((outcome) => outcome.peakMemoryBytes / MiB);
+  const value = Math.max(...runs);
+  const target = judged({ atMost: MAX_AGENT_MEMORY_MIB }, value);
+  return [
+    ...originBytes(name, outcomes, shape, { atMost: 1 }),
+    { label: `${name}: peak agent memory`, value, unit: 'MiB', target, runs },
+  ];
+}
+
+function judged(target: Target, value: number | undefined): Figure['target'] {
+  if (value === undefined) return { ...target, met: null };
+  return { ...target, met: 'atMost' in target ? value <= target.atMost : value >= target.atLeast };
+}
+
+export function formatFigures(figures: readonly Figure[]): string {
+  return formatTable([
+    ['', 'measured', 'ratio', 'target'],
+    ...figures.map((figure) => [
+      figure.label,
+      `${figure.value.toFixed({ s: 2, bytes: 0, 'MB/s': 0, MiB: 0 }[figure.unit])} ${figure.unit}`,
+      figure.ratio ? `${figure.ratio.value.toFixed(3)}x ${figure.ratio.to}` : '',
+      formatTarget(figure),
+    ]),
+  ]);
+}
+
+function formatTarget({ target, ratio, unit }: Figure): string {
+  if (!target) return '';
+  if (target.met === null) return 'not judged: nothing to compare with';
+  const bound = 'atMost' in target ? `at most ${target.atMost}` : `at least ${target.atLeast}`;
+  return `${bound}${ratio ? 'x' : ` ${unit}`}: ${target.met ? 'met' : 'MISSED'}`;
+}
+
+export function formatTable(rows: readonly (readonly string[])[]): string {
+  const width = (column: number) => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const lines = rows.map((row) => ['', ...row.map((cell, column) => cell.padEnd(width(column)))].join('  '));
+  return lines.map((line) => line.trimEnd()).join('\n');
+}

@@ -1,0 +1,71 @@
+/**
+ * Hosts in network namespaces, joined by a bridge that has a namespace of its own.
+ *
+ * The namespaces have no names. Each is held by a process, so runs cannot collide, and the kernel removes the
+ * network even if the benchmark is killed outright.
+ */
+import type { Host } from './host.ts';
+import { Child, run } from './process.ts';
+import type { Scope } from './scope.ts';
+
+const PORT = 7400;
+/** The addresses of one /24. */
+const MAX_HOSTS = 254;
+/** Two of the kernel's 64 KiB offloaded packets: with less than one, tbf spends the CPU on cutting them up. */
+const MIN_BURST_BYTES = 128 * 1024;
+/** A fast link needs a bucket that outlasts a late timer. */
+const BURST_SECONDS = 0.004;
+/** The queue before each direction of a link. Packets that would wait longer are dropped. */
+const QUEUE_MS = 50;
+const DIE_WITH_PARENT = ['setpriv', '--pdeathsig', 'KILL'];
+
+/** Bits a second in each direction. `Infinity` is an unlimited link. */
+export type LinkRate = number;
+
+export async function createNetwork(scope: Scope, hostCount: number, rate: LinkRate): Promise<Host[]> {
+  if (process.getuid?.() !== 0) throw new Error('network namespaces need root');
+  if (hostCount > MAX_HOSTS) throw new Error(`a network has at most ${MAX_HOSTS} hosts`);
+  const bridge = await createNamespace(scope);
+  await bridge.ip(['link add name switch up type bridge']);
+
+  const cards = Array.from({ length: hostCount }, (_, index) => ({
+    bridgePort: `port${index}`,
+    address: `10.74.0.${index + 1}`,
+    mac: `02:00:00:00:00:${(index + 1).toString(16).padStart(2, '0')}`,
+  }));
+  const hosts: Host[] = [];
+  for (const { bridgePort, address, mac } of cards) {
+    const host = await createNamespace(scope);
+    await bridge.ip([
+      `link add ${bridgePort} type veth peer name eth0 address ${mac} netns ${host.pid}`,
+      `link set ${bridgePort} master switch up`,
+    ]);
+    await host.ip([
+      'link set lo up',
+      'link set eth0 up',
+      `address add ${address}/24 dev eth0`,
+      // All namespaces share one table of learnt neighbours, which overflows at about 32 hosts.
+      ...cards.map((card) => `neighbour add ${card.address} lladdr ${card.mac} dev eth0 nud permanent`),
+    ]);
+    if (Number.isFinite(rate)) await Promise.all([host.limit('eth0', rate), bridge.limit(bridgePort, rate)]);
+    hosts.push({ address, port: PORT, enter: host.enter });
+  }
+  return hosts;
+}
+
+async function createNamespace(scope: Scope) {
+  const holder = new Child(scope, [...DIE_WITH_PARENT, 'unshare', '--net', 'sh', '-c', 'echo && exec cat']);
+  await holder.nextLine();
+  const enter = [...DIE_WITH_PARENT, 'nsenter', `--net=/proc/${holder.pid}/ns/net`];
+  return {
+    pid: holder.pid,
+    enter,
+    ip: (commands: string[]) => run(scope, [...enter, 'ip', '-batch', '-'], `${commands.join('\n')}\n`),
+    /** Limits what leaves through `device`. */
+    limit(device: string, rate: LinkRate) {
+      const burstBytes = Math.max(MIN_BURST_BYTES, Math.round((rate / 8) * BURST_SECONDS));
+      const command = `tc qdisc add dev ${device} root tbf rate ${rate}bit burst ${burstBytes} latency ${QUEUE_MS}ms`;
+      return run(scope, [...enter, ...command.split(' ')]);
+    },
+  };
+}
