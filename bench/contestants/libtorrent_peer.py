@@ -6,6 +6,7 @@ usage: libtorrent_peer.py seed|leech TORRENT FILE HOST:PORT TUNING_JSON [PEER_HO
 import json
 import os
 import sys
+import time
 
 import libtorrent as lt
 
@@ -24,8 +25,10 @@ session = lt.session(
         "enable_upnp": False,
         "enable_natpmp": False,
         "alert_mask": lt.alert.category_t.status_notification | lt.alert.category_t.error_notification,
+        "close_redundant_connections": False,  # Or peers would hang up on each other while in upload mode.
         **tuning,
-    }
+    },
+    0,  # No plug-ins: peer exchange would add connections to those that the rig chose.
 )
 
 
@@ -67,16 +70,26 @@ def add_torrent(flags):
     return handle
 
 
+def connected_peers(handle):
+    pending = lt.peer_info.connecting | lt.peer_info.handshake
+    return {"%s:%d" % peer.ip for peer in handle.get_peer_info() if not peer.flags & pending}
+
+
 wait_for(lt.listen_succeeded_alert)
 finish_step()
 if role == "seed":
     write_torrent()
     add_torrent(lt.torrent_flags.super_seeding if super_seeding else 0)
 else:
-    handle = add_torrent(lt.torrent_flags.sequential_download if sequential else 0)
+    # libtorrent dials on a timer, up to a second late. Upload mode lets it connect before the clock starts.
+    handle = add_torrent(lt.torrent_flags.upload_mode | (lt.torrent_flags.sequential_download if sequential else 0))
     finish_step()
     for peer in peers:
         host, port = peer.split(":")
         handle.connect_peer((host, int(port)))
+    while not set(peers) <= connected_peers(handle):
+        time.sleep(0.05)
+    finish_step()
+    handle.unset_flags(lt.torrent_flags.upload_mode)
     wait_for(lt.torrent_finished_alert)
 finish_step()
