@@ -40,6 +40,8 @@ export const PAIR_TUNING: Tuning = {
   ...COMMON_TUNING,
   piece_bytes: 4 * MiB,
   aio_threads: 1,
+  hashing_threads: 1,
+  tick_interval: 500,
   max_out_request_queue: 2000,
   max_allowed_in_request_queue: 4000,
   send_buffer_watermark: 8 * MiB,
