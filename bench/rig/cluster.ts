@@ -9,7 +9,7 @@ import { endpoint, type Host } from './host.ts';
 import { Child, type ChildOptions, run } from './process.ts';
 import type { Scope } from './scope.ts';
 
-export const DCACHE_P2P = [process.execPath, fileURLToPath(new URL('../../bin/dcache-p2p.js', import.meta.url))];
+export const DCACHE_P2P = [process.execPath, fileURLToPath(new URL('../../bin/dcache-p2p.cjs', import.meta.url))];
 
 /** An agent that takes longer over its status is asked again. */
 const STATUS_TIMEOUT_MS = 5000;

@@ -16,6 +16,7 @@ const EXIT_STATUS = {
   PEER_FAILED: 75,
   FORBIDDEN: 77,
   CONFIG: 78,
+  CACHE_TAKEN: 78,
   BAD_ARCHIVE: 65,
 } as const;
 
@@ -58,7 +59,8 @@ export function messageOf(error: unknown): string {
 
 /** Gives any thrown value a code. `doing` says what was being done, as in "cannot write /x". */
 export function classify(error: unknown, doing?: string): DcacheError {
-  if (error instanceof DcacheError) return error;
+  // By name, since the client's bundle and the agent's each have a copy of the class.
+  if (error instanceof Error && error.name === 'DcacheError') return error as DcacheError;
   const message = doing === undefined ? messageOf(error) : `${doing}: ${messageOf(error)}`;
   return new DcacheError(codeFor(error), message, { cause: error });
 }

@@ -1,0 +1,31 @@
+/** The agent as a process: it runs until it is signalled or, if so asked, idle. */
+import './polyfill.ts';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { destination, pino, stdTimeFunctions } from 'pino';
+import { startAgent } from './agent.ts';
+import { type AgentOptions, loadConfig } from './config.ts';
+
+/** Everything on disk is safe against a kill, so a stop that drags on is simply cut short. */
+const STOP_TIMEOUT_MS = 5000;
+const IDLE_CHECK_MS = 500;
+
+export async function runAgent(options: AgentOptions): Promise<void> {
+  process.umask(0o077);
+  const log = pino(
+    { timestamp: stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) }, base: undefined },
+    // A log that cannot be written, as on a full disk, must not take the agent with it.
+    destination({ fd: 2, sync: true }).on('error', () => {}),
+  );
+  const { promise: stopped, resolve: stop } = Promise.withResolvers<string>();
+  process.once('SIGTERM', stop).once('SIGINT', stop);
+
+  const config = await loadConfig(options, process.env);
+  const agent = await startAgent(config, process.env, log);
+  const { idleExitMs } = config;
+  if (idleExitMs !== undefined) setInterval(() => agent.idleMs() >= idleExitMs && stop('idle'), IDLE_CHECK_MS);
+  // Whoever started this process over an IPC channel is waiting to hear.
+  process.send?.({ ready: true }, () => {});
+
+  log.info({ reason: await stopped }, 'stopping');
+  await Promise.race([agent.close(), sleep(STOP_TIMEOUT_MS)]);
+}

@@ -1,0 +1,132 @@
+/** HTTP and JSON on the agent's Unix socket. */
+import { lstat, mkdir, rm } from 'node:fs/promises';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
+import { dirname } from 'node:path';
+import { text } from 'node:stream/consumers';
+import type { Logger } from 'pino';
+import * as v from 'valibot';
+import { JSON_LINES } from '../model/api.ts';
+import { classify, DcacheError, messageOf } from '../model/errors.ts';
+import { isListening, listenUnix } from '../model/unix-socket.ts';
+import type { Hold, Pins } from '../store/pins.ts';
+import { Activity } from './activity.ts';
+
+const PROGRESS_MS = 250;
+/** Room for the most resources that a request may name, each with a long signed URL. */
+const MAX_BODY_BYTES = 32 * 1024 * 1024;
+const MAX_CONNECTIONS = 8192;
+/** By exit status. */
+const HTTP_STATUS: Record<number, number> = { 64: 400, 65: 422, 66: 404, 69: 503, 73: 507, 75: 503, 77: 403 };
+
+export interface Call {
+  /** Lasts until the connection's next request or its end, which gives the client time to make its links. */
+  readonly hold: Hold;
+  readonly activity: Activity;
+  /** Aborts when the client goes, or has had its answer. */
+  readonly signal: AbortSignal;
+  body<T>(schema: v.GenericSchema<unknown, T>): Promise<T>;
+}
+
+/** By method and path, as in "GET /v1/status". */
+export type Routes = Record<string, (call: Call) => object | Promise<object>>;
+
+export class SocketServer {
+  private readonly server = createServer(
+    { keepAliveTimeout: 0 },
+    (request, response) => void this.handle(request, response),
+  );
+  private readonly holds = new Map<Socket, Hold | undefined>();
+  private lastActiveAtMs = performance.now();
+
+  constructor(
+    private readonly routes: Routes,
+    private readonly pins: Pins,
+    private readonly log: Logger,
+  ) {
+    this.server.maxConnections = MAX_CONNECTIONS;
+    this.server.on('connection', (socket) => {
+      this.holds.set(socket, undefined);
+      socket.once('close', () => {
+        this.holds.get(socket)?.release();
+        this.holds.delete(socket);
+        this.lastActiveAtMs = performance.now();
+      });
+    });
+  }
+
+  get idleMs(): number {
+    return this.holds.size > 0 ? 0 : performance.now() - this.lastActiveAtMs;
+  }
+
+  /** The agent's umask keeps the socket to its own user. */
+  async listen(path: string): Promise<void> {
+    try {
+      await mkdir(dirname(path), { recursive: true });
+      const existing = await lstat(path).catch(() => undefined);
+      if (existing && !existing.isSocket()) throw new Error('something that is not a socket has that name');
+      if (await isListening(path)) throw new Error('another agent is listening there');
+      await rm(path, { force: true });
+      await listenUnix(this.server, path);
+    } catch (cause) {
+      throw new DcacheError('CONFIG', `cannot use the socket ${path}: ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  close(): void {
+    this.server.close();
+    this.server.closeAllConnections();
+  }
+
+  private async handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const hold = this.pins.hold();
+    this.holds.get(request.socket)?.release();
+    if (this.holds.has(request.socket)) this.holds.set(request.socket, hold);
+    const ended = new AbortController();
+    response.once('close', () => ended.abort(CLIENT_GONE));
+    const activity = new Activity();
+    const streams = request.headers.accept === JSON_LINES;
+    response.setHeader('content-type', streams ? JSON_LINES : 'application/json');
+    const ticker = streams
+      ? setInterval(
+          () => response.writableNeedDrain || response.write(lineOf({ progress: activity.progress() })),
+          PROGRESS_MS,
+        )
+      : undefined;
+    try {
+      const route = this.routes[`${request.method} ${request.url}`];
+      if (!route) throw new DcacheError('USAGE', `the agent has no ${request.method} ${request.url}`);
+      response.end(
+        lineOf(await route({ hold, activity, signal: ended.signal, body: (schema) => readBody(request, schema) })),
+      );
+    } catch (cause) {
+      hold.release();
+      if (ended.signal.aborted) return;
+      const error = classify(cause);
+      this.log[error.code === 'BUG' ? 'error' : 'info'](
+        { code: error.code, stack: error.code === 'BUG' ? (cause as Error).stack : undefined },
+        error.message,
+      );
+      if (!response.headersSent) response.statusCode = HTTP_STATUS[error.exitStatus] ?? 500;
+      response.end(lineOf({ error }));
+    } finally {
+      clearInterval(ticker);
+    }
+  }
+}
+
+const CLIENT_GONE = new DcacheError('TIMEOUT', 'the client has gone');
+
+function lineOf(value: object): string {
+  return `${JSON.stringify(value)}\n`;
+}
+
+async function readBody<T>(request: IncomingMessage, schema: v.GenericSchema<unknown, T>): Promise<T> {
+  if (!(Number(request.headers['content-length']) <= MAX_BODY_BYTES)) {
+    throw new DcacheError('USAGE', `a request needs a Content-Length of at most ${MAX_BODY_BYTES} bytes`);
+  }
+  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(undefined, 'expected JSON'), schema), await text(request));
+  if (parsed.success) return parsed.output;
+  const [issue] = parsed.issues;
+  throw new DcacheError('USAGE', `bad request: ${v.getDotPath(issue) ?? 'body'}: ${issue.message}`);
+}

@@ -1,0 +1,48 @@
+/** Progress on standard error: a bar on a terminal, and otherwise a plain line every ten seconds. */
+import type { Progress } from '../model/api.ts';
+import { formatSize } from '../model/units.ts';
+import { say } from './output.ts';
+
+const LINE_EVERY_MS = 10_000;
+const BAR_CELLS = 24;
+
+export async function withProgress<T>(
+  quiet: boolean | undefined,
+  work: (show?: (progress: Progress) => void) => Promise<T>,
+): Promise<T> {
+  if (quiet) return work();
+  const startedAtMs = Date.now();
+  let linesShown = 0;
+  let barShown = false;
+  try {
+    return await work((progress) => {
+      const elapsedMs = Date.now() - startedAtMs;
+      if (process.stderr.isTTY) {
+        barShown = true;
+        const line = `${bar(progress)}${describe(progress, elapsedMs)}`;
+        drawOver(line.replace(/\p{Cc}/gu, '?').slice(0, (process.stderr.columns || 80) - 1));
+      } else if (elapsedMs >= (linesShown + 1) * LINE_EVERY_MS) {
+        linesShown = Math.floor(elapsedMs / LINE_EVERY_MS);
+        say(describe(progress, elapsedMs));
+      }
+    });
+  } finally {
+    if (barShown) drawOver('');
+  }
+}
+
+function drawOver(line: string): void {
+  process.stderr.write(`\r${line}\x1b[K`);
+}
+
+function bar({ doneBytes, totalBytes }: Progress): string {
+  if (!totalBytes) return '';
+  const fraction = Math.min(1, doneBytes / totalBytes);
+  return `[${'='.repeat(fraction * BAR_CELLS).padEnd(BAR_CELLS)}] ${Math.floor(100 * fraction)}% `;
+}
+
+function describe({ doneBytes, totalBytes, waitingFor }: Progress, elapsedMs: number): string {
+  if (doneBytes === 0 || doneBytes === totalBytes) return `waiting for ${waitingFor ?? 'the agent'}`;
+  const total = totalBytes === undefined ? '' : ` of ${formatSize(totalBytes)}`;
+  return `${formatSize(doneBytes)}${total}, ${formatSize((1000 * doneBytes) / elapsedMs)}/s`;
+}

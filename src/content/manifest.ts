@@ -1,0 +1,103 @@
+/** A file's block digests, and the UnixFS CID that they add up to. */
+import { setImmediate } from 'node:timers/promises';
+import * as dagPb from '@ipld/dag-pb';
+import { UnixFS } from 'ipfs-unixfs';
+import { CID } from 'multiformats/cid';
+import * as raw from 'multiformats/codecs/raw';
+import * as Digest from 'multiformats/hashes/digest';
+import { sha256 as sha256Hasher } from 'multiformats/hashes/sha2';
+import { blockCount, blockLength, DIGEST_BYTES, sha256 } from './block.ts';
+
+/** The width of a balanced UnixFS tree. */
+const LINKS_PER_NODE = 174;
+
+/** What identifies a complete file. */
+export interface Content {
+  readonly cid: string;
+  readonly sizeBytes: number;
+}
+
+interface DagNode {
+  cid: CID;
+  fileBytes: number;
+  /** The encoded size of this node and of all below it. */
+  dagBytes: number;
+}
+
+export class Manifest {
+  constructor(private digests: Buffer = Buffer.alloc(0)) {}
+
+  /** The manifest of a file of one block, whose CID holds its only digest. */
+  static ofSingleBlock(cid: string): Manifest {
+    return new Manifest(Buffer.from(CID.parse(cid).multihash.digest));
+  }
+
+  get(index: number): Buffer {
+    return this.digests.subarray(index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
+  }
+
+  set(index: number, digest: Uint8Array): void {
+    const end = (index + 1) * DIGEST_BYTES;
+    if (end > this.digests.length) this.digests = Buffer.concat([this.digests], 2 * end);
+    this.digests.set(digest, index * DIGEST_BYTES);
+  }
+
+  bytes(sizeBytes: number): Buffer {
+    return this.digests.subarray(0, blockCount(sizeBytes) * DIGEST_BYTES);
+  }
+
+  async cid(sizeBytes: number): Promise<string> {
+    if (sizeBytes === 0) return cidOf(raw.code, sha256('')).toString();
+    const count = blockCount(sizeBytes);
+    if (count === 1) return this.leaf(0, sizeBytes).cid.toString();
+    let level = await parentsOf(count, (index) => this.leaf(index, sizeBytes));
+    while (level.length > 1) {
+      const children = level;
+      level = await parentsOf(children.length, (index) => children[index] as DagNode);
+    }
+    return (level[0] as DagNode).cid.toString();
+  }
+
+  private leaf(index: number, sizeBytes: number): DagNode {
+    const bytes = blockLength(index, sizeBytes);
+    return { cid: cidOf(raw.code, this.get(index)), fileBytes: bytes, dagBytes: bytes };
+  }
+}
+
+/** A CID as this program writes it, or undefined if the text is no CID. */
+export function canonicalCid(text: string): string | undefined {
+  try {
+    return CID.parse(/^B[A-Z2-7]+$/.test(text) ? text.toLowerCase() : text)
+      .toV1()
+      .toString();
+  } catch {
+    return undefined;
+  }
+}
+
+function cidOf(codec: number, digest: Uint8Array): CID {
+  return CID.createV1(codec, Digest.create(sha256Hasher.code, digest));
+}
+
+async function parentsOf(count: number, child: (index: number) => DagNode): Promise<DagNode[]> {
+  const parents: DagNode[] = [];
+  for (let first = 0; first < count; first += LINKS_PER_NODE) {
+    // A huge file has thousands of nodes, and heartbeats must go out meanwhile.
+    if (first > 0) await setImmediate();
+    parents.push(parentOf(Array.from({ length: Math.min(LINKS_PER_NODE, count - first) }, (_, i) => child(first + i))));
+  }
+  return parents;
+}
+
+function parentOf(children: DagNode[]): DagNode {
+  const file = new UnixFS({ type: 'file', blockSizes: children.map((child) => BigInt(child.fileBytes)) });
+  const encoded = dagPb.encode({
+    Data: file.marshal(),
+    Links: children.map((child) => ({ Name: '', Tsize: child.dagBytes, Hash: child.cid })),
+  });
+  return {
+    cid: cidOf(dagPb.code, sha256(encoded)),
+    fileBytes: Number(file.fileSize()),
+    dagBytes: children.reduce((sum, child) => sum + child.dagBytes, encoded.length),
+  };
+}

@@ -1,0 +1,9 @@
+/** The contract between what has a file's blocks and what sends them. */
+import type { Block } from './block.ts';
+import type { Content } from './manifest.ts';
+
+export interface BlockSource {
+  /** Waits for a block, which the caller then owns. Past the last block, gives what the whole file is. */
+  read(index: number, signal?: AbortSignal): Promise<Block | Content>;
+  close(): Promise<void>;
+}

@@ -1,0 +1,63 @@
+/** What client and agent say to each other over the socket. */
+import type { ErrorCode } from './errors.ts';
+import type { Resource } from './resource.ts';
+
+/** A client that accepts this gets progress lines before the reply, and so can tell a slow agent from a stuck one. */
+export const JSON_LINES = 'application/x-ndjson';
+
+export interface FetchRequest {
+  resources: Resource[];
+  /** Where the client will make the links. They keep the entries from eviction. */
+  dir?: string;
+  /** That directory's device and inode, as the client sees them. */
+  dirId?: string;
+}
+
+export interface Fetched {
+  uri: string;
+  name: string;
+  link?: string;
+  /** The link's target, in the cache. */
+  path: string;
+  kind: 'file';
+  cid: string;
+  sizeBytes: number;
+  source: 'cache' | 'peers' | 'origin';
+  /** Bytes taken from "origin" and from each peer's address. */
+  bytesFrom: Record<string, number>;
+}
+
+export interface FetchReply {
+  resources: Fetched[];
+  cacheDir: string;
+}
+
+export interface Progress {
+  doneBytes: number;
+  /** Unset while some size is unknown. */
+  totalBytes?: number;
+  /** The resource that is furthest from done, and what is being waited for. */
+  waitingFor?: string;
+}
+
+export interface Status {
+  id: string;
+  pid: number;
+  /** Unset on an agent that has no cluster key. */
+  address?: string;
+  joined: boolean;
+  memberCount: number;
+  members: { id: string; address: string }[];
+  /** Why each seed that is not a member could not be reached. */
+  seedProblems: Record<string, string>;
+  cache: { dir: string; usedBytes: number; quotaBytes: number; entryCount: number };
+  transfers: { uri: string; doneBytes: number; sizeBytes?: number; bytesFrom: Record<string, number> }[];
+}
+
+export interface Listing {
+  entries: { cid: string; sizeBytes: number; diskBytes: number; uris: string[]; leases: string[]; inUse: boolean }[];
+}
+
+export interface Failure {
+  error: { code: ErrorCode; message: string; retryable: boolean };
+}

@@ -1,0 +1,30 @@
+/** Where the socket and the cache are when nobody says. */
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+
+const NAME = 'dcache-p2p';
+const SOCKET_NAME = 'agent.sock';
+
+export const SYSTEM_CONFIG = `/etc/${NAME}/config.toml`;
+export const SYSTEM_SOCKET = `/run/${NAME}/${SOCKET_NAME}`;
+
+export function defaultCacheDir(env: NodeJS.ProcessEnv): string {
+  return env.CACHE_DIRECTORY || userCacheDir(env);
+}
+
+export function userCacheDir(env: NodeJS.ProcessEnv): string {
+  return join(env.XDG_CACHE_HOME || join(env.HOME || homedir(), '.cache'), NAME);
+}
+
+/** Batch jobs and cron often have no runtime directory, so the cache directory stands in. */
+export function defaultSocket(env: NodeJS.ProcessEnv, cacheDir: string): string {
+  return env.RUNTIME_DIRECTORY ? socketIn(env.RUNTIME_DIRECTORY) : userSocket(env, cacheDir);
+}
+
+export function userSocket(env: NodeJS.ProcessEnv, cacheDir: string): string {
+  return socketIn(env.XDG_RUNTIME_DIR ? join(env.XDG_RUNTIME_DIR, NAME) : cacheDir);
+}
+
+export function socketIn(directory: string): string {
+  return join(directory, SOCKET_NAME);
+}

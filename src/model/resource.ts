@@ -1,0 +1,87 @@
+/** How a resource is written, `URI[#NAME]`, and the rules for names. */
+import { resolve } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { DcacheError } from './errors.ts';
+import { redact } from './redact.ts';
+
+/** The kernel's limits on one name and on a path. */
+const MAX_SEGMENT_BYTES = 255;
+const MAX_NAME_BYTES = 4000;
+/** Some hundreds are the most that a job is known to name. */
+export const MAX_RESOURCES = 10_000;
+
+export interface Resource {
+  /** Absolute, and without a fragment. */
+  readonly uri: string;
+  /** The link's path, relative to the task's directory. */
+  readonly name: string;
+}
+
+export function parseResource(text: string, cwd: string): Resource {
+  const isUri = /^([a-z][a-z\d+.-]*:\/\/|file:\/|cid:)/i.test(text);
+  const hashAt = isUri ? text.indexOf('#') : text.lastIndexOf('#');
+  const location = hashAt < 0 ? text : text.slice(0, hashAt);
+  const fragment = hashAt < 0 ? '' : text.slice(hashAt + 1);
+  if (location === '') throw new DcacheError('USAGE', `"${text}" names no URI or path`);
+  const uri = isUri ? location : pathToFileURL(resolve(cwd, location)).href;
+  const name = fragment === '' ? fileNameOf(uri) : percentDecode(fragment);
+  if (name === undefined) throw new DcacheError('USAGE', `${redact(uri)} has no file name to link it by; add #NAME`);
+  return { uri, name: checkName(name) };
+}
+
+/** The URI's last segment, if that can be a file's name. */
+export function fileNameOf(uri: string): string | undefined {
+  const path = uri.replace(/^[^:]*:(\/\/[^/?]*)?/, '').replace(/\?.*/s, '');
+  const segment = percentDecode(path.split('/').findLast((part) => part !== '') ?? '');
+  return segment === '' || segment === '.' || segment.includes('/') || flawOf(segment) ? undefined : segment;
+}
+
+export function cidOfUri(uri: string): string | undefined {
+  return /^cid:(?:\/\/)?(.*)/is.exec(uri)?.[1];
+}
+
+/** Returns the name with `./` and doubled slashes taken out. */
+export function checkName(name: string): string {
+  const segments = name.split('/').filter((segment) => segment !== '' && segment !== '.');
+  const flaw =
+    (name.startsWith('/') && 'it is absolute') ||
+    (segments.length === 0 && 'it is empty') ||
+    (Buffer.byteLength(name) > MAX_NAME_BYTES && 'it is too long') ||
+    segments.map(flawOf).find(Boolean);
+  if (flaw) throw new DcacheError('USAGE', `${JSON.stringify(name)} cannot be a link's name: ${flaw}`);
+  return segments.join('/');
+}
+
+/** Drops exact repeats, and refuses names that would get in each other's way. */
+export function distinct<R extends Resource>(resources: readonly R[]): R[] {
+  if (resources.length > MAX_RESOURCES) {
+    throw new DcacheError('USAGE', `${resources.length} resources are too many; the limit is ${MAX_RESOURCES}`);
+  }
+  const byName = new Map<string, R>();
+  for (const resource of resources) {
+    const other = byName.get(resource.name);
+    if (other && JSON.stringify(other) !== JSON.stringify(resource)) {
+      const both = `${redact(other.uri)} and ${redact(resource.uri)}`;
+      throw new DcacheError('USAGE', `${both} would both be linked as "${resource.name}"; give one another #NAME`);
+    }
+    byName.set(resource.name, resource);
+  }
+  for (const name of byName.keys()) {
+    for (let end = name.indexOf('/'); end > 0; end = name.indexOf('/', end + 1)) {
+      if (!byName.has(name.slice(0, end))) continue;
+      throw new DcacheError('USAGE', `the link "${name}" would be inside the link "${name.slice(0, end)}"`);
+    }
+  }
+  return [...byName.values()];
+}
+
+function flawOf(segment: string): string | undefined {
+  if (segment === '..') return 'it has ".." in it';
+  if (/\p{Cc}/u.test(segment)) return 'it has a control character in it';
+  return Buffer.byteLength(segment) > MAX_SEGMENT_BYTES ? 'it is too long' : undefined;
+}
+
+/** A percent sign that begins no escape stands for itself. */
+function percentDecode(text: string): string {
+  return text.replace(/(%[\da-f]{2})+/gi, (run) => Buffer.from(run.replaceAll('%', ''), 'hex').toString());
+}

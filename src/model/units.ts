@@ -1,0 +1,25 @@
+/** Sizes and durations as people write and read them. */
+import prettyBytes from 'pretty-bytes';
+import { DcacheError } from './errors.ts';
+
+const DURATION_UNITS_MS = new Map(Object.entries({ ms: 1, s: 1e3, m: 60e3, min: 60e3, h: 3600e3, d: 86_400e3 }));
+
+/** `10GB` is decimal. `10GiB` is binary, and so is `10G`, as in Slurm and Hadoop. A bare number is bytes. */
+export function parseSize(text: string): number {
+  const [, amount, prefix, suffix] =
+    /^(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|i|b)?|b)?$/.exec(text.trim().toLowerCase()) ?? [];
+  if (!amount) throw new DcacheError('USAGE', `"${text}" is not a size; write it as 500MB or 10GiB`);
+  return Math.round(Number(amount) * (suffix === 'b' ? 1000 : 1024) ** (prefix ? 'kmgt'.indexOf(prefix) + 1 : 0));
+}
+
+export function parseDurationMs(text: string): number {
+  if (text === '0') return 0;
+  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(text.trim().toLowerCase()) ?? [];
+  const unitMs = DURATION_UNITS_MS.get(unit);
+  if (!unitMs) throw new DcacheError('USAGE', `"${text}" is not a duration; write it as 500ms, 30s, 5m, 2h or 7d`);
+  return Math.round(Number(amount) * unitMs);
+}
+
+export function formatSize(bytes: number): string {
+  return prettyBytes(bytes, { binary: true });
+}

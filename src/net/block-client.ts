@@ -1,0 +1,98 @@
+/** The child's end of the block channel. */
+import { connect, createSecureContext, type TLSSocket } from 'node:tls';
+import * as v from 'valibot';
+import type { Block, BlockPool } from '../content/block.ts';
+import type { Content } from '../content/manifest.ts';
+import { type Address, blockAddress } from './address.ts';
+import { HEARTBEAT_MS, PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
+import { type Frame, FrameReader, jsonFrame } from './frames.ts';
+import { contentSchema, decodeJson, PROTOCOL_VERSION, type Subscription } from './messages.ts';
+
+/** Two seconds. Counting beats instead of time keeps a node that was itself paused from blaming its parent. */
+const MAX_MISSED_BEATS = 4;
+/** TLS hands over one record of at most 16 KiB at a time. */
+const RECORD_BYTES = 16 * 1024;
+
+/** Takes a verified block, and owns it. A returned promise holds the parent back until it settles. */
+export type BlockSink = (block: Block) => Promise<void> | undefined;
+
+export class BlockClient {
+  private readonly secureContext = createSecureContext(TLS_OPTIONS);
+  /** Shared by all connections, since each record is consumed before the next is read. */
+  private readonly record = Buffer.allocUnsafeSlow(RECORD_BYTES);
+
+  constructor(
+    private readonly key: Buffer,
+    private readonly pool: BlockPool,
+  ) {}
+
+  /** Passes the subscribed blocks to the sink in order, and resolves with what the parent says the whole file is. */
+  subscribe(parent: Address, subscription: Subscription, sink: BlockSink, signal: AbortSignal): Promise<Content> {
+    const { promise, resolve, reject } = Promise.withResolvers<Content>();
+    let expectedIndex = subscription.first;
+    let missedBeats = 0;
+    let paused = false;
+
+    const resume = () => {
+      paused = false;
+      socket.resume();
+    };
+    const onFrame = (frame: Frame) => {
+      if (signal.aborted || frame.kind === 'heartbeat') return;
+      if (frame.kind === 'end') return resolve(decodeJson(contentSchema, frame.body));
+      if (frame.kind !== 'block') throw new Error(reasonFor(frame.body));
+      if (frame.block.index !== expectedIndex) throw new Error('it sent a block out of turn');
+      if (!frame.block.isIntact()) throw new Error(`it sent a damaged copy of block ${expectedIndex}`);
+      expectedIndex += subscription.step;
+      const backlog = sink(frame.block);
+      if (!backlog || paused) return;
+      paused = true;
+      backlog.then(resume, reject);
+    };
+    const reader = new FrameReader(this.pool, onFrame);
+    const socket: TLSSocket = this.connect(parent, (lengthBytes) => {
+      missedBeats = 0;
+      try {
+        if (!socket.destroyed) reader.push(this.record, lengthBytes);
+      } catch (error) {
+        socket.destroy(error as Error);
+      }
+      return !paused;
+    });
+    socket.once('secureConnect', () => {
+      socket.write(jsonFrame('subscribe', { version: PROTOCOL_VERSION, ...subscription }));
+    });
+    socket.on('error', reject).once('close', () => reject(new Error('it closed the connection')));
+
+    const watchdog = setInterval(() => {
+      if (!paused && ++missedBeats > MAX_MISSED_BEATS) reject(new Error('it went silent'));
+    }, HEARTBEAT_MS);
+    const abort = () => reject(signal.reason);
+    signal.addEventListener('abort', abort);
+    return promise.finally(() => {
+      signal.removeEventListener('abort', abort);
+      clearInterval(watchdog);
+      socket.destroy();
+    });
+  }
+
+  private connect(parent: Address, onRecord: (lengthBytes: number) => boolean): TLSSocket {
+    const options = {
+      ...blockAddress(parent),
+      secureContext: this.secureContext,
+      pskCallback: () => ({ identity: PSK_IDENTITY, psk: this.key }),
+      // The key is the identity. A server that offers a certificate instead is refused, since no issuer is trusted.
+      rejectUnauthorized: true,
+      checkServerIdentity: () => undefined,
+      onread: { buffer: this.record, callback: onRecord },
+    };
+    return connect(options).setNoDelay();
+  }
+}
+
+function reasonFor(refusal: Buffer): string {
+  const { speaks } = decodeJson(v.object({ speaks: v.optional(v.number()) }), refusal);
+  return speaks === undefined
+    ? 'it no longer has the file'
+    : `it speaks protocol version ${speaks}, and this agent ${PROTOCOL_VERSION}`;
+}

@@ -1,0 +1,174 @@
+/** Ordered messages between agents, each pair on one long-lived libp2p stream that opens on first use. */
+import type { Connection, Stream } from '@libp2p/interface';
+import * as lengthPrefixed from 'it-length-prefixed';
+import type { Libp2p } from 'libp2p';
+import * as v from 'valibot';
+import { hasCode, messageOf } from '../model/errors.ts';
+import { unlessAborted } from '../model/waiting.ts';
+import { type Address, cannotListen, isLoopback, type Peer } from './address.ts';
+import { createNode, DIAL_TIMEOUT_MS, toMultiaddr } from './libp2p-node.ts';
+import {
+  decodeJson,
+  encodeJson,
+  type Hello,
+  helloSchema,
+  type Message,
+  messageSchema,
+  PROTOCOL_VERSION,
+} from './messages.ts';
+
+const PROTOCOL = '/dcache-p2p/control';
+/** The largest message is the member list, at about 130 bytes a member. */
+const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
+/** A peer that has this much waiting for it is not reading. */
+const MAX_UNSENT_BYTES = 4 * MAX_MESSAGE_BYTES;
+
+export interface LinkEvents {
+  received(from: Peer, message: Message): void;
+  /** An open link broke, so messages may be missing. The peer may well be alive. */
+  broken(peer: Peer): void;
+  unreachable(peer: Peer, reason: string): void;
+}
+
+export interface LinkOptions {
+  listen: Address;
+  /** This agent's address for its peers. If unset, the first peer to see it says what it is. */
+  advertise: string | undefined;
+  key: Buffer;
+}
+
+export class Links {
+  readonly self: { id: string; host: string; port: number };
+  private readonly streams = new Map<string, Stream>();
+  /** Messages for peers that are being dialled. */
+  private readonly outboxes = new Map<string, Message[]>();
+  private readonly stopping = new AbortController();
+  private hostKnown: boolean;
+  private events: LinkEvents | undefined;
+
+  private constructor(
+    private readonly node: Libp2p,
+    private readonly options: LinkOptions,
+  ) {
+    this.self = { id: node.peerId.toString(), host: options.advertise ?? '127.0.0.1', port: options.listen.port };
+    this.hostKnown = options.advertise !== undefined;
+  }
+
+  static async create(options: LinkOptions): Promise<Links> {
+    return new Links(await createNode(options.listen, options.key), options);
+  }
+
+  async listen(events: LinkEvents): Promise<void> {
+    this.events = events;
+    await this.node.handle(PROTOCOL, async (stream, connection) => {
+      await this.adopt(stream, connection).catch(() => {}); // The dialler reports what went wrong.
+    });
+    try {
+      await this.node.start();
+    } catch (error) {
+      throw cannotListen(this.options.listen, error);
+    }
+  }
+
+  send(to: Peer, message: Message): void {
+    const stream = this.streams.get(to.id);
+    const outbox = this.outboxes.get(to.id);
+    if (stream) write(stream, message);
+    else if (outbox) outbox.push(message);
+    else if (!this.stopping.signal.aborted) void this.deliver(to, message);
+  }
+
+  /** Finds out who is at an address, which may be this agent. The error says what is likely to be wrong. */
+  async dial(address: Address): Promise<Peer> {
+    const signal = AbortSignal.timeout(DIAL_TIMEOUT_MS);
+    let connected = false;
+    const onProgress = ({ type }: { type: string }) => {
+      connected ||= type.startsWith('upgrader:');
+    };
+    try {
+      const connection = await this.node.dial(toMultiaddr(address), { signal, onProgress, force: true });
+      return await this.adopt(await connection.newStream(PROTOCOL, { signal }), connection);
+    } catch (cause) {
+      if (cause instanceof VersionError) throw cause;
+      if ((cause as Error).name === 'InvalidPeerIdError') return this.self;
+      if (hasCode(cause, 'ECONNREFUSED')) throw new Error('nothing listens there', { cause });
+      if (!connected) throw new Error(signal.aborted ? 'it does not answer' : messageOf(cause), { cause });
+      throw new Error('it took the connection but not the handshake: its cluster key may differ', { cause });
+    }
+  }
+
+  async close(): Promise<void> {
+    this.stopping.abort();
+    await this.node.stop();
+  }
+
+  private async deliver(to: Peer, message: Message): Promise<void> {
+    const outbox = [message];
+    this.outboxes.set(to.id, outbox);
+    const reason = await this.dial(to).then(() => 'another agent has its address now', messageOf);
+    // Whichever stream reaches the peer first, this one or the peer's own, empties the outbox.
+    if (this.outboxes.get(to.id) !== outbox) return;
+    this.outboxes.delete(to.id);
+    if (!this.stopping.signal.aborted) this.events?.unreachable(to, reason);
+  }
+
+  /** Exchanges hellos on a new stream, and puts it to use. */
+  private async adopt(stream: Stream, connection: Connection): Promise<Peer> {
+    stream.maxWriteBufferLength = MAX_UNSENT_BYTES;
+    const frames = lengthPrefixed.decode(stream, { maxDataLength: MAX_MESSAGE_BYTES });
+    const seenAs = connection.remoteAddr.getComponents()[0]?.value?.replace(/^::ffff:(?=\d+\.)/, '') ?? '';
+    const { host, port } = this.self;
+    write(stream, { version: PROTOCOL_VERSION, host: this.hostKnown ? host : undefined, port, seenAs });
+    let hello: Hello;
+    try {
+      const first = await unlessAborted(frames.next(), AbortSignal.timeout(DIAL_TIMEOUT_MS));
+      hello = parseHello(first.done ? new Uint8Array() : first.value.subarray());
+    } catch (error) {
+      await connection.close().catch(() => {}); // Gracefully, so that a peer of another version gets this hello.
+      throw error;
+    }
+    if (!this.hostKnown && !isLoopback(hello.seenAs)) {
+      this.self.host = hello.seenAs;
+      this.hostKnown = true;
+    }
+
+    const peer = { id: connection.remotePeer.toString(), host: hello.host ?? seenAs, port: hello.port };
+    if (!this.streams.has(peer.id)) {
+      this.streams.set(peer.id, stream);
+      for (const message of this.outboxes.get(peer.id) ?? []) write(stream, message);
+      this.outboxes.delete(peer.id);
+    }
+    void this.receive(peer, frames).then((reason) => {
+      connection.abort(reason);
+      if (this.streams.get(peer.id) === stream) this.streams.delete(peer.id);
+      if (!this.stopping.signal.aborted) this.events?.broken(peer);
+    });
+    return peer;
+  }
+
+  /** Resolves with what ended the stream. */
+  private async receive(peer: Peer, frames: AsyncIterable<{ subarray(): Uint8Array }>): Promise<Error> {
+    try {
+      for await (const frame of frames) this.events?.received(peer, decodeJson(messageSchema, frame.subarray()));
+      return new Error('the stream ended');
+    } catch (error) {
+      return error as Error;
+    }
+  }
+}
+
+class VersionError extends Error {}
+
+function parseHello(bytes: Uint8Array): Hello {
+  const { version } = decodeJson(v.pick(helloSchema, ['version']), bytes);
+  if (version === PROTOCOL_VERSION) return decodeJson(helloSchema, bytes);
+  throw new VersionError(`it speaks protocol version ${version}, and this agent ${PROTOCOL_VERSION}`);
+}
+
+function write(stream: Stream, message: Message | Hello): void {
+  try {
+    stream.send(lengthPrefixed.encode.single(encodeJson(message), { maxDataLength: MAX_MESSAGE_BYTES }));
+  } catch (error) {
+    stream.abort(error as Error);
+  }
+}

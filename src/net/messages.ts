@@ -1,0 +1,103 @@
+/** Every message that agents exchange. None has room for a URI: peers see only keys, CIDs and addresses. */
+import * as v from 'valibot';
+import { ERROR_CODES } from '../model/errors.ts';
+import type { Peer } from './address.ts';
+
+export const PROTOCOL_VERSION = 1;
+
+const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
+/** A key, a CID or a peer's id. These reach paths and terminals, so they are letters and digits only. */
+const token = v.pipe(v.string(), v.regex(/^[\da-zA-Z]{1,100}$/));
+const host = v.pipe(v.string(), v.regex(/^[\w.:-]{1,253}$/));
+const port = v.pipe(count, v.minValue(1), v.maxValue(65_534));
+const peer = v.object({ id: token, host, port });
+const member = v.object({ ...peer.entries, incarnation: count, alive: v.boolean() });
+export const contentSchema = v.object({ cid: token, sizeBytes: count });
+
+function message<const Type extends string, Entries extends v.ObjectEntries>(type: Type, entries: Entries) {
+  return v.object({ type: v.literal(type), ...entries });
+}
+
+/** The first message in each direction. An agent that does not know its own address learns it from `seenAs`. */
+export const helloSchema = v.object({ version: count, host: v.optional(host), port, seenAs: host });
+
+const membershipMessages = [
+  /** The whole member list. `pair` makes the two agents neighbours; `greet` and `pair` are answered with `answer`. */
+  message('members', { intent: v.picklist(['greet', 'pair', 'answer']), members: v.array(member) }),
+  message('news', { members: v.array(member) }),
+  message('heartbeat', {}),
+] as const;
+
+const toCoordinator = [
+  message('join', { key: token, blocks: count, reading: v.boolean(), sizeBytes: v.optional(count) }),
+  /** The head of a wave is so far on that newcomers should not hold it back. */
+  message('ahead', { key: token }),
+  message('lost', { key: token, parent: token }),
+  message('readFailed', { key: token, code: v.picklist(ERROR_CODES) }),
+  message('have', { copies: v.array(v.object({ key: token, content: contentSchema })) }),
+  /** The sender neither has nor wants these any more. */
+  message('leave', { keys: v.array(token) }),
+] as const;
+
+const toParticipant = [
+  /** The coordinator has the join, and has no order yet. */
+  message('wait', { key: token }),
+  message('moved', { key: token, to: peer }),
+  message('read', { key: token }),
+  message('follow', {
+    key: token,
+    parents: v.tuple([peer, peer]),
+    leadsWave: v.boolean(),
+    content: v.optional(contentSchema),
+  }),
+  /** A child could not get blocks from the receiver, which is no longer in the plan. */
+  message('dropped', { key: token }),
+  message('abort', { key: token, code: v.picklist(ERROR_CODES) }),
+] as const;
+
+const succession = [
+  message('whoCoordinates', { key: token }),
+  message('coordinatedBy', { key: token, peer: v.optional(peer) }),
+] as const;
+
+const rounds = [
+  message('nextRound', { key: token, ticket: token }),
+  message('round', { ticket: token, nonce: token }),
+] as const;
+
+export const messageSchema = v.variant('type', [
+  ...membershipMessages,
+  ...toCoordinator,
+  ...toParticipant,
+  ...succession,
+  ...rounds,
+]);
+
+/** Asks for blocks `first`, `first + step`, and so on to the end. */
+export const subscriptionSchema = v.object({
+  version: count,
+  key: token,
+  cid: v.optional(token),
+  first: count,
+  step: v.picklist([1, 2]),
+});
+
+export type Member = v.InferOutput<typeof member>;
+export type Hello = v.InferOutput<typeof helloSchema>;
+export type Message = v.InferOutput<typeof messageSchema>;
+export type MessageOf<Type extends Message['type']> = Extract<Message, { type: Type }>;
+export type MembershipMessage = v.InferOutput<(typeof membershipMessages)[number]>;
+export type CoordinatorMessage = v.InferOutput<(typeof toCoordinator)[number]>;
+export type ParticipantMessage = v.InferOutput<(typeof toParticipant)[number]>;
+export type Subscription = Omit<v.InferOutput<typeof subscriptionSchema>, 'version'>;
+
+/** Sends in order and never blocks. A message that cannot be delivered shows as a lost link. */
+export type Send = (to: Peer, message: Message) => void;
+
+export function decodeJson<Schema extends v.GenericSchema>(schema: Schema, bytes: Uint8Array): v.InferOutput<Schema> {
+  return v.parse(schema, JSON.parse(new TextDecoder().decode(bytes)));
+}
+
+export function encodeJson(value: object): Buffer {
+  return Buffer.from(JSON.stringify(value));
+}

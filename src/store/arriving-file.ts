@@ -1,0 +1,228 @@
+/** A file whose blocks are still coming, in any order. It writes each to its place, and serves each at once. */
+import type { FileHandle } from 'node:fs/promises';
+import { LRUCache } from 'lru-cache';
+import { BLOCK_BYTES, type Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
+import { type Content, Manifest } from '../content/manifest.ts';
+import type { BlockSource } from '../content/source.ts';
+import { DcacheError } from '../model/errors.ts';
+import { Condition } from '../model/waiting.ts';
+import type { Staging } from './staging.ts';
+import { readBlock } from './stored-file.ts';
+
+/** 4 MiB. Past this, senders wait for the disk. */
+const MAX_UNWRITTEN_BLOCKS = 16;
+/** Children that keep up are served from memory; those further behind, from the file. */
+const RECENT_BLOCKS = 8;
+
+export class ArrivingFile {
+  readonly manifest = new Manifest();
+  receivedBytes = 0;
+  private readonly received = new IndexSet();
+  private readonly written = new IndexSet();
+  private readonly unwritten = new Map<number, Block>();
+  private readonly recent = new LRUCache<number, Block>({ max: RECENT_BLOCKS, dispose: (block) => block.release() });
+  private readonly changed = new Condition();
+  private readonly failure = new AbortController();
+  /** The end of the furthest block. */
+  private extentBytes = 0;
+  private content: Content | undefined;
+  private checked = false;
+  private writing: Promise<void> | undefined;
+  private readerCount = 0;
+
+  constructor(
+    private readonly staging: Staging,
+    private readonly pool: BlockPool,
+  ) {}
+
+  /** How many blocks from the start are here. */
+  get prefixBlocks(): number {
+    return this.received.prefix;
+  }
+
+  get prefixBytes(): number {
+    return Math.min(this.received.prefix * BLOCK_BYTES, this.extentBytes);
+  }
+
+  /** How many blocks are here beyond the first gap. */
+  get scatteredBlocks(): number {
+    return this.received.scattered;
+  }
+
+  get hasReaders(): boolean {
+    return this.readerCount > 0;
+  }
+
+  /** The first of `first`, `first + step`, and so on that is not here. */
+  firstMissing(first: number, step: number): number {
+    let index = first + step * Math.max(0, Math.floor((this.received.prefix - first) / step));
+    while (this.received.has(index)) index += step;
+    return index;
+  }
+
+  /** Takes over a verified block. If the disk is behind, returns a promise of its catching up. */
+  put(block: Block): Promise<void> | undefined {
+    if (this.received.has(block.index) || this.failure.signal.aborted) return void block.release();
+    this.received.add(block.index);
+    this.manifest.set(block.index, block.digest);
+    this.receivedBytes += block.lengthBytes;
+    this.extentBytes = Math.max(this.extentBytes, block.index * BLOCK_BYTES + block.lengthBytes);
+    this.unwritten.set(block.index, block);
+    if (this.hasReaders) this.recent.set(block.index, block.retain());
+    this.writing ??= this.writeAll();
+    this.changed.notify();
+    if (this.unwritten.size < MAX_UNWRITTEN_BLOCKS) return undefined;
+    return this.until(() => this.unwritten.size <= MAX_UNWRITTEN_BLOCKS / 2);
+  }
+
+  /** The origin has no more: the blocks that are here are the file. */
+  async seal(): Promise<void> {
+    const cid = await this.manifest.cid(this.extentBytes);
+    this.expect({ cid, sizeBytes: this.extentBytes });
+    this.checked = true;
+  }
+
+  /** A peer says what the file is. */
+  expect(content: Content): void {
+    if (this.content && this.content.cid !== content.cid) throw mixedUp();
+    this.content ??= content;
+    this.changed.notify();
+  }
+
+  /** Resolves once every block is on disk, and this node's own digests give the expected CID. */
+  async complete(): Promise<Content> {
+    await this.until(() => this.isWritten);
+    const content = this.content as Content;
+    if (this.receivedBytes !== content.sizeBytes || this.extentBytes !== content.sizeBytes) throw mixedUp();
+    if (!this.checked && (await this.manifest.cid(content.sizeBytes)) !== content.cid) throw mixedUp();
+    this.failure.signal.throwIfAborted();
+    return content;
+  }
+
+  /** Fails everyone who waits. Resolves once nothing is being written. */
+  async fail(error: unknown): Promise<void> {
+    this.failure.abort(error);
+    this.changed.notify();
+    await this.writing;
+  }
+
+  /** The source stays good after the file is published. */
+  openBlocks(): BlockSource {
+    return { read: (index, signal) => this.read(index, signal), close: this.addReader() };
+  }
+
+  /** For reading the file from its start while it grows. */
+  async openGrowing(): Promise<GrowingFile> {
+    const close = this.addReader();
+    const availableBytes = () => Math.min(this.written.prefix * BLOCK_BYTES, this.extentBytes);
+    const waitBeyond = async (bytes: number, signal: AbortSignal) => {
+      await this.until(() => availableBytes() > bytes || this.isWritten, signal);
+      return { availableBytes: availableBytes(), complete: this.isWritten };
+    };
+    try {
+      return { fd: (await this.staging.reader()).fd, waitBeyond, close };
+    } catch (error) {
+      await close();
+      throw error;
+    }
+  }
+
+  private get isWritten(): boolean {
+    return this.content !== undefined && this.written.prefix >= blockCount(this.content.sizeBytes) && !this.writing;
+  }
+
+  private addReader(): () => Promise<void> {
+    this.readerCount++;
+    const release = this.staging.retain();
+    return () => {
+      if (--this.readerCount === 0) this.recent.clear();
+      return release();
+    };
+  }
+
+  private async read(index: number, signal?: AbortSignal): Promise<Block | Content> {
+    const isPastEnd = () => this.content !== undefined && index >= blockCount(this.content.sizeBytes);
+    await this.until(() => this.received.has(index) || isPastEnd(), signal);
+    if (isPastEnd()) return this.content as Content;
+    const inMemory = this.unwritten.get(index) ?? this.recent.peek(index);
+    if (inMemory) return inMemory.retain();
+    const block = this.pool.take(index, blockLength(index, this.extentBytes));
+    return readBlock(await this.staging.reader(), this.manifest, block);
+  }
+
+  private async until(holds: () => boolean, signal = this.failure.signal): Promise<void> {
+    await this.changed.until(() => this.failure.signal.aborted || holds(), signal);
+    this.failure.signal.throwIfAborted();
+  }
+
+  /** One write at a time, since writers to one file only spin on its lock; neighbouring blocks share a write. */
+  private async writeAll(): Promise<void> {
+    try {
+      do {
+        const run = this.nextRun();
+        await writeRun(await this.staging.writer(this.extentBytes), run);
+        for (const block of run) {
+          this.written.add(block.index);
+          this.unwritten.delete(block.index);
+          block.release();
+        }
+        this.changed.notify();
+      } while (this.unwritten.size > 0 && !this.failure.signal.aborted);
+    } catch (error) {
+      this.failure.abort(error);
+    }
+    this.writing = undefined;
+    this.changed.notify();
+  }
+
+  private nextRun(): Block[] {
+    const run = [this.unwritten.values().next().value as Block];
+    for (let last = run[0] as Block; last.lengthBytes === BLOCK_BYTES; ) {
+      const next = this.unwritten.get(last.index + 1);
+      if (!next) break;
+      run.push(next);
+      last = next;
+    }
+    return run;
+  }
+}
+
+export interface GrowingFile {
+  readonly fd: number;
+  waitBeyond(bytes: number, signal: AbortSignal): Promise<{ availableBytes: number; complete: boolean }>;
+  close(): Promise<void>;
+}
+
+async function writeRun(file: FileHandle, run: Block[]): Promise<void> {
+  const buffers = run.map((block) => block.data);
+  const position = (run[0] as Block).index * BLOCK_BYTES;
+  const totalBytes = run.reduce((sum, block) => sum + block.lengthBytes, 0);
+  let { bytesWritten: doneBytes } = await file.writev(buffers, position);
+  // A disk that fills up gives a short write first, and says why only at the next.
+  while (doneBytes < totalBytes) {
+    doneBytes += (await file.writev([Buffer.concat(buffers).subarray(doneBytes)], position + doneBytes)).bytesWritten;
+  }
+}
+
+function mixedUp(): DcacheError {
+  return new DcacheError('CHANGED', 'the blocks that arrived do not add up to the announced CID');
+}
+
+/** Block numbers that fill in roughly from zero upwards. */
+class IndexSet {
+  prefix = 0;
+  private readonly beyond = new Set<number>();
+
+  get scattered(): number {
+    return this.beyond.size;
+  }
+
+  has(index: number): boolean {
+    return index < this.prefix || this.beyond.has(index);
+  }
+
+  add(index: number): void {
+    this.beyond.add(index);
+    while (this.beyond.delete(this.prefix)) this.prefix++;
+  }
+}

@@ -1,0 +1,42 @@
+/**
+ * One agent to a cache. The lock is a listening socket, which the kernel closes however its owner dies and which works
+ * across containers. A dead owner's socket cannot be replaced atomically, so each owner takes the next number instead.
+ */
+import { randomUUID } from 'node:crypto';
+import { link, mkdir, readdir, rm } from 'node:fs/promises';
+import { createServer } from 'node:net';
+import { join } from 'node:path';
+import { hasCode } from '../model/errors.ts';
+import { isListening, listenUnix } from '../model/unix-socket.ts';
+
+/** Resolves with the way to unlock, or with undefined if a live process holds the lock. */
+export async function tryLock(directory: string): Promise<(() => void) | undefined> {
+  await mkdir(directory, { recursive: true, mode: 0o700 });
+  const server = createServer((socket) => socket.destroy()).unref();
+  const candidate = join(directory, randomUUID());
+  await listenUnix(server, candidate);
+  for (;;) {
+    const earlier = await generations(directory);
+    const latest = Math.max(0, ...earlier);
+    if (await isListening(join(directory, `${latest}`))) {
+      server.close();
+      return undefined;
+    }
+    try {
+      await link(candidate, join(directory, `${latest + 1}`));
+    } catch (error) {
+      if (hasCode(error, 'EEXIST')) continue;
+      throw error;
+    }
+    // A process that was slow to get here may have taken a number that later owners have already cleared away.
+    if (Math.max(...(await generations(directory))) !== latest + 1) continue;
+    await Promise.all(
+      [candidate, ...earlier.map((n) => join(directory, `${n}`))].map((old) => rm(old, { force: true })),
+    );
+    return () => server.close();
+  }
+}
+
+async function generations(directory: string): Promise<number[]> {
+  return (await readdir(directory)).filter((name) => /^\d+$/.test(name)).map(Number);
+}

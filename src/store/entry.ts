@@ -1,0 +1,42 @@
+/** What the store records of each complete file. */
+import * as v from 'valibot';
+import { diskBytesOf } from './staging.ts';
+
+const names = v.tupleWithRest([v.string()], v.string());
+
+const treeSchema = v.object({
+  diskBytes: v.number(),
+  /** The first is the tree itself, and the others are symlinks to it. */
+  names,
+  fingerprint: v.string(),
+  /** Entries whose files are hard-linked into the tree. */
+  needs: v.array(v.string()),
+  /** A tree is never synced, so it is trusted only until the machine restarts. */
+  bootId: v.string(),
+});
+
+export const entrySchema = v.object({
+  cid: v.string(),
+  sizeBytes: v.number(),
+  /** Hard links to the one file, since programs look at the name of a link's target. */
+  names,
+  /** Without their secrets. */
+  uris: v.array(v.string()),
+  /** The keys under which peers may ask for it. */
+  keys: v.array(v.string()),
+  /** How the file looked when its bytes were last known to be right. */
+  stamp: v.string(),
+  /** Set until the file has been synced: a power cut may lose its bytes and leave the stamp as it was. */
+  unsyncedBootId: v.optional(v.string()),
+  usedAtMs: v.number(),
+  /** Of the whole file, once somebody has asked for it. */
+  sha256: v.optional(v.string()),
+  tree: v.optional(treeSchema),
+});
+
+export type Entry = v.InferOutput<typeof entrySchema>;
+export type Tree = v.InferOutput<typeof treeSchema>;
+
+export function totalDiskBytes(entry: Entry): number {
+  return diskBytesOf(entry.sizeBytes) + (entry.tree?.diskBytes ?? 0);
+}

@@ -1,0 +1,156 @@
+/** The cached files: publishing them, naming them, checking them before each use, and making them durable. */
+import { linkSync, renameSync } from 'node:fs';
+import { open, readFile } from 'node:fs/promises';
+import type { Logger } from 'pino';
+import type { BlockPool } from '../content/block.ts';
+import { type Content, Manifest } from '../content/manifest.ts';
+import type { BlockSource } from '../content/source.ts';
+import { hasCode } from '../model/errors.ts';
+import { bootId } from '../model/process-id.ts';
+import type { Catalog } from './catalog.ts';
+import type { Entry } from './entry.ts';
+import type { Layout } from './layout.ts';
+import type { Hold } from './pins.ts';
+import { diskBytesOf, needsManifest, type Staging } from './staging.ts';
+import { isIntact, openStoredFile, stampOf } from './stored-file.ts';
+
+export class Files {
+  private readonly bootId = bootId();
+  private readonly rehashes = new Map<Entry, Promise<boolean>>();
+
+  constructor(
+    private readonly layout: Layout,
+    private readonly catalog: Catalog,
+    private readonly pool: BlockPool,
+    private readonly log: Logger,
+  ) {}
+
+  /** Pins and returns the entry, if this node has it and its bytes are right. A damaged one is dropped. */
+  async find(key: string, hold: Hold): Promise<Entry | undefined> {
+    const entry = this.catalog.byKey(key);
+    if (!entry) return undefined;
+    hold.add(entry.cid);
+    if (!this.looksUntouched(entry) && !(await this.rehash(entry))) return undefined;
+    this.catalog.touch(entry);
+    return entry;
+  }
+
+  /** Publishes a complete file by renaming it, unless equal content is stored already. Ends the staging. */
+  async publish(staging: Staging, content: Content, manifest: Manifest, hold: Hold): Promise<Entry> {
+    await staging.finish(manifest, content.sizeBytes);
+    await this.find(content.cid, hold);
+    const twin = this.catalog.entries.get(content.cid);
+    hold.add(content.cid);
+    const entry = twin ?? this.moveIntoPlace(staging, content);
+    await staging.end(!twin);
+    return entry;
+  }
+
+  /** The file's path under the given name, which is added if it is new. */
+  pathOf(entry: Entry, name = entry.names[0]): string {
+    const path = this.layout.path('files', entry.cid, name);
+    if (!entry.names.includes(name)) {
+      const untouched = this.looksUntouched(entry);
+      try {
+        linkSync(this.pathOf(entry), path);
+      } catch (error) {
+        if (!hasCode(error, 'EEXIST')) throw error; // An agent died between the link and the record.
+      }
+      this.catalog.update(entry, { names: [...entry.names, name] });
+      if (untouched) this.restamp(entry);
+    }
+    return path;
+  }
+
+  /** For after this agent has itself changed the file's link count. */
+  restamp(entry: Entry): void {
+    this.catalog.update(entry, { stamp: stampOf(this.pathOf(entry)) ?? '' });
+  }
+
+  async openBlocks(entry: Entry): Promise<BlockSource> {
+    return openStoredFile(this.pathOf(entry), entry, await this.manifestOf(entry), this.pool);
+  }
+
+  /** Checks every byte against the CID, and drops the entry if one is wrong. */
+  rehash(entry: Entry): Promise<boolean> {
+    const running = this.rehashes.get(entry) ?? this.check(entry).finally(() => this.rehashes.delete(entry));
+    this.rehashes.set(entry, running);
+    return running;
+  }
+
+  /** Flushes the files published since the last call. No task waits for this. */
+  async syncAll(signal: AbortSignal): Promise<void> {
+    for (const entry of this.catalog.entries.values()) {
+      if (entry.unsyncedBootId !== this.bootId || signal.aborted) continue;
+      const manifest = needsManifest(entry.sizeBytes) ? [this.layout.path('manifests', entry.cid)] : [];
+      try {
+        for (const path of [this.pathOf(entry), ...manifest]) await syncFile(path);
+        if (!signal.aborted) this.catalog.update(entry, { unsyncedBootId: undefined });
+      } catch (error) {
+        if (!hasCode(error, 'ENOENT')) throw error;
+      }
+    }
+  }
+
+  /** Root can write through a read-only link, and a power cut can lose what was never synced. */
+  private looksUntouched(entry: Entry): boolean {
+    const survived = (entry.unsyncedBootId ?? this.bootId) === this.bootId;
+    const paths = entry.names.map((name) => this.layout.path('files', entry.cid, name));
+    return survived && paths.every((path) => stampOf(path) === entry.stamp);
+  }
+
+  private async check(entry: Entry): Promise<boolean> {
+    const stamps = entry.names.map((name) => stampOf(this.pathOf(entry, name)));
+    const [stamp] = stamps;
+    const intact =
+      stamp?.split(':')[1] === `${entry.sizeBytes}` &&
+      stamps.every((other) => other === stamp) &&
+      (await this.matchesCid(entry).catch(() => false));
+    if (intact) {
+      this.catalog.update(entry, { stamp, unsyncedBootId: entry.unsyncedBootId && this.bootId });
+    } else {
+      this.log.warn({ cid: entry.cid }, 'dropping a cached file that was altered or deleted on disk');
+      this.catalog.drop(entry);
+    }
+    return intact && this.catalog.entries.get(entry.cid) === entry;
+  }
+
+  private async matchesCid(entry: Entry): Promise<boolean> {
+    const manifest = await this.manifestOf(entry);
+    return (await manifest.cid(entry.sizeBytes)) === entry.cid && isIntact(await this.openBlocks(entry));
+  }
+
+  private async manifestOf({ cid, sizeBytes }: Entry): Promise<Manifest> {
+    if (!needsManifest(sizeBytes)) return Manifest.ofSingleBlock(cid);
+    return new Manifest(await readFile(this.layout.path('manifests', cid)));
+  }
+
+  private moveIntoPlace(staging: Staging, { cid, sizeBytes }: Content): Entry {
+    const [directory, manifest] = [this.layout.path('files', cid), this.layout.path('manifests', cid)];
+    try {
+      if (needsManifest(sizeBytes)) renameSync(staging.manifestPath, manifest);
+      renameSync(staging.directory, directory);
+      const entry: Entry = {
+        cid,
+        sizeBytes,
+        names: [staging.name],
+        uris: [],
+        keys: [],
+        stamp: stampOf(this.layout.path('files', cid, staging.name)) ?? '',
+        unsyncedBootId: this.bootId,
+        usedAtMs: Date.now(),
+      };
+      this.catalog.add(entry);
+      staging.claim.keep(diskBytesOf(sizeBytes));
+      return entry;
+    } catch (error) {
+      this.catalog.discard([directory, manifest], 0);
+      throw error;
+    }
+  }
+}
+
+async function syncFile(path: string): Promise<void> {
+  const file = await open(path);
+  await file.sync().finally(() => file.close());
+}

@@ -1,0 +1,69 @@
+/** Where things are in a cache directory, and whether a directory may be one. */
+import { randomUUID } from 'node:crypto';
+import { chmod, mkdir, readdir, realpath, stat, statfs } from 'node:fs/promises';
+import { join } from 'node:path';
+import { DcacheError } from '../model/errors.ts';
+
+const FORMAT = 'v1';
+/** By the magic number that statfs gives. Locks, renames and time stamps cannot be trusted on these. */
+const NETWORK_FILE_SYSTEMS = new Map([
+  [0x6969, 'NFS'],
+  [0xff534d42, 'CIFS'],
+  [0xfe534d42, 'SMB'],
+  [0x0bd00bd0, 'Lustre'],
+  [0x47504653, 'GPFS'],
+  [0x19830326, 'BeeGFS'],
+  [0x00c36400, 'CephFS'],
+  [0x5346414f, 'AFS'],
+]);
+
+export const AREAS = ['files', 'manifests', 'trees'] as const;
+export type Area = (typeof AREAS)[number];
+
+export class Layout {
+  readonly lock: string;
+  private readonly root: string;
+
+  private constructor(readonly cacheDir: string) {
+    this.root = join(cacheDir, FORMAT);
+    this.lock = join(this.root, 'lock');
+  }
+
+  static async prepare(cacheDir: string): Promise<Layout> {
+    await mkdir(cacheDir, { recursive: true, mode: 0o700 });
+    const remote = NETWORK_FILE_SYSTEMS.get((await statfs(cacheDir)).type);
+    if (remote) throw new DcacheError('CONFIG', `${cacheDir} is on ${remote}; set --cache-dir to a local disk`);
+    const newer = (await readdir(cacheDir)).find((name) => /^v\d+$/.test(name) && name !== FORMAT);
+    if (newer)
+      throw new DcacheError('CONFIG', `${cacheDir} holds a cache of format ${newer}, which needs a later release`);
+
+    const layout = new Layout(await realpath(cacheDir));
+    for (const area of [...AREAS, 'scratch'] as const) await mkdir(layout.area(area), { recursive: true, mode: 0o700 });
+    if ((await stat(layout.root)).uid !== process.geteuid?.()) {
+      throw new DcacheError(
+        'CONFIG',
+        `${layout.root} belongs to another user; give each user's agent its own --cache-dir`,
+      );
+    }
+    await chmod(layout.root, 0o700);
+    return layout;
+  }
+
+  area(area: Area | 'scratch'): string {
+    return join(this.root, area);
+  }
+
+  /** Files and trees are directories that hold the content under each name that it was fetched by. */
+  path(area: Area, cid: string, name = ''): string {
+    return join(this.root, area, cid, name);
+  }
+
+  journal(name: string): string {
+    return join(this.root, `${name}.jsonl`);
+  }
+
+  /** A fresh name for something that is arriving or being deleted. Whatever has one at a start is rubbish. */
+  scratch(): string {
+    return join(this.area('scratch'), randomUUID());
+  }
+}

@@ -1,0 +1,112 @@
+/** What keeps entries from eviction once their request has ended: links, names and processes. All outlive the agent. */
+import { readlink } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import * as v from 'valibot';
+import { hasCode } from '../model/errors.ts';
+import { processStart } from '../model/process-id.ts';
+import { SharedCalls } from '../model/shared-call.ts';
+import { unlessAborted } from '../model/waiting.ts';
+import { Journal } from './journal.ts';
+import type { Hold } from './pins.ts';
+
+/** A link on a hung mount counts as in use. */
+const LINK_CHECK_TIMEOUT_MS = 1000;
+/** A check that hangs keeps one of the threads that all file calls share, so few may be outstanding. */
+const MAX_HUNG_CHECKS = 2;
+
+const cids = v.array(v.string());
+const leaseSchema = v.variant('type', [
+  v.object({ type: v.literal('link'), cids, path: v.string(), target: v.string() }),
+  v.object({ type: v.literal('name'), cids, name: v.string(), expiresAtMs: v.optional(v.number()) }),
+  v.object({ type: v.literal('process'), cids, pid: v.number(), start: v.string() }),
+]);
+
+export type Lease = v.InferOutput<typeof leaseSchema>;
+
+export class Leases {
+  private readonly journal: Journal<Lease>;
+  /** The latest request for each link, which may not have made it yet. */
+  private readonly makers = new WeakMap<Lease, Hold[]>();
+  private readonly sweeps = new SharedCalls<void>();
+  /** Directories in which a check has not come back. */
+  private readonly hung = new Set<string>();
+
+  constructor(path: string) {
+    this.journal = new Journal(path, leaseSchema);
+  }
+
+  all(): Iterable<Lease> {
+    return this.journal.all.values();
+  }
+
+  /** The link counts as made for as long as the request's hold lasts. */
+  addLink(path: string, target: string, cid: string, request: Hold): void {
+    const lease: Lease = { type: 'link', cids: [cid], path, target };
+    const known = this.journal.get(idOf(lease));
+    if (!known) this.journal.set(idOf(lease), lease);
+    const others = known ? (this.makers.get(known) ?? []).filter(({ isActive }) => isActive) : [];
+    this.makers.set(known ?? lease, [...others, request]);
+  }
+
+  /** Adds to whatever a lease of the same name or process holds already, and renews it. */
+  extend(lease: Exclude<Lease, { type: 'link' }>): void {
+    const known = this.journal.get(idOf(lease));
+    const earlier = known && !hasExpired(known) ? known.cids : [];
+    this.journal.set(idOf(lease), { ...lease, cids: [...new Set([...earlier, ...lease.cids])] });
+  }
+
+  release(name: string): void {
+    this.journal.delete(idOf({ type: 'name', name, cids: [] }));
+  }
+
+  /** Forgets the leases that had ended when this was called. */
+  sweep(): Promise<void> {
+    return this.sweeps.join('', async () => {
+      for (const [id, lease] of [...this.journal.all]) {
+        const makers = this.makers.get(lease);
+        if (makers?.some(({ isActive }) => isActive)) continue;
+        const ended = lease.type === 'link' ? await this.isUnlinked(lease.path, lease.target) : hasExpired(lease);
+        // A request may have come for the same lease meanwhile.
+        if (ended && this.journal.get(id) === lease && this.makers.get(lease) === makers) this.journal.delete(id);
+      }
+    });
+  }
+
+  sync(): Promise<void> {
+    return this.journal.sync();
+  }
+
+  close(): void {
+    this.journal.close();
+  }
+
+  /** Only "no such file" or another target ends a link's lease. Any other error, or no answer, means in use. */
+  private async isUnlinked(path: string, target: string): Promise<boolean> {
+    const directory = dirname(path);
+    if (this.hung.has(directory) || this.hung.size >= MAX_HUNG_CHECKS) return false;
+    this.hung.add(directory);
+    const check = readlink(path).finally(() => this.hung.delete(directory));
+    try {
+      return (await unlessAborted(check, AbortSignal.timeout(LINK_CHECK_TIMEOUT_MS))) !== target;
+    } catch (error) {
+      return hasCode(error, 'ENOENT', 'ENOTDIR', 'EINVAL');
+    }
+  }
+}
+
+/** Who holds a lease, in the words of an error message. */
+export function holderOf(lease: Lease): string {
+  if (lease.type === 'link') return `links under ${dirname(lease.path)}`;
+  return lease.type === 'name' ? `the lease "${lease.name}"` : `the run with process id ${lease.pid}`;
+}
+
+/** A link to a new version is a lease of its own: until the client has replaced the old link, that one still counts. */
+function idOf(lease: Lease): string {
+  if (lease.type === 'link') return `${lease.path}\0${lease.target}`;
+  return lease.type === 'name' ? `name ${lease.name}` : `process ${lease.pid} ${lease.start}`;
+}
+
+function hasExpired(lease: Lease): boolean {
+  if (lease.type === 'process') return processStart(lease.pid) !== lease.start;
+  return lease.type === 'name' && (lease.expiresAtMs ?? Infinity) <= Date.now();
+}

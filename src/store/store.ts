@@ -1,0 +1,154 @@
+/** A node's cache: opens it, keeps it within its quota, and looks after it in the background. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
+import type { BlockPool } from '../content/block.ts';
+import { classify, DcacheError, hasCode } from '../model/errors.ts';
+import { tryLock } from './cache-lock.ts';
+import { Catalog, type Remove } from './catalog.ts';
+import { type Entry, totalDiskBytes } from './entry.ts';
+import { chooseVictims, withNeeds } from './eviction.ts';
+import { Files } from './files.ts';
+import { Layout } from './layout.ts';
+import { holderOf, Leases } from './leases.ts';
+import { Pins } from './pins.ts';
+import { Quota, type Reclaimer } from './quota.ts';
+import { Staging } from './staging.ts';
+
+/** How often files are synced and leases looked at. A waiting task never pays for either. */
+const UPKEEP_MS = 30_000;
+
+export interface StoreOptions {
+  cacheDir: string;
+  quotaBytes: number;
+  pool: BlockPool;
+  remove: Remove;
+  log: Logger;
+}
+
+export class Store implements Reclaimer {
+  readonly pins = new Pins();
+  readonly quota: Quota;
+  readonly catalog: Catalog;
+  readonly files: Files;
+  readonly leases: Leases;
+  private readonly closing = new AbortController();
+
+  private constructor(
+    readonly layout: Layout,
+    private readonly unlock: () => void,
+    private readonly options: StoreOptions,
+  ) {
+    this.quota = new Quota(options.quotaBytes, this);
+    this.catalog = new Catalog(layout, this.quota, options.remove, options.log);
+    this.files = new Files(layout, this.catalog, options.pool, options.log);
+    this.leases = new Leases(layout.journal('leases'));
+  }
+
+  static async open(options: StoreOptions): Promise<Store> {
+    try {
+      const layout = await Layout.prepare(options.cacheDir);
+      const unlock = await tryLock(layout.lock);
+      if (!unlock) {
+        throw new DcacheError(
+          'CACHE_TAKEN',
+          `another agent is using the cache ${options.cacheDir}; give each its own --cache-dir`,
+        );
+      }
+      const store = new Store(layout, unlock, options);
+      await store.catalog.recover();
+      if (store.excessBytes > 0) await store.shrinkToQuota();
+      void store.keepUp();
+      return store;
+    } catch (error) {
+      const failure = classify(error, `cannot use ${options.cacheDir} as the cache`);
+      throw hasCode(failure, 'BUG', 'CACHE_TAKEN')
+        ? failure
+        : new DcacheError('CONFIG', failure.message, { cause: error });
+    }
+  }
+
+  /** A place for a new file. `label` names it in errors. */
+  stage(name: string, label: string, expectedBytes = 0): Staging {
+    return new Staging(this.layout.scratch(), name, this.quota.claim(label), expectedBytes);
+  }
+
+  /** The CIDs that may not be evicted, as of the last `refresh`. */
+  inUse(): Set<string> {
+    return withNeeds([...this.pins.cids(), ...this.leased()], this.catalog.entries);
+  }
+
+  /** An entry counts as used for as long as it is seen to be leased, so the one released longest ago goes first. */
+  async refresh(): Promise<void> {
+    await this.leases.sweep();
+    for (const entry of this.entriesOf(this.leased())) this.catalog.touch(entry);
+  }
+
+  evict(wantedBytes: number, leastBytes: number): boolean {
+    const victims = chooseVictims(this.catalog.entries, this.inUse(), wantedBytes);
+    if (bytesOf(victims) < leastBytes) return false;
+    for (const victim of victims) this.catalog.drop(victim);
+    return true;
+  }
+
+  holders(): { who: string; bytes: number }[] {
+    const cidsByHolder = new Map<string, string[]>();
+    for (const lease of this.leases.all()) {
+      cidsByHolder.set(holderOf(lease), [...(cidsByHolder.get(holderOf(lease)) ?? []), ...lease.cids]);
+    }
+    const leased = new Set(this.leased());
+    cidsByHolder.set(
+      'running fetches',
+      [...this.pins.cids()].filter((cid) => !leased.has(cid)),
+    );
+    return [...cidsByHolder].map(([who, cids]) => ({ who, bytes: bytesOf(this.entriesOf(cids)) }));
+  }
+
+  async close(): Promise<void> {
+    this.closing.abort();
+    await this.catalog.deletionsEnded();
+    try {
+      this.catalog.recordUses();
+    } finally {
+      this.catalog.close();
+      this.leases.close();
+      this.unlock();
+    }
+  }
+
+  private get excessBytes(): number {
+    return this.quota.usedBytes - this.quota.limitBytes;
+  }
+
+  /** The quota may have been lowered since the last run. */
+  private async shrinkToQuota(): Promise<void> {
+    await this.refresh();
+    this.evict(this.excessBytes, 0);
+    await this.catalog.deletionsEnded();
+  }
+
+  private leased(): string[] {
+    return [...this.leases.all()].flatMap(({ cids }) => cids);
+  }
+
+  private entriesOf(cids: Iterable<string>): Entry[] {
+    return [...withNeeds(cids, this.catalog.entries)].flatMap((cid) => this.catalog.entries.get(cid) ?? []);
+  }
+
+  private async keepUp(): Promise<void> {
+    const { signal } = this.closing;
+    while (await sleep(UPKEEP_MS, true, { signal, ref: false }).catch(() => false)) {
+      try {
+        await (this.excessBytes > 0 ? this.shrinkToQuota() : this.refresh());
+        this.catalog.recordUses();
+        await this.leases.sync();
+        await this.files.syncAll(signal);
+      } catch (error) {
+        this.options.log.error({ err: error }, 'cannot look after the cache');
+      }
+    }
+  }
+}
+
+function bytesOf(entries: readonly Entry[]): number {
+  return entries.reduce((total, entry) => total + totalDiskBytes(entry), 0);
+}

@@ -1,0 +1,51 @@
+/** Reading blocks from a file on disk, and noticing when such a file has been touched. */
+import { statSync } from 'node:fs';
+import { type FileHandle, open } from 'node:fs/promises';
+import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
+import type { Content, Manifest } from '../content/manifest.ts';
+import type { BlockSource } from '../content/source.ts';
+
+/** Changes whenever the file is written to, replaced or linked. Undefined if it is gone. */
+export function stampOf(path: string): string | undefined {
+  const stats = statSync(path, { bigint: true, throwIfNoEntry: false });
+  return stats && `${stats.ino}:${stats.size}:${stats.mtimeNs}:${stats.ctimeNs}`;
+}
+
+/** The digest is the manifest's, not a fresh one, so whoever checks the block also checks this disk. */
+export async function readBlock(file: FileHandle, manifest: Manifest, block: Block): Promise<Block> {
+  const { bytesRead } = await file.read(block.data, 0, block.lengthBytes, block.index * BLOCK_BYTES);
+  if (bytesRead < block.lengthBytes) throw new Error(`the cached file ends inside block ${block.index}`);
+  block.digest.set(manifest.get(block.index));
+  return block;
+}
+
+export async function openStoredFile(
+  path: string,
+  content: Content,
+  manifest: Manifest,
+  pool: BlockPool,
+): Promise<BlockSource> {
+  const file = await open(path);
+  const { cid, sizeBytes } = content;
+  return {
+    read: async (index) =>
+      index < blockCount(sizeBytes)
+        ? readBlock(file, manifest, pool.take(index, blockLength(index, sizeBytes)))
+        : { cid, sizeBytes },
+    close: () => file.close(),
+  };
+}
+
+/** Hashes every block, and closes the source. */
+export async function isIntact(source: BlockSource): Promise<boolean> {
+  try {
+    for (let index = 0; ; index++) {
+      const block = await source.read(index);
+      if (!(block instanceof Block)) return true;
+      if (!block.isIntact()) return false;
+      block.release();
+    }
+  } finally {
+    await source.close();
+  }
+}

@@ -1,0 +1,86 @@
+/** An agent's two ports and its seeds. Only an agent that has a cluster key loads this, and libp2p with it. */
+import type { Logger } from 'pino';
+import { Seeds } from '../cluster/seeds.ts';
+import type { BlockPool } from '../content/block.ts';
+import { Condition } from '../model/waiting.ts';
+import { type Address, blockAddress, formatAddress, type Peer } from '../net/address.ts';
+import { BlockClient } from '../net/block-client.ts';
+import { BlockServer, type OpenSource } from '../net/block-server.ts';
+import type { ClusterKey } from '../net/cluster-key.ts';
+import { Links } from '../net/links.ts';
+import type { ControlPlane } from './control-plane.ts';
+
+const GREETING_TIMEOUT_MS = 5000;
+
+export interface NetworkOptions {
+  key: ClusterKey;
+  listen: Address;
+  advertise: string | undefined;
+  seeds: readonly Address[];
+}
+
+export class Network {
+  readonly client: BlockClient;
+  private server: BlockServer | undefined;
+  private seeds: Seeds | undefined;
+  /** Seeds that have been greeted, and have not yet answered with their members. */
+  private readonly awaited = new Set<string>();
+  private readonly answered = new Condition();
+
+  private constructor(
+    readonly links: Links,
+    private readonly options: NetworkOptions,
+    private readonly pool: BlockPool,
+    private readonly log: Logger,
+  ) {
+    this.client = new BlockClient(options.key.blocks, pool);
+  }
+
+  static async create(options: NetworkOptions, pool: BlockPool, log: Logger): Promise<Network> {
+    const { listen, key } = options;
+    const advertise = options.advertise ?? (['0.0.0.0', '::'].includes(listen.host) ? undefined : listen.host);
+    return new Network(await Links.create({ listen, advertise, key: key.control }), options, pool, log);
+  }
+
+  get seedProblems(): Record<string, string> {
+    return Object.fromEntries(this.seeds?.problems ?? []);
+  }
+
+  /** Resolves once both ports are open. Joining goes on in the background. */
+  async start(control: ControlPlane, openSource: OpenSource): Promise<void> {
+    this.server = new BlockServer(this.options.key.blocks, this.pool, openSource);
+    await this.server.listen(blockAddress(this.options.listen));
+    await this.links.listen({
+      received: (from, message) => {
+        control.receive(from, message);
+        if (message.type === 'members' && this.awaited.delete(from.id)) this.answered.notify();
+      },
+      broken: (peer) => control.linkBroke(peer),
+      unreachable: (peer, reason) => {
+        this.log.warn(`cannot reach ${formatAddress(peer)}: ${reason}`);
+        control.unreachable(peer);
+      },
+    });
+    const contact = {
+      members: () => control.membership.members(),
+      greet: (seed: Address) => this.greet(seed, control),
+    };
+    this.seeds = new Seeds(this.options.seeds, contact, this.log);
+    void this.seeds.join().then((joined) => joined && control.markJoined());
+  }
+
+  async close(): Promise<void> {
+    this.seeds?.stop();
+    this.server?.close();
+    await this.links.close();
+  }
+
+  private async greet(address: Address, control: ControlPlane): Promise<Peer> {
+    const seed = await this.links.dial(address);
+    if (seed.id === this.links.self.id) return seed;
+    this.awaited.add(seed.id);
+    control.membership.greet(seed);
+    await this.answered.until(() => !this.awaited.has(seed.id), AbortSignal.timeout(GREETING_TIMEOUT_MS));
+    return seed;
+  }
+}

@@ -1,0 +1,110 @@
+/** One node's dealings with a key's coordinator, from joining to leaving. The bytes are somebody else's job. */
+import type { Environment, View } from '../cluster/view.ts';
+import { Alarm } from '../model/clock.ts';
+import type { ErrorCode } from '../model/errors.ts';
+import type { Peer } from '../net/address.ts';
+import type { CoordinatorMessage, MessageOf, ParticipantMessage } from '../net/messages.ts';
+import { waveLeadBlocks } from './plan.ts';
+
+/** Long enough for a coordinator that is still joining the cluster, or that a whole job is dialling at once. */
+const JOIN_TIMEOUT_MS = 10_000;
+/** The link is open by now, and the rest of a subtree is waiting. */
+const REPLAN_TIMEOUT_MS = 2000;
+/** Agents whose member lists differ can send a node back and forth until the news has spread. */
+const REDIRECT_BACKOFF_MS = 50;
+
+/** What a participant directs. */
+export interface Worker {
+  readonly sizeBytes: number | undefined;
+  /** How many blocks from the start it has. */
+  readonly blocks: number;
+  readonly isReading: boolean;
+  read(): void;
+  follow(order: MessageOf<'follow'>): void;
+  /** The coordinator has given the transfer up. */
+  abort(code: ErrorCode): void;
+}
+
+export class Participant {
+  coordinator: Peer;
+  private readonly alarm: Alarm;
+  private redirects = 0;
+  private leadsOpenWave = false;
+
+  constructor(
+    readonly key: string,
+    private readonly worker: Worker,
+    private readonly env: Environment,
+    private readonly view: View,
+  ) {
+    this.alarm = new Alarm(env.clock);
+    this.coordinator = view.coordinatorOf(key);
+  }
+
+  join(coordinator = this.view.coordinatorOf(this.key), reading = this.worker.isReading): void {
+    this.coordinator = coordinator;
+    const { blocks, sizeBytes } = this.worker;
+    this.request({ type: 'join', key: this.key, blocks, reading, sizeBytes }, JOIN_TIMEOUT_MS);
+  }
+
+  receive(from: Peer, message: ParticipantMessage): void {
+    if (from.id !== this.coordinator.id) return;
+    this.alarm.clear();
+    switch (message.type) {
+      case 'wait':
+        break;
+      case 'moved':
+        this.coordinator = message.to;
+        this.alarm.set(REDIRECT_BACKOFF_MS * this.redirects++, () => this.join(message.to));
+        break;
+      case 'dropped':
+        this.join(this.coordinator, false);
+        break;
+      case 'read':
+        this.leadsOpenWave = true;
+        this.worker.read();
+        break;
+      case 'follow':
+        this.leadsOpenWave = message.leadsWave;
+        this.worker.follow(message);
+        break;
+      case 'abort':
+        this.worker.abort(message.code);
+        break;
+    }
+  }
+
+  progressed(): void {
+    if (!this.leadsOpenWave || this.worker.blocks < waveLeadBlocks(this.worker.sizeBytes)) return;
+    this.leadsOpenWave = false;
+    this.env.send(this.coordinator, { type: 'ahead', key: this.key });
+  }
+
+  /** Asks for another parent. A node never turns to the origin by itself: that would make N reads of one death. */
+  lostParent(parent: Peer): void {
+    this.request({ type: 'lost', key: this.key, parent: parent.id }, REPLAN_TIMEOUT_MS);
+  }
+
+  memberDied(member: Peer): void {
+    if (member.id === this.coordinator.id) this.join();
+  }
+
+  linkBroke(peer: Peer): void {
+    if (peer.id === this.coordinator.id) this.join(this.coordinator);
+  }
+
+  /** Ends the participation with a last word. */
+  end(message?: CoordinatorMessage): void {
+    this.alarm.clear();
+    if (message) this.env.send(this.coordinator, message);
+  }
+
+  private request(message: CoordinatorMessage, timeoutMs: number): void {
+    const { coordinator } = this;
+    this.env.send(coordinator, message);
+    this.alarm.set(timeoutMs, () => {
+      // A death that is news starts the next join by itself.
+      if (!this.view.accuse(coordinator)) this.join();
+    });
+  }
+}
