@@ -10,16 +10,12 @@ import { contentSchema, decodeJson, PROTOCOL_VERSION, type Subscription } from '
 
 /** Two seconds. Counting beats instead of time keeps a node that was itself paused from blaming its parent. */
 const MAX_MISSED_BEATS = 4;
-/** TLS hands over one record of at most 16 KiB at a time. */
-const RECORD_BYTES = 16 * 1024;
 
 /** Takes a verified block, and owns it. A returned promise holds the parent back until it settles. */
 export type BlockSink = (block: Block) => Promise<void> | undefined;
 
 export class BlockClient {
   private readonly secureContext = createSecureContext(TLS_OPTIONS);
-  /** Shared by all connections, since each record is consumed before the next is read. */
-  private readonly record = Buffer.allocUnsafeSlow(RECORD_BYTES);
 
   constructor(
     private readonly key: Buffer,
@@ -50,10 +46,10 @@ export class BlockClient {
       backlog.then(resume, reject);
     };
     const reader = new FrameReader(this.pool, onFrame);
-    const socket: TLSSocket = this.connect(parent, (lengthBytes) => {
+    const socket: TLSSocket = this.connect(parent, reader, (lengthBytes) => {
       missedBeats = 0;
       try {
-        if (!socket.destroyed) reader.push(this.record, lengthBytes);
+        if (!socket.destroyed) reader.filled(lengthBytes);
       } catch (error) {
         socket.destroy(error as Error);
       }
@@ -76,7 +72,7 @@ export class BlockClient {
     });
   }
 
-  private connect(parent: Address, onRecord: (lengthBytes: number) => boolean): TLSSocket {
+  private connect(parent: Address, reader: FrameReader, onRecord: (lengthBytes: number) => boolean): TLSSocket {
     const options = {
       ...blockAddress(parent),
       secureContext: this.secureContext,
@@ -84,7 +80,7 @@ export class BlockClient {
       // The key is the identity. A server that offers a certificate instead is refused, since no issuer is trusted.
       rejectUnauthorized: true,
       checkServerIdentity: () => undefined,
-      onread: { buffer: this.record, callback: onRecord },
+      onread: { buffer: () => reader.space(), callback: onRecord },
     };
     return connect(options).setNoDelay();
   }

@@ -28,7 +28,7 @@ function withHeader(frame: Buffer, kind: Frame['kind'], index: number): Buffer {
   return frame;
 }
 
-/** Reassembles frames from chunks of any size, copying a block's bytes once, into its pooled buffer. */
+/** Reassembles frames. A socket can read a block's bytes straight into its pooled buffer. */
 export class FrameReader {
   private readonly header = Buffer.alloc(HEADER_BYTES);
   /** The frame whose body is being filled; until then, the header is. */
@@ -41,13 +41,22 @@ export class FrameReader {
     private readonly onFrame: (frame: Frame) => void,
   ) {}
 
-  /** Throws on bytes that are no frame. */
-  push(chunk: Buffer, lengthBytes = chunk.length): void {
-    for (let offset = 0; offset < lengthBytes; ) {
-      const copied = chunk.copy(this.target, this.filledBytes, offset, lengthBytes);
+  /** Where the next bytes belong. */
+  space(): Buffer {
+    return this.target.subarray(this.filledBytes);
+  }
+
+  /** Takes note of bytes that were put in `space`. Throws if they are no frame. */
+  filled(lengthBytes: number): void {
+    this.filledBytes += lengthBytes;
+    while (this.filledBytes === this.target.length) this.advance();
+  }
+
+  push(chunk: Buffer): void {
+    for (let offset = 0; offset < chunk.length; ) {
+      const copied = chunk.copy(this.space(), 0, offset);
       offset += copied;
-      this.filledBytes += copied;
-      while (this.filledBytes === this.target.length) this.advance();
+      this.filled(copied);
     }
   }
 
