@@ -15,3 +15,30 @@ export interface OriginFile {
    */
   read(offset: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
 }
+
+/** A path is relative to the directory, with "/" between its segments, and never leads out of it. */
+export type OriginEntry =
+  | {
+      readonly type: 'file';
+      readonly path: string;
+      readonly sizeBytes: number;
+      readonly mtimeMs: number;
+      /** Has the identity and version that a probe of this file alone would give. */
+      readonly file: OriginFile;
+    }
+  | { readonly type: 'directory'; readonly path: string }
+  | { readonly type: 'symlink'; readonly path: string; readonly target: string };
+
+/** A directory and all below it, as its origin listed it. */
+export interface OriginDirectory {
+  readonly type: 'directory';
+  readonly identity: string;
+  /** A digest of the entries, with each file's version. */
+  readonly version: string;
+  /** Sorted by path. Each path occurs once, after its parent, which is always a directory. */
+  readonly entries: readonly OriginEntry[];
+  /** Lists again, and throws CHANGED if that gives another version. */
+  confirm(signal: AbortSignal): Promise<void>;
+}
+
+export type OriginResource = OriginFile | OriginDirectory;

@@ -2,11 +2,12 @@
 
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
-import type { OriginFile } from './origin.ts';
+import { Mounts } from './mounts.ts';
+import type { OriginResource } from './origin.ts';
 import { PATIENCE, type Patience } from './patience.ts';
 
 interface Scheme {
-  probe(url: URL, signal: AbortSignal): Promise<OriginFile>;
+  probe(url: URL, signal: AbortSignal): Promise<OriginResource>;
   close?(): Promise<void>;
 }
 
@@ -14,16 +15,18 @@ export class Origins {
   private http?: Promise<Scheme>;
   private file?: Promise<Scheme>;
   private readonly patience: Patience;
+  private readonly mounts: Mounts;
 
   constructor(
     private readonly env: NodeJS.ProcessEnv,
     options: { readonly patience?: Patience } = {},
   ) {
     this.patience = options.patience ?? PATIENCE;
+    this.mounts = new Mounts(this.patience);
   }
 
   /** Asks the origin what `uri` is now. */
-  async probe(uri: string, signal: AbortSignal): Promise<OriginFile> {
+  async probe(uri: string, signal: AbortSignal): Promise<OriginResource> {
     // The parser's own error would quote the URI, secrets and all.
     if (!URL.canParse(uri)) throw new DcacheError('USAGE', `${redact(uri)} is not a valid URI`);
     const url = new URL(uri);
@@ -41,7 +44,7 @@ export class Origins {
         this.http ??= import('./http.ts').then(({ HttpOrigin }) => new HttpOrigin(this.env, this.patience));
         return this.http;
       case 'file:':
-        this.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(this.patience));
+        this.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(this.mounts));
         return this.file;
       default:
         throw new DcacheError(

@@ -1,6 +1,6 @@
 /** How long an origin is waited for, and how often it is asked again. */
 
-import { setTimeout } from 'node:timers/promises';
+import { setTimeout as delay } from 'node:timers/promises';
 import { DcacheError } from '../model/errors.ts';
 
 export interface Patience {
@@ -73,5 +73,24 @@ export async function retrying<T>(patience: Patience, signal: AbortSignal, attem
 
 /** Rejects with the signal's own reason, where Node's timer would wrap it. */
 export function sleep(ms: number, signal: AbortSignal): Promise<void> {
-  return setTimeout(ms, undefined, { signal }).catch(() => signal.throwIfAborted());
+  return delay(ms, undefined, { signal }).catch(() => signal.throwIfAborted());
+}
+
+/** Stops waiting for work that cannot be cancelled. */
+export function deadline<T>(work: Promise<T>, ms: number, signal: AbortSignal, late: () => Error): Promise<T> {
+  return new Promise<T>((resolve, reject) => {
+    const settle = <V>(how: (value: V) => void, value: V) => {
+      clearTimeout(timer);
+      signal.removeEventListener('abort', abort);
+      how(value);
+    };
+    const abort = () => settle(reject, signal.reason);
+    const timer = setTimeout(() => settle(reject, late()), ms);
+    signal.addEventListener('abort', abort);
+    if (signal.aborted) abort();
+    work.then(
+      (value) => settle(resolve, value),
+      (error) => settle(reject, error),
+    );
+  });
 }

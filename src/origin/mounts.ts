@@ -1,0 +1,66 @@
+/** Rations Node's four file threads. A call into a hung mount cannot be cancelled, and keeps its thread. */
+
+import { readFileSync } from 'node:fs';
+import { LRUCache } from 'lru-cache';
+import pLimit, { type LimitFunction } from 'p-limit';
+import { classify, DcacheError, hasCode } from '../model/errors.ts';
+import { deadline, type Patience } from './patience.ts';
+
+/** However many mounts hang, one thread is left for the cache. */
+const THREADS_IN_ALL = 3;
+/** If one mount hangs, one thread is left for the others. */
+const THREADS_PER_MOUNT = 2;
+/** A listing asks for the mount of every file, and a busy host's table is long. */
+const TABLE_TTL_MS = 1_000;
+/** Far more than are in use at one time. */
+const MAX_LANES = 256;
+
+export class Mounts {
+  private readonly threads = pLimit(THREADS_IN_ALL);
+  private readonly lanes = new LRUCache<string, LimitFunction>({
+    max: MAX_LANES,
+    memoMethod: () => pLimit(THREADS_PER_MOUNT),
+  });
+  private table = { points: new Set<string>(), readAtMs: -Infinity };
+
+  constructor(private readonly patience: Patience) {}
+
+  /** Runs `calls`, which makes one file call at a time, and stops waiting for it on a stall. */
+  async run<T>(path: string, signal: AbortSignal, calls: () => Promise<T>): Promise<T> {
+    let abandoned = false;
+    const stalled = () => new DcacheError('TIMEOUT', `the file system that holds ${path} does not answer`);
+    try {
+      signal.throwIfAborted();
+      const result = this.queue(path, () => (abandoned ? Promise.reject(stalled()) : calls()));
+      return await deadline(result, this.patience.stallTimeoutMs, signal, stalled);
+    } catch (error) {
+      abandoned = true;
+      signal.throwIfAborted();
+      if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG', 'ESTALE')) {
+        throw new DcacheError('NOT_FOUND', `${path} was not found`, { cause: error });
+      }
+      throw classify(error, `cannot read ${path}`);
+    }
+  }
+
+  /** Runs `calls` in its turn, however late that is. */
+  queue<T>(path: string, calls: () => Promise<T>): Promise<T> {
+    return this.lanes.memo(this.mountOf(path))(this.threads, calls);
+  }
+
+  /** Goes by the name alone, since resolving it could hang too. */
+  private mountOf(path: string): string {
+    if (performance.now() - this.table.readAtMs > TABLE_TTL_MS) {
+      this.table = { points: mountPoints(), readAtMs: performance.now() };
+    }
+    let point = path;
+    while (point !== '' && !this.table.points.has(point)) point = point.slice(0, Math.max(point.lastIndexOf('/'), 0));
+    return point;
+  }
+}
+
+function mountPoints(): Set<string> {
+  const unescaped = (text = '') => text.replace(/\\(\d{3})/g, (_, octal) => String.fromCharCode(Number(`0o${octal}`)));
+  const lines = readFileSync('/proc/self/mounts', 'utf8').split('\n');
+  return new Set(lines.map((line) => unescaped(line.split(' ')[1])));
+}

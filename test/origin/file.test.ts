@@ -1,0 +1,80 @@
+import { execFileSync } from 'node:child_process';
+import { mkdirSync, readdirSync, readlinkSync, rmSync, symlinkSync, utimesSync, writeFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { failure, MiB, originsWith, readAll, scratch, signal } from './harness.ts';
+
+const probe = (path) => originsWith().probe(`file://${path}`, signal);
+
+test('FIFOs, devices and files that lie about their length are refused', async () => {
+  const dir = scratch();
+  execFileSync('mkfifo', [`${dir}/fifo`]);
+  for (const path of [`${dir}/fifo`, dir, '/dev/null']) expect(await failure(probe(path), 'USAGE')).toContain('FIFO');
+  await failure(readAll(await probe('/proc/version')), 'USAGE');
+});
+
+test.each(['host/x', '/a?b', '/a%00b', '/a%2Fb'])('file://%s is a usage error', async (path) => {
+  await failure(probe(path), 'USAGE');
+});
+
+test('an overwrite that restores the modification time is seen', async () => {
+  const path = `${scratch()}/a`;
+  const versions = new Set();
+  for (const text of ['one', 'two']) {
+    writeFileSync(path, text);
+    utimesSync(path, 1, 1);
+    versions.add((await probe(path)).version);
+  }
+  expect(versions.size).toBe(2);
+});
+
+test('a listing keeps symlinks and empty directories, and follows no link', async () => {
+  const dir = scratch();
+  mkdirSync(`${dir}/empty`);
+  symlinkSync('.', `${dir}/loop`);
+  symlinkSync('/no/such', `${dir}/dangling`);
+  const listed = await probe(dir);
+  expect(listed.entries).toEqual([
+    { type: 'symlink', path: 'dangling', target: '/no/such' },
+    { type: 'directory', path: 'empty' },
+    { type: 'symlink', path: 'loop', target: '.' },
+  ]);
+  rmSync(`${dir}/loop`);
+  symlinkSync('..', `${dir}/loop`);
+  await failure(listed.confirm(signal), 'CHANGED');
+});
+
+test("a symlink put in a listed file's place is not read", async () => {
+  const dir = scratch();
+  writeFileSync(`${dir}/a`, 'a');
+  writeFileSync(`${dir}/b`, 'b');
+  const { entries } = await probe(dir);
+  rmSync(`${dir}/a`);
+  symlinkSync('b', `${dir}/a`);
+  await failure(entries[0].file.read(0, signal).next(), 'CHANGED');
+});
+
+test('a name that is not UTF-8 is refused', async () => {
+  const dir = scratch();
+  writeFileSync(Buffer.from(`${dir}/caf\xe9`, 'latin1'), '');
+  expect(await failure(probe(dir), 'USAGE')).toContain('not UTF-8');
+});
+
+test('a read takes two buffers, and closes its file when it is dropped', async () => {
+  const path = `${scratch()}/a`;
+  writeFileSync(path, Buffer.alloc(9 * MiB));
+  const isOpen = () =>
+    readdirSync('/proc/self/fd').some((fd) => {
+      try {
+        return readlinkSync(`/proc/self/fd/${fd}`) === path;
+      } catch {
+        return false;
+      }
+    });
+  const buffers = [];
+  for await (const chunk of (await probe(path)).read(0, signal)) {
+    expect(isOpen()).toBe(true);
+    if (buffers.push(chunk.buffer) === 6) break;
+  }
+  expect(new Set(buffers).size).toBe(2);
+  await expect.poll(isOpen).toBe(false);
+});
