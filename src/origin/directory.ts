@@ -1,9 +1,8 @@
 /** Turns any origin's listing into a directory: checked, sorted, bounded and versioned. */
 
 import { createHash } from 'node:crypto';
-import { setMaxListeners } from 'node:events';
-import { DcacheError, hasCode } from '../model/errors.ts';
-import { changed } from './failures.ts';
+import { DcacheError } from '../model/errors.ts';
+import { changed, goneIsChanged } from './failures.ts';
 import type { OriginDirectory, OriginEntry } from './origin.ts';
 
 /** Every node holds the listing in memory and repeats it at each fetch. More belongs in an archive. */
@@ -65,8 +64,6 @@ export async function listDirectory(
   fill: (listing: Listing, signal: AbortSignal) => Promise<void>,
 ): Promise<OriginDirectory> {
   const list = async (signal: AbortSignal) => {
-    // A listing waits for many calls at once.
-    setMaxListeners(0, signal);
     const listing = new Listing(name);
     await fill(listing, signal);
     return listing.sorted();
@@ -82,13 +79,6 @@ export async function listDirectory(
       const now = await list(signal).catch(goneIsChanged(name));
       if (versionOf(now) !== version) throw changed(name);
     },
-  };
-}
-
-/** For `catch`, where what is missing was there a moment ago. */
-export function goneIsChanged(name: string): (error: unknown) => never {
-  return (error) => {
-    throw hasCode(error, 'NOT_FOUND') ? changed(name) : error;
   };
 }
 

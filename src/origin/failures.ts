@@ -1,10 +1,17 @@
 /** The errors that all origins word alike. `name` is always a redacted URI or a path. */
 
-import { DcacheError } from '../model/errors.ts';
+import { DcacheError, hasCode } from '../model/errors.ts';
 import { TransientError } from './patience.ts';
 
 export function changed(name: string): DcacheError {
   return new DcacheError('CHANGED', `${name} changed while it was being read`);
+}
+
+/** For `catch`, where what is missing was there a moment ago. */
+export function goneIsChanged(name: string): (error: unknown) => never {
+  return (error) => {
+    throw hasCode(error, 'NOT_FOUND') ? changed(name) : error;
+  };
 }
 
 export function stillChanging(name: string): DcacheError {
@@ -35,13 +42,25 @@ export function unreachable(name: string, error: unknown): DcacheError {
   const { code = (error as Error).name } = error as NodeJS.ErrnoException;
   const problem = `cannot read ${name}: ${NETWORK_PROBLEMS[code] ?? 'the connection failed'} (${code})`;
   if (/CERT|UNABLE_TO_VERIFY/.test(code)) {
-    const remedy = 'for a private CA, start the agent with NODE_EXTRA_CA_CERTS';
+    const remedy = "for a private CA, name its file in the agent's SSL_CERT_FILE";
     return new DcacheError('FORBIDDEN', `the TLS certificate for ${name} is not trusted (${code}); ${remedy}`);
   }
+  const proxyStatus = /^Proxy \D+(\d+)\)/.exec((error as Error).message)?.[1];
+  if (proxyStatus !== undefined) return refusal(name, Number(proxyStatus), `HTTP ${proxyStatus} from the proxy`);
   // The resolver and the kernel have already tried these several times.
   if (/^(ENOTFOUND|EAI_|EHOSTUNREACH|UND_ERR_CONNECT_TIMEOUT)/.test(code))
     return new DcacheError('ORIGIN_DOWN', problem);
   return new TransientError(/TIME(D_?)?OUT/i.test(code) ? 'TIMEOUT' : 'ORIGIN_DOWN', problem);
+}
+
+/** A reply's body, with its failures in our words. */
+export async function* guarded(name: string, body: AsyncIterable<Uint8Array>, signal: AbortSignal) {
+  try {
+    yield* body;
+  } catch (error) {
+    signal.throwIfAborted();
+    throw unreachable(name, error);
+  }
 }
 
 const NETWORK_PROBLEMS: Readonly<Record<string, string>> = {

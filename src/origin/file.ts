@@ -7,8 +7,8 @@ import { fileURLToPath, pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
-import { goneIsChanged, inParallel, type Listing, listDirectory } from './directory.ts';
-import { changed, stillChanging } from './failures.ts';
+import { inParallel, type Listing, listDirectory } from './directory.ts';
+import { changed, goneIsChanged, stillChanging } from './failures.ts';
 import type { Mounts } from './mounts.ts';
 import type { OriginEntry, OriginFile, OriginResource } from './origin.ts';
 import { Settler, type Stamped } from './settle.ts';
@@ -46,8 +46,8 @@ export class FileOrigin {
 
   constructor(private readonly mounts: Mounts) {}
 
-  async probe(url: URL, signal: AbortSignal): Promise<OriginResource> {
-    const path = pathOf(url);
+  async probe(uri: string, signal: AbortSignal): Promise<OriginResource> {
+    const path = pathOf(new URL(uri));
     const kind = await this.mounts.run(path, signal, () => stat(path));
     if (kind.isFile()) return (await this.probeFile({ path, flags: OPEN_FLAGS }, signal)).file;
     if (!kind.isDirectory()) throw irregular(path);

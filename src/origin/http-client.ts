@@ -1,11 +1,14 @@
 /** Sends HTTP requests for origins: proxies, redirects, timeouts, and errors that keep secrets. Never decodes a body. */
 
+import { readFileSync } from 'node:fs';
 import { STATUS_CODES } from 'node:http';
-import { unescape as percentDecode } from 'node:querystring';
+import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
 import { type Dispatcher, EnvHttpProxyAgent } from 'undici';
-import { DcacheError } from '../model/errors.ts';
-import { refusal, unreachable } from './failures.ts';
+import { DcacheError, messageOf } from '../model/errors.ts';
+import { guarded, refusal, unreachable } from './failures.ts';
 import type { Patience } from './patience.ts';
+import { percentDecode } from './percent.ts';
+import type { Settings } from './settings.ts';
 
 /** As many as browsers follow. */
 const MAX_REDIRECTS = 20;
@@ -16,19 +19,27 @@ const MAX_DRAINED_BYTES = 16 * 1024;
 export interface HttpRequest {
   /** The redacted URI that the user gave, for messages. */
   readonly name: string;
-  readonly method: 'GET' | 'HEAD';
+  readonly method: string;
   readonly headers?: Readonly<Record<string, string>>;
   readonly signal: AbortSignal;
 }
 
 export class Reply {
   constructor(
+    readonly url: URL,
     private readonly request: HttpRequest,
     private readonly response: Dispatcher.ResponseData,
-  ) {}
+  ) {
+    // A body that nobody reads may fail too.
+    response.body.on('error', () => {});
+  }
 
   get status(): number {
     return this.response.statusCode;
+  }
+
+  get hasContent(): boolean {
+    return this.status === 200 || this.status === 206;
   }
 
   header(name: string): string | undefined {
@@ -41,17 +52,41 @@ export class Reply {
     return /^\d+$/.test(length) ? Number(length) : undefined;
   }
 
-  async *body(): AsyncIterable<Uint8Array> {
-    try {
-      yield* this.response.body;
-    } catch (error) {
-      this.request.signal.throwIfAborted();
-      throw unreachable(this.request.name, error);
+  /** Where a redirect leads. The user and password go along only to the same scheme, host and port. */
+  location(): URL | undefined {
+    // Headers arrive as Latin-1, and servers put raw UTF-8 in this one.
+    const target = this.header('location')?.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16)}`);
+    if (target === undefined || !REDIRECT_STATUSES.includes(this.status)) return undefined;
+    const to = URL.canParse(target, this.url.href) ? new URL(target, this.url) : undefined;
+    if (to === undefined || !/^https?:$/.test(to.protocol)) {
+      this.discard();
+      throw new DcacheError('FORBIDDEN', `${this.request.name} redirects to something that is not an HTTP URL`);
     }
+    if (to.origin === this.url.origin && to.username === '') {
+      to.username = this.url.username;
+      to.password = this.url.password;
+    }
+    return to;
+  }
+
+  body(): AsyncIterable<Uint8Array> {
+    return guarded(this.request.name, this.response.body, this.request.signal);
+  }
+
+  async text(maxBytes: number): Promise<string> {
+    const chunks: Uint8Array[] = [];
+    let bytes = 0;
+    for await (const chunk of this.body()) {
+      bytes += chunk.length;
+      if (bytes > maxBytes)
+        throw new DcacheError('USAGE', `the reply for ${this.request.name} is over ${maxBytes} bytes`);
+      chunks.push(chunk);
+    }
+    return Buffer.concat(chunks).toString();
   }
 
   discard(): void {
-    const body = this.response.body.on('error', () => {});
+    const { body } = this.response;
     if (this.request.method === 'HEAD' || (this.contentLength ?? Infinity) <= MAX_DRAINED_BYTES) body.resume();
     else body.destroy();
   }
@@ -66,15 +101,27 @@ export class Reply {
 export class HttpClient {
   private readonly dispatcher: Dispatcher;
 
-  constructor(env: NodeJS.ProcessEnv, patience: Patience) {
+  constructor(
+    private readonly env: Settings,
+    private readonly patience: Patience,
+  ) {
     this.dispatcher = new EnvHttpProxyAgent({
-      httpProxy: env.http_proxy ?? env.HTTP_PROXY ?? '',
-      httpsProxy: env.https_proxy ?? env.HTTPS_PROXY ?? '',
+      httpProxy: proxyUrl(env.http_proxy ?? env.HTTP_PROXY),
+      httpsProxy: proxyUrl(env.https_proxy ?? env.HTTPS_PROXY),
       noProxy: env.no_proxy ?? env.NO_PROXY ?? '',
-      connectTimeout: patience.connectTimeoutMs,
+      // Proxies commonly refuse to tunnel to port 80.
+      proxyTunnel: false,
+      proxyTls: { timeout: patience.connectTimeoutMs },
+      connect: { timeout: patience.connectTimeoutMs, ...trustOf(env) },
       headersTimeout: patience.stallTimeoutMs,
       bodyTimeout: patience.stallTimeoutMs,
     });
+  }
+
+  /** A client that trusts this file's CAs too. It needs no closing, since idle connections end by themselves. */
+  trusting(caFile: string | undefined): HttpClient {
+    if (caFile === this.env.AWS_CA_BUNDLE) return this;
+    return new HttpClient({ ...this.env, AWS_CA_BUNDLE: caFile }, this.patience);
   }
 
   /** Sends the request and follows its redirects. */
@@ -82,10 +129,10 @@ export class HttpClient {
     let url = first;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
       const reply = await this.send(url, request);
-      const location = reply.header('location');
-      if (location === undefined || !REDIRECT_STATUSES.includes(reply.status)) return reply;
+      const location = reply.location();
+      if (location === undefined) return reply;
       reply.discard();
-      url = redirected(url, location, request.name);
+      url = location;
     }
     throw new DcacheError('ORIGIN_DOWN', `${request.name} redirects more than ${MAX_REDIRECTS} times`);
   }
@@ -103,13 +150,17 @@ export class HttpClient {
     };
     try {
       const path = url.pathname + url.search;
-      // undici would otherwise close the connection after each HEAD.
-      const options = { origin: url.origin, path, method, headers, signal, reset: false };
-      return new Reply(request, await this.dispatcher.request(options));
+      return new Reply(url, request, await this.raw({ origin: url.origin, path, method, headers, signal }));
     } catch (error) {
       signal.throwIfAborted();
       throw unreachable(name, error);
     }
+  }
+
+  /** Sends a request exactly as it is, for one that is signed. */
+  raw(options: Dispatcher.RequestOptions): Promise<Dispatcher.ResponseData> {
+    // undici would otherwise close the connection after each HEAD.
+    return this.dispatcher.request({ ...options, reset: false });
   }
 
   close(): Promise<void> {
@@ -117,19 +168,24 @@ export class HttpClient {
   }
 }
 
-/** The next URL, which keeps the user and password only on the same scheme, host and port. */
-function redirected(from: URL, location: string, name: string): URL {
-  // Headers arrive as Latin-1, and servers put raw UTF-8 in this one.
-  const target = location.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16)}`);
-  const to = URL.canParse(target, from.href) ? new URL(target, from) : undefined;
-  if (to === undefined || !/^https?:$/.test(to.protocol)) {
-    throw new DcacheError('FORBIDDEN', `${name} redirects to something that is not an HTTP URL`);
+/** As for curl, the scheme may be left out. */
+function proxyUrl(setting: string | undefined): string {
+  if (setting === undefined) return '';
+  const url = setting.includes('://') ? setting : `http://${setting}`;
+  if (/^(https?|socks5?):/i.test(url) && URL.canParse(url)) return url;
+  throw new DcacheError('CONFIG', 'HTTP_PROXY or HTTPS_PROXY is not the URL of an HTTP or SOCKS5 proxy');
+}
+
+/** Node reads NODE_EXTRA_CA_CERTS by itself, but drops it once it is given a list. */
+function trustOf(env: Settings): { secureContext?: SecureContext } {
+  const files = [env.SSL_CERT_FILE, env.CURL_CA_BUNDLE, env.AWS_CA_BUNDLE];
+  if (files.every((file) => file === undefined)) return {};
+  try {
+    const extra = [...files, env.NODE_EXTRA_CA_CERTS].flatMap((file) => (file ? [readFileSync(file)] : []));
+    return { secureContext: createSecureContext({ ca: [...rootCertificates, ...extra] }) };
+  } catch (error) {
+    throw new DcacheError('CONFIG', `cannot load the CA certificates: ${messageOf(error)}`);
   }
-  if (to.origin === from.origin && to.username === '') {
-    to.username = from.username;
-    to.password = from.password;
-  }
-  return to;
 }
 
 function basicAuthorization({ username, password }: URL): { authorization?: string } {

@@ -1,6 +1,9 @@
-/** What an HTTP reply's headers prove about the file. */
+/** What an HTTP reply's headers prove about the file, and which of its bytes the reply holds. */
 
+import { createHash } from 'node:crypto';
+import { DcacheError } from '../model/errors.ts';
 import type { Reply } from './http-client.ts';
+import type { Piece } from './ranges.ts';
 import type { Stamped } from './settle.ts';
 
 /** HTTP dates count whole seconds, and the kernel's clock for files runs a few milliseconds behind. */
@@ -8,7 +11,7 @@ const TICK_MS = 1_020;
 /** nginx's ETag: the modification time in seconds and the length, in hex. */
 const CLOCK_ETAG = /^"([0-9a-f]{8})-[0-9a-f]+"$/;
 /** An ETag that holds a digest of the content, as object stores give. Any other may be made from the clock. */
-const DIGEST_ETAG = /[0-9a-f]{32}/i;
+const DIGEST_ETAG = /^"[^"]*[0-9a-f]{32}/i;
 
 export interface Description extends Stamped {
   readonly sizeBytes: number | undefined;
@@ -19,33 +22,70 @@ export interface Description extends Stamped {
   readonly stampsWrites: boolean;
 }
 
-export function describe(reply: Reply): Description {
-  const etag = reply.header('etag') || undefined;
-  const weak = etag?.startsWith('W/') === true;
-  const strongEtag = weak ? undefined : etag;
-  const etagSeconds = CLOCK_ETAG.exec(etag ?? '')?.[1];
+export const UNVERSIONED: Description = {
+  version: undefined,
+  sizeBytes: undefined,
+  validator: undefined,
+  joinable: false,
+  stampsWrites: false,
+};
+
+/** Describes the file at `asked`, from the reply at the end of its redirects. */
+export function describe(reply: Reply, asked: URL): Description {
+  const sizeBytes = reply.status === 200 ? reply.contentLength : parseRange(reply.header('content-range'))?.total;
+  const etag = reply.header('etag') ?? '';
+  const weak = etag.startsWith('W/');
+  const etagSeconds = CLOCK_ETAG.exec(etag)?.[1];
   const modifiedMs = timeOf(reply, 'last-modified') ?? (etagSeconds ? Number(`0x${etagSeconds}`) * 1000 : undefined);
-  const dated = modifiedMs === undefined ? undefined : `${modifiedMs} ${etag ?? ''}`;
-  const validator = strongEtag ?? dated;
-  const restsOnClock = modifiedMs !== undefined && !DIGEST_ETAG.test(strongEtag ?? '');
-  const sizeBytes = reply.status === 200 ? reply.contentLength : contentRange(reply)?.total;
+  const strong = etag !== '' && !weak;
+  if (!strong && modifiedMs === undefined) return { ...UNVERSIONED, sizeBytes };
+
+  const isDigest = DIGEST_ETAG.test(etag);
+  const validator = (strong ? etag : `${modifiedMs} ${etag}`) + (isDigest ? '' : detourOf(reply, asked));
+  const nowMs = timeOf(reply, 'date') ?? Date.now();
   return {
     validator,
-    version: validator && `${validator} ${sizeBytes ?? ''}`,
+    version: `${validator} ${sizeBytes ?? ''}`,
     sizeBytes,
-    joinable: validator !== undefined && !weak,
+    joinable: !weak,
     stampsWrites: etagSeconds !== undefined,
-    stamp: restsOnClock ? { ageMs: (timeOf(reply, 'date') ?? Date.now()) - modifiedMs, tickMs: TICK_MS } : undefined,
+    stamp: isDigest || modifiedMs === undefined ? undefined : { ageMs: nowMs - modifiedMs, tickMs: TICK_MS },
   };
 }
 
-export function contentRange(reply: Reply): { start: number; end: number; total: number | undefined } | undefined {
-  const [, first, last, total] = /^bytes (\d+)-(\d+)\/(\d+|\*)$/i.exec(reply.header('content-range') ?? '') ?? [];
+/** A redirect may move between two files of one time and length. Its path may hold a token, so it is hashed. */
+function detourOf({ url }: Reply, asked: URL): string {
+  if (url.pathname === asked.pathname) return '';
+  return ` ${createHash('sha256').update(url.pathname).digest('base64url')}`;
+}
+
+export function rangeHeader(start: number, end: number): string {
+  return `bytes=${start}-${end === Infinity ? '' : end - 1}`;
+}
+
+/** Where a reply to a request for the bytes from `start` lies. With no Content-Range it is the whole file. */
+export function extentOf(
+  name: string,
+  start: number,
+  contentRange: string | undefined,
+  contentLength: number | undefined,
+): Omit<Piece, 'body'> {
+  if (contentRange === undefined) return { start: 0, end: contentLength, isLast: true };
+  const range = parseRange(contentRange);
+  if (range !== undefined && range.start <= start && (contentLength ?? 0) <= range.end - range.start) {
+    return { start: range.start, end: range.end, isLast: range.end === range.total };
+  }
+  throw new DcacheError('ORIGIN_DOWN', `the origin of ${name} sent other bytes than were asked for`);
+}
+
+function parseRange(header = ''): { start: number; end: number; total: number | undefined } | undefined {
+  const [, first, last, total] = /^bytes (\d+)-(\d+)\/(\d+|\*)$/i.exec(header) ?? [];
   if (total === undefined) return undefined;
   return { start: Number(first), end: Number(last) + 1, total: total === '*' ? undefined : Number(total) };
 }
 
 function timeOf(reply: Reply, header: string): number | undefined {
   const ms = Date.parse(reply.header(header) ?? '');
-  return Number.isNaN(ms) ? undefined : ms;
+  // Servers with no time to give send the epoch.
+  return ms > 0 ? ms : undefined;
 }

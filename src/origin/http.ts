@@ -1,104 +1,118 @@
 /** The http:// and https:// origin. */
 
+import { Readable } from 'node:stream';
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
 import { changed, stillChanging } from './failures.ts';
-import { HttpClient, type Reply } from './http-client.ts';
-import { contentRange, type Description, describe } from './http-version.ts';
+import type { HttpClient, HttpRequest, Reply } from './http-client.ts';
+import { type Description, describe, extentOf, rangeHeader, UNVERSIONED } from './http-version.ts';
 import type { OriginFile } from './origin.ts';
-import { type Patience, retrying } from './patience.ts';
-import { type Piece, remoteFile } from './remote.ts';
+import type { Piece } from './ranges.ts';
+import type { Remotes } from './remote.ts';
 import { Settler } from './settle.ts';
 import { identityOf, isSigned } from './signed-url.ts';
 
-const UNVERSIONED: Description = {
-  version: undefined,
-  sizeBytes: undefined,
-  validator: undefined,
-  joinable: false,
-  stampsWrites: false,
-};
-
 export class HttpOrigin {
-  private readonly client: HttpClient;
   private readonly settler = new Settler();
 
   constructor(
-    env: NodeJS.ProcessEnv,
-    private readonly patience: Patience,
-  ) {
-    this.client = new HttpClient(env, patience);
-  }
+    private readonly client: HttpClient,
+    private readonly remotes: Remotes,
+  ) {}
 
-  async probe(url: URL, signal: AbortSignal): Promise<OriginFile> {
-    const name = redact(url.href);
+  async probe(uri: string, signal: AbortSignal): Promise<OriginFile> {
+    const url = new URL(uri);
     const identity = identityOf(url);
-    const look = () => retrying(this.patience, signal, () => this.look(url, signal));
+    const target = new Target(this.client, url);
+    const look = () => this.remotes.retrying(signal, () => target.look(signal));
     const { seen, settled } = await this.settler.settle(identity, signal, look);
-    if (!settled && seen.stampsWrites) throw stillChanging(name);
+    if (!settled && seen.stampsWrites) throw stillChanging(target.name);
     // With no version, nothing ties the length that was seen to the bytes that will be read.
     const file = settled && seen.version !== undefined ? seen : UNVERSIONED;
-    return remoteFile(
-      {
-        ...file,
-        name,
-        identity,
-        open: (start, signal) => this.open(url, file, start, signal),
-        currentVersion: async (signal) => (await this.look(url, signal)).version,
-      },
-      this.patience,
-    );
+    return this.remotes.file({
+      ...file,
+      name: target.name,
+      identity,
+      open: (start, end, signal) => target.open(file, start, end, signal),
+      currentVersion: async (signal) => (await target.look(signal)).version,
+    });
   }
+}
 
-  close(): Promise<void> {
-    return this.client.close();
+/** One URL. It keeps to where its redirects led, so that all of a read comes from one mirror with no detours. */
+class Target {
+  readonly name: string;
+  private location: URL;
+
+  constructor(
+    private readonly client: HttpClient,
+    private readonly url: URL,
+  ) {
+    this.name = redact(url.href);
+    this.location = url;
   }
 
   /** HEAD comes first, since a server that ignores Range answers any GET with the whole file. */
-  private async look(url: URL, signal: AbortSignal): Promise<Description> {
-    const ask = async (method: 'GET' | 'HEAD', headers?: Record<string, string>) => {
-      const reply = await this.client.follow(url, { name: redact(url.href), method, headers, signal });
+  async look(signal: AbortSignal): Promise<Description> {
+    const ask = async (method: string, headers?: Record<string, string>) => {
+      const reply = await this.ask({ method, headers, signal });
       reply.discard();
       return reply;
     };
     // A signature covers the method.
-    if (!isSigned(url)) {
+    if (!isSigned(this.location)) {
       const head = await ask('HEAD');
       // Some frameworks give every HEAD a length of zero, and a GET of a file that is really empty costs nothing.
-      if (head.status === 200 && head.contentLength !== 0) return describe(head);
+      if (head.status === 200 && head.contentLength !== 0) return describe(head, this.url);
       if (head.status === 429 || head.status === 503) throw head.refusal();
     }
-    let reply = await ask('GET', { range: 'bytes=0-0' });
+    let reply = await ask('GET', { range: rangeHeader(0, 1) });
     // An empty file has no first byte.
     if (reply.status === 416) reply = await ask('GET');
-    if (reply.status !== 200 && reply.status !== 206) throw reply.refusal();
-    return describe(reply);
+    if (!reply.hasContent) throw reply.refusal();
+    return describe(reply, this.url);
   }
 
-  private async open(url: URL, file: Description, start: number, signal: AbortSignal): Promise<Piece> {
-    const name = redact(url.href);
-    // No If-Match: each reply's own validators are checked, which also covers servers that ignore conditions.
-    const headers = start > 0 ? { range: `bytes=${start}-` } : undefined;
-    const reply = await this.client.follow(url, { name, method: 'GET', headers, signal });
+  /** Sends no If-Match: each reply's own validators are checked, which also covers servers that ignore conditions. */
+  async open(file: Description, start: number, end: number, signal: AbortSignal): Promise<Piece> {
+    const whole = start === 0 && end >= (file.sizeBytes ?? Infinity);
+    const reply = await this.ask({ method: 'GET', headers: whole ? {} : { range: rangeHeader(start, end) }, signal });
     try {
-      return { ...extentOf(reply, file, start, name), body: reply.body() };
+      // With no length, this is how a resumed read learns that it has everything.
+      if (reply.status === 416 && end === Infinity) {
+        reply.discard();
+        return { start, end: start, isLast: true, body: Readable.from([]) };
+      }
+      if (reply.status === 416) throw changed(this.name);
+      if (!reply.hasContent) throw reply.refusal();
+      const { validator, sizeBytes } = describe(reply, this.url);
+      if (differ(validator, file.validator) || differ(sizeBytes, file.sizeBytes)) throw changed(this.name);
+      const range = reply.status === 206 ? (reply.header('content-range') ?? '') : undefined;
+      return { ...extentOf(this.name, start, range, reply.contentLength), body: reply.body() };
     } catch (error) {
       reply.discard();
       throw error;
     }
   }
+
+  private async ask(request: Omit<HttpRequest, 'name'>): Promise<Reply> {
+    const from = this.location;
+    const detoured = from !== this.url;
+    try {
+      const reply = await this.client.follow(from, { ...request, name: this.name });
+      if (reply.hasContent) this.location = reply.url;
+      if (reply.status < 400 || !detoured) return reply;
+      reply.discard();
+    } catch (error) {
+      if (!(detoured && error instanceof DcacheError)) throw error;
+    }
+    // The redirect's signature has expired or was for another method, or the mirror is down.
+    this.location = this.url;
+    return this.ask(request);
+  }
 }
 
-function extentOf(reply: Reply, file: Description, start: number, name: string): Omit<Piece, 'body'> {
-  if (reply.status === 416) throw changed(name);
-  if (reply.status !== 200 && reply.status !== 206) throw reply.refusal();
-  const { validator, sizeBytes } = describe(reply);
-  const resized = sizeBytes !== undefined && file.sizeBytes !== undefined && sizeBytes !== file.sizeBytes;
-  if (file.validator !== undefined && (validator !== file.validator || resized)) throw changed(name);
-  if (reply.status === 200) return { start: 0, end: reply.contentLength };
-  const range = contentRange(reply);
-  if (range === undefined || range.start > start) {
-    throw new DcacheError('ORIGIN_DOWN', `the origin of ${name} sent other bytes than were asked for`);
-  }
-  return range;
+/** A reply that leaves a header out proves nothing, and the confirmation at the end covers it. */
+function differ<T>(a: T | undefined, b: T | undefined): boolean {
+  return a !== undefined && b !== undefined && a !== b;
 }

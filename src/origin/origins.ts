@@ -2,55 +2,85 @@
 
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
+import type { HttpClient } from './http-client.ts';
 import { Mounts } from './mounts.ts';
 import type { OriginResource } from './origin.ts';
 import { PATIENCE, type Patience } from './patience.ts';
+import { Remotes } from './remote.ts';
+import { overlay, type Settings } from './settings.ts';
+
+export interface OriginsOptions {
+  /** The NameNode's HTTP address for hdfs:// URIs; several, with commas between them, for HA. */
+  readonly hdfsHttp?: string;
+  readonly patience?: Patience;
+}
 
 interface Scheme {
-  probe(url: URL, signal: AbortSignal): Promise<OriginResource>;
-  close?(): Promise<void>;
+  probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource>;
 }
 
 export class Origins {
-  private http?: Promise<Scheme>;
-  private file?: Promise<Scheme>;
-  private readonly patience: Patience;
+  private readonly env: Settings;
   private readonly mounts: Mounts;
+  private readonly remotes: Remotes;
+  private readonly loaded: { [family in 'file' | 'http' | 's3' | 'hdfs']?: Promise<Scheme> } = {};
+  private client: Promise<HttpClient> | undefined;
 
   constructor(
-    private readonly env: NodeJS.ProcessEnv,
-    options: { readonly patience?: Patience } = {},
+    env: NodeJS.ProcessEnv,
+    private readonly options: OriginsOptions = {},
   ) {
-    this.patience = options.patience ?? PATIENCE;
-    this.mounts = new Mounts(this.patience);
+    this.env = overlay(env, {});
+    this.mounts = new Mounts(options.patience ?? PATIENCE);
+    this.remotes = new Remotes(options.patience ?? PATIENCE);
   }
 
-  /** Asks the origin what `uri` is now. */
-  async probe(uri: string, signal: AbortSignal): Promise<OriginResource> {
-    // The parser's own error would quote the URI, secrets and all.
-    if (!URL.canParse(uri)) throw new DcacheError('USAGE', `${redact(uri)} is not a valid URI`);
-    const url = new URL(uri);
-    return (await this.schemeOf(url)).probe(url, signal);
+  /** Asks the origin what `uri` is now. `settings` are the caller's own AWS_* and HADOOP_* variables. */
+  async probe(uri: string, signal: AbortSignal, settings: Settings = {}): Promise<OriginResource> {
+    // A password with a bare "/" in it is the usual reason, and nothing then shows where it ends.
+    if (!URL.canParse(uri))
+      throw new DcacheError('USAGE', `${redact(uri.replace(/\/\/.*@/s, '//'))} is not a valid URI`);
+    return (await this.schemeOf(uri)).probe(uri, signal, overlay(this.env, settings));
   }
 
   async close(): Promise<void> {
-    await Promise.all([this.http, this.file].map(async (scheme) => (await scheme)?.close?.()));
+    await (await this.client?.catch(() => undefined))?.close();
   }
 
-  private schemeOf(url: URL): Promise<Scheme> {
-    switch (url.protocol) {
+  private schemeOf(uri: string): Promise<Scheme> {
+    const { loaded, mounts, remotes } = this;
+    const { protocol } = new URL(uri);
+    switch (protocol) {
+      case 'file:':
+        loaded.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(mounts));
+        return loaded.file;
       case 'http:':
       case 'https:':
-        this.http ??= import('./http.ts').then(({ HttpOrigin }) => new HttpOrigin(this.env, this.patience));
-        return this.http;
-      case 'file:':
-        this.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(this.mounts));
-        return this.file;
-      default:
-        throw new DcacheError(
-          'USAGE',
-          `${redact(url.href)} has the unknown scheme "${url.protocol}"; use http, https, file or a path`,
+        loaded.http ??= import('./http.ts').then(async ({ HttpOrigin }) => new HttpOrigin(await this.http(), remotes));
+        return loaded.http;
+      case 's3:':
+      case 's3a:':
+      case 's3n:':
+        loaded.s3 ??= import('./s3.ts').then(async ({ S3Origin }) => new S3Origin(await this.http(), remotes));
+        return loaded.s3;
+      case 'hdfs:':
+      case 'webhdfs:':
+      case 'swebhdfs:':
+        loaded.hdfs ??= import('./hdfs.ts').then(
+          async ({ HdfsOrigin }) => new HdfsOrigin(await this.http(), remotes, mounts, this.options.hdfsHttp),
         );
+        return loaded.hdfs;
+      default: {
+        const known = 'http, https, s3, s3a, s3n, hdfs, webhdfs, swebhdfs, file or a path';
+        throw new DcacheError('USAGE', `${redact(uri)} has the unknown scheme "${protocol}"; use ${known}`);
+      }
     }
+  }
+
+  private http(): Promise<HttpClient> {
+    this.client ??= import('./http-client.ts').then(
+      ({ HttpClient }) => new HttpClient(this.env, this.remotes.patience),
+    );
+    return this.client;
   }
 }

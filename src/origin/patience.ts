@@ -1,5 +1,6 @@
 /** How long an origin is waited for, and how often it is asked again. */
 
+import { setMaxListeners } from 'node:events';
 import { setTimeout as delay } from 'node:timers/promises';
 import { DcacheError } from '../model/errors.ts';
 
@@ -61,6 +62,7 @@ export class BackOff {
 }
 
 export async function retrying<T>(patience: Patience, signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
+  shared(signal);
   const backOff = new BackOff(patience);
   for (;;) {
     try {
@@ -69,6 +71,12 @@ export async function retrying<T>(patience: Patience, signal: AbortSignal, attem
       await backOff.after(error, signal);
     }
   }
+}
+
+/** A directory's files wait on one signal by the dozen, which Node would report as a leak. */
+export function shared(signal: AbortSignal): AbortSignal {
+  setMaxListeners(0, signal);
+  return signal;
 }
 
 /** Rejects with the signal's own reason, where Node's timer would wrap it. */
@@ -86,7 +94,7 @@ export function deadline<T>(work: Promise<T>, ms: number, signal: AbortSignal, l
     };
     const abort = () => settle(reject, signal.reason);
     const timer = setTimeout(() => settle(reject, late()), ms);
-    signal.addEventListener('abort', abort);
+    shared(signal).addEventListener('abort', abort);
     if (signal.aborted) abort();
     work.then(
       (value) => settle(resolve, value),

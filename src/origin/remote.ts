@@ -1,78 +1,42 @@
-/** Reads one version of a file over a network, whatever the protocol: resumes what breaks, and confirms at the end. */
+/** Makes a file of what a network protocol supplies: its ranges, and then a confirmation of its version. */
 
-import { DcacheError } from '../model/errors.ts';
-import { changed } from './failures.ts';
+import { hasCode } from '../model/errors.ts';
+import { changed, goneIsChanged } from './failures.ts';
 import type { OriginFile } from './origin.ts';
-import { BackOff, type Patience, retrying, TransientError } from './patience.ts';
+import { type Patience, retrying } from './patience.ts';
+import { RangeReader, type RangeSource, ReadAheadBudget } from './ranges.ts';
 
-/** One reply's bytes, which may begin before those asked for, and end before or after them. */
-export interface Piece {
-  readonly start: number;
-  /** Where the reply says that it ends, if it does. */
-  readonly end: number | undefined;
-  readonly body: AsyncIterable<Uint8Array>;
-}
-
-/** What a protocol must supply. */
-export interface Remote extends Pick<OriginFile, 'identity' | 'version' | 'sizeBytes'> {
-  /** The redacted URI, for messages. */
-  readonly name: string;
-  /** Whether the version is strong enough to join the bytes of two replies. */
-  readonly joinable: boolean;
-  /** Asks once for the bytes from `start` on. Throws CHANGED if the reply is of another version. */
-  open(start: number, signal: AbortSignal): Promise<Piece>;
+/** What a protocol must supply. Each call is one attempt, and throws a TransientError if another may succeed. */
+export interface Remote extends RangeSource, Pick<OriginFile, 'identity' | 'version'> {
   currentVersion(signal: AbortSignal): Promise<string | undefined>;
 }
 
-export function remoteFile(remote: Remote, patience: Patience): OriginFile {
-  const { identity, version, sizeBytes } = remote;
-  return {
-    type: 'file',
-    identity,
-    version,
-    sizeBytes,
-    async *read(offset, signal) {
-      try {
-        if (offset !== sizeBytes) yield* resuming(remote, offset, patience, signal);
-        if (version === undefined) return;
-        if ((await retrying(patience, signal, () => remote.currentVersion(signal))) !== version) {
-          throw changed(remote.name);
-        }
-      } catch (error) {
-        const deleted = error instanceof DcacheError && error.code === 'NOT_FOUND' && version !== undefined;
-        throw deleted ? changed(remote.name) : error;
-      }
-    },
-  };
-}
+/** The patience and the memory that all reads over the network share. */
+export class Remotes {
+  private readonly budget = new ReadAheadBudget();
 
-async function* resuming(remote: Remote, offset: number, patience: Patience, signal: AbortSignal) {
-  const backOff = new BackOff(patience);
-  let position = offset;
-  for (;;) {
-    if (position > 0 && !remote.joinable) {
-      throw new DcacheError('CHANGED', `the read of ${remote.name} broke off, and its origin cannot resume it`);
-    }
+  constructor(readonly patience: Patience) {}
+
+  file(remote: Remote): OriginFile {
+    const { identity, version, sizeBytes } = remote;
+    return { type: 'file', identity, version, sizeBytes, read: (offset, signal) => this.read(remote, offset, signal) };
+  }
+
+  retrying<T>(signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
+    return retrying(this.patience, signal, attempt);
+  }
+
+  private async *read(remote: Remote, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
+    const bytes = new RangeReader(remote, offset, this.patience, this.budget).read(signal);
+    if (remote.version === undefined) return yield* bytes;
+    const isCurrent = async () => (await remote.currentVersion(signal)) === remote.version;
     try {
-      const piece = await remote.open(position, signal);
-      const askedFrom = position;
-      let cursor = piece.start;
-      for await (const chunk of piece.body) {
-        cursor += chunk.length;
-        if (cursor > (remote.sizeBytes ?? Infinity)) throw changed(remote.name);
-        if (cursor <= position) continue;
-        const fresh = chunk.subarray(chunk.length - (cursor - position));
-        position = cursor;
-        backOff.progressed();
-        yield fresh;
-      }
-      if (position === (remote.sizeBytes ?? piece.end ?? cursor)) return;
-      if (position === askedFrom || cursor !== piece.end) {
-        throw new TransientError('ORIGIN_DOWN', `the origin of ${remote.name} stopped after ${position} bytes`);
-      }
+      yield* bytes;
     } catch (error) {
-      if (position === remote.sizeBytes && error instanceof TransientError) return;
-      await backOff.after(error, signal);
+      // A file that shrank or was replaced fails in many ways where reads cannot be made conditional.
+      const suspect = hasCode(error, 'ORIGIN_DOWN', 'USAGE') && !(await isCurrent().catch(() => true));
+      goneIsChanged(remote.name)(suspect ? changed(remote.name) : error);
     }
+    if (!(await this.retrying(signal, isCurrent).catch(goneIsChanged(remote.name)))) throw changed(remote.name);
   }
 }

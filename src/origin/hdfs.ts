@@ -1,0 +1,229 @@
+/** The hdfs://, webhdfs:// and swebhdfs:// origin: files and directories, over WebHDFS. */
+
+import { readFile } from 'node:fs/promises';
+import { userInfo } from 'node:os';
+import { posix } from 'node:path';
+import { LRUCache } from 'lru-cache';
+import * as v from 'valibot';
+import { DcacheError, hasCode } from '../model/errors.ts';
+import { redact } from '../model/redact.ts';
+import { inParallel, type Listing, listDirectory } from './directory.ts';
+import { goneIsChanged } from './failures.ts';
+import { loadHadoopConfig } from './hadoop-config.ts';
+import { tokenFor } from './hadoop-tokens.ts';
+import type { HttpClient } from './http-client.ts';
+import type { Mounts } from './mounts.ts';
+import { type NameService, nameServiceOf } from './namenodes.ts';
+import type { OriginEntry, OriginFile, OriginResource } from './origin.ts';
+import { TransientError } from './patience.ts';
+import { encodePath, percentDecode } from './percent.ts';
+import type { Piece } from './ranges.ts';
+import type { Remotes } from './remote.ts';
+import type { Settings } from './settings.ts';
+import { type Call, WebHdfs } from './webhdfs.ts';
+
+/** Forgetting which NameNode is active costs one request. */
+const MAX_NAME_SERVICES = 64;
+
+const Status = v.object({
+  type: v.picklist(['FILE', 'DIRECTORY', 'SYMLINK']),
+  pathSuffix: v.pipe(v.optional(v.string(), ''), v.excludes('/')),
+  fileId: v.optional(v.number()),
+  length: v.pipe(v.number(), v.safeInteger(), v.minValue(0)),
+  modificationTime: v.number(),
+  owner: v.optional(v.string()),
+  group: v.optional(v.string()),
+  permission: v.optional(v.string()),
+  aclBit: v.optional(v.boolean()),
+  symlink: v.optional(v.string(), ''),
+});
+type Status = v.InferOutput<typeof Status>;
+const StatusReply = v.object({ FileStatus: Status });
+const ListReply = v.object({ FileStatuses: v.object({ FileStatus: v.array(Status) }) });
+const BatchReply = v.object({
+  DirectoryListing: v.object({ partialListing: ListReply, remainingEntries: v.number() }),
+});
+
+export class HdfsOrigin {
+  private readonly active = new LRUCache<string, string>({ max: MAX_NAME_SERVICES });
+
+  constructor(
+    private readonly http: HttpClient,
+    private readonly remotes: Remotes,
+    private readonly mounts: Mounts,
+    private readonly hdfsHttp: string | undefined,
+  ) {}
+
+  async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource> {
+    const url = new URL(uri);
+    if (
+      /^[^/]/.test(url.pathname) ||
+      [...url.searchParams.keys()].some((key) => !/^(delegation|user\.name)$/.test(key))
+    ) {
+      throw new DcacheError('USAGE', `${redact(uri)} is not of the form hdfs://[HOST[:PORT]]/PATH; write "?" as %3F`);
+    }
+    const nameService = nameServiceOf(url, await loadHadoopConfig(settings, this.mounts, signal), this.hdfsHttp);
+    const authentication = await this.authentication(url, nameService, settings, signal);
+    const session = new WebHdfs(this.http, nameService.addresses, authentication, this.active);
+    const path = posix.resolve('/', percentDecode(url.pathname));
+    return new Tree(session, this.remotes, `${url.protocol}//${url.host}`).probe(path, signal);
+  }
+
+  private async authentication(
+    url: URL,
+    nameService: NameService,
+    settings: Settings,
+    signal: AbortSignal,
+  ): Promise<Record<string, string>> {
+    if (url.search !== '') return Object.fromEntries(url.searchParams);
+    const file = settings.HADOOP_TOKEN_FILE_LOCATION;
+    let delegation = settings.HADOOP_TOKEN?.trim();
+    if (delegation === undefined && file !== undefined) {
+      const bytes = await this.mounts
+        .run(file, signal, () => readFile(file))
+        .catch((error) => {
+          throw hasCode(error, 'NOT_FOUND') ? new DcacheError('CONFIG', `the token file ${file} was not found`) : error;
+        });
+      delegation = await tokenFor(nameService, file, bytes);
+    }
+    return delegation ? { delegation } : { 'user.name': settings.HADOOP_USER_NAME ?? settings.USER ?? loginName() };
+  }
+}
+
+/** The files of one name service, as one user sees them. */
+class Tree {
+  /** DataNodes that failed. A NameNode goes on offering a dead one for ten minutes. */
+  private readonly shunned = new Set<string>();
+  private canPage = true;
+
+  constructor(
+    private readonly session: WebHdfs,
+    private readonly remotes: Remotes,
+    /** The scheme and authority that the user wrote. */
+    private readonly root: string,
+  ) {}
+
+  async probe(path: string, signal: AbortSignal): Promise<OriginResource> {
+    const status = await this.remotes.retrying(signal, () => this.status(path, signal));
+    if (status.type === 'DIRECTORY') return this.directory(posix.join(path, '/'), signal);
+    await this.proveReadable(path, signal);
+    return this.file(path, status);
+  }
+
+  private call(path: string, query: Call['query'], signal: AbortSignal): Call {
+    return { name: this.nameOf(path), path, query, signal };
+  }
+
+  private nameOf(path: string): string {
+    return this.root + encodePath(path);
+  }
+
+  private identityOf(path: string): string {
+    return `hdfs://${encodePath(path)}?namenodes=${this.session.id}`;
+  }
+
+  private async status(path: string, signal: AbortSignal): Promise<Status> {
+    return (await this.session.json(this.call(path, { op: 'GETFILESTATUS' }, signal), StatusReply)).FileStatus;
+  }
+
+  /** A status is given to users who may not read the file. The redirect is proof enough, and is not followed. */
+  private async proveReadable(path: string, signal: AbortSignal): Promise<void> {
+    const call = this.call(path, { op: 'OPEN', length: '1' }, signal);
+    (await this.remotes.retrying(signal, () => this.session.ask(call))).discard();
+  }
+
+  private file(path: string, status: Status): OriginFile {
+    return this.remotes.file({
+      name: this.nameOf(path),
+      identity: this.identityOf(path),
+      version: versionOf(status),
+      sizeBytes: status.length,
+      joinable: true,
+      open: (start, end, signal) => this.open(path, start, end, signal),
+      currentVersion: async (signal) => versionOf(await this.status(path, signal)),
+    });
+  }
+
+  /** No read is conditional, so only the confirmation at the end holds the ranges to one version. */
+  private async open(path: string, start: number, end: number, signal: AbortSignal): Promise<Piece> {
+    const query: Record<string, string> = { op: 'OPEN', offset: `${start}`, length: `${end - start}` };
+    if (this.shunned.size > 0) query.excludedatanodes = [...this.shunned].join();
+    const call = this.call(path, query, signal);
+    const redirect = await this.session.ask(call).catch((error) => {
+      // Perhaps no replica is left, and those that failed deserve another try.
+      this.shunned.clear();
+      throw error;
+    });
+    const dataNode = redirect.location()?.hostname;
+    try {
+      return { start, end, body: (await this.session.follow(redirect, call)).body() };
+    } catch (error) {
+      if (dataNode === undefined || !hasCode(error, 'ORIGIN_DOWN', 'TIMEOUT')) throw error;
+      this.shunned.add(dataNode);
+      throw error instanceof TransientError ? error : new TransientError('ORIGIN_DOWN', (error as Error).message);
+    }
+  }
+
+  private directory(root: string, signal: AbortSignal): Promise<OriginResource> {
+    const name = this.nameOf(root);
+    const fill = async (listing: Listing, signal: AbortSignal) => {
+      // Files with one owner, group and mode are readable alike, so one of them answers for all.
+      const samples = new Map<string, string>();
+      await listing.walk((prefix) => this.entries(root, prefix, samples, signal));
+      await inParallel([...samples.values()], (path) => this.proveReadable(path, signal));
+    };
+    return listDirectory({ name, identity: this.identityOf(root) }, signal, (listing, signal) =>
+      fill(listing, signal).catch(goneIsChanged(name)),
+    );
+  }
+
+  private async *entries(
+    root: string,
+    prefix: string,
+    samples: Map<string, string>,
+    signal: AbortSignal,
+  ): AsyncIterable<OriginEntry> {
+    for await (const status of this.children(root + prefix, signal)) {
+      const path = prefix + status.pathSuffix;
+      if (status.type === 'DIRECTORY') yield { type: 'directory', path };
+      else if (status.type === 'SYMLINK') yield { type: 'symlink', path, target: status.symlink };
+      else {
+        samples.set(status.aclBit ? `/${path}` : `${status.permission} ${status.owner} ${status.group}`, root + path);
+        const file = this.file(root + path, status);
+        yield { type: 'file', path, sizeBytes: status.length, mtimeMs: status.modificationTime, file };
+      }
+    }
+  }
+
+  private async *children(path: string, signal: AbortSignal): AsyncIterable<Status> {
+    const ask = <T>(query: Call['query'], schema: v.GenericSchema<unknown, T>) =>
+      this.remotes.retrying(signal, () => this.session.json(this.call(path, query, signal), schema));
+    for (let after = {}; this.canPage; ) {
+      const page = await ask({ op: 'LISTSTATUS_BATCH', ...after }, BatchReply).catch((error) => {
+        // Hadoop 2.7 does not know the operation.
+        if (!hasCode(error, 'USAGE')) throw error;
+        this.canPage = false;
+      });
+      if (page === undefined) break;
+      const statuses = page.DirectoryListing.partialListing.FileStatuses.FileStatus;
+      yield* statuses;
+      const startAfter = statuses.at(-1)?.pathSuffix;
+      if (page.DirectoryListing.remainingEntries === 0 || startAfter === undefined) return;
+      after = { startAfter };
+    }
+    yield* (await ask({ op: 'LISTSTATUS' }, ListReply)).FileStatuses.FileStatus;
+  }
+}
+
+/** An overwrite makes a new fileId and an append a new length, so a young time stamp needs no wait. */
+function versionOf({ fileId, length, modificationTime }: Status): string {
+  return `${fileId ?? ''} ${length} ${modificationTime}`;
+}
+
+function loginName(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    throw new DcacheError('CONFIG', 'this process has no user name to give HDFS; set HADOOP_USER_NAME');
+  }
+}

@@ -1,0 +1,235 @@
+/** Reads a file as ranges, several at a time where that is faster, and hands on their bytes in order. */
+
+import { DcacheError } from '../model/errors.ts';
+import { changed } from './failures.ts';
+import { Pace } from './pace.ts';
+import { BackOff, type Patience, shared, TransientError } from './patience.ts';
+
+/** For all reads together, the most that may be asked for ahead of its turn. */
+const READ_AHEAD_BYTES = 48 * 1024 * 1024;
+/** How far the range whose turn it is may run ahead of a busy reader. */
+const SLACK_BYTES = 1024 * 1024;
+
+/** One reply's bytes, which may begin before those asked for, and end before or after them. */
+export interface Piece {
+  readonly start: number;
+  /** Where the reply says that it ends, if it does. */
+  readonly end: number | undefined;
+  /** Whether the file ends with it, which matters only if the file's length is unknown. */
+  readonly isLast?: boolean;
+  readonly body: AsyncIterable<Uint8Array>;
+}
+
+export interface RangeSource {
+  /** The redacted URI, for messages. */
+  readonly name: string;
+  readonly sizeBytes: number | undefined;
+  /** Whether the version is strong enough to join the bytes of two replies. */
+  readonly joinable: boolean;
+  /** Asks once for the bytes from `start` up to `end`, which may be Infinity. Throws CHANGED on another version. */
+  open(start: number, end: number, signal: AbortSignal): Promise<Piece>;
+}
+
+export class ReadAheadBudget {
+  freeBytes = READ_AHEAD_BYTES;
+}
+
+interface Range {
+  /** The next byte to arrive. */
+  position: number;
+  end: number;
+  /** Its share of the budget. The first range in line streams, and needs none. */
+  readonly reservedBytes: number;
+  readonly chunks: Uint8Array[];
+  queuedBytes: number;
+  state: { type: 'running' | 'done' } | { type: 'failed'; error: unknown };
+  readonly stop: AbortController;
+  /** Rings when the range has more room, comes first in line, or is dropped. */
+  readonly moved: Bell;
+}
+
+export class RangeReader {
+  private readonly line: Range[] = [];
+  private readonly pace = new Pace();
+  private readonly arrived = new Bell();
+  private readonly end: number;
+
+  constructor(
+    private readonly source: RangeSource,
+    /** The first byte that no range covers yet. */
+    private next: number,
+    private readonly patience: Patience,
+    private readonly budget: ReadAheadBudget,
+  ) {
+    this.end = source.sizeBytes ?? Infinity;
+  }
+
+  async *read(signal: AbortSignal): AsyncIterable<Uint8Array> {
+    const stop = () => this.dropFrom(0);
+    signal.throwIfAborted();
+    shared(signal).addEventListener('abort', stop);
+    try {
+      this.launch();
+      for (let first = this.line[0]; first !== undefined; first = this.line[0]) {
+        const chunk = first.chunks.shift();
+        if (chunk !== undefined) {
+          first.queuedBytes -= chunk.length;
+          first.moved.ring();
+          yield chunk;
+        } else if (first.state.type === 'failed') throw first.state.error;
+        else if (first.state.type === 'done') this.advance(first);
+        else await this.starve();
+      }
+      signal.throwIfAborted();
+    } finally {
+      signal.removeEventListener('abort', stop);
+      stop();
+    }
+  }
+
+  private async starve(): Promise<void> {
+    const sinceMs = performance.now();
+    await this.arrived.wait();
+    this.pace.starved(performance.now() - sinceMs);
+  }
+
+  private advance(finished: Range): void {
+    this.line.shift();
+    this.budget.freeBytes += finished.reservedBytes;
+    this.line[0]?.moved.ring();
+    this.launch();
+  }
+
+  /** Starts as many ranges as the pace and the budget allow. */
+  private launch(): void {
+    const divisible = this.source.joinable && this.end !== Infinity;
+    while (this.next < this.end && this.running() < this.pace.width) {
+      const remainingBytes = this.end - this.next;
+      const bytes = divisible ? this.pace.rangeBytes(remainingBytes) : remainingBytes;
+      const reservedBytes = this.line.length === 0 ? 0 : bytes;
+      if (reservedBytes > this.budget.freeBytes) return;
+      this.budget.freeBytes -= reservedBytes;
+      const range: Range = {
+        position: this.next,
+        end: this.next + bytes,
+        reservedBytes,
+        chunks: [],
+        queuedBytes: 0,
+        state: { type: 'running' },
+        stop: new AbortController(),
+        moved: new Bell(),
+      };
+      this.next = range.end;
+      this.line.push(range);
+      void this.run(range);
+    }
+  }
+
+  private running(): number {
+    return this.line.filter(({ state }) => state.type === 'running').length;
+  }
+
+  private async run(range: Range): Promise<void> {
+    try {
+      await this.fill(range);
+      range.state = { type: 'done' };
+      // A lone range waits for its turn, so that it streams and may be long.
+      if (this.pace.width > 1) this.launch();
+    } catch (error) {
+      range.state = { type: 'failed', error };
+    }
+    this.arrived.ring();
+  }
+
+  /** Asks, and asks again for what is missing, until the range is whole. */
+  private async fill(range: Range): Promise<void> {
+    const backOff = new BackOff(this.patience);
+    const { signal } = range.stop;
+    while (range.position < range.end) {
+      if (range.position > 0 && !this.source.joinable) {
+        throw new DcacheError('CHANGED', `the read of ${this.source.name} broke off, and its origin cannot resume it`);
+      }
+      const wasFirst = range === this.line[0];
+      const from = range.position;
+      const { width } = this.pace;
+      try {
+        await this.receive(range);
+      } catch (error) {
+        signal.throwIfAborted();
+        const transient = error instanceof TransientError;
+        if (transient && range.position === range.end) return;
+        if (range.position > from) backOff.progressed();
+        else if (!wasFirst) {
+          // Servers that limit connections refuse in many ways, so this counts only if it happens again in its turn.
+          this.pace.refused(width);
+          while (range !== this.line[0]) await range.moved.wait(signal);
+          if (!transient) continue;
+        }
+        await backOff.after(error, signal);
+      }
+    }
+  }
+
+  private async receive(range: Range): Promise<void> {
+    const { signal } = range.stop;
+    const from = range.position;
+    const askedAtMs = performance.now();
+    const piece = await this.source.open(from, range.end, signal);
+    signal.throwIfAborted();
+    this.pace.answered(performance.now() - askedAtMs);
+    if ((piece.end ?? Infinity) > range.end) this.takeOverRest(range);
+    let cursor = piece.start;
+    for await (const chunk of piece.body) {
+      cursor += chunk.length;
+      if (cursor > range.end) throw changed(this.source.name);
+      if (cursor <= range.position) continue;
+      this.accept(range, chunk.subarray(chunk.length - (cursor - range.position)));
+      while (range.queuedBytes > Math.max(range.reservedBytes, SLACK_BYTES)) await range.moved.wait(signal);
+    }
+    const promised = piece.end ?? this.source.sizeBytes ?? cursor;
+    if (range.end === Infinity && piece.isLast && cursor === promised && cursor >= from) range.end = cursor;
+    else if (cursor < promised || range.position === from) {
+      throw new TransientError('ORIGIN_DOWN', `the origin of ${this.source.name} stopped after ${cursor} bytes`);
+    }
+  }
+
+  private accept(range: Range, chunk: Uint8Array): void {
+    range.chunks.push(chunk);
+    range.queuedBytes += chunk.length;
+    range.position += chunk.length;
+    const { width } = this.pace;
+    this.pace.received(chunk.length, performance.now());
+    if (this.pace.width > width) this.launch();
+    if (range === this.line[0]) this.arrived.ring();
+  }
+
+  /** The server ignored the range and is sending everything, so other requests would only repeat its bytes. */
+  private takeOverRest(range: Range): void {
+    this.dropFrom(this.line.indexOf(range) + 1);
+    range.end = this.end;
+  }
+
+  /** Cancels the ranges from this place in line, and starts no more. */
+  private dropFrom(index: number): void {
+    this.next = this.end;
+    for (const range of this.line.splice(index)) {
+      this.budget.freeBytes += range.reservedBytes;
+      range.stop.abort();
+      range.moved.ring();
+    }
+    this.arrived.ring();
+  }
+}
+
+/** Wakes one waiter, who then looks again at what it is waiting for. */
+class Bell {
+  ring = () => {};
+
+  /** Whoever aborts `signal` also rings. */
+  wait(signal?: AbortSignal): Promise<void> {
+    signal?.throwIfAborted();
+    return new Promise((resolve) => {
+      this.ring = resolve;
+    });
+  }
+}
