@@ -5,7 +5,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { inspect } from 'node:util';
-import { expect, onTestFinished } from 'vitest';
+import { expect, onTestFinished, vi } from 'vitest';
 import { Origins } from '../../src/origin/origins.ts';
 
 export const { signal } = new AbortController();
@@ -49,4 +49,18 @@ export async function failure(promise, code) {
   expect(error).toMatchObject({ name: 'DcacheError', code });
   expect(inspect(error, { depth: 9 })).not.toContain(SECRET);
   return error.message;
+}
+
+/** Made-up keys for a loopback endpoint. Also keeps the SDK away from this host's own account and metadata service. */
+export function awsSettings(endpoint) {
+  for (const name of Object.keys(process.env)) if (name.startsWith('AWS_')) vi.stubEnv(name, undefined);
+  vi.stubEnv('AWS_EC2_METADATA_DISABLED', 'true');
+  vi.stubEnv('AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED', 'true');
+  return {
+    HOME: '/nonexistent',
+    AWS_ENDPOINT_URL: endpoint,
+    AWS_REGION: 'us-east-1',
+    AWS_ACCESS_KEY_ID: 'owner',
+    AWS_SECRET_ACCESS_KEY: `${SECRET}-owner`,
+  };
 }

@@ -1,0 +1,146 @@
+import { writeFileSync } from 'node:fs';
+import { describe, expect, test } from 'vitest';
+import { loadHadoopConfig } from '../../src/origin/hadoop-config.ts';
+import { tokenFor } from '../../src/origin/hadoop-tokens.ts';
+import { Mounts } from '../../src/origin/mounts.ts';
+import { nameServiceOf } from '../../src/origin/namenodes.ts';
+import { fakeHdfs } from './fakes.ts';
+import { failure, HASTY, originsWith, readAll, scratch, serve, signal } from './harness.ts';
+
+/** Three made-up tokens as Hadoop 2.7's Credentials class wrote them, and two of them as it encodes them for URLs. */
+const TOKEN_FILE = Buffer.from(
+  'SERUUwADDGhhLWhkZnM6cHJvZAMAAAAHbWFkZS11cBVIREZTX0RFTEVHQVRJT05fVE9LRU4MaGEtaGRmczpwcm9kDjEyNy4wLjAuMTo4MDMwj4IAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAB21hZGUtdXAQWUFSTl9BTV9STV9UT0tFTg4xMjcuMC4wLjE6ODAzMA4xMjcuMC4wLjE6ODAyMAMAAAAHbWFkZS11cBVIREZTX0RFTEVHQVRJT05fVE9LRU4OMTI3LjAuMC4xOjgwMjAA',
+  'base64',
+);
+const PROD_TOKEN = 'AwAAAAdtYWRlLXVwFUhERlNfREVMRUdBVElPTl9UT0tFTgxoYS1oZGZzOnByb2Q';
+const LOOPBACK_TOKEN = 'AwAAAAdtYWRlLXVwFUhERlNfREVMRUdBVElPTl9UT0tFTg4xMjcuMC4wLjE6ODAyMA';
+
+const property = (name, value, more = '') => `<property><name>${name}</name><value>${value}</value>${more}</property>`;
+
+function configured(files) {
+  const HADOOP_CONF_DIR = scratch();
+  for (const [name, xml] of Object.entries(files)) writeFileSync(`${HADOOP_CONF_DIR}/${name}`, xml);
+  return { HADOOP_CONF_DIR };
+}
+
+const haProperties = (first, second) => ({
+  'fs.defaultFS': 'hdfs://prod',
+  'dfs.nameservices': 'other, prod',
+  'dfs.ha.namenodes.prod': 'a,b',
+  'dfs.namenode.rpc-address.prod.a': 'nn1:8020',
+  'dfs.namenode.http-address.prod.a': first,
+  'dfs.namenode.http-address.prod.b': second,
+});
+
+describe('configuration', () => {
+  const load = (files) => loadHadoopConfig({ ...configured(files), PORT: '1' }, new Mounts(HASTY), signal);
+
+  test('XML is read as Hadoop reads it', async () => {
+    const variable = (name) => `\${${name}}`;
+    const config = await load({
+      'core-site.xml': `\uFEFF<?xml version="1.0"?>\r\n<?xml-stylesheet href="c.xsl"?>\r\n
+        <configuration xmlns:xi="http://www.w3.org/2001/XInclude">
+          ${property('\r\n host ', ' <![CDATA[nn]]>\r\n', '<final>true</final>')} ${property('later', 'core')}
+          <!-- ${property('commented', 'x')} --> ${property('loop', variable('loop'))}
+          <xi:include href="more.xml"/> <xi:include href="none.xml"><xi:fallback/></xi:include>
+        </configuration>`,
+      'more.xml': `<configuration>${property('address', `${variable('host')}:${variable('env.PORT')}`)}</configuration>`,
+      'hdfs-site.xml': `<configuration>${property('host', 'x')}${property('later', '007&amp;')}</configuration>`,
+    });
+    expect(['address', 'later', 'commented', 'loop'].map(config)).toEqual([
+      'nn:1',
+      '007&',
+      undefined,
+      variable('loop'),
+    ]);
+  });
+
+  test.each([
+    '<configuration><hush></configuration>',
+    '<configuration><include href="core-site.xml"/></configuration>',
+    '<configuration><include href="none.xml"/></configuration>',
+  ])('%s is a configuration error', async (xml) => {
+    await failure(load({ 'core-site.xml': xml }), 'CONFIG');
+  });
+
+  const single = { 'fs.default.name': 'hdfs://nn:9000', 'dfs.namenode.http-address': '0.0.0.0:1' };
+  const ha = haProperties('0.0.0.0:1', 'nn2:2');
+  test.each([
+    ['hdfs://nn:8020/x', {}, ['http://nn:9870', 'http://nn:50070']],
+    ['hdfs:///x', single, ['http://nn:1']],
+    ['hdfs://NN/x', single, ['http://nn:1']],
+    ['hdfs://far:9000/x', single, ['http://far:9870', 'http://far:50070']],
+    ['hdfs:///x', { ...single, 'dfs.http.policy': 'HTTPS_ONLY' }, ['https://nn:9871', 'https://nn:50470']],
+    ['swebhdfs://nn:5/x', single, ['https://nn:5']],
+    ['hdfs:///x', ha, ['http://nn1:1', 'http://nn2:2']],
+    ['webhdfs://prod/x', ha, ['http://nn1:1', 'http://nn2:2']],
+    ['hdfs://nn1:8020/x', ha, ['http://nn1:1', 'http://nn2:2']],
+    ['hdfs://other/x', { ...ha, 'dfs.namenode.http-address.other': 'o:3' }, ['http://o:3']],
+    ['hdfs:///x', ha, ['http://a:1', 'https://b/gateway'], 'a:1, https://b/gateway/webhdfs/v1/'],
+    ['webhdfs://nn:5/x', {}, ['http://nn:5'], 'a:1'],
+  ])('case %#: %s is found', (uri, properties, addresses, hdfsHttp) => {
+    expect(nameServiceOf(new URL(uri), (name) => properties[name], hdfsHttp).addresses).toEqual(addresses);
+  });
+
+  test('hdfs:/// with no default file system says what to set', async () => {
+    expect(await failure(originsWith().probe('hdfs:///x', signal), 'CONFIG')).toContain('HADOOP_CONF_DIR');
+  });
+});
+
+test('a fail-over in mid-read is followed, and the active NameNode is remembered', async () => {
+  const nodes = [await fakeHdfs(), await fakeHdfs()];
+  await nodes[1].put('a', 'text');
+  nodes[0].files.set('a', nodes[1].files.get('a'));
+  const properties = Object.entries(haProperties(...nodes.map(({ base }) => new URL(base).host)));
+  const xml = `<configuration>${properties.map((pair) => property(...pair)).join('')}</configuration>`;
+  const origins = originsWith(configured({ 'hdfs-site.xml': xml }));
+  const file = await origins.probe('hdfs:///a', signal);
+  nodes[0].node.standby = true;
+  expect(`${await readAll(file)}`).toBe('text');
+  const askedOfStandby = nodes[0].wire.requests.length;
+  expect((await origins.probe('hdfs://prod/a', signal)).identity).toBe(file.identity);
+  expect(nodes[0].wire.requests).toHaveLength(askedOfStandby);
+  nodes[1].node.standby = true;
+  expect(await failure(origins.probe('hdfs:///a', signal), 'ORIGIN_DOWN')).toContain('StandbyException');
+});
+
+test('a DataNode that fails is excluded', async () => {
+  const { base, put, node } = await fakeHdfs();
+  let asked = 0;
+  node.deadDataNode = await serve(({ socket }) => ++asked && socket.destroy());
+  await put('a', 'text');
+  expect(`${await readAll(await originsWith({}, { hdfsHttp: base }).probe('hdfs:///a', signal))}`).toBe('text');
+  expect(asked).toBe(1);
+});
+
+describe('authentication', () => {
+  test('a token is sent in place of a user name, and is no part of the identity', async () => {
+    const { env, uri, put, wire } = await fakeHdfs();
+    await put('a', '');
+    const file = `${scratch()}/tokens`;
+    writeFileSync(file, TOKEN_FILE);
+    for (const [query, settings, sent] of [
+      ['', {}, 'user.name=owner'],
+      ['', { HADOOP_USER_NAME: 'a&b' }, 'user.name=a%26b'],
+      ['', { HADOOP_TOKEN: 'hush\n' }, 'delegation=hush'],
+      ['', { HADOOP_TOKEN_FILE_LOCATION: file }, `delegation=${LOOPBACK_TOKEN}`],
+      ['?delegation=hush', {}, 'delegation=hush'],
+    ]) {
+      expect((await originsWith(env).probe(uri('a') + query, signal, settings)).identity).not.toContain('hush');
+      expect(wire.requests.at(-1).url).toBe(`/webhdfs/v1/a?op=OPEN&length=1&${sent}`);
+    }
+  });
+
+  test('each cluster is given only its own token', async () => {
+    const token = (host, address, bytes = TOKEN_FILE) => tokenFor({ host, addresses: [address] }, 'file', bytes);
+    expect(await token('prod', 'http://127.0.0.2')).toBe(PROD_TOKEN);
+    expect(await token('localhost', 'http://localhost')).toBe(LOOPBACK_TOKEN);
+    expect(await token('other', 'http://127.0.0.2')).toBeUndefined();
+    await failure(token('prod', 'http://127.0.0.2', TOKEN_FILE.subarray(0, 99)), 'CONFIG');
+  });
+
+  test('a Kerberos challenge says what is needed', async () => {
+    const hdfsHttp = await serve((_, response) => response.writeHead(401, { 'www-authenticate': 'Negotiate' }).end());
+    expect(await failure(originsWith({}, { hdfsHttp }).probe('hdfs:///a', signal), 'FORBIDDEN')).toContain('token');
+  });
+});
