@@ -2,8 +2,10 @@
 
 import { readFileSync } from 'node:fs';
 import { STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
+import { Duplex } from 'node:stream';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
-import { type Dispatcher, EnvHttpProxyAgent } from 'undici';
+import { type buildConnector, Client, type Dispatcher, EnvHttpProxyAgent } from 'undici';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { guarded, refusal, unreachable } from './failures.ts';
 import type { Patience } from './patience.ts';
@@ -99,24 +101,13 @@ export class Reply {
 }
 
 export class HttpClient {
-  private readonly dispatcher: Dispatcher;
+  /** Apart, so that plain HTTP does not wait for CA certificates to be parsed. */
+  private readonly dispatchers: { plain?: Dispatcher; secure?: Dispatcher } = {};
 
   constructor(
     private readonly env: Settings,
     private readonly patience: Patience,
-  ) {
-    this.dispatcher = new EnvHttpProxyAgent({
-      httpProxy: proxyUrl(env.http_proxy ?? env.HTTP_PROXY),
-      httpsProxy: proxyUrl(env.https_proxy ?? env.HTTPS_PROXY),
-      noProxy: env.no_proxy ?? env.NO_PROXY ?? '',
-      // Proxies commonly refuse to tunnel to port 80.
-      proxyTunnel: false,
-      proxyTls: { timeout: patience.connectTimeoutMs },
-      connect: { timeout: patience.connectTimeoutMs, ...trustOf(env) },
-      headersTimeout: patience.stallTimeoutMs,
-      bodyTimeout: patience.stallTimeoutMs,
-    });
-  }
+  ) {}
 
   /** A client that trusts this file's CAs too. It needs no closing, since idle connections end by themselves. */
   trusting(caFile: string | undefined): HttpClient {
@@ -158,14 +149,45 @@ export class HttpClient {
   }
 
   /** Sends a request exactly as it is, for one that is signed. */
-  raw(options: Dispatcher.RequestOptions): Promise<Dispatcher.ResponseData> {
+  raw(options: Dispatcher.RequestOptions & { origin: string }): Promise<Dispatcher.ResponseData> {
+    const kind = options.origin.startsWith('https:') ? 'secure' : 'plain';
+    this.dispatchers[kind] ??= dispatcherFor(this.env, this.patience, kind === 'secure' ? trustOf(this.env) : {});
     // undici would otherwise close the connection after each HEAD.
-    return this.dispatcher.request({ ...options, reset: false });
+    return this.dispatchers[kind].request({ ...options, reset: false });
   }
 
-  close(): Promise<void> {
-    return this.dispatcher.destroy();
+  async close(): Promise<void> {
+    await Promise.all(Object.values(this.dispatchers).map((dispatcher) => dispatcher.destroy()));
   }
+}
+
+function dispatcherFor(env: Settings, patience: Patience, trust: { secureContext?: SecureContext }): Dispatcher {
+  return new EnvHttpProxyAgent({
+    httpProxy: proxyUrl(env.http_proxy ?? env.HTTP_PROXY),
+    httpsProxy: proxyUrl(env.https_proxy ?? env.HTTPS_PROXY),
+    noProxy: env.no_proxy ?? env.NO_PROXY ?? '',
+    // Proxies commonly refuse to tunnel to port 80.
+    proxyTunnel: false,
+    proxyTls: { timeout: patience.connectTimeoutMs, ...trust },
+    connect: { timeout: patience.connectTimeoutMs, ...trust },
+    headersTimeout: patience.stallTimeoutMs,
+    bodyTimeout: patience.stallTimeoutMs,
+  });
+}
+
+/** Has undici compile its parser, which it does on its first reply. This one comes from memory. */
+export async function warmUp(): Promise<void> {
+  const socket = new Duplex({
+    read() {},
+    write(_request, _encoding, done) {
+      this.push('HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n.');
+      done();
+    },
+  });
+  const connect: buildConnector.connector = (_, connected) => queueMicrotask(() => connected(null, socket as Socket));
+  const client = new Client('http://localhost', { connect });
+  await (await client.request({ method: 'GET', path: '/' })).body.dump();
+  await client.destroy();
 }
 
 /** As for curl, the scheme may be left out. */

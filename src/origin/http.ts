@@ -101,7 +101,7 @@ class Target {
     try {
       const reply = await this.client.follow(from, { ...request, name: this.name });
       if (reply.hasContent) this.location = reply.url;
-      if (reply.status < 400 || !detoured) return reply;
+      if (reply.status < 400 || reply.status === 429 || !detoured) return reply;
       reply.discard();
     } catch (error) {
       if (!(detoured && error instanceof DcacheError)) throw error;

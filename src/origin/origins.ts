@@ -43,8 +43,13 @@ export class Origins {
     return (await this.schemeOf(uri)).probe(uri, signal, overlay(this.env, settings));
   }
 
+  /** Loads the HTTP client, which takes a tenth of a second, so that an agent's first fetch need not. */
+  async preload(): Promise<void> {
+    await (await import('./http-client.ts')).warmUp();
+  }
+
   async close(): Promise<void> {
-    await (await this.client?.catch(() => undefined))?.close();
+    await (await this.client)?.close();
   }
 
   private schemeOf(uri: string): Promise<Scheme> {
@@ -61,7 +66,7 @@ export class Origins {
       case 's3:':
       case 's3a:':
       case 's3n:':
-        loaded.s3 ??= import('./s3.ts').then(async ({ S3Origin }) => new S3Origin(await this.http(), remotes));
+        loaded.s3 ??= import('./s3.ts').then(async ({ S3Origin }) => new S3Origin(await this.http(), remotes, mounts));
         return loaded.s3;
       case 'hdfs:':
       case 'webhdfs:':

@@ -3,7 +3,7 @@
  *
  * It holds a width and measures the total rate, then tries twice the width, and keeps that only if the rate rose.
  * On a full link a byte that arrives early delays the bytes before it, and peers that forward at the link's rate never
- * make that up. So ranges that run side by side are short, and so is a trial.
+ * make that up. So ranges are short, and so is a trial.
  */
 
 const KiB = 1024;
@@ -17,8 +17,13 @@ const MIN_GAIN = 1.25;
 const SAMPLE = { minMs: 30, maxMs: 1_000, latencies: 4, minBytes: 256 * KiB };
 /** Each failed trial puts off the next by this factor, up to the limit. */
 const HOLD = { growth: 4, maxMs: 5_000 };
-/** Less is not worth a request, and more at each width would not fit the memory for reading ahead. */
-const RANGE = { minBytes: 128 * KiB, firstBytes: MiB, maxParallelBytes: 8 * MiB };
+/**
+ * A range has the usual size, or lasts the usual time if that is less. It is longer where its request would otherwise
+ * take a noticeable part of its time, up to a size of which several fit the memory for reading ahead.
+ */
+const RANGE = { minBytes: 128 * KiB, usualBytes: MiB, usualMs: 90, latencies: 8, minLatencyMs: 1, maxBytes: 8 * MiB };
+/** The first reply waits for a connection and cold caches, and the next few queue behind a trial. */
+const REPLIES_FOR_LATENCY = 5;
 
 type Phase = { type: 'holding'; forMs: number } | { type: 'trying'; toBeat: number; awaitedReplies: number };
 
@@ -26,12 +31,13 @@ export class Pace {
   /** How many ranges should be on their way. */
   width = 1;
   private maxWidth = MAX_WIDTH;
+  private refusedOnce = false;
   private phase: Phase = { type: 'holding', forMs: 0 };
   private holdMs = SAMPLE.minMs;
-  private latencyMs = Infinity;
+  private replies = 0;
+  private quickestReplyMs = Infinity;
   private bytesPerMs: number | undefined;
-  private receivedBytes = 0;
-  private sample: { sinceMs: number; bytes: number; starvedMs: number } | undefined;
+  private sample: { sinceMs: number; bytes: number; busyMs: number } | undefined;
 
   /** The length of the next range. */
   rangeBytes(remainingBytes: number): number {
@@ -39,29 +45,35 @@ export class Pace {
     return remainingBytes - bytes < RANGE.minBytes ? remainingBytes : bytes;
   }
 
+  /** With this much of a range to come, it is time to ask for the next, so that the link does not idle between them. */
+  get leadBytes(): number {
+    return this.refusedOnce ? 0 : ((this.bytesPerMs ?? 0) / this.width) * this.latencyMs();
+  }
+
   /** A reply began, this long after its request. */
   answered(latencyMs: number): void {
-    this.latencyMs = Math.min(this.latencyMs, latencyMs);
+    this.replies++;
+    this.quickestReplyMs = Math.min(this.quickestReplyMs, latencyMs);
     if (this.phase.type === 'trying') this.phase.awaitedReplies--;
   }
 
-  /** The reader had nothing to do for this long. */
-  starved(ms: number): void {
-    if (this.sample !== undefined) this.sample.starvedMs += ms;
+  /** The reader spent this long on bytes that it was given. */
+  busy(ms: number): void {
+    if (this.sample !== undefined) this.sample.busyMs += ms;
   }
 
   /** The origin turned down an extra connection that was opened at this width. */
   refused(width: number): void {
+    this.refusedOnce = true;
     this.maxWidth = Math.min(this.maxWidth, Math.ceil(width / 2));
     this.hold(Math.min(this.width, this.maxWidth));
   }
 
   received(bytes: number, nowMs: number): void {
-    this.receivedBytes += bytes;
     const { phase, sample } = this;
     if (phase.type === 'trying' && phase.awaitedReplies > 0) return;
     if (sample === undefined) {
-      this.sample = { sinceMs: nowMs, bytes: 0, starvedMs: 0 };
+      this.sample = { sinceMs: nowMs, bytes: 0, busyMs: 0 };
       return;
     }
     sample.bytes += bytes;
@@ -69,7 +81,7 @@ export class Pace {
     const neededMs = Math.max(this.sampleMs(), phase.type === 'holding' ? phase.forMs : 0);
     if (elapsedMs < neededMs || (sample.bytes < SAMPLE.minBytes && elapsedMs < SAMPLE.maxMs)) return;
     // No connection helps a reader that is busy most of the time.
-    this.decide(sample.bytes / elapsedMs, sample.starvedMs > elapsedMs / 2);
+    this.decide(sample.bytes / elapsedMs, sample.busyMs < elapsedMs / 2);
   }
 
   private decide(bytesPerMs: number, hungry: boolean): void {
@@ -91,13 +103,18 @@ export class Pace {
   }
 
   private idealBytes(): number {
-    if (this.bytesPerMs === undefined) return Math.max(RANGE.firstBytes, this.receivedBytes);
-    // A lone range is not held in memory, and the link idles between two of them, so it lasts until the next trial.
-    if (this.width === 1) return this.bytesPerMs * Math.max(this.holdMs, 4 * this.sampleMs());
-    return Math.min((this.bytesPerMs / this.width) * 3 * this.sampleMs(), RANGE.maxParallelBytes);
+    if (this.bytesPerMs === undefined) return RANGE.usualBytes;
+    const bytesPerMs = this.bytesPerMs / this.width;
+    const usual = Math.min(RANGE.usualBytes, bytesPerMs * RANGE.usualMs);
+    const worthItsRequest = bytesPerMs * RANGE.latencies * Math.max(this.latencyMs(), RANGE.minLatencyMs);
+    return Math.min(Math.max(usual, worthItsRequest), RANGE.maxBytes);
+  }
+
+  private latencyMs(): number {
+    return this.replies < REPLIES_FOR_LATENCY ? 0 : this.quickestReplyMs;
   }
 
   private sampleMs(): number {
-    return Math.min(Math.max(SAMPLE.latencies * this.latencyMs, SAMPLE.minMs), SAMPLE.maxMs);
+    return Math.min(Math.max(SAMPLE.latencies * this.quickestReplyMs, SAMPLE.minMs), SAMPLE.maxMs);
   }
 }

@@ -9,6 +9,8 @@ import { BackOff, type Patience, shared, TransientError } from './patience.ts';
 const READ_AHEAD_BYTES = 48 * 1024 * 1024;
 /** How far the range whose turn it is may run ahead of a busy reader. */
 const SLACK_BYTES = 1024 * 1024;
+/** In line, whole or not. It lets the others pass one slow connection, and bounds what a busy reader piles up. */
+const MAX_RANGES_PER_CONNECTION = 3;
 
 /** One reply's bytes, which may begin before those asked for, and end before or after them. */
 export interface Piece {
@@ -35,6 +37,7 @@ export class ReadAheadBudget {
 }
 
 interface Range {
+  readonly start: number;
   /** The next byte to arrive. */
   position: number;
   end: number;
@@ -75,22 +78,18 @@ export class RangeReader {
         if (chunk !== undefined) {
           first.queuedBytes -= chunk.length;
           first.moved.ring();
+          const givenAtMs = performance.now();
           yield chunk;
+          this.pace.busy(performance.now() - givenAtMs);
         } else if (first.state.type === 'failed') throw first.state.error;
         else if (first.state.type === 'done') this.advance(first);
-        else await this.starve();
+        else await this.arrived.wait();
       }
       signal.throwIfAborted();
     } finally {
       signal.removeEventListener('abort', stop);
       stop();
     }
-  }
-
-  private async starve(): Promise<void> {
-    const sinceMs = performance.now();
-    await this.arrived.wait();
-    this.pace.starved(performance.now() - sinceMs);
   }
 
   private advance(finished: Range): void {
@@ -103,13 +102,14 @@ export class RangeReader {
   /** Starts as many ranges as the pace and the budget allow. */
   private launch(): void {
     const divisible = this.source.joinable && this.end !== Infinity;
-    while (this.next < this.end && this.running() < this.pace.width) {
+    while (this.next < this.end && this.hasRoom()) {
       const remainingBytes = this.end - this.next;
       const bytes = divisible ? this.pace.rangeBytes(remainingBytes) : remainingBytes;
       const reservedBytes = this.line.length === 0 ? 0 : bytes;
       if (reservedBytes > this.budget.freeBytes) return;
       this.budget.freeBytes -= reservedBytes;
       const range: Range = {
+        start: this.next,
         position: this.next,
         end: this.next + bytes,
         reservedBytes,
@@ -125,16 +125,19 @@ export class RangeReader {
     }
   }
 
-  private running(): number {
-    return this.line.filter(({ state }) => state.type === 'running').length;
+  /** Ranges that are about to end leave room for others, as long as the reader is keeping up. */
+  private hasRoom(): boolean {
+    const { leadBytes, width } = this.pace;
+    if (this.line.length >= MAX_RANGES_PER_CONNECTION * width) return false;
+    const isEnding = (range: Range) => range.position > range.start && range.end - range.position < leadBytes;
+    return this.line.filter((range) => range.state.type === 'running' && !isEnding(range)).length < width;
   }
 
   private async run(range: Range): Promise<void> {
     try {
       await this.fill(range);
       range.state = { type: 'done' };
-      // A lone range waits for its turn, so that it streams and may be long.
-      if (this.pace.width > 1) this.launch();
+      this.launch();
     } catch (error) {
       range.state = { type: 'failed', error };
     }
@@ -197,9 +200,9 @@ export class RangeReader {
     range.chunks.push(chunk);
     range.queuedBytes += chunk.length;
     range.position += chunk.length;
-    const { width } = this.pace;
     this.pace.received(chunk.length, performance.now());
-    if (this.pace.width > width) this.launch();
+    // A range that has its last byte still has its connection.
+    if (range.position < range.end) this.launch();
     if (range === this.line[0]) this.arrived.ring();
   }
 

@@ -9,6 +9,7 @@ import { fromTokenFile } from '@aws-sdk/credential-provider-web-identity';
 import { parseKnownFiles } from '@smithy/core/config';
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
+import type { Mounts } from './mounts.ts';
 import type { Settings } from './settings.ts';
 
 export interface Account {
@@ -18,7 +19,7 @@ export interface Account {
   readonly credentials: S3ClientConfig['credentials'];
 }
 
-export async function accountFor(settings: Settings): Promise<Account> {
+export async function accountFor(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<Account> {
   const home = settings.HOME ?? homedir();
   const files = {
     filepath: settings.AWS_SHARED_CREDENTIALS_FILE ?? `${home}/.aws/credentials`,
@@ -26,7 +27,7 @@ export async function accountFor(settings: Settings): Promise<Account> {
     profile: settings.AWS_PROFILE ?? 'default',
     ignoreCache: true,
   };
-  const sections = await parseKnownFiles(files);
+  const sections = await mounts.run(files.filepath, signal, () => parseKnownFiles(files));
   const profile = sections[files.profile] ?? {};
   const endpoint =
     settings.AWS_ENDPOINT_URL_S3 ??

@@ -10,6 +10,7 @@ import { type Listing, listDirectory } from './directory.ts';
 import { changed, guarded } from './failures.ts';
 import type { HttpClient } from './http-client.ts';
 import { extentOf, rangeHeader } from './http-version.ts';
+import type { Mounts } from './mounts.ts';
 import type { OriginFile, OriginResource } from './origin.ts';
 import { encodePath, percentDecode } from './percent.ts';
 import type { Piece } from './ranges.ts';
@@ -29,6 +30,7 @@ export class S3Origin {
   constructor(
     private readonly http: HttpClient,
     private readonly remotes: Remotes,
+    private readonly mounts: Mounts,
   ) {}
 
   async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource> {
@@ -37,7 +39,7 @@ export class S3Origin {
     const id = createHash('sha256')
       .update(JSON.stringify([bucketName, aws.sort()]))
       .digest('hex');
-    const bucket = this.buckets.get(id) ?? (await this.connect(id, bucketName, settings));
+    const bucket = this.buckets.get(id) ?? (await this.connect(id, bucketName, settings, signal));
     try {
       return await new Key(bucket, this.remotes, key, versionId).probe(signal);
     } catch (error) {
@@ -47,9 +49,9 @@ export class S3Origin {
     }
   }
 
-  private async connect(id: string, name: string, settings: Settings): Promise<Bucket> {
+  private async connect(id: string, name: string, settings: Settings, signal: AbortSignal): Promise<Bucket> {
     const http = this.http.trusting(settings.AWS_CA_BUNDLE);
-    const bucket = new Bucket(name, await accountFor(settings), http, this.remotes.patience);
+    const bucket = new Bucket(name, await accountFor(settings, this.mounts, signal), http, this.remotes.patience);
     this.buckets.set(id, bucket);
     return bucket;
   }

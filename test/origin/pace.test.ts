@@ -11,7 +11,7 @@ function simulate({ connectionBytesPerMs, hungry = true }) {
   for (let nowMs = 0, open = 0; nowMs < 10_000; nowMs++) {
     for (; open < pace.width; open++) pace.answered(1);
     open = pace.width;
-    if (hungry) pace.starved(1);
+    if (!hungry) pace.busy(1);
     pace.received(Math.min(open * connectionBytesPerMs, LINK_BYTES_PER_MS), nowMs);
     aheadBytes = Math.max(aheadBytes, (pace.width - 1) * pace.rangeBytes(1e12));
     widths.push(pace.width);
