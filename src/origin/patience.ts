@@ -3,6 +3,7 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as delay } from 'node:timers/promises';
 import { DcacheError } from '../model/errors.ts';
+import { unlessAborted } from '../model/waiting.ts';
 
 export interface Patience {
   readonly connectTimeoutMs: number;
@@ -85,20 +86,11 @@ export function sleep(ms: number, signal: AbortSignal): Promise<void> {
 }
 
 /** Stops waiting for work that cannot be cancelled. */
-export function deadline<T>(work: Promise<T>, ms: number, signal: AbortSignal, late: () => Error): Promise<T> {
-  return new Promise<T>((resolve, reject) => {
-    const settle = <V>(how: (value: V) => void, value: V) => {
-      clearTimeout(timer);
-      signal.removeEventListener('abort', abort);
-      how(value);
-    };
-    const abort = () => settle(reject, signal.reason);
-    const timer = setTimeout(() => settle(reject, late()), ms);
-    shared(signal).addEventListener('abort', abort);
-    if (signal.aborted) abort();
-    work.then(
-      (value) => settle(resolve, value),
-      (error) => settle(reject, error),
-    );
+export async function deadline<T>(work: Promise<T>, ms: number, signal: AbortSignal, late: () => Error): Promise<T> {
+  let timer: NodeJS.Timeout | undefined;
+  const timed = new Promise<T>((resolve, reject) => {
+    timer = setTimeout(() => reject(late()), ms);
+    work.then(resolve, reject);
   });
+  return unlessAborted(timed, shared(signal)).finally(() => clearTimeout(timer));
 }

@@ -1,6 +1,7 @@
 /** Reads a file as ranges, several at a time where that is faster, and hands on their bytes in order. */
 
 import { DcacheError } from '../model/errors.ts';
+import { Condition } from '../model/waiting.ts';
 import { changed } from './failures.ts';
 import { Pace } from './pace.ts';
 import { BackOff, type Patience, shared, TransientError } from './patience.ts';
@@ -47,14 +48,12 @@ interface Range {
   queuedBytes: number;
   state: { type: 'running' | 'done' } | { type: 'failed'; error: unknown };
   readonly stop: AbortController;
-  /** Rings when the range has more room, comes first in line, or is dropped. */
-  readonly moved: Bell;
 }
 
 export class RangeReader {
   private readonly line: Range[] = [];
   private readonly pace = new Pace();
-  private readonly arrived = new Bell();
+  private readonly moved = new Condition();
   private readonly end: number;
 
   constructor(
@@ -73,19 +72,21 @@ export class RangeReader {
     shared(signal).addEventListener('abort', stop);
     try {
       this.launch();
-      for (let first = this.line[0]; first !== undefined; first = this.line[0]) {
+      for (;;) {
+        signal.throwIfAborted();
+        const first = this.line[0];
+        if (first === undefined) return;
         const chunk = first.chunks.shift();
         if (chunk !== undefined) {
           first.queuedBytes -= chunk.length;
-          first.moved.ring();
+          this.moved.notify();
           const givenAtMs = performance.now();
           yield chunk;
           this.pace.busy(performance.now() - givenAtMs);
         } else if (first.state.type === 'failed') throw first.state.error;
         else if (first.state.type === 'done') this.advance(first);
-        else await this.arrived.wait();
+        else await this.moved.until(() => first.chunks.length > 0 || first.state.type !== 'running', signal);
       }
-      signal.throwIfAborted();
     } finally {
       signal.removeEventListener('abort', stop);
       stop();
@@ -95,7 +96,7 @@ export class RangeReader {
   private advance(finished: Range): void {
     this.line.shift();
     this.budget.freeBytes += finished.reservedBytes;
-    this.line[0]?.moved.ring();
+    this.moved.notify();
     this.launch();
   }
 
@@ -117,7 +118,6 @@ export class RangeReader {
         queuedBytes: 0,
         state: { type: 'running' },
         stop: new AbortController(),
-        moved: new Bell(),
       };
       this.next = range.end;
       this.line.push(range);
@@ -141,7 +141,7 @@ export class RangeReader {
     } catch (error) {
       range.state = { type: 'failed', error };
     }
-    this.arrived.ring();
+    this.moved.notify();
   }
 
   /** Asks, and asks again for what is missing, until the range is whole. */
@@ -165,7 +165,7 @@ export class RangeReader {
         else if (!wasFirst) {
           // Servers that limit connections refuse in many ways, so this counts only if it happens again in its turn.
           this.pace.refused(width);
-          while (range !== this.line[0]) await range.moved.wait(signal);
+          await this.moved.until(() => range === this.line[0], signal);
           if (!transient) continue;
         }
         await backOff.after(error, signal);
@@ -187,7 +187,7 @@ export class RangeReader {
       if (cursor > range.end) throw changed(this.source.name);
       if (cursor <= range.position) continue;
       this.accept(range, chunk.subarray(chunk.length - (cursor - range.position)));
-      while (range.queuedBytes > Math.max(range.reservedBytes, SLACK_BYTES)) await range.moved.wait(signal);
+      await this.moved.until(() => range.queuedBytes <= Math.max(range.reservedBytes, SLACK_BYTES), signal);
     }
     const promised = piece.end ?? this.source.sizeBytes ?? cursor;
     if (range.end === Infinity && piece.isLast && cursor === promised && cursor >= from) range.end = cursor;
@@ -203,7 +203,7 @@ export class RangeReader {
     this.pace.received(chunk.length, performance.now());
     // A range that has its last byte still has its connection.
     if (range.position < range.end) this.launch();
-    if (range === this.line[0]) this.arrived.ring();
+    if (range === this.line[0]) this.moved.notify();
   }
 
   /** The server ignored the range and is sending everything, so other requests would only repeat its bytes. */
@@ -218,21 +218,6 @@ export class RangeReader {
     for (const range of this.line.splice(index)) {
       this.budget.freeBytes += range.reservedBytes;
       range.stop.abort();
-      range.moved.ring();
     }
-    this.arrived.ring();
-  }
-}
-
-/** Wakes one waiter, who then looks again at what it is waiting for. */
-class Bell {
-  ring = () => {};
-
-  /** Whoever aborts `signal` also rings. */
-  wait(signal?: AbortSignal): Promise<void> {
-    signal?.throwIfAborted();
-    return new Promise((resolve) => {
-      this.ring = resolve;
-    });
   }
 }
