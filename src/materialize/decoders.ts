@@ -1,0 +1,109 @@
+/** Every compression method behind one streaming call. A library is loaded only when an archive needs it. */
+
+import { DcacheError, messageOf } from '../model/errors.ts';
+import { ByteReader } from './byte-reader.ts';
+import { Deflate64 } from './deflate64.ts';
+import { Inflater, type Sink } from './inflater.ts';
+import { badArchive } from './refusal.ts';
+import { xzStream } from './xz-stream.ts';
+
+export type Method = 'stored' | 'deflate' | 'deflate64' | 'gzip' | 'zstd' | 'bzip2' | 'xz';
+
+/** No zstd frame is shorter. */
+const MIN_ZSTD_FRAME_BYTES = 8;
+
+export class Decoders {
+  /** Kept from member to member of a zip. */
+  #rawInflater: Inflater | undefined;
+
+  /** A chunk need only be valid until the next is asked for. */
+  async decode(method: Method, chunks: Iterable<Buffer>, sink: Sink): Promise<void> {
+    try {
+      await this.#decode(method, chunks, sink);
+    } catch (error) {
+      if (error instanceof DcacheError || (error instanceof Error && 'syscall' in error)) throw error;
+      throw badArchive(`its ${method} data is damaged (${messageOf(error)})`, { cause: error });
+    }
+  }
+
+  #decode(method: Method, chunks: Iterable<Buffer>, sink: Sink): Promise<void> | void {
+    switch (method) {
+      case 'stored':
+        for (const chunk of chunks) sink.write(chunk);
+        return;
+      case 'deflate':
+        this.#rawInflater ??= new Inflater('raw');
+        return this.#rawInflater.inflate(chunks, sink);
+      case 'gzip':
+        return new Inflater('gzip').inflate(chunks, sink);
+      case 'deflate64':
+        return new Deflate64(new ByteReader(chunks), sink).inflate();
+      case 'zstd':
+        return decodeZstd(chunks, sink);
+      case 'bzip2':
+        return decodeBzip2(new ByteReader(chunks), sink);
+      case 'xz':
+        return decodeXz(new ByteReader(chunks), sink);
+    }
+  }
+}
+
+async function decodeZstd(chunks: Iterable<Buffer>, sink: Sink): Promise<void> {
+  const { ZSTDDecoder } = await import('zstddec/stream');
+  const decoder = new ZSTDDecoder();
+  await decoder.init();
+  // The library ignores zstd's errors and yields nothing for ever. Sound input does so once a frame at most.
+  let emptyStepsLeft = 0;
+  function* watched(): Generator<Buffer> {
+    for (const chunk of chunks) {
+      emptyStepsLeft = chunk.length / MIN_ZSTD_FRAME_BYTES + 2;
+      yield chunk;
+    }
+  }
+  for (const bytes of decoder.decodeStreaming(watched())) {
+    if (bytes.length > 0) sink.write(bytes);
+    else if (--emptyStepsLeft < 0) throw new Error('a bad block or checksum, or a window over the limit of 128 MiB');
+  }
+}
+
+async function decodeBzip2(reader: ByteReader, sink: Sink): Promise<void> {
+  // The library calls `new Buffer`, and Node would print a warning into the agent's log. This affects only this thread.
+  process.noDeprecation = true;
+  const { default: bunzip } = await import('seek-bzip');
+  const input = {
+    readByte: () => reader.byte(),
+    read: (into: Uint8Array, offset: number, length: number) => reader.exactly(length).copy(into, offset),
+  };
+  let space = sink.space();
+  let filled = 0;
+  const flush = () => {
+    sink.write(space.subarray(0, filled));
+    space = sink.space();
+    filled = 0;
+  };
+  const writeByte = (byte: number) => {
+    space[filled++] = byte;
+    if (filled === space.length) flush();
+  };
+  // One stream a call: the library's own loop takes a file that is cut between two blocks for a whole one.
+  do bunzip.decode(input, { writeByte });
+  while (reader.skipZeros());
+  flush();
+}
+
+async function decodeXz(reader: ByteReader, sink: Sink): Promise<void> {
+  const { default: xz } = await import('xz-decompress');
+  do for await (const bytes of new xz.XzReadableStream(webStream(xzStream(reader)))) sink.write(bytes);
+  while (reader.skipZeros());
+}
+
+/** Copies each chunk, since a web stream may keep one while it asks for the next. */
+function webStream(chunks: Iterable<Buffer>): ReadableStream<Uint8Array> {
+  const iterator = chunks[Symbol.iterator]();
+  const pull = (controller: ReadableStreamDefaultController<Uint8Array>) => {
+    const next = iterator.next();
+    if (next.done) controller.close();
+    else controller.enqueue(new Uint8Array(next.value));
+  };
+  return new ReadableStream({ pull }, { highWaterMark: 0 });
+}

@@ -1,0 +1,23 @@
+/** Tells an archive's format from its first bytes. */
+
+import { isTarHeader, isZeros, TAR_BLOCK_BYTES } from './tar-header.ts';
+
+export const HEAD_BYTES = TAR_BLOCK_BYTES;
+
+export type Compression = 'gzip' | 'zstd' | 'bzip2' | 'xz';
+export type Format = 'tar' | 'zip' | 'pack' | Compression;
+
+/** As hex. A zstd file may open with a skippable frame, as pzstd's do. */
+const MAGIC: readonly (readonly [Compression, RegExp])[] = [
+  ['gzip', /^1f8b08/],
+  ['zstd', /^(28b52ffd|5.2a4d18)/],
+  ['bzip2', /^425a683[1-9]/],
+  ['xz', /^fd377a585a00/],
+];
+
+/** A zip may start with any stub and is known by its end, so whatever is nothing else is tried as one. */
+export function formatOf(head: Buffer): Format {
+  if (isTarHeader(head) || (head.length === HEAD_BYTES && isZeros(head))) return 'tar';
+  const hex = head.toString('hex', 0, 6);
+  return MAGIC.find(([, magic]) => magic.test(hex))?.[0] ?? 'zip';
+}

@@ -1,0 +1,148 @@
+/**
+ * The pack: one file in which a directory's listing and small files travel together.
+ *
+ *     magic | length, JSON of the stored files | length, JSON of the other members | the small files' bytes, in order
+ *
+ * Lengths are 32 bits, big-endian. A pack has no checksum, since its CID covers every byte.
+ */
+
+import * as v from 'valibot';
+import { DcacheError } from '../model/errors.ts';
+import { byteString } from './names.ts';
+import { readAt } from './read-at.ts';
+import { badArchive, checkEntryCount, quoted, truncated } from './refusal.ts';
+
+export const PACK_MAGIC = Buffer.from('dcache-p2p pack 1\n');
+export const LENGTH_BYTES = 4;
+/** A listing is parsed whole. This is room for the entry limit at about a hundred bytes a path. */
+const MAX_LISTING_BYTES = 128 * 2 ** 20;
+/** Hides an object store's latency, in at most 32 MiB. */
+const MAX_FILES_AHEAD = 32;
+
+export interface PackedFile {
+  readonly type: 'file';
+  readonly path: string;
+  /** Under 1 MiB: the file is held in memory. */
+  readonly sizeBytes: number;
+  readonly mtimeMs: number;
+  /** A chunk is valid until the next is asked for. */
+  read(signal: AbortSignal): AsyncIterable<Uint8Array>;
+}
+
+/** A large file, which the store holds under its own CID. */
+export interface StoredEntry {
+  readonly path: string;
+  readonly cid: string;
+  readonly sizeBytes: number;
+}
+
+export type PackEntry =
+  | PackedFile
+  | { readonly type: 'directory'; readonly path: string }
+  | { readonly type: 'symlink'; readonly path: string; readonly target: string }
+  | ({ readonly type: 'stored' } & StoredEntry);
+
+const Size = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
+export const StoredListing = v.array(v.object({ path: v.string(), cid: v.string(), sizeBytes: Size }));
+export const MemberListing = v.array(
+  v.union([
+    v.strictTuple([v.literal('f'), v.string(), Size, v.pipe(v.number(), v.finite())]),
+    v.strictTuple([v.literal('d'), v.string()]),
+    v.strictTuple([v.literal('l'), v.string(), v.string()]),
+  ]),
+);
+
+export function packSizeBytes(entries: readonly PackEntry[]): number {
+  return smallFiles(entries).reduce((sum, file) => sum + file.sizeBytes, packHead(entries).length);
+}
+
+/** The same entries always give the same bytes. Throws CHANGED if a file is not of its listed size. */
+export async function* writePack(entries: readonly PackEntry[], signal: AbortSignal): AsyncIterable<Uint8Array> {
+  signal.throwIfAborted();
+  yield packHead(entries);
+  const files = smallFiles(entries);
+  const finished = new AbortController();
+  const ahead: Promise<Buffer>[] = [];
+  let started = 0;
+  try {
+    for (;;) {
+      for (; ahead.length < MAX_FILES_AHEAD && started < files.length; started++) {
+        const reading = readWhole(files[started] as PackedFile, AbortSignal.any([signal, finished.signal]));
+        // A failure is thrown when its file's turn comes.
+        reading.catch(() => {});
+        ahead.push(reading);
+      }
+      const bytes = await ahead.shift();
+      signal.throwIfAborted();
+      if (bytes === undefined) return;
+      if (bytes.length > 0) yield bytes;
+    }
+  } finally {
+    finished.abort();
+    await Promise.allSettled(ahead);
+  }
+}
+
+/** The large files that a pack needs from the store, or undefined if the file is no pack. */
+export async function readStoredEntries(fd: number): Promise<StoredEntry[] | undefined> {
+  const head = await readAt(fd, 0, PACK_MAGIC.length + LENGTH_BYTES);
+  if (!head.subarray(0, PACK_MAGIC.length).equals(PACK_MAGIC)) return undefined;
+  const length = listingLength(head.subarray(PACK_MAGIC.length));
+  const json = await readAt(fd, head.length, length);
+  if (json.length < length) throw truncated();
+  return parseListing(StoredListing, json);
+}
+
+export function listingLength(field: Buffer): number {
+  if (field.length < LENGTH_BYTES) throw truncated();
+  return checkedListingLength(field.readUInt32BE(0));
+}
+
+export function parseListing<Entry>(schema: v.GenericSchema<unknown, Entry[]>, json: Buffer): Entry[] {
+  try {
+    return v.parse(schema, JSON.parse(json.toString()), { abortEarly: true });
+  } catch (error) {
+    throw badArchive('the listing of the directory is damaged', { cause: error });
+  }
+}
+
+function checkedListingLength(length: number): number {
+  if (length <= MAX_LISTING_BYTES) return length;
+  throw badArchive(`the listing of the directory is over the limit of ${MAX_LISTING_BYTES} bytes`);
+}
+
+function smallFiles(entries: readonly PackEntry[]): PackedFile[] {
+  return entries.filter((entry) => entry.type === 'file');
+}
+
+function packHead(entries: readonly PackEntry[]): Buffer {
+  checkEntryCount(entries.length);
+  const stored: StoredEntry[] = [];
+  const members: v.InferOutput<typeof MemberListing> = [];
+  for (const entry of entries) {
+    if (entry.type === 'stored') stored.push({ path: entry.path, cid: entry.cid, sizeBytes: entry.sizeBytes });
+    else if (entry.type === 'file') members.push(['f', entry.path, entry.sizeBytes, entry.mtimeMs]);
+    else if (entry.type === 'symlink') members.push(['l', entry.path, entry.target]);
+    else members.push(['d', entry.path]);
+  }
+  return Buffer.concat([PACK_MAGIC, ...encodeListing(stored), ...encodeListing(members)]);
+}
+
+function encodeListing(listing: readonly unknown[]): Buffer[] {
+  const json = Buffer.from(JSON.stringify(listing));
+  const field = Buffer.alloc(LENGTH_BYTES);
+  field.writeUInt32BE(checkedListingLength(json.length));
+  return [field, json];
+}
+
+async function readWhole(file: PackedFile, signal: AbortSignal): Promise<Buffer> {
+  const bytes = Buffer.allocUnsafe(file.sizeBytes);
+  let length = 0;
+  for await (const chunk of file.read(signal)) {
+    length += chunk.length;
+    if (length > bytes.length) break;
+    bytes.set(chunk, length - chunk.length);
+  }
+  if (length === bytes.length) return bytes;
+  throw new DcacheError('CHANGED', `${quoted(byteString(file.path))} changed size while its directory was being read`);
+}

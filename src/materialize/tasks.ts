@@ -1,0 +1,76 @@
+/** What a worker thread can be asked to do. Every argument and result can be sent between threads. */
+
+import { Allowance } from './allowance.ts';
+import { type ArrivingFile, ByteReader, fileChunks } from './byte-reader.ts';
+import { Decoders } from './decoders.ts';
+import type { CompleteFile } from './file-window.ts';
+import type { Compression } from './format.ts';
+import type { Gauge } from './gauge.ts';
+import type { Directory } from './layout.ts';
+import { type Ring, RingWriter, ringChunks } from './ring.ts';
+import type { Tally } from './tally.ts';
+import { TarUnpacker } from './tar.ts';
+import { Tree } from './tree.ts';
+import { TreeWriter, type Written } from './tree-writer.ts';
+import { planZip, type ZipPlan, type ZipWork, ZipWriter } from './zip.ts';
+
+/** Where a tree goes, and how much it may take so far. */
+export interface Destination {
+  readonly treeDir: string;
+  readonly granted: Gauge;
+}
+
+export class Tasks {
+  /** `askForRoom` passes a running total to the main thread, which raises `granted` once it is reserved. */
+  constructor(private readonly askForRoom: (totalBytes: number) => void) {}
+
+  async decompress(compression: Compression, file: ArrivingFile, ring: Ring): Promise<void> {
+    const writer = new RingWriter(ring);
+    await new Decoders().decode(compression, fileChunks(file), writer);
+    writer.end();
+  }
+
+  unpackTar(input: ArrivingFile | Ring, to: Destination): Written {
+    const writer = new TreeWriter(new Tree(to.treeDir), this.#allowance(to));
+    const wasCompressed = 'memory' in input;
+    new TarUnpacker(new ByteReader(wasCompressed ? ringChunks(input) : fileChunks(input)), writer, wasCompressed).run();
+    return writer.finish();
+  }
+
+  async unpackPack(file: ArrivingFile, to: Destination, storedPaths: Record<string, string>): Promise<Written> {
+    // Loaded late, so that its schema library does not slow the start of every thread.
+    const { unpackPack } = await import('./pack-tree.ts');
+    const allowance = this.#allowance(to);
+    const writer = new TreeWriter(new Tree(to.treeDir), allowance);
+    unpackPack(new ByteReader(fileChunks(file)), writer, allowance, storedPaths);
+    return writer.finish();
+  }
+
+  planZip(file: CompleteFile, to: Destination): ZipPlan {
+    return planZip(file, new Tree(to.treeDir), this.#allowance(to));
+  }
+
+  async writeZip(work: ZipWork, treeDir: string): Promise<Tally> {
+    const tree = new Tree(treeDir);
+    await new ZipWriter(work, tree).run();
+    return tree.tally;
+  }
+
+  seal(treeDir: string, directories: ReadonlyMap<string, Directory>): Tally {
+    const tree = new Tree(treeDir);
+    tree.seal(directories);
+    return tree.tally;
+  }
+
+  survey(treeDir: string): Tally {
+    return new Tree(treeDir).survey();
+  }
+
+  erase(treeDir: string): void {
+    new Tree(treeDir).erase();
+  }
+
+  #allowance({ granted }: Destination): Allowance {
+    return new Allowance(granted, this.askForRoom);
+  }
+}

@@ -1,0 +1,147 @@
+/** Worker threads: started on first use, lent to one job at a time, and ended when idle or when their job fails. */
+
+import { Worker } from 'node:worker_threads';
+import { DcacheError, type ErrorCode } from '../model/errors.ts';
+import { newRingMemory } from './ring.ts';
+import type { Tasks } from './tasks.ts';
+
+/** Starting a thread takes tens of milliseconds; keeping one takes over 10 MiB. */
+const IDLE_TIMEOUT_MS = 10_000;
+/** Tasks make only short-lived garbage, for which V8 would otherwise grow each thread by 48 MiB. */
+const YOUNG_HEAP_MIB = 8;
+
+export interface Request {
+  readonly task: keyof Tasks;
+  readonly args: readonly unknown[];
+}
+
+export type Report =
+  | { readonly type: 'room'; readonly totalBytes: number }
+  | { readonly type: 'done'; readonly result: unknown }
+  | { readonly type: 'failed'; readonly code: ErrorCode; readonly message: string; readonly cause: unknown };
+
+type Result<Name extends keyof Tasks> = Awaited<ReturnType<Tasks[Name]>>;
+
+export class Thread {
+  /** Called when the running task asks for room. */
+  onRoomWanted: ((totalBytes: number) => void) | undefined;
+  readonly #worker: Worker;
+  #running: { resolve(result: unknown): void; reject(error: unknown): void } | undefined;
+  #death: Error | undefined;
+  #ringMemory: SharedArrayBuffer | undefined;
+
+  constructor(url: URL) {
+    this.#worker = new Worker(url, { resourceLimits: { maxYoungGenerationSizeMb: YOUNG_HEAP_MIB } })
+      .on('message', (report: Report) => this.#receive(report))
+      .on('error', (error) => this.#die(error))
+      .on('exit', () => this.#die(new Error('the worker thread ended')));
+  }
+
+  get alive(): boolean {
+    return this.#death === undefined;
+  }
+
+  /** Reused, since shared memory is freed only after every thread that saw it has collected its garbage. */
+  get ringMemory(): SharedArrayBuffer {
+    this.#ringMemory ??= newRingMemory();
+    return this.#ringMemory;
+  }
+
+  run<Name extends keyof Tasks>(task: Name, ...args: Parameters<Tasks[Name]>): Promise<Result<Name>> {
+    return new Promise<unknown>((resolve, reject) => {
+      if (this.#death !== undefined) throw this.#death;
+      this.#running = { resolve, reject };
+      this.#worker.postMessage({ task, args } satisfies Request);
+    }) as Promise<Result<Name>>;
+  }
+
+  /** An idle thread does not keep the process alive. */
+  setIdle(idle: boolean): void {
+    if (idle) this.#worker.unref();
+    else this.#worker.ref();
+  }
+
+  /** Interrupts whatever the thread is doing, and closes the files that it opened. */
+  async end(): Promise<void> {
+    await this.#worker.terminate();
+  }
+
+  #receive(report: Report): void {
+    if (report.type === 'room') this.onRoomWanted?.(report.totalBytes);
+    else if (report.type === 'done') this.#running?.resolve(report.result);
+    else this.#running?.reject(new DcacheError(report.code, report.message, { cause: report.cause }));
+  }
+
+  #die(error: Error): void {
+    this.#death ??= error;
+    this.#running?.reject(this.#death);
+  }
+}
+
+export class ThreadPool {
+  readonly #idle: { thread: Thread; timer: NodeJS.Timeout }[] = [];
+
+  constructor(private readonly workerUrl: URL) {}
+
+  /** Starts threads that will be needed shortly. */
+  warm(count: number): void {
+    while (this.#idle.length < count) this.#rest(new Thread(this.workerUrl));
+  }
+
+  /**
+   * Runs `job`, which may `take` threads. If it fails or is aborted they have all stopped before this rejects, since
+   * one may be blocked on another or hold a half-written file.
+   */
+  async lend<T>(signal: AbortSignal, job: (take: () => Thread) => Promise<T>): Promise<T> {
+    signal.throwIfAborted();
+    const lent: Thread[] = [];
+    const endAll = () => Promise.all(lent.map((thread) => thread.end()));
+    const take = () => {
+      signal.throwIfAborted();
+      const thread = this.#wake();
+      lent.push(thread);
+      return thread;
+    };
+    signal.addEventListener('abort', endAll);
+    try {
+      const result = await job(take);
+      signal.throwIfAborted();
+      for (const thread of lent.toReversed()) this.#rest(thread);
+      return result;
+    } catch (error) {
+      const reason = signal.aborted ? signal.reason : error;
+      await endAll();
+      throw reason;
+    } finally {
+      signal.removeEventListener('abort', endAll);
+    }
+  }
+
+  /** Call once nothing is lent. */
+  async close(): Promise<void> {
+    const idle = this.#idle.splice(0);
+    for (const { timer } of idle) clearTimeout(timer);
+    await Promise.all(idle.map(({ thread }) => thread.end()));
+  }
+
+  /** The thread that worked last is taken first, so that spare ones time out. */
+  #wake(): Thread {
+    for (let idle = this.#idle.pop(); idle !== undefined; idle = this.#idle.pop()) {
+      clearTimeout(idle.timer);
+      idle.thread.setIdle(false);
+      if (idle.thread.alive) return idle.thread;
+    }
+    return new Thread(this.workerUrl);
+  }
+
+  #rest(thread: Thread): void {
+    const retire = () => {
+      this.#idle.splice(this.#idle.indexOf(idle), 1);
+      void thread.end();
+    };
+    const idle = { thread, timer: setTimeout(retire, IDLE_TIMEOUT_MS).unref() };
+    thread.onRoomWanted = undefined;
+    thread.setIdle(true);
+    this.#idle.push(idle);
+  }
+}

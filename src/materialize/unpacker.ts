@@ -1,0 +1,121 @@
+/** Makes, checks and removes read-only trees off the main thread, and decides which job may run when. */
+
+import { chmod } from 'node:fs/promises';
+import { availableParallelism } from 'node:os';
+import pLimit, { type LimitFunction } from 'p-limit';
+import { classify, DcacheError } from '../model/errors.ts';
+import { fingerprintOf } from './tally.ts';
+import { ThreadPool } from './threads.ts';
+import { OPEN_MODE } from './tree.ts';
+import type { Written } from './tree-writer.ts';
+import { Unpacking, type UnpackJob } from './unpacking.ts';
+
+export type { ArchiveSource, UnpackJob } from './unpacking.ts';
+
+/** Jobs that may hold threads while their archives arrive. Any more wait for their last byte, holding none. */
+const MAX_ARRIVING_JOBS = 4;
+/** Jobs whose archives are complete. At least two, so that one large archive holds up no other. */
+const MAX_COMPLETE_JOBS = Math.min(4, Math.max(2, Math.floor(availableParallelism() / 2)));
+/** For checks and for removals, each. They never queue behind jobs, since a job's `reserve` may wait for them. */
+const MAX_WALKS = 2;
+const THREADS_PER_JOB = 2;
+
+export interface UnpackedTree {
+  /** What the tree takes at most. The last `reserve` may have asked for a little more. */
+  readonly diskBytes: number;
+  /** Files, links and directories, less the root. */
+  readonly entryCount: number;
+  readonly fingerprint: string;
+}
+
+export class Unpacker {
+  readonly #threads: ThreadPool;
+  readonly #arriving = pLimit(MAX_ARRIVING_JOBS);
+  readonly #complete = pLimit(MAX_COMPLETE_JOBS);
+  readonly #checks = pLimit(MAX_WALKS);
+  readonly #removals = pLimit(MAX_WALKS);
+  readonly #closing = new AbortController();
+  readonly #underWay = new Set<Promise<unknown>>();
+
+  /** `workerUrl` is that of `worker.ts`, as built. */
+  constructor(workerUrl: URL) {
+    this.#threads = new ThreadPool(workerUrl);
+  }
+
+  /** If this rejects, nothing is writing any more and `treeDir` is gone. */
+  unpack(job: UnpackJob): Promise<UnpackedTree> {
+    return this.#track(this.#unpack(job));
+  }
+
+  /** Equals what `unpack` gave, unless a member has been added, removed or written to. */
+  async fingerprint(treeDir: string): Promise<string> {
+    const { signal } = this.#closing;
+    const survey = () => this.#threads.lend(signal, (take) => take().run('survey', treeDir));
+    return fingerprintOf(await this.#track(this.#checks(survey)));
+  }
+
+  /** Never follows a link. A tree that is already gone is success. */
+  remove(treeDir: string): Promise<void> {
+    // Not ended by `close`: a job that it aborts must still leave nothing behind.
+    const erase = () => this.#threads.lend(new AbortController().signal, (take) => take().run('erase', treeDir));
+    return this.#track(this.#removals(erase));
+  }
+
+  /** Aborts the jobs, waits for their trees to be removed, and ends the threads. */
+  async close(): Promise<void> {
+    this.#closing.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
+    while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay);
+    await this.#threads.close();
+  }
+
+  async #unpack(job: UnpackJob): Promise<UnpackedTree> {
+    const unpacking = new Unpacking(job, this.#closing.signal);
+    try {
+      unpacking.signal.throwIfAborted();
+      // The threads start while the first bytes arrive.
+      this.#threads.warm(job.format === 'pack' ? 1 : THREADS_PER_JOB);
+      await chmod(job.treeDir, OPEN_MODE);
+      const { diskBytes, tally } = await this.#schedule(unpacking);
+      return { diskBytes, entryCount: tally.entryCount, fingerprint: fingerprintOf(tally) };
+    } catch (error) {
+      const failure = unpacking.signal.aborted && error === unpacking.signal.reason ? error : labelled(error, job);
+      await unpacking.stop();
+      await this.remove(job.treeDir);
+      throw failure;
+    }
+  }
+
+  async #schedule(unpacking: Unpacking): Promise<Written> {
+    const format = await unpacking.detectFormat();
+    const write = () => this.#threads.lend(unpacking.signal, (take) => unpacking.write(format, take));
+    const placeIsFree = this.#arriving.activeCount + this.#arriving.pendingCount < MAX_ARRIVING_JOBS;
+    // A zip's index is at its end.
+    if (format !== 'zip' && !unpacking.complete && placeIsFree) return this.#arriving(write);
+    await unpacking.download();
+    return inTurn(this.#complete, unpacking.signal, write);
+  }
+
+  #track<T>(work: Promise<T>): Promise<T> {
+    const tracked = work.finally(() => this.#underWay.delete(tracked));
+    this.#underWay.add(tracked);
+    return tracked;
+  }
+}
+
+function labelled(error: unknown, { label }: UnpackJob): DcacheError {
+  const { code, message, cause } = classify(error);
+  return new DcacheError(code, `cannot unpack ${label}: ${message}`, { cause });
+}
+
+/** Rejects at once if aborted while it queues. `work` must refuse to start under an aborted signal. */
+function inTurn<T>(limit: LimitFunction, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const giveUp = () => reject(signal.reason);
+    signal.addEventListener('abort', giveUp);
+    limit(() => {
+      signal.removeEventListener('abort', giveUp);
+      return work();
+    }).then(resolve, reject);
+  });
+}

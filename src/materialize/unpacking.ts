@@ -1,0 +1,121 @@
+/** One job as the main thread sees it: tells its threads what has arrived and what room they have, and deals out work. */
+
+import type { ArrivingFile } from './byte-reader.ts';
+import { type Format, formatOf, HEAD_BYTES } from './format.ts';
+import { newGauge, raise } from './gauge.ts';
+import { readAt } from './read-at.ts';
+import { newRing } from './ring.ts';
+import { combine } from './tally.ts';
+import type { Destination } from './tasks.ts';
+import type { Thread } from './threads.ts';
+import type { Written } from './tree-writer.ts';
+
+export interface ArchiveSource {
+  /** Read at explicit positions, and never closed here. */
+  readonly fd: number;
+  /** Resolves once the file has more than `bytes` verified bytes or is complete; rejects if the download fails. */
+  waitBeyond(bytes: number, signal: AbortSignal): Promise<{ availableBytes: number; complete: boolean }>;
+}
+
+export interface UnpackJob {
+  readonly source: ArchiveSource;
+  readonly format: 'archive' | 'pack';
+  /** An empty directory. It is removed if the job fails. */
+  readonly treeDir: string;
+  /** What messages call the archive. */
+  readonly label: string;
+  /** Awaited, one call at a time, with the tree's running total before that much is written. */
+  reserve(totalBytes: number): Promise<void>;
+  /** For a pack: by CID, the files to hard-link into the tree. */
+  readonly storedPaths?: Record<string, string> | undefined;
+  readonly signal: AbortSignal;
+}
+
+export class Unpacking {
+  /** Aborts with the caller's own error: that of the job's signal, its download or its `reserve`. */
+  readonly signal: AbortSignal;
+  readonly #stop = new AbortController();
+  readonly #file: ArrivingFile;
+  readonly #to: Destination;
+  #availableBytes = 0;
+  #complete = false;
+  #reserving = Promise.resolve();
+
+  constructor(
+    private readonly job: UnpackJob,
+    closing: AbortSignal,
+  ) {
+    this.signal = AbortSignal.any([job.signal, closing, this.#stop.signal]);
+    this.#file = { fd: job.source.fd, available: newGauge() };
+    this.#to = { treeDir: job.treeDir, granted: newGauge() };
+  }
+
+  get complete(): boolean {
+    return this.#complete;
+  }
+
+  async detectFormat(): Promise<Format> {
+    await this.download(HEAD_BYTES);
+    if (this.job.format === 'pack') return 'pack';
+    return formatOf(await readAt(this.#file.fd, 0, Math.min(HEAD_BYTES, this.#availableBytes)));
+  }
+
+  /** Follows the download until it has `bytes`, or to its end. */
+  async download(bytes = Number.POSITIVE_INFINITY): Promise<void> {
+    try {
+      while (!this.#complete && this.#availableBytes < bytes) {
+        this.signal.throwIfAborted();
+        const { availableBytes, complete } = await this.job.source.waitBeyond(this.#availableBytes, this.signal);
+        this.#availableBytes = availableBytes;
+        this.#complete = complete;
+        raise(this.#file.available, availableBytes, complete);
+      }
+    } catch (error) {
+      this.#stop.abort(error);
+      this.signal.throwIfAborted();
+    }
+  }
+
+  async write(format: Format, take: () => Thread): Promise<Written> {
+    const [written] = await Promise.all([this.#deal(format, take), this.download()]);
+    await this.#reserving;
+    return written;
+  }
+
+  /** Ends the wait for the download. No call of `reserve` is under way or to come once this resolves. */
+  async stop(): Promise<void> {
+    this.#stop.abort();
+    await this.#reserving;
+  }
+
+  async #deal(format: Format, take: () => Thread): Promise<Written> {
+    const writer = take();
+    writer.onRoomWanted = (totalBytes) => this.#reserve(totalBytes);
+    if (format === 'zip') return this.#writeZip(writer, take);
+    if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
+    if (format === 'tar') return writer.run('unpackTar', this.#file, this.#to);
+    const ring = newRing(writer.ringMemory);
+    const decompressing = take().run('decompress', format, this.#file, ring);
+    const [written] = await Promise.all([writer.run('unpackTar', ring, this.#to), decompressing]);
+    return written;
+  }
+
+  async #writeZip(first: Thread, take: () => Thread): Promise<Written> {
+    const { treeDir } = this.job;
+    const file = { fd: this.#file.fd, sizeBytes: this.#availableBytes };
+    const { work, directories, diskBytes } = await first.run('planZip', file, this.#to);
+    const threads = work.batches.length > 1 ? [first, take()] : [first];
+    const tallies = await Promise.all(threads.map((thread) => thread.run('writeZip', work, treeDir)));
+    return { diskBytes, tally: combine([...tallies, await first.run('seal', treeDir, directories)]) };
+  }
+
+  #reserve(totalBytes: number): void {
+    this.#reserving = this.#reserving
+      .then(async () => {
+        if (this.signal.aborted) return;
+        await this.job.reserve(totalBytes);
+        raise(this.#to.granted, totalBytes);
+      })
+      .catch((error) => this.#stop.abort(error));
+  }
+}

@@ -1,0 +1,76 @@
+/** Finds a zip's index (its central directory), whatever comes before or after the zip. */
+
+import type { FileWindow } from './file-window.ts';
+import { badArchive, checkEntryCount } from './refusal.ts';
+
+export const LOCAL_SIGNATURE = 0x04034b50;
+export const MEMBER_SIGNATURE = 0x02014b50;
+const END_SIGNATURE = Buffer.from('PK\x05\x06', 'latin1');
+const END64_SIGNATURE = 0x06064b50;
+const LOCATOR_SIGNATURE = 0x07064b50;
+const END_BYTES = 22;
+const END64_BYTES = 56;
+const LOCATOR_BYTES = 20;
+/** A comment takes up to 64 KiB. The rest is for signatures and padding that were appended. */
+const MAX_TAIL_BYTES = 2 ** 20;
+
+export interface ZipIndex {
+  readonly start: number;
+  readonly end: number;
+  /** What to add to the zip's offsets: the length of a stub, if it was put in front without adjusting them. */
+  readonly shiftBytes: number;
+  /** Writers that know no zip64 let this wrap at 65,536, or leave it at 65,535. */
+  readonly statedCount: number;
+}
+
+export function findIndex(window: FileWindow): ZipIndex {
+  const { sizeBytes } = window.file;
+  const startsAsZip = hasSignature(window, 0, LOCAL_SIGNATURE);
+  const tailStart = Math.max(0, sizeBytes - MAX_TAIL_BYTES);
+  const tail = Buffer.from(window.read(tailStart, sizeBytes - tailStart));
+  for (let at = tail.length - END_BYTES; at >= 0; at--) {
+    at = tail.lastIndexOf(END_SIGNATURE, at);
+    if (at < 0) break;
+    const index = indexEndingAt(window, tailStart + at);
+    // A zip that was cut short may end in a jar that it stored. That must not pass for a jar behind a stub.
+    if (index === undefined || (startsAsZip && index.shiftBytes > 0)) continue;
+    checkEntryCount(index.statedCount);
+    return index;
+  }
+  throw badArchive(
+    startsAsZip
+      ? 'it is truncated or damaged: the index at the end of the zip is missing'
+      : 'it is not an archive (zip, jar, tar, tgz, tar.zst, tar.bz2 or tar.xz)',
+  );
+}
+
+/** Undefined if the bytes at `position` only look like an end record. */
+function indexEndingAt(window: FileWindow, position: number): ZipIndex | undefined {
+  const end64 = findEnd64(window, position);
+  const end = end64 ?? position;
+  const record = window.read(end, end64 === undefined ? END_BYTES : END64_BYTES);
+  const [disk, statedCount, indexBytes, offset] =
+    end64 === undefined
+      ? [record.readUInt16LE(4), record.readUInt16LE(10), record.readUInt32LE(12), record.readUInt32LE(16)]
+      : [record.readUInt32LE(16), uint64At(record, 32), uint64At(record, 40), uint64At(record, 48)];
+  const start = end - indexBytes;
+  if (!(indexBytes === 0 ? start === 0 : hasSignature(window, start, MEMBER_SIGNATURE))) return undefined;
+  if (disk !== 0) throw badArchive('it is one part of a split zip');
+  return start < offset ? undefined : { start, end, shiftBytes: start - offset, statedCount };
+}
+
+function findEnd64(window: FileWindow, endPosition: number): number | undefined {
+  const locator = endPosition - LOCATOR_BYTES;
+  if (!hasSignature(window, locator, LOCATOR_SIGNATURE)) return undefined;
+  const stated = uint64At(window.read(locator, LOCATOR_BYTES), 8);
+  return [locator - END64_BYTES, stated].find((position) => hasSignature(window, position, END64_SIGNATURE));
+}
+
+function hasSignature(window: FileWindow, position: number, signature: number): boolean {
+  if (position < 0 || position + 4 > window.file.sizeBytes) return false;
+  return window.read(position, 4).readUInt32LE(0) === signature;
+}
+
+export function uint64At(bytes: Buffer, offset: number): number {
+  return Number(bytes.readBigUInt64LE(offset));
+}
