@@ -6,11 +6,9 @@ import { Deflate64 } from './deflate64.ts';
 import { Inflater, type Sink } from './inflater.ts';
 import { badArchive } from './refusal.ts';
 import { xzStream } from './xz-stream.ts';
+import { zstdFrames } from './zstd-frames.ts';
 
 export type Method = 'stored' | 'deflate' | 'deflate64' | 'gzip' | 'zstd' | 'bzip2' | 'xz';
-
-/** No zstd frame is shorter. */
-const MIN_ZSTD_FRAME_BYTES = 8;
 
 export class Decoders {
   /** Kept from member to member of a zip. */
@@ -39,7 +37,7 @@ export class Decoders {
       case 'deflate64':
         return new Deflate64(new ByteReader(chunks), sink).inflate();
       case 'zstd':
-        return decodeZstd(chunks, sink);
+        return decodeZstd(new ByteReader(chunks), sink);
       case 'bzip2':
         return decodeBzip2(new ByteReader(chunks), sink);
       case 'xz':
@@ -48,21 +46,21 @@ export class Decoders {
   }
 }
 
-async function decodeZstd(chunks: Iterable<Buffer>, sink: Sink): Promise<void> {
+async function decodeZstd(reader: ByteReader, sink: Sink): Promise<void> {
   const { ZSTDDecoder } = await import('zstddec/stream');
   const decoder = new ZSTDDecoder();
   await decoder.init();
-  // The library ignores zstd's errors and yields nothing for ever. Sound input does so once a frame at most.
-  let emptyStepsLeft = 0;
+  // The library ignores zstd's errors and yields nothing for ever. A sound piece does so at most once.
+  let emptySteps = 0;
   function* watched(): Generator<Buffer> {
-    for (const chunk of chunks) {
-      emptyStepsLeft = chunk.length / MIN_ZSTD_FRAME_BYTES + 2;
-      yield chunk;
+    for (const piece of zstdFrames(reader)) {
+      emptySteps = 0;
+      yield piece;
     }
   }
   for (const bytes of decoder.decodeStreaming(watched())) {
     if (bytes.length > 0) sink.write(bytes);
-    else if (--emptyStepsLeft < 0) throw new Error('a bad block or checksum, or a window over the limit of 128 MiB');
+    else if (++emptySteps > 1) throw new Error('a bad block or checksum');
   }
 }
 

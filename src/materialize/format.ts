@@ -1,6 +1,6 @@
 /** Tells an archive's format from its first bytes. */
 
-import { isTarHeader, isZeros, TAR_BLOCK_BYTES } from './tar-header.ts';
+import { hasTarMagic, isTarHeader, isZeros, TAR_BLOCK_BYTES } from './tar-header.ts';
 
 export const HEAD_BYTES = TAR_BLOCK_BYTES;
 
@@ -14,10 +14,13 @@ const MAGIC: readonly (readonly [Compression, RegExp])[] = [
   ['bzip2', /^425a683[1-9]/],
   ['xz', /^fd377a585a00/],
 ];
+const ZIP_MAGIC = '504b0304';
 
 /** A zip may start with any stub and is known by its end, so whatever is nothing else is tried as one. */
 export function formatOf(head: Buffer): Format {
   if (isTarHeader(head) || (head.length === HEAD_BYTES && isZeros(head))) return 'tar';
   const hex = head.toString('hex', 0, 6);
-  return MAGIC.find(([, magic]) => magic.test(hex))?.[0] ?? 'zip';
+  const compression = MAGIC.find(([, magic]) => magic.test(hex))?.[0];
+  // A tar whose first header is damaged must not pass for a stub in front of a jar that it holds.
+  return compression ?? (hasTarMagic(head) && !hex.startsWith(ZIP_MAGIC) ? 'tar' : 'zip');
 }

@@ -36,6 +36,10 @@ export function isTarHeader(block: Buffer): boolean {
   return stated === sum || stated === sum - 256 * highBytes;
 }
 
+export function hasTarMagic(block: Buffer): boolean {
+  return block.toString('latin1', 257, 262) === 'ustar';
+}
+
 export function parseHeader(block: Buffer): TarHeader {
   const name = textAt(block, 0, 100);
   // GNU's magic is "ustar ", and it keeps times where POSIX has the prefix. star keeps them in the prefix's last bytes.

@@ -4,6 +4,7 @@ import type { ByteReader } from './byte-reader.ts';
 import { badArchive, checkEntryCount, quoted, truncated } from './refusal.ts';
 import {
   decimalSize,
+  hasTarMagic,
   isTarHeader,
   isZeros,
   type PaxRecord,
@@ -47,7 +48,7 @@ export class TarUnpacker {
   #end(block: Buffer, first: boolean): void {
     const notTar = 'it is not an archive: what it holds is no tar';
     const whole = block.length === TAR_BLOCK_BYTES;
-    if (first && !(whole && isZeros(block))) throw badArchive(notTar);
+    if (first && !hasTarMagic(block) && !(whole && isZeros(block))) throw badArchive(notTar);
     if (!isZeros(block)) throw whole ? badArchive('a tar header is damaged (a bad checksum)') : truncated();
     // Some writers leave out the end marker, but nothing else shows that a plain tar was not cut between two members.
     if ((block.length === 0 && !this.wasCompressed) || this.#records.length > 0) throw truncated();
@@ -67,7 +68,7 @@ export class TarUnpacker {
     switch (header.type) {
       case 'x':
       case 'X':
-        this.#records = this.#records.concat(this.#extended(header, parsePax));
+        for (const record of this.#extended(header, parsePax)) this.#records.push(record);
         return;
       case 'g':
         this.#globalMtimeSeconds =

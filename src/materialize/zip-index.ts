@@ -8,6 +8,8 @@ export const MEMBER_SIGNATURE = 0x02014b50;
 const END_SIGNATURE = Buffer.from('PK\x05\x06', 'latin1');
 const END64_SIGNATURE = 0x06064b50;
 const LOCATOR_SIGNATURE = 0x07064b50;
+export const LOCAL_HEADER_BYTES = 30;
+const MAX_LOCAL_HEADER_BYTES = LOCAL_HEADER_BYTES + 2 * 0xffff;
 const END_BYTES = 22;
 const END64_BYTES = 56;
 const LOCATOR_BYTES = 20;
@@ -32,16 +34,32 @@ export function findIndex(window: FileWindow): ZipIndex {
     at = tail.lastIndexOf(END_SIGNATURE, at);
     if (at < 0) break;
     const index = indexEndingAt(window, tailStart + at);
+    if (index === undefined) continue;
     // A zip that was cut short may end in a jar that it stored. That must not pass for a jar behind a stub.
-    if (index === undefined || (startsAsZip && index.shiftBytes > 0)) continue;
+    if (index.shiftBytes > 0 && (startsAsZip || followsLocalHeader(window, index.shiftBytes))) throw indexIsMissing();
     checkEntryCount(index.statedCount);
     return index;
   }
-  throw badArchive(
-    startsAsZip
-      ? 'it is truncated or damaged: the index at the end of the zip is missing'
-      : 'it is not an archive (zip, jar, tar, tgz, tar.zst, tar.bz2 or tar.xz)',
-  );
+  if (startsAsZip) throw indexIsMissing();
+  throw badArchive('it is not an archive (zip, jar, tar, tgz, tar.zst, tar.bz2 or tar.xz), or it is truncated');
+}
+
+function indexIsMissing(): Error {
+  return badArchive('it is truncated or damaged: the index at the end of the zip is missing');
+}
+
+function followsLocalHeader(window: FileWindow, position: number): boolean {
+  const length = Math.min(position, MAX_LOCAL_HEADER_BYTES);
+  const before = window.read(position - length, length);
+  for (let at = length - LOCAL_HEADER_BYTES; at >= 0; at--) {
+    if (before.readUInt32LE(at) === LOCAL_SIGNATURE && at + localHeaderBytes(before, at) === length) return true;
+  }
+  return false;
+}
+
+/** With the name and the extra fields. */
+export function localHeaderBytes(bytes: Buffer, start: number): number {
+  return LOCAL_HEADER_BYTES + bytes.readUInt16LE(start + 26) + bytes.readUInt16LE(start + 28);
 }
 
 /** Undefined if the bytes at `position` only look like an end record. */

@@ -7,10 +7,9 @@ import type { Method } from './decoders.ts';
 import type { FileWindow } from './file-window.ts';
 import { byteString, isAscii, memberPath } from './names.ts';
 import { badArchive, quoted } from './refusal.ts';
-import { LOCAL_SIGNATURE, MEMBER_SIGNATURE, uint64At } from './zip-index.ts';
+import { LOCAL_HEADER_BYTES, LOCAL_SIGNATURE, localHeaderBytes, MEMBER_SIGNATURE, uint64At } from './zip-index.ts';
 
 const RECORD_BYTES = 46;
-const LOCAL_HEADER_BYTES = 30;
 const IN_ZIP64_FIELD = 0xffffffff;
 const FLAG = { encrypted: 0x1, utf8: 0x800 };
 const FIELD = { zip64: 0x0001, ntfsTimes: 0x000a, unixTimes: 0x5455, oldUnix: 0x5855, unicodePath: 0x7075 };
@@ -84,7 +83,7 @@ export function findData(window: FileWindow, member: ZipMember, shiftBytes: numb
   // Some Windows tools write the two copies in different code pages, or with different slashes.
   const sameName = name === member.rawName || !isAscii(member.rawName) || slashed(name) === slashed(member.rawName);
   if (header.readUInt32LE(0) !== LOCAL_SIGNATURE || !sameName) throw badArchive('its header is damaged');
-  return start + LOCAL_HEADER_BYTES + header.readUInt16LE(26) + header.readUInt16LE(28);
+  return start + localHeaderBytes(header, 0);
 }
 
 export function damagedIndex(): Error {

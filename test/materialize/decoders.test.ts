@@ -41,7 +41,7 @@ describe.each([
   });
 });
 
-test.each(['gzip', 'bzip2', 'xz -1'])('%s may be padded with zeros', async (tool) => {
+test.each(['gzip', 'zstd', 'bzip2', 'xz -1'])('%s may be padded with zeros', async (tool) => {
   const parts = [tar.subarray(0, 700), tar.subarray(700)].map((part) => rig.shell(`${tool} -c`, part));
   const { tree } = await rig.unpack(Buffer.concat(parts.flatMap((part) => [part, Buffer.alloc(1024)])));
   expect(tree).toEqual(expected);

@@ -2,7 +2,7 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { flipped, noise, pax, tarEntry, tarOf } from './builders.ts';
+import { flipped, noise, pax, tarEntry, tarOf, zipOf } from './builders.ts';
 import { DIR, file, symlink, useRig } from './rig.ts';
 
 const rig = useRig();
@@ -72,6 +72,10 @@ test('replacing a member leaves its hard links as they were', async () => {
   expect((await rig.unpack(tar)).tree).toEqual({ a: file('new'), b: file('old') });
 });
 
+test('a compressed tar may lack the end marker', async () => {
+  expect((await rig.unpack(gzipSync(tarEntry({ name: 'a' })))).tree).toEqual({ a: file('') });
+});
+
 test('an empty tar gives an empty tree', async () => {
   expect((await rig.unpack(gzipSync(Buffer.alloc(10240)))).tree).toEqual({});
 });
@@ -83,6 +87,7 @@ test.each([
   ['cut inside a header', two.subarray(0, 1600), /truncated/],
   ['cut between members', two.subarray(0, 1536), /truncated/],
   ['with a damaged header', flipped(two, 1540), /bad checksum/],
+  ['of a jar, with a damaged header', flipped(tarOf([{ name: 'a', content: zipOf([{ name: 'b' }]) }]), 0), /checksum/],
   ['with a zeroed header', Buffer.from(two).fill(0, 1536, 2048), /all zeros/],
   ['with a damaged pax header', tarOf([{ name: 'x', type: 'x', content: '99 path=a\n' }]), /pax header is damaged/],
   ['with a huge pax header', tarEntry({ name: 'x', type: 'x', size: 2 ** 30 }), /over the limit/],
