@@ -6,6 +6,7 @@
  * Lengths are 32 bits, big-endian. A pack has no checksum, since its CID covers every byte.
  */
 
+import { setMaxListeners } from 'node:events';
 import * as v from 'valibot';
 import { DcacheError } from '../model/errors.ts';
 import { byteString } from './names.ts';
@@ -62,12 +63,15 @@ export async function* writePack(entries: readonly PackEntry[], signal: AbortSig
   yield packHead(entries);
   const files = smallFiles(entries);
   const finished = new AbortController();
+  const stop = AbortSignal.any([signal, finished.signal]);
+  // Every read that is under way listens to it, which is more than Node allows without a warning.
+  setMaxListeners(0, stop);
   const ahead: Promise<Buffer>[] = [];
   let started = 0;
   try {
     for (;;) {
       for (; ahead.length < MAX_FILES_AHEAD && started < files.length; started++) {
-        const reading = readWhole(files[started] as PackedFile, AbortSignal.any([signal, finished.signal]));
+        const reading = readWhole(files[started] as PackedFile, stop);
         // A failure is thrown when its file's turn comes.
         reading.catch(() => {});
         ahead.push(reading);

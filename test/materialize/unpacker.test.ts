@@ -44,8 +44,9 @@ test('a failed download, an abort and a close each end a job with their own erro
   expect(aborted).toBe(reason);
   expect(closed.code).toBe('NO_AGENT');
   for (const { treeDir } of jobs) expect(fs.existsSync(treeDir)).toBe(false);
-  const openFiles = fs.readdirSync('/proc/self/fd').filter((fd) => fs.existsSync(`/proc/self/fd/${fd}`));
-  expect(openFiles.map((fd) => fs.readlinkSync(`/proc/self/fd/${fd}`)).join()).not.toContain('/tree/');
+  const descriptors = fs.readdirSync('/proc/self/fd');
+  const openFiles = await Promise.allSettled(descriptors.map((fd) => fs.promises.readlink(`/proc/self/fd/${fd}`)));
+  expect(openFiles.map(({ value }) => value).join()).not.toContain('/tree/');
 });
 
 test('stalled downloads hold up no other job', async () => {
