@@ -22,7 +22,7 @@ await Promise.all([
   }),
   build({
     ...common,
-    entryPoints: { agent: 'src/agent/main.ts' },
+    entryPoints: { agent: 'src/agent/main.ts', worker: 'src/materialize/worker.ts' },
     format: 'esm',
     splitting: true,
     // Some libraries are CommonJS, and load Node's own modules with `require`.

@@ -25,8 +25,10 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   const pool = new BlockPool();
   const remove = (path: string) => rm(path, { recursive: true, force: true });
   const store = await Store.open({ cacheDir: config.cacheDir, quotaBytes: config.quotaBytes, pool, remove, log });
-  const swarm = await Swarm.start(config.network, store, pool, log);
   const origins = new Origins(env);
+  // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
+  if (config.network) await origins.preload();
+  const swarm = await Swarm.start(config.network, store, pool, log);
   const pipeline = new Pipeline(origins, store, swarm, stopping.signal);
 
   const server = new SocketServer(

@@ -11,6 +11,8 @@ const IDLE_CHECK_MS = 500;
 
 export async function runAgent(options: AgentOptions): Promise<void> {
   process.umask(0o077);
+  // The SDK is pinned to a release that supports Node 20, and its warning is not JSON.
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true';
   const log = pino(
     { timestamp: stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) }, base: undefined },
     // A log that cannot be written, as on a full disk, must not take the agent with it.

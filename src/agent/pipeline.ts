@@ -7,7 +7,7 @@ import { redact } from '../model/redact.ts';
 import { cidOfUri, fileNameOf, type Resource } from '../model/resource.ts';
 import { SharedCalls } from '../model/shared-call.ts';
 import { unlessAborted } from '../model/waiting.ts';
-import type { OriginFile } from '../origin/origin.ts';
+import type { OriginResource } from '../origin/origin.ts';
 import type { Origins } from '../origin/origins.ts';
 import type { Entry } from '../store/entry.ts';
 import type { Hold } from '../store/pins.ts';
@@ -28,7 +28,7 @@ export interface Caller {
 }
 
 export class Pipeline {
-  private readonly probes = new SharedCalls<OriginFile>();
+  private readonly probes = new SharedCalls<OriginResource>();
 
   constructor(
     private readonly origins: Origins,
@@ -66,6 +66,7 @@ export class Pipeline {
     step.waitingFor = 'the origin';
     const probe = this.probes.join(uri, () => this.origins.probe(uri, this.stopping));
     const origin = await unlessAborted(probe, signal);
+    if (origin.type === 'directory') throw new DcacheError('USAGE', `${label} is a directory`);
     const version =
       origin.version ?? (await unlessAborted(this.swarm.standInVersion(keyOf(origin.identity, '')), signal));
     return { key: keyOf(origin.identity, version), label, fileName, origin };

@@ -2,6 +2,7 @@
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { DcacheError } from './errors.ts';
+import { percentDecode } from './percent.ts';
 import { redact } from './redact.ts';
 
 /** The kernel's limits on one name and on a path. */
@@ -79,9 +80,4 @@ function flawOf(segment: string): string | undefined {
   if (segment === '..') return 'it has ".." in it';
   if (/\p{Cc}/u.test(segment)) return 'it has a control character in it';
   return Buffer.byteLength(segment) > MAX_SEGMENT_BYTES ? 'it is too long' : undefined;
-}
-
-/** A percent sign that begins no escape stands for itself. */
-function percentDecode(text: string): string {
-  return text.replace(/(%[\da-f]{2})+/gi, (run) => Buffer.from(run.replaceAll('%', ''), 'hex').toString());
 }

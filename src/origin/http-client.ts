@@ -7,9 +7,9 @@ import { Duplex } from 'node:stream';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
 import { type buildConnector, Client, type Dispatcher, EnvHttpProxyAgent } from 'undici';
 import { DcacheError, messageOf } from '../model/errors.ts';
+import { percentDecode } from '../model/percent.ts';
 import { guarded, refusal, unreachable } from './failures.ts';
 import type { Patience } from './patience.ts';
-import { percentDecode } from './percent.ts';
 import type { Settings } from './settings.ts';
 
 /** As many as browsers follow. */

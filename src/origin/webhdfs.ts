@@ -3,11 +3,11 @@
 import type { LRUCache } from 'lru-cache';
 import * as v from 'valibot';
 import { DcacheError, hasCode } from '../model/errors.ts';
+import { encodePath } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import { refusal } from './failures.ts';
 import type { HttpClient, Reply } from './http-client.ts';
 import { TransientError } from './patience.ts';
-import { encodePath } from './percent.ts';
 
 /** Holds the longest listing that is allowed, from a Hadoop that cannot page it. */
 const MAX_JSON_BYTES = 96 * 1024 * 1024;
