@@ -65,12 +65,23 @@ const rounds = [
   message('round', { ticket: token, nonce: token }),
 ] as const;
 
+const errand = v.object({
+  content: contentSchema,
+  keys: v.array(token),
+  unpack: v.optional(v.picklist(['archive', 'pack'])),
+});
+const errands = [
+  message('errand', { ticket: token, errand }),
+  message('errandDone', { ticket: token, failure: v.optional(v.picklist(ERROR_CODES)) }),
+] as const;
+
 export const messageSchema = v.variant('type', [
   ...membershipMessages,
   ...toCoordinator,
   ...toParticipant,
   ...succession,
   ...rounds,
+  ...errands,
 ]);
 
 /** Asks for blocks `first`, `first + step`, and so on to the end. */
@@ -83,6 +94,7 @@ export const subscriptionSchema = v.object({
 });
 
 export type Member = v.InferOutput<typeof member>;
+export type Errand = v.InferOutput<typeof errand>;
 export type Hello = v.InferOutput<typeof helloSchema>;
 export type Message = v.InferOutput<typeof messageSchema>;
 export type MessageOf<Type extends Message['type']> = Extract<Message, { type: Type }>;

@@ -7,6 +7,7 @@ import type { Peer } from '../net/address.ts';
 import type { Message } from '../net/messages.ts';
 import { Announcer } from './announcer.ts';
 import { Coordinator } from './coordinator.ts';
+import { Errands, type RunErrand } from './errands.ts';
 import { Participant, type Worker } from './participant.ts';
 import { Rounds } from './rounds.ts';
 
@@ -14,12 +15,16 @@ export class ControlPlane {
   readonly membership: Membership;
   readonly announcer: Announcer;
   readonly rounds: Rounds;
+  readonly errands: Errands;
   private readonly coordinator: Coordinator;
   private readonly participants = new Map<string, Participant>();
   /** What must wait until this agent knows the cluster. Undefined once it does. */
   private held: (() => void)[] | undefined = [];
 
-  constructor(private readonly env: Environment) {
+  constructor(
+    private readonly env: Environment,
+    runErrand: RunErrand,
+  ) {
     this.membership = new Membership(env, {
       arrived: () => this.announcer.membersChanged(),
       died: (member) => this.memberDied(member),
@@ -27,6 +32,7 @@ export class ControlPlane {
     });
     this.announcer = new Announcer(env, this.membership);
     this.rounds = new Rounds(env, this.membership);
+    this.errands = new Errands(env, runErrand);
     this.coordinator = new Coordinator(env, this.membership);
   }
 
@@ -91,6 +97,10 @@ export class ControlPlane {
       case 'round':
         this.rounds.receive(from, message);
         break;
+      case 'errand':
+      case 'errandDone':
+        this.errands.receive(from, message);
+        break;
       default:
         this.whenJoined(() => this.coordinator.receive(from, message));
     }
@@ -99,6 +109,7 @@ export class ControlPlane {
   linkBroke(peer: Peer): void {
     this.membership.linkBroke(peer);
     this.coordinator.linkBroke(peer);
+    this.errands.linkBroke(peer);
     if (this.hasJoined) for (const participant of this.participants.values()) participant.linkBroke(peer);
   }
 
@@ -116,6 +127,7 @@ export class ControlPlane {
   private memberDied(member: Peer): void {
     this.coordinator.memberDied(member);
     this.announcer.memberDied(member);
+    this.errands.memberDied(member);
     if (this.hasJoined) for (const participant of this.participants.values()) participant.memberDied(member);
   }
 

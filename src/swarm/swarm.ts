@@ -4,18 +4,21 @@ import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
 import type { BlockSource } from '../content/source.ts';
 import { systemClock } from '../model/clock.ts';
-import { DcacheError } from '../model/errors.ts';
+import { DcacheError, type ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
-import type { Send, Subscription } from '../net/messages.ts';
+import type { Errand, Send, Subscription } from '../net/messages.ts';
 import { contentOf } from '../store/catalog.ts';
 import type { Store } from '../store/store.ts';
 import { ControlPlane } from './control-plane.ts';
+import type { RunErrand } from './errands.ts';
 import type { Network, NetworkOptions } from './network.ts';
 import { Transfer, type Wanted } from './transfer.ts';
 
 export class Swarm {
   readonly self: Peer;
   readonly transfers = new Map<string, Transfer>();
+  /** Set by the agent, which alone knows how to unpack. */
+  runErrand: RunErrand = () => Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
   private readonly control: ControlPlane;
 
   private constructor(
@@ -29,7 +32,9 @@ export class Swarm {
       if (to.id === this.self.id) queueMicrotask(() => this.control.receive(this.self, message));
       else network?.links.send(to, message);
     };
-    this.control = new ControlPlane({ self: this.self, send, clock: systemClock, random: Math.random });
+    this.control = new ControlPlane({ self: this.self, send, clock: systemClock, random: Math.random }, (errand) =>
+      this.runErrand(errand),
+    );
   }
 
   /** With no options, the agent is a cluster of one, and opens no port. */
@@ -64,6 +69,11 @@ export class Swarm {
   /** A version for a file that has none, shared with the nodes that ask at about the same time. */
   standInVersion(key: string): Promise<string> {
     return new Promise((resolve) => this.control.whenJoined(() => this.control.rounds.next(key, resolve)));
+  }
+
+  /** Resolves with the code of the member's failure, if any. */
+  sendErrand(member: Peer, errand: Errand): Promise<ErrorCode | undefined> {
+    return this.control.errands.send(member, errand);
   }
 
   async close(): Promise<void> {

@@ -35,6 +35,8 @@ export interface Wanted {
   readonly fileName: string;
   /** Unset for a CID. */
   readonly origin?: OriginFile;
+  /** For a CID, if it is known. */
+  readonly sizeBytes?: number;
 }
 
 export interface TransferContext {
@@ -54,6 +56,8 @@ export class Transfer implements Worker {
   readonly bytesFrom: Record<string, number> = {};
   readonly result: Promise<Entry>;
   sizeBytes: number | undefined;
+  /** The bytes turned out to be here already, under another key. */
+  wasNeedless = false;
   private readonly staging: Staging;
   private readonly participant: Participant;
   private readonly subscriptions: Subscriptions | undefined;
@@ -72,7 +76,7 @@ export class Transfer implements Worker {
     private readonly context: TransferContext,
   ) {
     const { store, control, client, pool } = context;
-    this.sizeBytes = wanted.origin?.sizeBytes;
+    this.sizeBytes = wanted.origin?.sizeBytes ?? wanted.sizeBytes;
     this.hold = store.pins.hold();
     this.staging = store.stage(wanted.fileName, wanted.label, this.sizeBytes);
     this.staging.claim.revoked.addEventListener('abort', () => this.fail(this.staging.claim.revoked.reason));
@@ -154,10 +158,11 @@ export class Transfer implements Worker {
     try {
       const outcome = await Promise.race([this.file.complete(), this.cutShort.promise]);
       const entry = 'names' in outcome ? outcome : await this.publish(outcome);
+      this.wasNeedless = entry === outcome;
       store.catalog.addKey(entry, this.wanted.key);
       control.finish(this.participant, contentOf(entry));
       this.end();
-      if (entry === outcome) await this.discard(new Error('the file is here already'));
+      if (this.wasNeedless) await this.discard(new Error('the file is here already'));
       return entry;
     } catch (cause) {
       const error = classify(cause, `cannot store ${this.wanted.label}`);
