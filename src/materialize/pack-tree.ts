@@ -8,9 +8,6 @@ import { LENGTH_BYTES, listingLength, MemberListing, PACK_MAGIC, parseListing, S
 import { badArchive, checkEntryCount, quoted } from './refusal.ts';
 import type { TreeWriter } from './tree-writer.ts';
 
-/** Times are cut down to whole microseconds, and a decimal fraction may be held as a double just below one. */
-const HALF_A_MICROSECOND_MS = 0.0005;
-
 export function unpackPack(
   reader: ByteReader,
   writer: TreeWriter,
@@ -33,11 +30,13 @@ export function unpackPack(
   for (const { path } of stored) layout.addLeaf(memberPath(byteString(path)), 0);
   allowance.needExactly(layout.diskBytes);
 
+  // Not a constant: tools that cache by time and size would take a changed file for the old one.
+  const mtimeSeconds = Date.now() / 1000 - 1;
   for (const member of members) {
     const name = byteString(member[1]);
     if (member[0] === 'd') writer.directory(name);
     else if (member[0] === 'l') writer.symlink(name, byteString(member[2]));
-    else writer.file(name, { sizeBytes: member[2], mtimeSeconds: (member[3] + HALF_A_MICROSECOND_MS) / 1000 }, reader);
+    else writer.file(name, { sizeBytes: member[2], mtimeSeconds }, reader);
   }
   for (const { path, cid, sizeBytes } of stored) {
     const storedPath = Object.hasOwn(storedPaths, cid) ? storedPaths[cid] : undefined;

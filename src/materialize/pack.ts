@@ -3,7 +3,8 @@
  *
  *     magic | length, JSON of the stored files | length, JSON of the other members | the small files' bytes, in order
  *
- * Lengths are 32 bits, big-endian. A pack has no checksum, since its CID covers every byte.
+ * Lengths are 32 bits, big-endian. A pack has no checksum, since its CID covers every byte, and no times, so that
+ * the same files uploaded again have the same CID.
  */
 
 import { setMaxListeners } from 'node:events';
@@ -25,7 +26,6 @@ export interface PackedFile {
   readonly path: string;
   /** Under 1 MiB: the file is held in memory. */
   readonly sizeBytes: number;
-  readonly mtimeMs: number;
   /** A chunk is valid until the next is asked for. */
   read(signal: AbortSignal): AsyncIterable<Uint8Array>;
 }
@@ -47,7 +47,7 @@ const Size = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
 export const StoredListing = v.array(v.object({ path: v.string(), cid: v.string(), sizeBytes: Size }));
 export const MemberListing = v.array(
   v.union([
-    v.strictTuple([v.literal('f'), v.string(), Size, v.pipe(v.number(), v.finite())]),
+    v.strictTuple([v.literal('f'), v.string(), Size]),
     v.strictTuple([v.literal('d'), v.string()]),
     v.strictTuple([v.literal('l'), v.string(), v.string()]),
   ]),
@@ -125,7 +125,7 @@ function packHead(entries: readonly PackEntry[]): Buffer {
   const members: v.InferOutput<typeof MemberListing> = [];
   for (const entry of entries) {
     if (entry.type === 'stored') stored.push({ path: entry.path, cid: entry.cid, sizeBytes: entry.sizeBytes });
-    else if (entry.type === 'file') members.push(['f', entry.path, entry.sizeBytes, entry.mtimeMs]);
+    else if (entry.type === 'file') members.push(['f', entry.path, entry.sizeBytes]);
     else if (entry.type === 'symlink') members.push(['l', entry.path, entry.target]);
     else members.push(['d', entry.path]);
   }

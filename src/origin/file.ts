@@ -38,7 +38,6 @@ interface Place {
 
 interface Seen extends Stamped {
   readonly sizeBytes: number;
-  readonly mtimeMs: number;
 }
 
 export class FileOrigin {
@@ -60,7 +59,7 @@ export class FileOrigin {
   private async probeFile(place: Place, signal: AbortSignal) {
     const { seen, settled } = await this.settler.settle(place.path, signal, () => this.look(place, signal));
     if (!settled) throw stillChanging(place.path);
-    const { version, sizeBytes, mtimeMs } = seen;
+    const { version, sizeBytes } = seen;
     const file: OriginFile = {
       type: 'file',
       identity: pathToFileURL(place.path).href,
@@ -68,7 +67,7 @@ export class FileOrigin {
       sizeBytes,
       read: (offset, signal) => this.read(place, seen, offset, signal),
     };
-    return { file, sizeBytes, mtimeMs };
+    return { file, sizeBytes };
   }
 
   private async *list(root: string, prefix: string, listing: Listing, signal: AbortSignal): AsyncIterable<OriginEntry> {
@@ -169,7 +168,6 @@ function describe(path: string, stats: BigIntStats): Seen {
   return {
     version: `${stats.size} ${stats.ino} ${stats.mtimeNs} ${stats.ctimeNs}`,
     sizeBytes: Number(stats.size),
-    mtimeMs: Number(stats.mtimeMs),
     stamp: { ageMs: Date.now() - Number(stats.ctimeMs), tickMs },
   };
 }

@@ -190,7 +190,7 @@ class Tree {
       else {
         samples.set(status.aclBit ? `/${path}` : `${status.permission} ${status.owner} ${status.group}`, root + path);
         const file = this.file(root + path, status);
-        yield { type: 'file', path, sizeBytes: status.length, mtimeMs: status.modificationTime, file };
+        yield { type: 'file', path, sizeBytes: status.length, file };
       }
     }
   }

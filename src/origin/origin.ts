@@ -22,7 +22,6 @@ export type OriginEntry =
       readonly type: 'file';
       readonly path: string;
       readonly sizeBytes: number;
-      readonly mtimeMs: number;
       /** Has the identity and version that a probe of this file alone would give. */
       readonly file: OriginFile;
     }

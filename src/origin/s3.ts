@@ -161,13 +161,13 @@ class Key {
 
   private async list(listing: Listing, signal: AbortSignal): Promise<void> {
     let found = this.key === '';
-    for await (const { key, stat, mtimeMs } of this.objects(signal)) {
+    for await (const { key, stat } of this.objects(signal)) {
       found = true;
       const path = key.slice(this.key.length);
       if (path === '' || path === '_$folder$') continue;
       if (FOLDER_MARKER.test(path) && (stat.sizeBytes === 0 || path.endsWith('/'))) {
         listing.add({ type: 'directory', path: path.replace(FOLDER_MARKER, '') });
-      } else listing.add({ type: 'file', path, sizeBytes: stat.sizeBytes, mtimeMs, file: this.child(path).file(stat) });
+      } else listing.add({ type: 'file', path, sizeBytes: stat.sizeBytes, file: this.child(path).file(stat) });
     }
     if (!found) throw new DcacheError('NOT_FOUND', `${this.name} was not found (no key has this prefix)`);
   }
@@ -187,10 +187,10 @@ class Key {
           client.send(new ListObjectsV2Command(input), { abortSignal }),
         ),
       );
-      for (const { Key: listed = '', ETag, Size = 0, LastModified } of page.Contents ?? []) {
+      for (const { Key: listed = '', ETag, Size = 0 } of page.Contents ?? []) {
         const key = page.EncodingType === 'url' ? percentDecode(listed.replaceAll('+', ' ')) : listed;
         if (!key.startsWith(this.key) || !ETag) throw this.badListing();
-        yield { key, stat: { etag: ETag, sizeBytes: Size }, mtimeMs: LastModified?.getTime() ?? 0 };
+        yield { key, stat: { etag: ETag, sizeBytes: Size } };
       }
       if (page.IsTruncated && (page.NextContinuationToken ?? token) === token) throw this.badListing();
       token = page.IsTruncated ? page.NextContinuationToken : undefined;

@@ -14,7 +14,7 @@ function small(path, content, sizeBytes = content.length) {
     const chunk = Buffer.alloc(1);
     for (const byte of Buffer.from(content)) yield chunk.fill(byte);
   }
-  return { type: 'file', path, sizeBytes, mtimeMs: 1700000000123, read };
+  return { type: 'file', path, sizeBytes, read };
 }
 
 async function packOf(entries) {
@@ -48,7 +48,6 @@ test('a pack becomes its directory, with stored files linked, untouched and not 
     nothing: file(''),
   });
   expect(first.reserved).toEqual([4 * 4096]);
-  expect(fs.statSync(join(first.treeDir, 'd/é'), { bigint: true }).mtimeMs).toBe(1700000000123n);
   expect(fs.statSync(join(first.treeDir, 'd/large')).ino).toBe(before.ino);
 
   const second = await rig.unpack(await packOf(entries), options);

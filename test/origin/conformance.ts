@@ -116,10 +116,9 @@ export function conformance({ directories = true, intruders = true, faults = fal
       const { type, entries } = await probe('');
       const parents = names.flatMap((name) => [`sub ${name}`, `sub ${name}/deep`]);
       expect([type, entries.map(({ path }) => path)]).toEqual(['directory', [...paths, ...parents, 'empty'].sort()]);
-      for (const { path, file, sizeBytes, mtimeMs } of entries.filter((entry) => !parents.includes(entry.path))) {
+      for (const { path, file, sizeBytes } of entries.filter((entry) => !parents.includes(entry.path))) {
         const bytes = await readAll(file);
         expect([`${bytes}`, bytes.length]).toEqual([path === 'empty' ? '' : path, sizeBytes]);
-        expect(Math.abs(mtimeMs - Date.now())).toBeLessThan(600_000);
         expect(await probe(path)).toMatchObject({ identity: file.identity, version: file.version });
       }
     });
