@@ -32,7 +32,8 @@ export async function fetchWhileBooting(scope: Scope, stage: Stage, seeds: 'one'
 
 /** The first node fetches untimed; then the others are timed as they take the file from it. */
 export async function fetchFromPeer(scope: Scope, stage: Stage): Promise<DcacheOutcome> {
-  const cluster = await startCluster(scope, stage.hosts, { agentArgs: roomFor(stage) });
+  // With more replicas, the file would be on its way to the others before their clocks start.
+  const cluster = await startCluster(scope, stage.hosts, { agentArgs: [...roomFor(stage), '--replicas', '1'] });
   const published = await stage.origin.publish(stage.file.path);
   await race(scope, await fetchesAtGate(scope, cluster.nodes.slice(0, 1), published));
   await flushDisks(scope);

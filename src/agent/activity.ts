@@ -1,5 +1,5 @@
 /** What one request is waiting for, to tell its client. */
-import type { Progress } from '../model/api.ts';
+import type { Fetched, Progress } from '../model/api.ts';
 import type { Transfer } from '../swarm/transfer.ts';
 
 /** One resource's part of a request. */
@@ -8,6 +8,15 @@ export class Step {
   readonly transfers = new Set<Transfer>();
 
   constructor(readonly label: string) {}
+
+  provenance(): Pick<Fetched, 'source' | 'bytesFrom'> {
+    const transfers = [...this.transfers].filter(({ wasNeedless }) => !wasNeedless);
+    const bytesFrom: Record<string, number> = {};
+    for (const [from, bytes] of transfers.flatMap((transfer) => Object.entries(transfer.bytesFrom))) {
+      bytesFrom[from] = (bytesFrom[from] ?? 0) + bytes;
+    }
+    return { source: 'origin' in bytesFrom ? 'origin' : transfers.length > 0 ? 'peers' : 'cache', bytesFrom };
+  }
 }
 
 export class Activity {

@@ -1,17 +1,24 @@
 /** Wires one agent together, and takes it apart again. */
 import { setMaxListeners } from 'node:events';
-import { rm } from 'node:fs/promises';
 import type { Logger } from 'pino';
 import { BlockPool } from '../content/block.ts';
-import { DcacheError } from '../model/errors.ts';
+import { Trees } from '../materialize/trees.ts';
+import { Unpacker } from '../materialize/unpacker.ts';
+import { classify, DcacheError } from '../model/errors.ts';
 import { Origins } from '../origin/origins.ts';
 import { Store } from '../store/store.ts';
 import { Swarm } from '../swarm/swarm.ts';
 import type { AgentConfig } from './config.ts';
-import { fetchAll, fetchRequestSchema } from './fetch-request.ts';
+import { fetchAll } from './fetch.ts';
+import { lockAll } from './lock.ts';
 import { Pipeline } from './pipeline.ts';
+import { purge } from './purge.ts';
 import { listingOf, statusOf } from './reports.ts';
-import { SocketServer } from './socket-server.ts';
+import * as requests from './requests.ts';
+import type { Services } from './services.ts';
+import { type Routes, SocketServer } from './socket-server.ts';
+import { Versions } from './versions.ts';
+import { runErrand, warmAll } from './warm.ts';
 
 export interface Agent {
   /** How long it has had no client and no transfer. */
@@ -23,23 +30,23 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
   const pool = new BlockPool();
-  const remove = (path: string) => rm(path, { recursive: true, force: true });
-  const store = await Store.open({ cacheDir: config.cacheDir, quotaBytes: config.quotaBytes, pool, remove, log });
-  const origins = new Origins(env);
+  const unpacker = new Unpacker(new URL('./worker.js', import.meta.url));
+  const removeTree = (path: string) => unpacker.remove(path);
+  const store = await Store.open({ cacheDir: config.cacheDir, quotaBytes: config.quotaBytes, pool, removeTree, log });
+  const origins = new Origins(env, { hdfsHttp: config.hdfsHttp });
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
   if (config.network) await origins.preload();
   const swarm = await Swarm.start(config.network, store, pool, log);
-  const pipeline = new Pipeline(origins, store, swarm, stopping.signal);
+  const trees = new Trees(store, unpacker);
+  const versions = new Versions(origins, stopping.signal);
+  const services = { store, swarm, trees, versions, pipeline: new Pipeline(versions, store, swarm, trees) };
+  swarm.runErrand = (errand) =>
+    runErrand(errand, services, stopping.signal).catch((error) => {
+      log.warn({ code: classify(error).code }, `cannot take what a peer asked for: ${classify(error).message}`);
+      throw error;
+    });
 
-  const server = new SocketServer(
-    {
-      'POST /v1/fetch': async (call) => fetchAll(await call.body(fetchRequestSchema), call, pipeline, store),
-      'GET /v1/status': () => statusOf(store, swarm),
-      'GET /v1/entries': () => listingOf(store),
-    },
-    store.pins,
-    log,
-  );
+  const server = new SocketServer(routesOf(services), store.pins, log);
   await server.listen(config.socket);
   const { id, address, cache } = statusOf(store, swarm);
   log.info({ id, address, socket: config.socket, cache }, 'ready');
@@ -51,7 +58,23 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
       stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
       await swarm.close();
       await origins.close();
+      await unpacker.close();
       await store.close();
     },
+  };
+}
+
+function routesOf(services: Services): Routes {
+  const { store, swarm } = services;
+  return {
+    'POST /v1/fetch': async (call) => fetchAll(await call.body(requests.fetchRequest), call, services),
+    'POST /v1/lock': async (call) => lockAll(await call.body(requests.lockRequest), call, services),
+    'POST /v1/warm': async (call) => warmAll(await call.body(requests.warmRequest), call, services),
+    'POST /v1/release': async (call) => ({
+      released: store.leases.release((await call.body(requests.releaseRequest)).lease),
+    }),
+    'POST /v1/purge': async (call) => purge((await call.body(requests.purgeRequest)).uris, store),
+    'GET /v1/status': () => statusOf(store, swarm),
+    'GET /v1/entries': () => listingOf(store),
   };
 }

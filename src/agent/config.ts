@@ -1,14 +1,11 @@
 /** Turns an agent's options into what it runs with, reading the files that they name. */
-import { readFile, stat } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { defaultCacheDir, defaultSocket } from '../model/places.ts';
+import { readTextFile } from '../model/text-file.ts';
 import { type Address, parseAddress } from '../net/address.ts';
 import { parseKeyFile } from '../net/cluster-key.ts';
 import type { NetworkOptions } from '../swarm/network.ts';
-
-/** A list of 10,000 hosts is a tenth of this. */
-const MAX_SETTINGS_FILE_BYTES = 4 * 1024 * 1024;
 
 export interface AgentOptions {
   cacheDir?: string;
@@ -19,6 +16,9 @@ export interface AgentOptions {
   advertise?: string;
   peers?: string[];
   peersFile?: string;
+  replicas: number;
+  hold: boolean;
+  hdfsHttp?: string;
   exitWhenIdle?: number;
 }
 
@@ -28,33 +28,33 @@ export interface AgentConfig {
   quotaBytes: number;
   /** Unset for a single-node cache. */
   network: NetworkOptions | undefined;
+  hdfsHttp: string | undefined;
   idleExitMs: number | undefined;
 }
 
-export async function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): Promise<AgentConfig> {
+export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): AgentConfig {
   const cacheDir = resolve(options.cacheDir || defaultCacheDir(env));
   return {
     cacheDir,
     socket: resolve(options.socket || defaultSocket(env, cacheDir)),
     quotaBytes: options.quota,
-    network: await loadNetwork(options),
+    network: loadNetwork(options),
+    hdfsHttp: options.hdfsHttp,
     idleExitMs: options.exitWhenIdle,
   };
 }
 
-async function loadNetwork(options: AgentOptions): Promise<NetworkOptions | undefined> {
+function loadNetwork(options: AgentOptions): NetworkOptions | undefined {
   const { keyFile, peers = [], peersFile, advertise } = options;
   const listen = parseAddress(options.listen);
-  const seeds = [
-    ...peers.map(parseAddress),
-    ...(peersFile ? parsePeersFile(await readText(peersFile), peersFile) : []),
-  ];
+  const seeds = [...peers.map(parseAddress), ...(peersFile ? parsePeersFile(readText(peersFile), peersFile) : [])];
   if (!keyFile) {
     if (peers.length === 0 && !peersFile) return undefined;
     throw new DcacheError('CONFIG', 'an agent with --peers needs --key-file; make a key with "dcache-p2p keygen FILE"');
   }
-  const key = parseKeyFile(await readText(keyFile), keyFile);
-  return { key, listen, seeds, advertise: advertise ? parseAddress(advertise).host : undefined };
+  const key = parseKeyFile(readText(keyFile), keyFile);
+  const copies = { replicas: options.replicas, holds: options.hold };
+  return { key, listen, seeds, advertise: advertise ? parseAddress(advertise).host : undefined, ...copies };
 }
 
 /** Hosts are separated by lines, spaces or commas, and `#` begins a comment. */
@@ -68,12 +68,6 @@ export function parsePeersFile(text: string, path: string): Address[] {
   });
 }
 
-async function readText(path: string): Promise<string> {
-  try {
-    const stats = await stat(path);
-    if (stats.size > MAX_SETTINGS_FILE_BYTES || stats.isCharacterDevice()) throw new Error('it is too large');
-    return new TextDecoder('utf-8', { fatal: true }).decode(await readFile(path));
-  } catch (cause) {
-    throw new DcacheError('CONFIG', `cannot read ${path}: ${messageOf(cause)}`, { cause });
-  }
+function readText(path: string): string {
+  return readTextFile(path, () => 'CONFIG');
 }

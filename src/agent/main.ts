@@ -21,7 +21,7 @@ export async function runAgent(options: AgentOptions): Promise<void> {
   const { promise: stopped, resolve: stop } = Promise.withResolvers<string>();
   process.once('SIGTERM', stop).once('SIGINT', stop);
 
-  const config = await loadConfig(options, process.env);
+  const config = loadConfig(options, process.env);
   const agent = await startAgent(config, process.env, log);
   const { idleExitMs } = config;
   if (idleExitMs !== undefined) setInterval(() => agent.idleMs() >= idleExitMs && stop('idle'), IDLE_CHECK_MS);

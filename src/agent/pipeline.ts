@@ -1,52 +1,64 @@
-/** From a URI to a verified file in the cache: ask the origin for the version, then take the bytes from wherever. */
+/** The fetch of one resource: from its URI to its version, to its bytes, and to a path that a task can use. */
+import { open } from 'node:fs/promises';
 import { basename } from 'node:path';
+import pLimit from 'p-limit';
 import { canonicalCid } from '../content/manifest.ts';
-import type { Fetched } from '../model/api.ts';
+import { readStoredEntries } from '../materialize/pack.ts';
+import type { TreeSpec, Trees } from '../materialize/trees.ts';
 import { DcacheError, hasCode } from '../model/errors.ts';
+import { encodePath } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import { cidOfUri, fileNameOf, type Resource } from '../model/resource.ts';
-import { SharedCalls } from '../model/shared-call.ts';
 import { unlessAborted } from '../model/waiting.ts';
-import type { OriginResource } from '../origin/origin.ts';
-import type { Origins } from '../origin/origins.ts';
+import type { OriginDirectory, OriginFile, OriginResource } from '../origin/origin.ts';
 import type { Entry } from '../store/entry.ts';
 import type { Hold } from '../store/pins.ts';
 import type { Store } from '../store/store.ts';
 import { keyOf } from '../swarm/keys.ts';
 import type { Swarm } from '../swarm/swarm.ts';
-import type { Wanted } from '../swarm/transfer.ts';
+import type { Transfer, Wanted } from '../swarm/transfer.ts';
 import type { Step } from './activity.ts';
+import { largeFilesOf, packOf } from './packing.ts';
+import type { Asker, Versions } from './versions.ts';
 
 /** A file that changes during this many reads in a row is being written to, and waiting would be a hang. */
 const MAX_VERSIONS_TRIED = 3;
+/** Of one directory. Enough to fill the pauses between one file and the next. */
+const CONCURRENT_LARGE_FILES = 4;
 
-/** One resource's request. */
-export interface Caller {
+export interface Caller extends Asker {
   readonly hold: Hold;
   readonly step: Step;
-  readonly signal: AbortSignal;
+  /** False when only the bytes are wanted, as for a lock. */
+  readonly unpacks: boolean;
+}
+
+/** A resource that is on this node, and pinned. */
+export interface Acquired {
+  /** The file, or a directory's pack. */
+  readonly entry: Entry;
+  /** A directory's large files. Unset for a file. */
+  readonly parts?: readonly Entry[];
+  /** The origin's, if it was asked and has one. */
+  readonly version?: string;
+  /** What a link should point at. */
+  readonly path: string;
 }
 
 export class Pipeline {
-  private readonly probes = new SharedCalls<OriginResource>();
-
   constructor(
-    private readonly origins: Origins,
+    private readonly versions: Versions,
     private readonly store: Store,
     private readonly swarm: Swarm,
-    private readonly stopping: AbortSignal,
+    private readonly trees: Trees,
   ) {}
 
-  async fetch(resource: Resource, caller: Caller): Promise<Fetched> {
-    const { uri, name } = resource;
-    const fileName = (cidOfUri(uri) === undefined && fileNameOf(uri)) || basename(name);
+  async fetch(resource: Resource, caller: Caller): Promise<Acquired> {
     for (let attempt = 1; ; attempt++) {
       try {
-        const entry = await this.obtain(await this.identify(uri, fileName, caller), caller);
-        this.store.catalog.addUri(entry, redact(uri));
-        const { cid, sizeBytes } = entry;
-        const path = this.store.files.pathOf(entry, fileName);
-        return { uri: redact(uri), name, path, kind: 'file', cid, sizeBytes, ...provenance(caller.step) };
+        const acquired = await this.fetchOnce(resource, attempt === 1 ? caller : { ...caller, maxAgeMs: 0 });
+        this.store.catalog.addUri(acquired.entry, redact(resource.uri));
+        return acquired;
       } catch (error) {
         if (!hasCode(error, 'CHANGED') || attempt === MAX_VERSIONS_TRIED) throw error;
         caller.step.transfers.clear();
@@ -54,39 +66,176 @@ export class Pipeline {
     }
   }
 
-  /** Finds the key of what the URI names now. */
-  private async identify(uri: string, fileName: string, { step, signal }: Caller): Promise<Wanted> {
-    const label = redact(uri);
-    const cidText = cidOfUri(uri);
-    if (cidText !== undefined) {
-      const cid = canonicalCid(cidText);
-      if (!cid) throw new DcacheError('USAGE', `${label} does not hold a valid CID`);
-      return { key: cid, label, fileName };
+  private async fetchOnce(resource: Resource, caller: Caller): Promise<Acquired> {
+    const cid = resource.cid ?? cidOfUri(resource.uri);
+    if (cid !== undefined) {
+      try {
+        return await this.fromCluster(cid, resource, caller);
+      } catch (error) {
+        // A lock whose bytes the cluster has lost can still be met by its origin.
+        if (!hasCode(error, 'NOT_FOUND') || cidOfUri(resource.uri) !== undefined) throw error;
+        caller.step.transfers.clear();
+      }
     }
-    step.waitingFor = 'the origin';
-    const probe = this.probes.join(uri, () => this.origins.probe(uri, this.stopping));
-    const origin = await unlessAborted(probe, signal);
-    if (origin.type === 'directory') throw new DcacheError('USAGE', `${label} is a directory`);
-    const version =
-      origin.version ?? (await unlessAborted(this.swarm.standInVersion(keyOf(origin.identity, '')), signal));
-    return { key: keyOf(origin.identity, version), label, fileName, origin };
+    caller.step.waitingFor = 'the origin';
+    const origin = await this.versions.current(resource.uri, caller);
+    if (!resource.cid && resource.version !== undefined && resource.version !== origin.version)
+      throw changedSinceLocked(resource);
+    return origin.type === 'file'
+      ? this.fileFromOrigin(origin, resource, caller)
+      : this.directoryFromOrigin(origin, resource, caller);
   }
 
-  private async obtain(wanted: Wanted, { hold, step, signal }: Caller): Promise<Entry> {
+  private async fileFromOrigin(origin: OriginFile, resource: Resource, caller: Caller): Promise<Acquired> {
+    const wanted = { ...namesOf(resource), key: await this.keyFor(origin, caller), origin };
+    try {
+      const entry = await this.obtain(wanted, caller, treeSpec(resource, undefined, caller));
+      return { ...(await this.expose(entry, undefined, resource, caller)), version: origin.version };
+    } catch (error) {
+      if (hasCode(error, 'BAD_ARCHIVE')) await throwIfChanged(origin, caller.signal);
+      throw error;
+    }
+  }
+
+  private async directoryFromOrigin(directory: OriginDirectory, resource: Resource, caller: Caller): Promise<Acquired> {
+    const { label, fileName } = namesOf(resource);
+    refuseAsFile(resource);
+    const large = await inTurns(largeFilesOf(directory), caller, async ({ path, file }) => {
+      const uri = `${label.replace(/\/$/, '')}/${encodePath(path)}`;
+      const key = await this.keyFor(file, caller);
+      const entry = await this.obtain({ key, label: uri, fileName: basename(path), origin: file }, caller);
+      this.store.catalog.addUri(entry, uri);
+      return [path, entry] as const;
+    });
+    const parts = large.map(([, entry]) => entry);
+    const pack = {
+      key: await this.keyFor(directory, caller),
+      label,
+      fileName,
+      origin: packOf(directory, new Map(large)),
+    };
+    const entry = await this.obtain(pack, caller, treeSpec(resource, parts, caller));
+    return { ...(await this.expose(entry, parts, resource, caller)), version: directory.version };
+  }
+
+  private async fromCluster(cidText: string, resource: Resource, caller: Caller): Promise<Acquired> {
+    const key = canonicalCid(cidText);
+    if (!key) throw new DcacheError('USAGE', `${JSON.stringify(cidText)} is not a CID`);
+    const names = namesOf(resource);
+    // A lock says whether it is a directory. A bare CID does not, and its first bytes must.
+    const mayBePack = resource.directory ?? resource.cid === undefined;
+    const early = resource.kind === 'archive' ? treeSpec(resource, undefined, caller) : undefined;
+    const entry = await this.obtain({ key, ...names }, caller, early);
+    const stored = mayBePack ? await this.storedFilesOf(entry) : undefined;
+    if (stored) refuseAsFile(resource);
+    const parts =
+      stored &&
+      (await inTurns(stored, caller, ({ cid, path, sizeBytes }) => {
+        // The pack came from a peer, so its words reach no path unchecked.
+        const part = { key: canonicalCid(cid) ?? '', label: `${path} in ${names.label}`, fileName: 'part', sizeBytes };
+        if (!part.key) throw new DcacheError('BAD_ARCHIVE', `the listing of ${names.label} is damaged`);
+        return this.obtain(part, caller);
+      }));
+    return this.expose(entry, parts, resource, caller);
+  }
+
+  /** The key's entry: from the cache, or else by this node's one transfer of it, unpacking meanwhile if `tree` asks. */
+  private async obtain(wanted: Wanted, { hold, step, signal }: Caller, tree?: TreeSpec): Promise<Entry> {
     step.waitingFor = 'a check of the cached copy';
     const cached = await unlessAborted(this.store.files.find(wanted.key, hold), signal);
     if (cached) return cached;
     step.waitingFor = this.swarm.hasJoined ? 'its bytes' : 'the agent to join the cluster';
     const transfer = this.swarm.transfer(wanted);
     step.transfers.add(transfer);
-    return transfer.wait(hold, signal);
+    const unpacked = tree && this.trees.unpackEarly(transfer.file, transfer.result, tree, signal);
+    const [entry] = await Promise.all([
+      transfer.wait(hold, signal),
+      unpacked?.catch((error) => this.giveUpOn(transfer, error)),
+    ]);
+    return entry;
+  }
+
+  /** Checks the bytes against what was demanded, and only then gives them a path. */
+  private async expose(entry: Entry, parts: Acquired['parts'], resource: Resource, caller: Caller): Promise<Acquired> {
+    const { label, fileName } = namesOf(resource);
+    if (resource.cid !== undefined && entry.cid !== canonicalCid(resource.cid)) throw changedSinceLocked(resource);
+    if (resource.sha256 !== undefined) {
+      caller.step.waitingFor = 'its digest';
+      const actual = await unlessAborted(this.store.files.sha256Of(entry), caller.signal);
+      if (actual !== resource.sha256) {
+        throw new DcacheError(
+          'DIGEST_MISMATCH',
+          `${label} has sha256=${actual}, and not the demanded ${resource.sha256}`,
+        );
+      }
+    }
+    const tree = treeSpec(resource, parts, caller);
+    caller.step.waitingFor = 'its unpacking';
+    return {
+      entry,
+      parts,
+      path: tree ? await this.trees.pathOf(entry, tree, caller.signal) : this.store.files.pathOf(entry, fileName),
+    };
+  }
+
+  private async keyFor({ identity, version }: OriginResource, { signal }: Caller): Promise<string> {
+    return keyOf(identity, version ?? (await unlessAborted(this.swarm.standInVersion(keyOf(identity, '')), signal)));
+  }
+
+  /** An archive that cannot be unpacked leaves nothing behind, even if its download gets to finish. */
+  private giveUpOn(transfer: Transfer, error: unknown): never {
+    if (hasCode(error, 'BAD_ARCHIVE', 'NO_ROOM')) {
+      transfer.result.then(
+        (entry) => this.store.disown(entry),
+        () => {},
+      );
+    }
+    throw error;
+  }
+
+  private async storedFilesOf(entry: Entry) {
+    const file = await open(this.store.files.pathOf(entry));
+    return readStoredEntries(file.fd).finally(() => file.close());
   }
 }
 
-function provenance({ transfers }: Step): Pick<Fetched, 'source' | 'bytesFrom'> {
-  const bytesFrom: Record<string, number> = {};
-  for (const [from, bytes] of [...transfers].flatMap((transfer) => Object.entries(transfer.bytesFrom))) {
-    bytesFrom[from] = (bytesFrom[from] ?? 0) + bytes;
+/** A link's target ends in the URI's own file name, since programs look at the real path's extension. */
+function namesOf({ uri, name }: Resource): { label: string; fileName: string } {
+  return { label: redact(uri), fileName: (cidOfUri(uri) === undefined && fileNameOf(uri)) || basename(name) };
+}
+
+/** Undefined for a resource that is used as the file that it is. */
+function treeSpec(resource: Resource, parts: Acquired['parts'], { unpacks }: Caller): TreeSpec | undefined {
+  if (!unpacks || (!parts && resource.kind !== 'archive')) return undefined;
+  const { label, fileName } = namesOf(resource);
+  return { format: parts ? 'pack' : 'archive', name: fileName, label, parts: parts ?? [] };
+}
+
+function refuseAsFile({ uri, kind, sha256 }: Resource): void {
+  if (sha256) throw new DcacheError('USAGE', `${redact(uri)} is a directory, which has no sha256; lock it instead`);
+  if (kind === 'archive')
+    throw new DcacheError('BAD_ARCHIVE', `${redact(uri)} is a directory, not an archive; name it in --files`);
+}
+
+function changedSinceLocked({ uri }: Resource): DcacheError {
+  return new DcacheError(
+    'CHANGED_SINCE_LOCKED',
+    `${redact(uri)} has changed since it was locked; restore it, or lock the job again`,
+  );
+}
+
+/** A file that is overwritten in mid-read looks like a damaged archive before its version shows the change. */
+async function throwIfChanged(origin: OriginFile, signal: AbortSignal): Promise<void> {
+  if (origin.version === undefined || origin.sizeBytes === undefined) return;
+  try {
+    for await (const _ of origin.read(origin.sizeBytes, signal));
+  } catch (error) {
+    if (hasCode(error, 'CHANGED')) throw error;
   }
-  return { source: 'origin' in bytesFrom ? 'origin' : transfers.size > 0 ? 'peers' : 'cache', bytesFrom };
+}
+
+function inTurns<T, R>(items: readonly T[], { signal }: Caller, work: (item: T) => Promise<R>): Promise<R[]> {
+  return pLimit(CONCURRENT_LARGE_FILES).map(items, (item) =>
+    signal.aborted ? Promise.reject(signal.reason) : work(item),
+  );
 }

@@ -1,7 +1,7 @@
 /** What `status` and `ls` show. */
 import type { Listing, Status } from '../model/api.ts';
 import { formatAddress } from '../net/address.ts';
-import { totalDiskBytes } from '../store/entry.ts';
+import { type Entry, totalDiskBytes } from '../store/entry.ts';
 import { withNeeds } from '../store/eviction.ts';
 import type { Lease } from '../store/leases.ts';
 import type { Store } from '../store/store.ts';
@@ -34,6 +34,10 @@ export function statusOf(store: Store, swarm: Swarm): Status {
 
 export async function listingOf(store: Store): Promise<Listing> {
   await store.refresh();
+  return { entries: describeEntries(store.catalog.entries.values(), store) };
+}
+
+export function describeEntries(chosen: Iterable<Entry>, store: Store): Listing['entries'] {
   const { entries } = store.catalog;
   const leasesByCid = new Map<string, string[]>();
   for (const lease of store.leases.all()) {
@@ -44,16 +48,14 @@ export async function listingOf(store: Store): Promise<Listing> {
     }
   }
   const inUse = store.inUse();
-  return {
-    entries: [...entries.values()].map((entry) => ({
-      cid: entry.cid,
-      sizeBytes: entry.sizeBytes,
-      diskBytes: totalDiskBytes(entry),
-      uris: entry.uris,
-      leases: leasesByCid.get(entry.cid) ?? [],
-      inUse: inUse.has(entry.cid),
-    })),
-  };
+  return [...chosen].map((entry) => ({
+    cid: entry.cid,
+    sizeBytes: entry.sizeBytes,
+    diskBytes: totalDiskBytes(entry),
+    uris: entry.uris,
+    leases: leasesByCid.get(entry.cid) ?? [],
+    inUse: inUse.has(entry.cid),
+  }));
 }
 
 function nameOf(lease: Lease): string {

@@ -2,7 +2,7 @@
 import type { Command } from 'commander';
 import type { AgentOptions } from '../agent/config.ts';
 import { classify } from '../model/errors.ts';
-import { parseDurationMs, parseSize } from '../model/units.ts';
+import { parseCount, parseDurationMs, parseSize } from '../model/units.ts';
 import { commaList, setting } from './options.ts';
 
 /** Node's four would let a few slow file calls hold up all the others. */
@@ -20,6 +20,9 @@ export function addAgent(program: Command): void {
     .addOption(setting('--advertise <host>', 'where peers reach this node (default: as its seeds see it)'))
     .addOption(setting('--peers <host[:port],...>', 'seeds: any agents of the cluster, this one included', commaList))
     .addOption(setting('--peers-file <file>', 'seeds, one to a line'))
+    .addOption(setting('--replicas <count>', 'how many nodes keep each file', parseCount).default(3))
+    .addOption(setting('--no-hold', 'take no replicas, as on a login node'))
+    .addOption(setting('--hdfs-http <url>', "the NameNode's HTTP address, for hdfs:// URIs"))
     .addOption(setting('--exit-when-idle <duration>', 'stop after this long with no client', parseDurationMs))
     .option('--json', 'print a failure to start as JSON')
     .action(async (options: AgentOptions) => {

@@ -5,9 +5,15 @@ import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { addAgent } from './agent.ts';
 import { addFetch } from './fetch.ts';
 import { addKeygen } from './keygen.ts';
+import { addLock } from './lock.ts';
 import { addLs } from './ls.ts';
 import { print, say } from './output.ts';
+import { addPurge } from './purge.ts';
+import { addRelease } from './release.ts';
+import { respell } from './resource-options.ts';
+import { addRun, RUN_FAILED } from './run.ts';
 import { addStatus } from './status.ts';
+import { addWarm } from './warm.ts';
 
 export async function main(args: string[]): Promise<void> {
   process.stdout.on('error', (error) => {
@@ -18,16 +24,21 @@ export async function main(args: string[]): Promise<void> {
     .version(packageJson.version)
     .exitOverride()
     .configureOutput({ outputError() {} });
-  for (const add of [addFetch, addLs, addStatus, addAgent, addKeygen]) add(program);
+  const dashesAt = args.includes('--') ? args.indexOf('--') : args.length;
+  const [options, literal] = [args.slice(0, dashesAt).map(respell), args.slice(dashesAt)];
+  const isRun = args[0] === 'run';
+  addFetch(program);
+  addRun(program, literal.slice(1));
+  for (const add of [addLock, addWarm, addRelease, addLs, addStatus, addPurge, addAgent, addKeygen]) add(program);
 
   try {
-    await program.parseAsync(args, { from: 'user' });
+    await program.parseAsync(isRun ? options : [...options, ...literal], { from: 'user' });
   } catch (cause) {
     if (cause instanceof CommanderError && cause.exitCode === 0) return;
     const error = cause instanceof CommanderError ? usageError(cause) : classify(cause);
     say(error.message);
-    print({ error }, args.includes('--json'), () => []);
-    process.exitCode = error.exitStatus;
+    print({ error }, options.includes('--json'), () => []);
+    process.exitCode = isRun ? RUN_FAILED : error.exitStatus;
   }
 }
 

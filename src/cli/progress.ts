@@ -8,12 +8,16 @@ const BAR_CELLS = 24;
 
 export async function withProgress<T>(
   quiet: boolean | undefined,
-  work: (show?: (progress: Progress) => void) => Promise<T>,
+  work: (show?: (progress: Progress) => void, clear?: () => void) => Promise<T>,
 ): Promise<T> {
   if (quiet) return work();
   const startedAtMs = Date.now();
   let linesShown = 0;
   let barShown = false;
+  const clear = () => {
+    if (barShown) drawOver('');
+    barShown = false;
+  };
   try {
     return await work((progress) => {
       const elapsedMs = Date.now() - startedAtMs;
@@ -25,9 +29,9 @@ export async function withProgress<T>(
         linesShown = Math.floor(elapsedMs / LINE_EVERY_MS);
         say(describe(progress, elapsedMs));
       }
-    });
+    }, clear);
   } finally {
-    if (barShown) drawOver('');
+    clear();
   }
 }
 

@@ -12,28 +12,29 @@ export interface CallOptions {
   onProgress?: (progress: Progress) => void;
 }
 
+export class AgentGone extends DcacheError {
+  constructor(path: string, cause?: unknown) {
+    super('NO_AGENT', `the agent at ${path} went away`, { cause });
+  }
+}
+
 export class Connection {
   constructor(
     private readonly socket: Socket,
     readonly path: string,
   ) {
-    socket.on('error', () => {}); // A call reports it. Between calls, `isOpen` does.
+    socket.on('error', () => {}); // A call reports it. Between calls, `requireOpen` does.
   }
 
-  get isOpen(): boolean {
-    return this.socket.readyState === 'open';
+  requireOpen(): void {
+    if (this.socket.readyState !== 'open') throw new AgentGone(this.path);
   }
 
   call<Reply>(path: string, body: object | undefined, { signal, onProgress }: CallOptions): Promise<Reply> {
     let silentSeconds = 0;
     let watchdog: NodeJS.Timeout | undefined;
     return new Promise<Reply>((resolve, reject) => {
-      const lost = (cause?: unknown) =>
-        reject(
-          signal?.aborted
-            ? signal.reason
-            : new DcacheError('NO_AGENT', `the agent at ${this.path} went away`, { cause }),
-        );
+      const lost = (cause?: unknown) => reject(signal?.aborted ? signal.reason : new AgentGone(this.path, cause));
       // Counting ticks, so that a client that was itself suspended does not blame the agent.
       watchdog = setInterval(() => {
         if (++silentSeconds < MAX_SILENT_SECONDS) return;

@@ -1,40 +1,52 @@
-/** Has the agent make resources local, and links them into a directory. */
-import { mkdirSync, realpathSync, statSync } from 'node:fs';
+/** Has the agent make resources local, and places them in a directory. */
 import { join, resolve } from 'node:path';
-import type { Fetched, FetchReply, FetchRequest } from '../model/api.ts';
-import { classify, DcacheError, hasCode } from '../model/errors.ts';
-import { distinct, parseResource } from '../model/resource.ts';
-import { makeLinks, refuseTaken } from './links.ts';
-import { type ClientOptions, withAgent } from './session.ts';
+import { setImmediate } from 'node:timers/promises';
+import type { FetchReply, FetchRequest } from '../model/api.ts';
+import { DcacheError } from '../model/errors.ts';
+import type { Placed } from './placing.ts';
+import { type JobResources, requestFor } from './resources.ts';
+import { type Call, type ClientOptions, withAgent } from './session.ts';
+import { TaskDirectory } from './task-directory.ts';
 
-export interface FetchOptions extends ClientOptions {
+export interface FetchOptions extends JobResources, ClientOptions {
   /** Where the links go. It is made if it is missing. */
   dir?: string;
+  /** Holds the resources under this name until it is released, or `ttlMs` has passed. */
+  lease?: string;
+  ttlMs?: number;
+  /** Makes writable copies instead of links. */
+  copy?: boolean;
 }
 
-export type Linked = Fetched & { link: string };
-
-export async function fetch(specs: readonly string[], options: FetchOptions = {}): Promise<{ resources: Linked[] }> {
-  const resources = distinct(specs.map((spec) => parseResource(spec, process.cwd())));
-  if (resources.length === 0) throw new DcacheError('USAGE', 'name at least one resource to fetch');
-  const { dir, dirId } = prepareDirectory(resolve(options.dir ?? '.'));
-  refuseTaken(resources.map(({ name }) => join(dir, name)));
-
-  return withAgent(options, async (call) => {
-    const reply = await call<FetchReply>('/v1/fetch', { resources, dir, dirId } satisfies FetchRequest);
-    const linked = reply.resources as Linked[];
-    makeLinks(linked, reply.cacheDir);
-    return { resources: linked };
+export async function fetch(options: FetchOptions): Promise<{ resources: Placed[] }> {
+  const { directory, ask } = prepareFetch(options);
+  return withAgent(options, async (call, connection) => {
+    const { resources, cacheDir } = await ask(call);
+    if (options.copy) directory.copy(resources, cacheDir);
+    else await directory.link(resources, cacheDir);
+    // An agent that restarted before the links were there may have taken them for removed.
+    await setImmediate();
+    if (!options.copy) connection.requireOpen();
+    return { resources };
   });
 }
 
-function prepareDirectory(path: string): { dir: string; dirId: string } {
-  try {
-    mkdirSync(path, { recursive: true });
-    const { dev, ino } = statSync(path, { bigint: true });
-    return { dir: realpathSync.native(path), dirId: `${dev}:${ino}` };
-  } catch (error) {
-    if (hasCode(error, 'EEXIST', 'ENOTDIR')) throw new DcacheError('NAME_TAKEN', `${path} is not a directory`);
-    throw classify(error, `cannot make the directory ${path}`);
-  }
+/** Checks all that can be checked without the agent. */
+export function prepareFetch(options: FetchOptions, owner?: FetchRequest['process']) {
+  const { lease, ttlMs, copy } = options;
+  if (ttlMs !== undefined && lease === undefined) throw new DcacheError('USAGE', '--ttl needs --lease');
+  const request: FetchRequest = { ...requestFor(options), process: owner };
+  if (lease !== undefined) request.lease = { name: lease, ttlMs };
+  const directory = new TaskDirectory(resolve(options.dir ?? '.'));
+  directory.checkFree(request.resources.map(({ name }) => name));
+  if (!copy) Object.assign(request, { dir: directory.path, dirId: directory.id });
+
+  const ask = async (call: Call): Promise<{ resources: Placed[]; cacheDir: string }> => {
+    const { resources, cacheDir } = await call<FetchReply>('/v1/fetch', request);
+    return {
+      resources: resources.map((resource) => ({ ...resource, link: join(directory.path, resource.name) })),
+      cacheDir,
+    };
+  };
+  return { directory, ask };
 }

@@ -1,75 +1,33 @@
-/** Makes a task's links: all of them, or none. */
-import {
-  accessSync,
-  constants,
-  lstatSync,
-  mkdirSync,
-  readlinkSync,
-  realpathSync,
-  renameSync,
-  rmdirSync,
-  symlinkSync,
-  unlinkSync,
-} from 'node:fs';
-import { dirname, join } from 'node:path';
-import { classify, DcacheError, hasCode, messageOf } from '../model/errors.ts';
+/** Makes a task's links. */
+import { renameSync, symlinkSync, unlinkSync } from 'node:fs';
+import { hasCode } from '../model/errors.ts';
+import { asideOf, ownTargetOf, type Placed, placeAll } from './placing.ts';
 
-export interface Link {
-  /** Absolute. */
-  readonly link: string;
-  /** The target, in the cache. */
-  readonly path: string;
-}
-
-/** Fails before anything is downloaded if a name is plainly taken. */
-export function refuseTaken(paths: readonly string[]): void {
-  for (const path of paths) targetOf(path);
-}
-
-export function makeLinks(links: readonly Link[], cacheDir: string): void {
-  const undo: (() => void)[] = [];
-  try {
-    for (const link of links) makeLink(link, cacheDir, undo);
-  } catch (error) {
-    for (const step of undo.reverse()) {
-      try {
-        step();
-      } catch {} // Another task has put the directory to use; the first error is the one to report.
+/** Returns the links that were not there before. `beforeReplacing` may throw to keep an older link. */
+export function makeLinks(
+  resources: readonly Placed[],
+  cacheDir: string,
+  beforeReplacing: (resource: Placed) => void,
+): Placed[] {
+  const made: Placed[] = [];
+  placeAll(resources, cacheDir, (resource, undo) => {
+    const { link, path } = resource;
+    let old: string | undefined;
+    // A link that is there at one look may have been removed by the next.
+    while (old === undefined) {
+      if (tryLink(path, link)) {
+        undo.push(() => unlinkSync(link));
+        made.push(resource);
+        return;
+      }
+      old = ownTargetOf(link, cacheDir);
     }
-    throw error;
-  }
-}
-
-function makeLink({ link, path }: Link, cacheDir: string, undo: (() => void)[]): void {
-  try {
-    accessSync(path, constants.R_OK);
-  } catch (cause) {
-    const remedy = `a container must mount ${cacheDir} at that same path`;
-    throw new DcacheError('CONFIG', `cannot open the cached file (${messageOf(cause)}); ${remedy}`, { cause });
-  }
-  try {
-    makeParent(dirname(link), cacheDir, undo);
-    if (tryLink(path, link)) {
-      undo.push(() => unlinkSync(link));
-      return;
-    }
-    const old = targetOf(link);
     if (old === path) return;
-    if (old !== undefined && !isInside(old, cacheDir)) throw taken(link, `a link to ${old}`);
+    beforeReplacing(resource);
     replaceLink(path, link);
-    undo.push(() => (old === undefined ? unlinkSync(link) : replaceLink(old, link)));
-  } catch (error) {
-    throw classify(error, `cannot make the link ${link}`);
-  }
-}
-
-function makeParent(directory: string, cacheDir: string, undo: (() => void)[]): void {
-  if (!lstatSync(directory, { throwIfNoEntry: false })) {
-    makeParent(dirname(directory), cacheDir, undo);
-    if (mkdirSync(directory, { recursive: true })) undo.push(() => rmdirSync(directory));
-  }
-  // Root could write there, and every other task would see it.
-  if (isInside(realpathSync.native(directory), cacheDir)) throw taken(directory, 'a link into the cache');
+    undo.push(replaceLink.bind(null, old, link));
+  });
+  return made;
 }
 
 function tryLink(target: string, link: string): boolean {
@@ -84,27 +42,7 @@ function tryLink(target: string, link: string): boolean {
 
 /** A reader sees the old link or the new one, and never neither. */
 function replaceLink(target: string, link: string): void {
-  const aside = join(dirname(link), `.dcache-p2p-${Math.random().toString(36).slice(2)}`);
+  const aside = asideOf(link);
   symlinkSync(target, aside);
   renameSync(aside, link);
-}
-
-/** Undefined if nothing has the name. Throws if something that is no link has it. */
-function targetOf(link: string): string | undefined {
-  try {
-    return readlinkSync(link);
-  } catch (error) {
-    if (hasCode(error, 'ENOENT')) return undefined;
-    if (hasCode(error, 'EINVAL')) throw taken(link, lstatSync(link).isDirectory() ? 'a directory' : 'a file');
-    if (hasCode(error, 'ENOTDIR')) throw taken(link, 'below a file');
-    throw classify(error, `cannot make the link ${link}`);
-  }
-}
-
-function isInside(path: string, cacheDir: string): boolean {
-  return path.startsWith(cacheDir) && /^\/v\d+\//.test(path.slice(cacheDir.length));
-}
-
-function taken(path: string, what: string): DcacheError {
-  return new DcacheError('NAME_TAKEN', `${path} is ${what}, and was left alone. Remove it, or choose another #NAME.`);
 }

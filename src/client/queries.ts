@@ -1,11 +1,38 @@
 /** The requests that take one question and one answer. */
-import type { Listing, Status } from '../model/api.ts';
+import type { Listing, PurgeReply, Status, WarmReply } from '../model/api.ts';
+import type { LockFile } from '../model/lock-file.ts';
+import { uriOf } from '../model/resource.ts';
+import { type JobResources, requestFor } from './resources.ts';
 import { type ClientOptions, withAgent } from './session.ts';
 
 export function status(options: ClientOptions = {}): Promise<Status> {
-  return withAgent(options, (call) => call('/v1/status'));
+  return ask('/v1/status', undefined, options);
 }
 
 export function list(options: ClientOptions = {}): Promise<Listing> {
-  return withAgent(options, (call) => call('/v1/entries'));
+  return ask('/v1/entries', undefined, options);
+}
+
+/** Reads the resources into the cluster, unless `read` is false, and returns what belongs in a lock file. */
+export async function lock(options: JobResources & ClientOptions & { read?: boolean }): Promise<LockFile> {
+  return ask('/v1/lock', { ...requestFor(options), read: options.read }, options);
+}
+
+/** `nodes` are ids, hosts or HOST:PORT. Unset means every member. */
+export async function warm(options: JobResources & ClientOptions & { nodes?: readonly string[] }): Promise<WarmReply> {
+  return ask('/v1/warm', { ...requestFor(options), nodes: options.nodes }, options);
+}
+
+/** An unknown lease is success. */
+export function release(lease: string, options: ClientOptions = {}): Promise<{ released: boolean }> {
+  return ask('/v1/release', { lease }, options);
+}
+
+/** With no URIs, drops everything that is not in use. */
+export async function purge(specs: readonly string[], options: ClientOptions = {}): Promise<PurgeReply> {
+  return ask('/v1/purge', { uris: specs.map((spec) => uriOf(spec, process.cwd()).uri) }, options);
+}
+
+function ask<Reply>(path: string, body: object | undefined, options: ClientOptions): Promise<Reply> {
+  return withAgent(options, (call) => call(path, body));
 }

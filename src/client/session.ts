@@ -2,8 +2,10 @@
 import type { Progress } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
 import { type ConnectOptions, connect } from './connect.ts';
-import type { CallOptions, Connection } from './connection.ts';
+import { AgentGone, type CallOptions, type Connection } from './connection.ts';
 
+/** Any request may be put again, so a restart of the agent fails no task. One that kills the agent each time must end. */
+const MAX_AGENT_RESTARTS = 3;
 /** The longest that a timer can be set to. */
 const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 
@@ -33,13 +35,18 @@ export async function withAgent<T>(
     options.onProgress?.(progress);
   };
 
-  let connection: Connection | undefined;
   try {
-    const open = await connect({ ...options, signal });
-    connection = open;
-    return await talk((path, body) => open.call(path, body, { signal, onProgress }), open);
+    for (let attempt = 1; ; attempt++) {
+      const connection = await connect({ ...options, signal });
+      try {
+        return await talk((path, body) => connection.call(path, body, { signal, onProgress }), connection);
+      } catch (error) {
+        if (!(error instanceof AgentGone) || attempt === MAX_AGENT_RESTARTS) throw error;
+      } finally {
+        connection.close();
+      }
+    }
   } finally {
     clearTimeout(timer);
-    connection?.close();
   }
 }

@@ -4,7 +4,7 @@ import { type Gauge, sleepUntilBeyond } from './gauge.ts';
 import { badArchive } from './refusal.ts';
 
 /** Asking ahead saves a wait for each file, but a tree that would just fit must not be refused by much. */
-const MIN_LEAD_BYTES = 2 ** 20;
+const MIN_LEAD_BYTES = 64 * 1024;
 const LEAD_SHARE = 0.03;
 
 export class Allowance {

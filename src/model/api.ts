@@ -1,16 +1,52 @@
 /** What client and agent say to each other over the socket. */
 import type { ErrorCode } from './errors.ts';
-import type { Resource } from './resource.ts';
+import type { Kind, Resource } from './resource.ts';
 
 /** A client that accepts this gets progress lines before the reply, and so can tell a slow agent from a stuck one. */
 export const JSON_LINES = 'application/x-ndjson';
 
-export interface FetchRequest {
+export interface ResourcesRequest {
   resources: Resource[];
+  /** The caller's AWS_* and HADOOP_* variables. */
+  settings?: Record<string, string>;
+  /** Trusts a version that was checked this recently. */
+  maxAgeMs?: number;
+}
+
+export interface FetchRequest extends ResourcesRequest {
   /** Where the client will make the links. They keep the entries from eviction. */
   dir?: string;
   /** That directory's device and inode, as the client sees them. */
   dirId?: string;
+  lease?: { name: string; ttlMs?: number };
+  /** Holds the entries for as long as this process lives. */
+  process?: { pid: number; start: string };
+}
+
+export interface LockRequest extends ResourcesRequest {
+  /** False records versions only. */
+  read?: boolean;
+}
+
+export interface WarmRequest extends ResourcesRequest {
+  /** Ids, hosts or HOST:PORT. Unset means every member. */
+  nodes?: string[];
+}
+
+export interface WarmReply {
+  nodes: { id: string; address: string; ok: boolean; error?: Failure['error'] }[];
+}
+
+export interface PurgeReply {
+  purged: Listing['entries'];
+  /** What matched, but is in use. */
+  kept: Listing['entries'];
+  freedBytes: number;
+}
+
+export interface VerifyReply {
+  checkedCount: number;
+  damaged: { cid: string; uris: string[]; repaired: boolean }[];
 }
 
 export interface Fetched {
@@ -19,7 +55,8 @@ export interface Fetched {
   link?: string;
   /** The link's target, in the cache. */
   path: string;
-  kind: 'file';
+  kind: Kind;
+  directory: boolean;
   cid: string;
   sizeBytes: number;
   source: 'cache' | 'peers' | 'origin';

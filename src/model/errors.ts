@@ -3,6 +3,9 @@
 const EXIT_STATUS = {
   USAGE: 64,
   DIGEST_MISMATCH: 65,
+  CHANGED_SINCE_LOCKED: 65,
+  BAD_ARCHIVE: 65,
+  DAMAGED: 65,
   /** The origin no longer has the version that was being read. */
   CHANGED: 75,
   NOT_FOUND: 66,
@@ -17,7 +20,6 @@ const EXIT_STATUS = {
   FORBIDDEN: 77,
   CONFIG: 78,
   CACHE_TAKEN: 78,
-  BAD_ARCHIVE: 65,
 } as const;
 
 export type ErrorCode = keyof typeof EXIT_STATUS;

@@ -11,23 +11,51 @@ const MAX_NAME_BYTES = 4000;
 /** Some hundreds are the most that a job is known to name. */
 export const MAX_RESOURCES = 10_000;
 
+export const KINDS = ['file', 'archive', 'libjar'] as const;
+export type Kind = (typeof KINDS)[number];
+
 export interface Resource {
   /** Absolute, and without a fragment. */
   readonly uri: string;
   /** The link's path, relative to the task's directory. */
   readonly name: string;
+  readonly kind: Kind;
+  /** Of the whole file, in lower-case hex. */
+  readonly sha256?: string;
+  /** From a lock file: the version to insist on, unless there is a CID. */
+  readonly version?: string;
+  /** From a lock file: the content to insist on. */
+  readonly cid?: string;
+  /** From a lock file. */
+  readonly directory?: boolean;
 }
 
-export function parseResource(text: string, cwd: string): Resource {
-  const isUri = /^([a-z][a-z\d+.-]*:\/\/|file:\/|cid:)/i.test(text);
+/** A URI's fragment begins at its first `#`. A path is taken as it is typed, up to its last. */
+export function uriOf(text: string, cwd: string): { uri: string; fragment: string } {
+  const isUri = /^([a-z][a-z\d+.-]*:\/\/|(file|hdfs):\/|cid:)/i.test(text);
   const hashAt = isUri ? text.indexOf('#') : text.lastIndexOf('#');
   const location = hashAt < 0 ? text : text.slice(0, hashAt);
-  const fragment = hashAt < 0 ? '' : text.slice(hashAt + 1);
   if (location === '') throw new DcacheError('USAGE', `"${text}" names no URI or path`);
   const uri = isUri ? location : pathToFileURL(resolve(cwd, location)).href;
-  const name = fragment === '' ? fileNameOf(uri) : percentDecode(fragment);
+  return { uri, fragment: hashAt < 0 ? '' : text.slice(hashAt + 1) };
+}
+
+export function parseResource(text: string, kind: Kind, cwd: string): Resource {
+  const { uri, fragment } = uriOf(text, cwd);
+  const { given, sha256 } = parseFragment(fragment);
+  const name = given === '' ? fileNameOf(uri) : percentDecode(given);
   if (name === undefined) throw new DcacheError('USAGE', `${redact(uri)} has no file name to link it by; add #NAME`);
-  return { uri, name: checkName(name) };
+  return { uri, name: checkName(name), kind, sha256 };
+}
+
+function parseFragment(fragment: string): { given: string; sha256?: string } {
+  // Anything that looks like a try at a digest is one. Taking it for a name would skip the check without a word.
+  const attempt = /(^|&)(sha-?\d+|md5)[=:]/i.exec(fragment);
+  if (!attempt) return { given: fragment };
+  const digest = fragment.slice(attempt.index).replace(/^&/, '');
+  const sha256 = /^sha256=([\da-f]{64})$/i.exec(digest)?.[1]?.toLowerCase();
+  if (!sha256) throw new DcacheError('USAGE', `"${digest}" is not a digest; write #[NAME&]sha256= and 64 hex digits`);
+  return { given: fragment.slice(0, attempt.index), sha256 };
 }
 
 /** The URI's last segment, if that can be a file's name. */
@@ -61,8 +89,8 @@ export function distinct<R extends Resource>(resources: readonly R[]): R[] {
   const byName = new Map<string, R>();
   for (const resource of resources) {
     const other = byName.get(resource.name);
-    if (other && JSON.stringify(other) !== JSON.stringify(resource)) {
-      const both = `${redact(other.uri)} and ${redact(resource.uri)}`;
+    if (other && !isSame(other, resource)) {
+      const both = [other, resource].map(({ kind, uri }) => `the ${kind} ${redact(uri)}`).join(' and ');
       throw new DcacheError('USAGE', `${both} would both be linked as "${resource.name}"; give one another #NAME`);
     }
     byName.set(resource.name, resource);
@@ -74,6 +102,10 @@ export function distinct<R extends Resource>(resources: readonly R[]): R[] {
     }
   }
   return [...byName.values()];
+}
+
+function isSame(a: Resource, b: Resource): boolean {
+  return (['uri', 'kind', 'sha256', 'version', 'cid'] as const).every((field) => a[field] === b[field]);
 }
 
 function flawOf(segment: string): string | undefined {

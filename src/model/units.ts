@@ -20,6 +20,11 @@ export function parseDurationMs(text: string): number {
   return Math.round(Number(amount) * unitMs);
 }
 
+export function parseCount(text: string): number {
+  if (!/^[1-9]\d{0,8}$/.test(text.trim())) throw new DcacheError('USAGE', `"${text}" is not a whole number above zero`);
+  return Number(text);
+}
+
 export function formatSize(bytes: number): string {
   return prettyBytes(bytes, { binary: true });
 }

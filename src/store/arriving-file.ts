@@ -49,6 +49,10 @@ export class ArrivingFile {
     return this.received.scattered;
   }
 
+  get hasFailed(): boolean {
+    return this.failure.signal.aborted;
+  }
+
   get hasReaders(): boolean {
     return this.readerCount > 0;
   }
@@ -112,7 +116,9 @@ export class ArrivingFile {
   }
 
   /** For reading the file from its start while it grows. */
-  async openGrowing(): Promise<GrowingFile> {
+  async openGrowing(signal: AbortSignal): Promise<GrowingFile> {
+    // Until a block comes, the file may turn out to be here already, and must claim no room.
+    await this.until(() => this.receivedBytes > 0 || this.content !== undefined, signal);
     const close = this.addReader();
     const availableBytes = () => Math.min(this.written.prefix * BLOCK_BYTES, this.extentBytes);
     const waitBeyond = async (bytes: number, signal: AbortSignal) => {

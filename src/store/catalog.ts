@@ -4,6 +4,7 @@
  */
 import { EventEmitter } from 'node:events';
 import { existsSync, readdirSync, renameSync } from 'node:fs';
+import { lstat, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import type { Content } from '../content/manifest.ts';
@@ -15,8 +16,8 @@ import type { Quota } from './quota.ts';
 /** Thousands of URIs can share one content, such as the empty file's. The latest are remembered. */
 const MAX_ALIASES = 256;
 
-/** Deletes a directory or file whatever its modes. */
-export type Remove = (path: string) => Promise<void>;
+/** Deletes a read-only tree, following no link. */
+export type RemoveTree = (path: string) => Promise<void>;
 
 export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Content]; keyRemoved: [key: string] }> {
   private readonly journal: Journal<Entry>;
@@ -27,7 +28,7 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
   constructor(
     private readonly layout: Layout,
     private readonly quota: Quota,
-    private readonly remove: Remove,
+    private readonly removeTree: RemoveTree,
     private readonly log: Logger,
   ) {
     super();
@@ -69,7 +70,8 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
 
   /** An entry keeps its identity, so whoever holds one sees the change. */
   update(entry: Entry, changes: Partial<Entry>): void {
-    if (this.entries.get(entry.cid) === entry) this.journal.set(entry.cid, Object.assign(entry, changes));
+    if (this.entries.get(entry.cid) !== entry) return;
+    this.journal.update(entry.cid, changes);
   }
 
   /** Costs no write until `recordUses`. */
@@ -103,6 +105,13 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
     );
   }
 
+  dropTree(entry: Entry): void {
+    const { tree } = entry;
+    if (!tree) return;
+    this.update(entry, { tree: undefined });
+    this.discard([this.layout.path('trees', entry.cid)], tree.diskBytes);
+  }
+
   /** Moves the paths aside now, and deletes them in the background. */
   discard(paths: readonly string[], chargedBytes: number): void {
     const removals = paths.filter(existsSync).map(async (path) => {
@@ -128,6 +137,13 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
 
   close(): void {
     this.journal.close();
+  }
+
+  /** A tree needs a thread of its own, which a file and its names are not worth. */
+  private async remove(path: string): Promise<void> {
+    const isDirectory = (await lstat(path)).isDirectory();
+    const isFlat = !isDirectory || (await readdir(path, { withFileTypes: true })).every((child) => child.isFile());
+    await (isFlat ? rm(path, { recursive: true }) : this.removeTree(path));
   }
 
   private index(entry: Entry, keys: readonly string[]): void {

@@ -14,13 +14,14 @@ export function chooseVictims(
   entries: ReadonlyMap<string, Entry>,
   held: Iterable<string>,
   wantedBytes: number,
+  isCandidate: (entry: Entry) => boolean = () => true,
 ): Entry[] {
   const inUse = withNeeds(held, entries);
   const unused = [...entries.values()].filter(({ cid }) => !inUse.has(cid)).sort((a, b) => a.usedAtMs - b.usedAtMs);
   const composites = unused.filter(({ tree }) => tree?.needs.length);
   const victims = new Set<Entry>();
   let freedBytes = 0;
-  for (const entry of unused) {
+  for (const entry of unused.filter(isCandidate)) {
     if (freedBytes >= wantedBytes) break;
     for (const victim of [...composites.filter(({ tree }) => tree?.needs.includes(entry.cid)), entry]) {
       if (!victims.has(victim)) freedBytes += totalDiskBytes(victim);

@@ -12,10 +12,11 @@ import type { Entry } from './entry.ts';
 import type { Layout } from './layout.ts';
 import type { Hold } from './pins.ts';
 import { diskBytesOf, needsManifest, type Staging } from './staging.ts';
-import { isIntact, openStoredFile, stampOf } from './stored-file.ts';
+import { isIntact, openStoredFile, sha256OfFile, stampOf, withoutCtime } from './stored-file.ts';
 
 export class Files {
   private readonly bootId = bootId();
+  private readonly digests = new Map<Entry, Promise<string>>();
   private readonly rehashes = new Map<Entry, Promise<boolean>>();
 
   constructor(
@@ -50,21 +51,31 @@ export class Files {
   pathOf(entry: Entry, name = entry.names[0]): string {
     const path = this.layout.path('files', entry.cid, name);
     if (!entry.names.includes(name)) {
-      const untouched = this.looksUntouched(entry);
       try {
         linkSync(this.pathOf(entry), path);
       } catch (error) {
         if (!hasCode(error, 'EEXIST')) throw error; // An agent died between the link and the record.
       }
       this.catalog.update(entry, { names: [...entry.names, name] });
-      if (untouched) this.restamp(entry);
+      this.restamp(entry);
     }
     return path;
   }
 
   /** For after this agent has itself changed the file's link count. */
   restamp(entry: Entry): void {
-    this.catalog.update(entry, { stamp: stampOf(this.pathOf(entry)) ?? '' });
+    const stamp = stampOf(this.pathOf(entry)) ?? '';
+    if (withoutCtime(stamp) === withoutCtime(entry.stamp)) this.catalog.update(entry, { stamp });
+  }
+
+  /** The digest of the whole file, which its CID does not give. It is worked out once. */
+  async sha256Of(entry: Entry): Promise<string> {
+    if (entry.sha256) return entry.sha256;
+    const running = this.digests.get(entry) ?? sha256OfFile(this.pathOf(entry));
+    this.digests.set(entry, running);
+    const sha256 = await running.finally(() => this.digests.delete(entry));
+    this.catalog.update(entry, { sha256 });
+    return sha256;
   }
 
   async openBlocks(entry: Entry): Promise<BlockSource> {
@@ -111,6 +122,10 @@ export class Files {
     } else {
       this.log.warn({ cid: entry.cid }, 'dropping a cached file that was altered or deleted on disk');
       this.catalog.drop(entry);
+      for (const other of this.catalog.entries.values()) {
+        if (other.tree?.needs.includes(entry.cid))
+          this.catalog.update(other, { tree: { ...other.tree, fingerprint: '' } });
+      }
     }
     return intact && this.catalog.entries.get(entry.cid) === entry;
   }

@@ -6,7 +6,7 @@ import * as v from 'valibot';
 /** Below this, rewriting would cost more than the stale lines do. */
 const MIN_LINES_TO_COMPACT = 1000;
 
-export class Journal<Value> {
+export class Journal<Value extends object> {
   private readonly records = new Map<string, Value>();
   private fd: number;
   private lineCount = 0;
@@ -37,6 +37,14 @@ export class Journal<Value> {
   set(key: string, value: Value): void {
     this.append(key, value);
     this.apply(key, value);
+  }
+
+  /** Changes a record in place, and likewise only once the line is written. */
+  update(key: string, changes: Partial<Value>): void {
+    const record = this.records.get(key);
+    if (!record) return;
+    this.append(key, { ...record, ...changes });
+    Object.assign(record, changes);
   }
 
   /** Works on a full disk too, since deleting is how room is made. A record that comes back is found stale again. */

@@ -1,21 +1,11 @@
 /** Where things are in a cache directory, and whether a directory may be one. */
 import { randomUUID } from 'node:crypto';
-import { chmod, mkdir, readdir, realpath, stat, statfs } from 'node:fs/promises';
+import { chmod, mkdir, readdir, realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DcacheError } from '../model/errors.ts';
+import { networkFileSystemOf } from '../model/network-file-system.ts';
 
 const FORMAT = 'v1';
-/** By the magic number that statfs gives. Locks, renames and time stamps cannot be trusted on these. */
-const NETWORK_FILE_SYSTEMS = new Map([
-  [0x6969, 'NFS'],
-  [0xff534d42, 'CIFS'],
-  [0xfe534d42, 'SMB'],
-  [0x0bd00bd0, 'Lustre'],
-  [0x47504653, 'GPFS'],
-  [0x19830326, 'BeeGFS'],
-  [0x00c36400, 'CephFS'],
-  [0x5346414f, 'AFS'],
-]);
 
 export const AREAS = ['files', 'manifests', 'trees'] as const;
 export type Area = (typeof AREAS)[number];
@@ -31,7 +21,7 @@ export class Layout {
 
   static async prepare(cacheDir: string): Promise<Layout> {
     await mkdir(cacheDir, { recursive: true, mode: 0o700 });
-    const remote = NETWORK_FILE_SYSTEMS.get((await statfs(cacheDir)).type);
+    const remote = networkFileSystemOf(cacheDir);
     if (remote) throw new DcacheError('CONFIG', `${cacheDir} is on ${remote}; set --cache-dir to a local disk`);
     const newer = (await readdir(cacheDir)).find((name) => /^v\d+$/.test(name) && name !== FORMAT);
     if (newer)

@@ -55,8 +55,12 @@ export class Leases {
     this.journal.set(idOf(lease), { ...lease, cids: [...new Set([...earlier, ...lease.cids])] });
   }
 
-  release(name: string): void {
-    this.journal.delete(idOf({ type: 'name', name, cids: [] }));
+  /** Returns whether there was such a lease. */
+  release(name: string): boolean {
+    const id = idOf({ type: 'name', name, cids: [] });
+    const existed = this.journal.all.has(id);
+    this.journal.delete(id);
+    return existed;
   }
 
   /** Forgets the leases that had ended when this was called. */

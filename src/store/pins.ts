@@ -9,6 +9,13 @@ export interface Hold {
 
 export class Pins {
   private readonly counts = new Map<string, number>();
+  private readonly onceFree = new Map<string, () => void>();
+
+  /** Acts now, or when the last request that has the CID pinned lets go. */
+  whenFree(cid: string, action: () => void): void {
+    if (this.counts.has(cid)) this.onceFree.set(cid, action);
+    else action();
+  }
 
   cids(): Iterable<string> {
     return this.counts.keys();
@@ -34,7 +41,13 @@ export class Pins {
 
   private count(cid: string, change: number): void {
     const count = (this.counts.get(cid) ?? 0) + change;
-    if (count > 0) this.counts.set(cid, count);
-    else this.counts.delete(cid);
+    if (count > 0) {
+      this.counts.set(cid, count);
+      return;
+    }
+    this.counts.delete(cid);
+    const action = this.onceFree.get(cid);
+    this.onceFree.delete(cid);
+    action?.();
   }
 }

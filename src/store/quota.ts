@@ -18,8 +18,8 @@ export interface Claim {
   /** Aborts, with NO_ROOM, if an older claim needs the room. The owner must then clean up and release. */
   readonly revoked: AbortSignal;
   growTo(totalBytes: number): Promise<void>;
-  /** Leaves this much charged to a published entry. */
-  keep(bytes: number): void;
+  /** Leaves this much charged, by default all, for the caller to give back. Returns the amount. */
+  keep(bytes?: number): number;
   release(): void;
 }
 
@@ -48,8 +48,9 @@ export class Quota {
     return {
       revoked: account.revocation.signal,
       growTo: (totalBytes) => this.grow(account, totalBytes),
-      keep: (bytes) => {
+      keep: (bytes = account.bytes) => {
         account.bytes -= bytes;
+        return bytes;
       },
       release: () => {
         if (this.accounts.delete(account)) this.charge(-account.bytes);

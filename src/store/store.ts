@@ -4,7 +4,7 @@ import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { tryLock } from './cache-lock.ts';
-import { Catalog, type Remove } from './catalog.ts';
+import { Catalog, type RemoveTree } from './catalog.ts';
 import { type Entry, totalDiskBytes } from './entry.ts';
 import { chooseVictims, withNeeds } from './eviction.ts';
 import { Files } from './files.ts';
@@ -21,7 +21,7 @@ export interface StoreOptions {
   cacheDir: string;
   quotaBytes: number;
   pool: BlockPool;
-  remove: Remove;
+  removeTree: RemoveTree;
   log: Logger;
 }
 
@@ -39,7 +39,7 @@ export class Store implements Reclaimer {
     private readonly options: StoreOptions,
   ) {
     this.quota = new Quota(options.quotaBytes, this);
-    this.catalog = new Catalog(layout, this.quota, options.remove, options.log);
+    this.catalog = new Catalog(layout, this.quota, options.removeTree, options.log);
     this.files = new Files(layout, this.catalog, options.pool, options.log);
     this.leases = new Leases(layout.journal('leases'));
   }
@@ -88,6 +88,18 @@ export class Store implements Reclaimer {
     if (bytesOf(victims) < leastBytes) return false;
     for (const victim of victims) this.catalog.drop(victim);
     return true;
+  }
+
+  async isLeased(cid: string): Promise<boolean> {
+    await this.leases.sweep();
+    return this.leased().includes(cid);
+  }
+
+  /** Drops an entry that turned out to be of no use, unless somebody else has a use for it. */
+  disown(entry: Entry): void {
+    this.pins.whenFree(entry.cid, () => {
+      if (!entry.tree && !this.inUse().has(entry.cid)) this.catalog.drop(entry);
+    });
   }
 
   holders(): { who: string; bytes: number }[] {

@@ -1,5 +1,6 @@
 /** Reading blocks from a file on disk, and noticing when such a file has been touched. */
-import { statSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { createReadStream, statSync } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
 import type { Content, Manifest } from '../content/manifest.ts';
@@ -9,6 +10,17 @@ import type { BlockSource } from '../content/source.ts';
 export function stampOf(path: string): string | undefined {
   const stats = statSync(path, { bigint: true, throwIfNoEntry: false });
   return stats && `${stats.ino}:${stats.size}:${stats.mtimeNs}:${stats.ctimeNs}`;
+}
+
+/** What is left of a stamp is not changed by a new hard link. */
+export function withoutCtime(stamp: string): string {
+  return stamp.slice(0, stamp.lastIndexOf(':'));
+}
+
+export async function sha256OfFile(path: string): Promise<string> {
+  const hash = createHash('sha256');
+  for await (const chunk of createReadStream(path, { highWaterMark: 4 * BLOCK_BYTES })) hash.update(chunk);
+  return hash.digest('hex');
 }
 
 /** The digest is the manifest's, not a fresh one, so whoever checks the block also checks this disk. */

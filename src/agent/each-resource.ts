@@ -1,0 +1,49 @@
+/** What fetching, locking and warming share: going through a request's resources, a few at a time. */
+import { setMaxListeners } from 'node:events';
+import pLimit from 'p-limit';
+import type { ResourcesRequest } from '../model/api.ts';
+import { DcacheError } from '../model/errors.ts';
+import { encodePath } from '../model/percent.ts';
+import { redact } from '../model/redact.ts';
+import { checkName, distinct, type Resource } from '../model/resource.ts';
+import type { Caller } from './pipeline.ts';
+import type { Call } from './socket-server.ts';
+import type { Asker, Versions } from './versions.ts';
+
+/** Enough to hide the round trips of small files; each may hold 6 MiB of blocks. */
+const CONCURRENT_RESOURCES = 16;
+
+/** The first failure is the request's, and its end aborts the rest. */
+export async function eachResource<T>(
+  request: ResourcesRequest,
+  { hold, signal, activity }: Call,
+  versions: Versions,
+  work: (resource: Resource, caller: Omit<Caller, 'unpacks'>) => Promise<T>,
+): Promise<T[]> {
+  setMaxListeners(0, signal);
+  const asker = { settings: request.settings ?? {}, maxAgeMs: request.maxAgeMs ?? 0, signal };
+  const expanded = await Promise.all(request.resources.map((resource) => expand(resource, versions, asker)));
+  const resources = distinct(expanded.flat().map((resource) => ({ ...resource, name: checkName(resource.name) })));
+  const steps = resources.map((resource) => ({ resource, step: activity.begin(redact(resource.uri)) }));
+  return pLimit(CONCURRENT_RESOURCES).map(steps, async ({ resource, step }) => {
+    signal.throwIfAborted();
+    const result = await work(resource, { ...asker, hold, step });
+    step.waitingFor = undefined;
+    return result;
+  });
+}
+
+/** Among libjars, `DIR/*` means the jars in DIR, in the order of their names. A `#NAME` is a directory for them. */
+async function expand(resource: Resource, versions: Versions, asker: Asker): Promise<Resource[]> {
+  if (resource.kind !== 'libjar' || !resource.uri.endsWith('/*')) return [resource];
+  const parent = resource.uri.slice(0, -1);
+  if (resource.sha256)
+    throw new DcacheError('USAGE', `${redact(resource.uri)} is many files, which have no one sha256`);
+  const directory = await versions.current(parent, asker);
+  if (directory.type !== 'directory')
+    throw new DcacheError('USAGE', `${redact(parent)} cannot be listed; name each jar`);
+  const jars = directory.entries.filter(({ type, path }) => type !== 'directory' && /^[^/]*\.jar$/i.test(path));
+  if (jars.length === 0) throw new DcacheError('NOT_FOUND', `${redact(parent)} has no jars`);
+  const prefix = resource.name === '*' ? '' : `${resource.name}/`;
+  return jars.map(({ path }) => ({ uri: parent + encodePath(path), name: prefix + path, kind: 'libjar' }));
+}

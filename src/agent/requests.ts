@@ -1,0 +1,50 @@
+/** The shape of each request on the socket. */
+import { isAbsolute } from 'node:path';
+import * as v from 'valibot';
+import type { FetchRequest, LockRequest, WarmRequest } from '../model/api.ts';
+import { KINDS } from '../model/resource.ts';
+
+const duration = v.pipe(v.number(), v.finite(), v.minValue(0));
+const leaseName = v.pipe(v.string(), v.regex(/^\P{Cc}{1,255}$/u, 'expected 1 to 255 printable characters'));
+
+const resources = {
+  resources: v.array(
+    v.object(
+      {
+        uri: v.string('expected a URI'),
+        name: v.string(),
+        kind: v.optional(v.picklist(KINDS), 'file'),
+        sha256: v.optional(v.pipe(v.string(), v.toLowerCase(), v.regex(/^[\da-f]{64}$/, 'expected 64 hex digits'))),
+        version: v.optional(v.string()),
+        cid: v.optional(v.string()),
+        directory: v.optional(v.boolean()),
+      },
+      'expected an object with a uri and a name',
+    ),
+    'expected a list',
+  ),
+  settings: v.optional(v.record(v.string(), v.string('expected text'), 'expected an object')),
+  maxAgeMs: v.optional(duration),
+};
+
+export const fetchRequest: v.GenericSchema<unknown, FetchRequest> = v.strictObject({
+  ...resources,
+  dir: v.optional(v.pipe(v.string(), v.check(isAbsolute, 'expected an absolute path'))),
+  dirId: v.optional(v.string()),
+  lease: v.optional(v.strictObject({ name: leaseName, ttlMs: v.optional(duration) })),
+  process: v.optional(v.strictObject({ pid: v.pipe(v.number(), v.safeInteger()), start: v.string() })),
+});
+
+export const lockRequest: v.GenericSchema<unknown, LockRequest> = v.strictObject({
+  ...resources,
+  read: v.optional(v.boolean()),
+});
+
+export const warmRequest: v.GenericSchema<unknown, WarmRequest> = v.strictObject({
+  ...resources,
+  nodes: v.optional(v.array(v.string())),
+});
+
+export const releaseRequest = v.strictObject({ lease: leaseName });
+export const purgeRequest = v.strictObject({ uris: v.optional(v.array(v.string()), []) });
+export const verifyRequest = v.strictObject({ repair: v.optional(v.boolean(), false) });

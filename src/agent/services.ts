@@ -1,0 +1,14 @@
+/** The parts of an agent that requests are served from. */
+import type { Trees } from '../materialize/trees.ts';
+import type { Store } from '../store/store.ts';
+import type { Swarm } from '../swarm/swarm.ts';
+import type { Pipeline } from './pipeline.ts';
+import type { Versions } from './versions.ts';
+
+export interface Services {
+  readonly store: Store;
+  readonly swarm: Swarm;
+  readonly trees: Trees;
+  readonly versions: Versions;
+  readonly pipeline: Pipeline;
+}

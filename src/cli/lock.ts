@@ -1,0 +1,19 @@
+/** `lock`: reads a job's resources into the cluster, and prints its lock file. */
+import type { Command } from 'commander';
+import { lock } from '../client/queries.ts';
+import { print } from './output.ts';
+import { withProgress } from './progress.ts';
+import { jobOptions, type ResourceFlags, resourceCommand } from './resource-options.ts';
+
+export function addLock(program: Command): void {
+  resourceCommand(program, 'lock')
+    .description('read resources into the cluster, and print a lock file that ties a job to these very bytes')
+    .option('--no-read', 'record versions only')
+    .addHelpText('after', '\nExample:\n  dcache-p2p lock model.bin --archives env.tgz#env > job.lock')
+    .action(async (resources: string[], flags: ResourceFlags & { read: boolean }) => {
+      const result = await withProgress(flags.quiet, (onProgress) =>
+        lock({ ...jobOptions(resources, flags), read: flags.read, onProgress }),
+      );
+      print(result, flags.json, () => JSON.stringify(result, null, 2).split('\n'));
+    });
+}

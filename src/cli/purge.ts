@@ -1,0 +1,26 @@
+/** `purge`: drops what is not in use. */
+import type { Command } from 'commander';
+import { purge } from '../client/queries.ts';
+import type { PurgeReply } from '../model/api.ts';
+import { formatSize } from '../model/units.ts';
+import { type ClientFlags, clientCommand, clientOptions } from './options.ts';
+import { print } from './output.ts';
+
+export function addPurge(program: Command): void {
+  clientCommand(program, 'purge')
+    .description("drop what is not in use from this node's cache")
+    .argument('[uris...]', 'only these, and what is below them')
+    .action(async (uris: string[], flags: ClientFlags) =>
+      print(await purge(uris, clientOptions(flags)), flags.json, describe),
+    );
+}
+
+function describe({ purged, kept, freedBytes }: PurgeReply): string[] {
+  return [
+    ...purged.map(({ cid, uris }) => `dropped ${uris[0] ?? cid}`),
+    ...kept.map(
+      ({ cid, uris, leases }) => `kept ${uris[0] ?? cid}, which is held by ${leases[0] ?? 'a running fetch'}`,
+    ),
+    `freed ${formatSize(freedBytes)}`,
+  ];
+}

@@ -1,0 +1,63 @@
+/** Turns the ways in which a job names its resources into one request. */
+import { resolve } from 'node:path';
+import type { ResourcesRequest } from '../model/api.ts';
+import { DcacheError, hasCode } from '../model/errors.ts';
+import { parseLockFile } from '../model/lock-file.ts';
+import { redact } from '../model/redact.ts';
+import { distinct, type Kind, parseResource, type Resource } from '../model/resource.ts';
+import { readTextFile } from '../model/text-file.ts';
+
+/** The agent has another working directory. */
+const NAMES_A_PATH = /_(FILE|DIR|HOME|BUNDLE|FILE_LOCATION)$/;
+
+/** Each resource is written `URI[#NAME]`. */
+export interface JobResources {
+  /** Linked as they are. */
+  files?: readonly string[];
+  /** Unpacked. */
+  archives?: readonly string[];
+  /** Linked, and put on the classpath by `run`. */
+  libjars?: readonly string[];
+  /** Paths of lock files. */
+  lock?: readonly string[];
+  /** Trusts a version that was checked this recently. */
+  maxAgeMs?: number;
+}
+
+export function requestFor(job: JobResources): ResourcesRequest {
+  const parseAll = (specs: readonly string[] = [], kind: Kind) =>
+    specs.map((spec) => parseResource(spec, kind, process.cwd()));
+  const named = [
+    ...parseAll(job.files, 'file'),
+    ...parseAll(job.archives, 'archive'),
+    ...parseAll(job.libjars, 'libjar'),
+  ];
+  const locked = (job.lock ?? []).flatMap(readLock);
+  // A lock holds no password or query. Naming the resource beside it supplies them, and the lock still binds.
+  const completing = new Set<Resource>();
+  const completed = locked.map((resource) => {
+    const twin = named.find(
+      ({ name, kind, uri }) => name === resource.name && kind === resource.kind && redact(uri) === resource.uri,
+    );
+    if (twin) completing.add(twin);
+    return { ...resource, uri: twin?.uri ?? resource.uri, sha256: twin?.sha256 ?? resource.sha256 };
+  });
+  const all = [...completed, ...named.filter((resource) => !completing.has(resource))];
+  if (all.length === 0) throw new DcacheError('USAGE', 'name at least one resource, as URI[#NAME]');
+  // The names of `DIR/*` are known only once the agent has listed DIR.
+  distinct(all.filter(({ kind, uri }) => kind !== 'libjar' || !uri.endsWith('/*')));
+  return { resources: all, settings: originSettings(), maxAgeMs: job.maxAgeMs };
+}
+
+function readLock(path: string): Resource[] {
+  const codeFor = (cause: unknown) =>
+    hasCode(cause, 'ENOENT') ? 'NOT_FOUND' : hasCode(cause, 'EACCES') ? 'FORBIDDEN' : 'USAGE';
+  return parseLockFile(readTextFile(path, codeFor), path);
+}
+
+function originSettings(): Record<string, string> {
+  const names = Object.keys(process.env).filter((name) => /^(AWS|HADOOP)_/.test(name) && process.env[name]);
+  const settingOf = (name: string, value = process.env[name] ?? '') =>
+    NAMES_A_PATH.test(name) && !value.startsWith('~') ? resolve(value) : value;
+  return Object.fromEntries(names.sort().map((name) => [name, settingOf(name)]));
+}

@@ -1,0 +1,34 @@
+/** The lock file, which ties a job to one version of each resource. */
+import { DcacheError, messageOf } from './errors.ts';
+import { KINDS, type Resource } from './resource.ts';
+
+export const LOCK_VERSION = 1;
+
+export interface LockFile {
+  lockVersion: typeof LOCK_VERSION;
+  resources: (Resource & { sizeBytes?: number })[];
+}
+
+/** Checks only what the client itself relies on. The agent checks the rest, as it does any request. */
+export function parseLockFile(text: string, path: string): Resource[] {
+  const unusable = (why: string) => new DcacheError('USAGE', `${path} is not a usable lock file: ${why}`);
+  let lock: { lockVersion?: unknown; resources?: unknown } | null;
+  try {
+    lock = JSON.parse(text);
+  } catch (error) {
+    // The parser quotes the text, which may be a key file given by mistake.
+    throw unusable(`it is not JSON${/ at position \d+/.exec(messageOf(error))?.[0] ?? ''}`);
+  }
+  if (lock?.lockVersion === undefined || !Array.isArray(lock.resources))
+    throw unusable('it lacks lockVersion or resources');
+  if (lock.lockVersion !== LOCK_VERSION) {
+    throw unusable(`its lockVersion is ${JSON.stringify(lock.lockVersion)}, and this release reads ${LOCK_VERSION}`);
+  }
+  return lock.resources.map((resource: Partial<Resource> | null, index) => {
+    const { uri, name, kind, sha256, version, cid, directory } = resource ?? {};
+    if (typeof uri !== 'string' || typeof name !== 'string' || !kind || !KINDS.includes(kind) || !(cid || version)) {
+      throw unusable(`resource ${index + 1} needs a uri, a name, a kind, and a cid or a version`);
+    }
+    return { uri, name, kind, sha256, version, cid, directory };
+  });
+}
