@@ -13,7 +13,7 @@ import {
   S3Client,
 } from '@aws-sdk/client-s3';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { encodePath } from '../../src/origin/percent.ts';
+import { encodePath } from '../../src/model/percent.ts';
 import { conformance } from '../origin/conformance.ts';
 import { awsSettings, failure, originsWith, readAll, signal } from '../origin/harness.ts';
 
