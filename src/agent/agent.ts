@@ -17,6 +17,7 @@ import { listingOf, statusOf } from './reports.ts';
 import * as requests from './requests.ts';
 import type { Services } from './services.ts';
 import { type Routes, SocketServer } from './socket-server.ts';
+import { verify } from './verify.ts';
 import { Versions } from './versions.ts';
 import { runErrand, warmAll } from './warm.ts';
 
@@ -56,6 +57,7 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
     async close() {
       server.close();
       stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
+      store.keepPartialFiles();
       await swarm.close();
       await origins.close();
       await unpacker.close();
@@ -74,6 +76,7 @@ function routesOf(services: Services): Routes {
       released: store.leases.release((await call.body(requests.releaseRequest)).lease),
     }),
     'POST /v1/purge': async (call) => purge((await call.body(requests.purgeRequest)).uris, store),
+    'POST /v1/verify': async (call) => verify((await call.body(requests.verifyRequest)).repair, call, services),
     'GET /v1/status': () => statusOf(store, swarm),
     'GET /v1/entries': () => listingOf(store),
   };

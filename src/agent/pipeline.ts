@@ -140,10 +140,15 @@ export class Pipeline {
   }
 
   /** The key's entry: from the cache, or else by this node's one transfer of it, unpacking meanwhile if `tree` asks. */
-  private async obtain(wanted: Wanted, { hold, step, signal }: Caller, tree?: TreeSpec): Promise<Entry> {
+  private async obtain(wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
+    const { hold, step, signal } = caller;
     step.waitingFor = 'a check of the cached copy';
     const cached = await unlessAborted(this.store.files.find(wanted.key, hold), signal);
     if (cached) return cached;
+    const resuming = this.store.leftovers.verify(wanted.key);
+    if (resuming) await unlessAborted(resuming, signal);
+    // Looking took time, in which the transfer that was running may have ended.
+    if (this.store.catalog.byKey(wanted.key)) return this.obtain(wanted, caller, tree);
     step.waitingFor = this.swarm.hasJoined ? 'its bytes' : 'the agent to join the cluster';
     const transfer = this.swarm.transfer(wanted);
     step.transfers.add(transfer);

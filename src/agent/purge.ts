@@ -23,6 +23,7 @@ export async function purge(uris: readonly string[], store: Store): Promise<Purg
     store,
   );
   for (const victim of victims) store.catalog.drop(victim);
+  if (uris.length === 0) store.leftovers.discardAll();
   await store.catalog.deletionsEnded();
   return { purged, kept, freedBytes: purged.reduce((sum, { diskBytes }) => sum + diskBytes, 0) };
 }

@@ -73,8 +73,14 @@ export class Trees {
     await job.wait(signal);
   }
 
+  /** Looks at every member now, and returns false if the entry has a tree that was altered. */
+  async inspect(entry: Entry): Promise<boolean> {
+    // One from before a reboot is not damaged, but merely due to be unpacked again.
+    return entry.tree?.bootId !== this.bootId || this.isIntact(entry, Infinity);
+  }
+
   /** Looks at every member, unless that was done after `sinceMs`. */
-  isIntact({ cid, tree }: Entry, sinceMs = performance.now() - RECHECK_AFTER_MS): Promise<boolean> {
+  private isIntact({ cid, tree }: Entry, sinceMs = performance.now() - RECHECK_AFTER_MS): Promise<boolean> {
     if (tree?.bootId !== this.bootId) return Promise.resolve(false);
     const last = this.checks.get(tree);
     if (last && last.atMs > sinceMs) return last.isIntact;
@@ -133,6 +139,7 @@ export class Trees {
       const entry = await unlessAborted(published, signal);
       const needs = [...new Set(spec.parts.map(({ cid }) => cid))];
       const tree: Tree = {
+        format: spec.format,
         diskBytes: WRAPPER_BYTES + diskBytes,
         names: [spec.name],
         fingerprint,

@@ -46,7 +46,8 @@ export interface PurgeReply {
 
 export interface VerifyReply {
   checkedCount: number;
-  damaged: { cid: string; uris: string[]; repaired: boolean }[];
+  /** Without a repair, damage is only `found`. What cannot be `restored` is `dropped` if unused, and else `lost`. */
+  damaged: { cid: string; uris: string[]; outcome: 'found' | 'restored' | 'dropped' | 'lost' }[];
 }
 
 export interface Fetched {

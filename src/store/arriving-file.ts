@@ -15,8 +15,8 @@ const MAX_UNWRITTEN_BLOCKS = 16;
 const RECENT_BLOCKS = 8;
 
 export class ArrivingFile {
-  readonly manifest = new Manifest();
-  receivedBytes = 0;
+  readonly manifest: Manifest;
+  receivedBytes: number;
   private readonly received = new IndexSet();
   private readonly written = new IndexSet();
   private readonly unwritten = new Map<number, Block>();
@@ -24,7 +24,7 @@ export class ArrivingFile {
   private readonly changed = new Condition();
   private readonly failure = new AbortController();
   /** The end of the furthest block. */
-  private extentBytes = 0;
+  private extentBytes: number;
   private content: Content | undefined;
   private checked = false;
   private writing: Promise<void> | undefined;
@@ -33,7 +33,12 @@ export class ArrivingFile {
   constructor(
     private readonly staging: Staging,
     private readonly pool: BlockPool,
-  ) {}
+  ) {
+    const { manifest = new Manifest(), blocks = 0 } = staging.resumed ?? {};
+    this.manifest = manifest;
+    this.received.prefix = this.written.prefix = blocks;
+    this.receivedBytes = this.extentBytes = blocks * BLOCK_BYTES;
+  }
 
   /** How many blocks from the start are here. */
   get prefixBlocks(): number {
@@ -173,6 +178,7 @@ export class ArrivingFile {
           block.release();
         }
         this.changed.notify();
+        await this.staging.checkpoint(this.manifest, this.written.prefix);
       } while (this.unwritten.size > 0 && !this.failure.signal.aborted);
     } catch (error) {
       this.failure.abort(error);

@@ -12,6 +12,7 @@ import { type Entry, entrySchema, totalDiskBytes } from './entry.ts';
 import { Journal } from './journal.ts';
 import { AREAS, type Layout } from './layout.ts';
 import type { Quota } from './quota.ts';
+import { diskBytesOf } from './staging.ts';
 
 /** Thousands of URIs can share one content, such as the empty file's. The latest are remembered. */
 const MAX_ALIASES = 256;
@@ -23,6 +24,8 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
   private readonly journal: Journal<Entry>;
   private readonly cidsByKey = new Map<string, string>();
   private readonly unrecordedUses = new Set<Entry>();
+  /** Entries whose files were damaged. Tasks may still have links to their names, and be running in their trees. */
+  private readonly remains = new Map<string, Entry>();
   private readonly deletions = new Set<Promise<void>>();
 
   constructor(
@@ -40,7 +43,7 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
   }
 
   /** Makes the journal and the disk agree, whichever step the last agent died at. */
-  async recover(): Promise<void> {
+  async recover(scratchToKeep: ReadonlySet<string>): Promise<void> {
     const files = new Set(readdirSync(this.layout.area('files')));
     for (const { cid } of [...this.entries.values()]) if (!files.has(cid)) this.journal.delete(cid);
     for (const area of AREAS) {
@@ -50,7 +53,8 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
       }
     }
     const scratch = this.layout.area('scratch');
-    for (const name of readdirSync(scratch)) await this.remove(join(scratch, name));
+    const rubbish = readdirSync(scratch).map((name) => join(scratch, name));
+    for (const path of rubbish) if (!scratchToKeep.has(path)) await this.remove(path);
     for (const entry of this.entries.values()) {
       this.quota.charge(totalDiskBytes(entry));
       this.index(entry, entry.keys);
@@ -62,10 +66,14 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
     return this.entries.get(this.cidsByKey.get(key) ?? key);
   }
 
-  /** The caller has put the file in place, and has charged its room. */
-  add(entry: Entry): void {
+  /** The caller has put the file in place, and has charged its room. Returns the names of a damaged forerunner. */
+  add(entry: Entry): readonly string[] {
+    const remains = this.remains.get(entry.cid);
+    entry.tree = remains?.tree;
     this.journal.set(entry.cid, entry);
+    this.remains.delete(entry.cid);
     this.emit('keyAdded', entry.cid, contentOf(entry));
+    return remains?.names ?? [];
   }
 
   /** An entry keeps its identity, so whoever holds one sees the change. */
@@ -95,21 +103,32 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
 
   /** Takes the entry out of sight at once. Its room comes back when the deletion ends. */
   drop(entry: Entry): void {
-    if (this.entries.get(entry.cid) !== entry) return;
-    this.journal.delete(entry.cid);
-    for (const key of entry.keys) this.unindex(entry, key);
-    this.emit('keyRemoved', entry.cid);
-    this.discard(
-      AREAS.map((area) => this.layout.path(area, entry.cid)),
-      totalDiskBytes(entry),
-    );
+    if (this.dropFile(entry)) this.discardTree(entry);
+  }
+
+  /** Leaves its tree standing until the file is back, or `clearRemains` finds it unused. */
+  dropDamaged(entry: Entry): void {
+    if (!this.dropFile(entry)) return;
+    this.remains.set(entry.cid, entry);
+    for (const other of this.entries.values()) {
+      // That tree has a hard link to the damaged file.
+      if (other.tree?.needs.includes(entry.cid)) this.update(other, { tree: { ...other.tree, fingerprint: '' } });
+    }
+  }
+
+  clearRemains(inUse: () => ReadonlySet<string>): void {
+    for (const [cid, entry] of this.remains) {
+      if (inUse().has(cid)) continue;
+      this.remains.delete(cid);
+      this.discardTree(entry);
+    }
   }
 
   dropTree(entry: Entry): void {
-    const { tree } = entry;
-    if (!tree) return;
+    const { cid, tree } = entry;
+    if (!tree || this.entries.get(cid) !== entry) return;
     this.update(entry, { tree: undefined });
-    this.discard([this.layout.path('trees', entry.cid)], tree.diskBytes);
+    this.discardTree({ cid, tree });
   }
 
   /** Moves the paths aside now, and deletes them in the background. */
@@ -137,6 +156,20 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
 
   close(): void {
     this.journal.close();
+  }
+
+  private dropFile(entry: Entry): boolean {
+    const { cid, keys, sizeBytes } = entry;
+    if (this.entries.get(cid) !== entry) return false;
+    this.journal.delete(cid);
+    for (const key of keys) this.unindex(entry, key);
+    this.emit('keyRemoved', cid);
+    this.discard([this.layout.path('files', cid), this.layout.path('manifests', cid)], diskBytesOf(sizeBytes));
+    return true;
+  }
+
+  private discardTree({ cid, tree }: Pick<Entry, 'cid' | 'tree'>): void {
+    if (tree) this.discard([this.layout.path('trees', cid)], tree.diskBytes);
   }
 
   /** A tree needs a thread of its own, which a file and its names are not worth. */

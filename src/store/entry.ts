@@ -5,6 +5,7 @@ import { diskBytesOf } from './staging.ts';
 const names = v.tupleWithRest([v.string()], v.string());
 
 const treeSchema = v.object({
+  format: v.picklist(['archive', 'pack']),
   diskBytes: v.number(),
   /** The first is the tree itself, and the others are symlinks to it. */
   names,

@@ -1,6 +1,7 @@
 /** The cached files: publishing them, naming them, checking them before each use, and making them durable. */
 import { linkSync, renameSync } from 'node:fs';
-import { open, readFile } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
 import { type Content, Manifest } from '../content/manifest.ts';
@@ -12,7 +13,7 @@ import type { Entry } from './entry.ts';
 import type { Layout } from './layout.ts';
 import type { Hold } from './pins.ts';
 import { diskBytesOf, needsManifest, type Staging } from './staging.ts';
-import { isIntact, openStoredFile, sha256OfFile, stampOf, withoutCtime } from './stored-file.ts';
+import { isIntact, openStoredFile, sha256OfFile, stampOf, syncFile, withoutCtime } from './stored-file.ts';
 
 export class Files {
   private readonly bootId = bootId();
@@ -82,7 +83,16 @@ export class Files {
     return openStoredFile(this.pathOf(entry), entry, await this.manifestOf(entry), this.pool);
   }
 
-  /** Checks every byte against the CID, and drops the entry if one is wrong. */
+  /** Checks every byte against the CID. An entry that fails stays, but is checked again before any use. */
+  async inspect(entry: Entry): Promise<boolean> {
+    const [stamp, ...others] = entry.names.map((name) => stampOf(this.pathOf(entry, name)));
+    const isWhole = stamp?.split(':')[1] === `${entry.sizeBytes}` && others.every((other) => other === stamp);
+    const isIntact = isWhole && (await this.matchesCid(entry));
+    this.catalog.update(entry, { stamp: isIntact ? stamp : '', unsyncedBootId: entry.unsyncedBootId && this.bootId });
+    return isIntact;
+  }
+
+  /** As `inspect`, but drops an entry that fails. */
   rehash(entry: Entry): Promise<boolean> {
     const running = this.rehashes.get(entry) ?? this.check(entry).finally(() => this.rehashes.delete(entry));
     this.rehashes.set(entry, running);
@@ -111,28 +121,22 @@ export class Files {
   }
 
   private async check(entry: Entry): Promise<boolean> {
-    const stamps = entry.names.map((name) => stampOf(this.pathOf(entry, name)));
-    const [stamp] = stamps;
-    const intact =
-      stamp?.split(':')[1] === `${entry.sizeBytes}` &&
-      stamps.every((other) => other === stamp) &&
-      (await this.matchesCid(entry).catch(() => false));
-    if (intact) {
-      this.catalog.update(entry, { stamp, unsyncedBootId: entry.unsyncedBootId && this.bootId });
-    } else {
+    if (!(await this.inspect(entry)) && this.catalog.entries.get(entry.cid) === entry) {
       this.log.warn({ cid: entry.cid }, 'dropping a cached file that was altered or deleted on disk');
-      this.catalog.drop(entry);
-      for (const other of this.catalog.entries.values()) {
-        if (other.tree?.needs.includes(entry.cid))
-          this.catalog.update(other, { tree: { ...other.tree, fingerprint: '' } });
-      }
+      this.catalog.dropDamaged(entry);
     }
-    return intact && this.catalog.entries.get(entry.cid) === entry;
+    return this.catalog.entries.get(entry.cid) === entry;
   }
 
   private async matchesCid(entry: Entry): Promise<boolean> {
-    const manifest = await this.manifestOf(entry);
-    return (await manifest.cid(entry.sizeBytes)) === entry.cid && isIntact(await this.openBlocks(entry));
+    try {
+      const manifest = await this.manifestOf(entry);
+      return (await manifest.cid(entry.sizeBytes)) === entry.cid && (await isIntact(await this.openBlocks(entry)));
+    } catch (error) {
+      // These say nothing about the file, which tasks may be using.
+      if (hasCode(error, 'EMFILE', 'ENFILE', 'ENOMEM')) throw error;
+      return false;
+    }
   }
 
   private async manifestOf({ cid, sizeBytes }: Entry): Promise<Manifest> {
@@ -142,30 +146,28 @@ export class Files {
 
   private moveIntoPlace(staging: Staging, { cid, sizeBytes }: Content): Entry {
     const [directory, manifest] = [this.layout.path('files', cid), this.layout.path('manifests', cid)];
+    const entry: Entry = {
+      cid,
+      sizeBytes,
+      names: [staging.name],
+      uris: [],
+      keys: [],
+      stamp: stampOf(join(staging.directory, staging.name)) ?? '',
+      unsyncedBootId: this.bootId,
+      usedAtMs: Date.now(),
+    };
+    let earlierNames: readonly string[];
     try {
       if (needsManifest(sizeBytes)) renameSync(staging.manifestPath, manifest);
       renameSync(staging.directory, directory);
-      const entry: Entry = {
-        cid,
-        sizeBytes,
-        names: [staging.name],
-        uris: [],
-        keys: [],
-        stamp: stampOf(this.layout.path('files', cid, staging.name)) ?? '',
-        unsyncedBootId: this.bootId,
-        usedAtMs: Date.now(),
-      };
-      this.catalog.add(entry);
-      staging.claim.keep(diskBytesOf(sizeBytes));
-      return entry;
+      earlierNames = this.catalog.add(entry);
     } catch (error) {
       this.catalog.discard([directory, manifest], 0);
       throw error;
     }
+    staging.claim.keep(diskBytesOf(sizeBytes));
+    // Links to a damaged copy work again.
+    for (const name of earlierNames) this.pathOf(entry, name);
+    return entry;
   }
-}
-
-async function syncFile(path: string): Promise<void> {
-  const file = await open(path);
-  await file.sync().finally(() => file.close());
 }

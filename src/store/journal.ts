@@ -1,7 +1,7 @@
 /** A map that survives its process: each change is one line appended to a file, which is rewritten when mostly stale. */
-import { closeSync, fdatasync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
-import { promisify } from 'node:util';
+import { closeSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import * as v from 'valibot';
+import { syncFile } from './stored-file.ts';
 
 /** Below this, rewriting would cost more than the stale lines do. */
 const MIN_LINES_TO_COMPACT = 1000;
@@ -10,6 +10,7 @@ export class Journal<Value extends object> {
   private readonly records = new Map<string, Value>();
   private fd: number;
   private lineCount = 0;
+  private isDirty = false;
 
   constructor(
     private readonly path: string,
@@ -56,8 +57,12 @@ export class Journal<Value extends object> {
     this.apply(key, null);
   }
 
-  sync(): Promise<void> {
-    return promisify(fdatasync)(this.fd);
+  /** Costs nothing if nothing has changed. */
+  async sync(): Promise<void> {
+    if (!this.isDirty) return;
+    this.isDirty = false;
+    // By its path, since a rewrite may replace the descriptor meanwhile.
+    await syncFile(this.path);
   }
 
   close(): void {
@@ -75,6 +80,7 @@ export class Journal<Value extends object> {
     if (this.lineCount > MIN_LINES_TO_COMPACT + 2 * this.records.size) this.compact();
     writeFileSync(this.fd, lineOf(key, value));
     this.lineCount++;
+    this.isDirty = true;
   }
 
   private compact(): void {

@@ -52,7 +52,8 @@ export class Leases {
   extend(lease: Exclude<Lease, { type: 'link' }>): void {
     const known = this.journal.get(idOf(lease));
     const earlier = known && !hasExpired(known) ? known.cids : [];
-    this.journal.set(idOf(lease), { ...lease, cids: [...new Set([...earlier, ...lease.cids])] });
+    const extended = { ...lease, cids: [...new Set([...earlier, ...lease.cids])] };
+    if (JSON.stringify(extended) !== JSON.stringify(known)) this.journal.set(idOf(lease), extended);
   }
 
   /** Returns whether there was such a lease. */

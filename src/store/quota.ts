@@ -41,9 +41,9 @@ export class Quota {
     private readonly reclaimer: Reclaimer,
   ) {}
 
-  /** `label` says what the room is for, in the error if there is none. */
-  claim(label: string): Claim {
-    const account = { label, revocation: new AbortController(), bytes: 0 };
+  /** `label` says what the room is for, in the error if there is none. `chargedBytes` of it are counted already. */
+  claim(label: string, chargedBytes = 0): Claim {
+    const account = { label, revocation: new AbortController(), bytes: chargedBytes };
     this.accounts.add(account);
     return {
       revoked: account.revocation.signal,

@@ -1,11 +1,13 @@
 /** The place on disk, and the share of the quota, of a file that is not yet published. Made on first use. */
-import { type FileHandle, mkdir, open, rm, writeFile } from 'node:fs/promises';
+import { appendFile, chmod, type FileHandle, mkdir, open, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { blockCount, DIGEST_BYTES } from '../content/block.ts';
+import { BLOCK_BYTES, blockCount, DIGEST_BYTES } from '../content/block.ts';
 import type { Manifest } from '../content/manifest.ts';
 import type { Claim } from './quota.ts';
 
 const DISK_BLOCK_BYTES = 4096;
+/** 8 MiB, which is the most that a restart fetches again. */
+const CHECKPOINT_BLOCKS = 32;
 const READ_ONLY_EXECUTABLE = 0o555;
 
 /** What a file costs: its blocks on disk, its directory, and its manifest. */
@@ -20,19 +22,53 @@ export function needsManifest(sizeBytes: number): boolean {
   return blockCount(sizeBytes) > 1;
 }
 
+/** A staging directory's name ends in its key, by which a later run finds it. */
+export function keyOfStaging(directoryName: string): string | undefined {
+  return /^[\da-f-]+_([\da-zA-Z]+)$/.exec(directoryName)?.[1];
+}
+
+export function manifestPathOf(stagingDirectory: string): string {
+  return `${stagingDirectory}.manifest`;
+}
+
+/** A partial file from an earlier run, whose first `blocks` have been verified. */
+export interface Resumed {
+  readonly directory: string;
+  readonly name: string;
+  readonly chargedBytes: number;
+  readonly manifest: Manifest;
+  readonly blocks: number;
+}
+
+export interface StagingOptions {
+  /** Where the file goes, unless it is resumed. */
+  readonly directory: string;
+  readonly name: string;
+  readonly expectedBytes: number;
+  readonly claim: Claim;
+  readonly resumed: Resumed | undefined;
+  /** Whether a file that is given up should stay, for the agent's next run. */
+  isWorthKeeping(): boolean;
+}
+
 export class Staging {
+  readonly directory: string;
+  readonly name: string;
+  readonly claim: Claim;
+  readonly resumed: Resumed | undefined;
   readonly manifestPath: string;
   private handles: Promise<{ writer: FileHandle; reader: FileHandle }> | undefined;
   private owners = 1;
   private ended = false;
+  private recordedBlocks: number;
 
-  constructor(
-    readonly directory: string,
-    readonly name: string,
-    readonly claim: Claim,
-    private readonly expectedBytes: number,
-  ) {
-    this.manifestPath = `${directory}.manifest`;
+  constructor(private readonly options: StagingOptions) {
+    this.resumed = options.resumed;
+    this.directory = options.resumed?.directory ?? options.directory;
+    this.name = options.resumed?.name ?? options.name;
+    this.claim = options.claim;
+    this.manifestPath = manifestPathOf(this.directory);
+    this.recordedBlocks = options.resumed?.blocks ?? 0;
   }
 
   /** The file, with room in the quota for it to reach `extentBytes`. */
@@ -50,6 +86,16 @@ export class Staging {
   retain(): () => Promise<void> {
     this.owners++;
     return () => this.release();
+  }
+
+  /** Notes the digests of the blocks that are written from the start, now and then, so that a later run can resume. */
+  async checkpoint(manifest: Manifest, writtenBlocks: number): Promise<void> {
+    if (writtenBlocks < this.recordedBlocks + CHECKPOINT_BLOCKS) return;
+    await appendFile(
+      this.manifestPath,
+      manifest.bytes(writtenBlocks * BLOCK_BYTES).subarray(this.recordedBlocks * DIGEST_BYTES),
+    );
+    this.recordedBlocks = writtenBlocks;
   }
 
   /** Makes the file fit to publish. A program cannot be run while anyone has it open for writing. */
@@ -73,7 +119,8 @@ export class Staging {
     try {
       await handles?.writer.close();
       await this.release();
-      if (published || !this.handles) return;
+      if (published || !(this.handles || this.resumed)) return;
+      if (this.recordedBlocks > 0 && this.options.isWorthKeeping()) return;
       await Promise.all([this.directory, this.manifestPath].map((path) => rm(path, { recursive: true, force: true })));
     } finally {
       this.claim.release();
@@ -83,14 +130,20 @@ export class Staging {
   private create(): Promise<{ writer: FileHandle; reader: FileHandle }> {
     if (this.ended && !this.handles) throw new Error('the file was given up');
     this.handles ??= (async () => {
-      await this.claim.growTo(diskBytesOf(this.expectedBytes));
-      await mkdir(this.directory);
+      await this.claim.growTo(diskBytesOf(this.options.expectedBytes));
       const path = join(this.directory, this.name);
-      const writer = await open(path, 'wx', 0o600);
+      await (this.resumed ? this.cutBack(path, this.resumed.blocks) : mkdir(this.directory));
+      const writer = await open(path, this.resumed ? 'r+' : 'wx', 0o600);
       const reader = await open(path).catch((error) => writer.close().then(() => Promise.reject(error)));
       return { writer, reader };
     })();
     return this.handles;
+  }
+
+  private async cutBack(path: string, blocks: number): Promise<void> {
+    await chmod(path, 0o600);
+    await truncate(path, blocks * BLOCK_BYTES);
+    await truncate(this.manifestPath, blocks * DIGEST_BYTES);
   }
 
   private async release(): Promise<void> {

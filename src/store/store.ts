@@ -10,12 +10,17 @@ import { chooseVictims, withNeeds } from './eviction.ts';
 import { Files } from './files.ts';
 import { Layout } from './layout.ts';
 import { holderOf, Leases } from './leases.ts';
+import { Leftovers } from './leftovers.ts';
 import { Pins } from './pins.ts';
 import { Quota, type Reclaimer } from './quota.ts';
 import { Staging } from './staging.ts';
 
 /** How often files are synced and leases looked at. A waiting task never pays for either. */
 const UPKEEP_MS = 30_000;
+/** A lease survives a killed agent at once, and a power cut after this long. */
+const LEASE_SYNC_MS = 1000;
+/** A task whose agent restarted asks again within seconds, and a requeued job within minutes. */
+const KEEP_LEFTOVERS_MS = 10 * 60_000;
 
 export interface StoreOptions {
   cacheDir: string;
@@ -31,6 +36,9 @@ export class Store implements Reclaimer {
   readonly catalog: Catalog;
   readonly files: Files;
   readonly leases: Leases;
+  readonly leftovers: Leftovers;
+  private readonly openedAtMs = performance.now();
+  private isStopping = false;
   private readonly closing = new AbortController();
 
   private constructor(
@@ -41,6 +49,7 @@ export class Store implements Reclaimer {
     this.quota = new Quota(options.quotaBytes, this);
     this.catalog = new Catalog(layout, this.quota, options.removeTree, options.log);
     this.files = new Files(layout, this.catalog, options.pool, options.log);
+    this.leftovers = new Leftovers(this.catalog, this.quota, options.pool);
     this.leases = new Leases(layout.journal('leases'));
   }
 
@@ -55,9 +64,10 @@ export class Store implements Reclaimer {
         );
       }
       const store = new Store(layout, unlock, options);
-      await store.catalog.recover();
+      await store.catalog.recover(store.leftovers.recover(layout));
       if (store.excessBytes > 0) await store.shrinkToQuota();
-      void store.keepUp();
+      void store.repeat(UPKEEP_MS, () => store.keepUp());
+      void store.repeat(LEASE_SYNC_MS, () => store.leases.sync());
       return store;
     } catch (error) {
       const failure = classify(error, `cannot use ${options.cacheDir} as the cache`);
@@ -67,9 +77,22 @@ export class Store implements Reclaimer {
     }
   }
 
-  /** A place for a new file. `label` names it in errors. */
-  stage(name: string, label: string, expectedBytes = 0): Staging {
-    return new Staging(this.layout.scratch(), name, this.quota.claim(label), expectedBytes);
+  /** A place for a new file. `label` names it in errors. With a key, it resumes a verified leftover, and may become one. */
+  stage(name: string, label: string, expectedBytes = 0, key?: string): Staging {
+    const resumed = key === undefined ? undefined : this.leftovers.take(key);
+    return new Staging({
+      directory: key === undefined ? this.layout.scratch() : `${this.layout.scratch()}_${key}`,
+      name,
+      expectedBytes,
+      claim: this.quota.claim(label, resumed?.chargedBytes),
+      resumed,
+      isWorthKeeping: () => this.isStopping,
+    });
+  }
+
+  /** From now on, what transfers have received stays on disk when they fail, for the next run to resume. */
+  keepPartialFiles(): void {
+    this.isStopping = true;
   }
 
   /** The CIDs that may not be evicted, as of the last `refresh`. */
@@ -81,11 +104,13 @@ export class Store implements Reclaimer {
   async refresh(): Promise<void> {
     await this.leases.sweep();
     for (const entry of this.entriesOf(this.leased())) this.catalog.touch(entry);
+    this.catalog.clearRemains(() => this.inUse());
   }
 
   evict(wantedBytes: number, leastBytes: number): boolean {
-    const victims = chooseVictims(this.catalog.entries, this.inUse(), wantedBytes);
-    if (bytesOf(victims) < leastBytes) return false;
+    const victims = chooseVictims(this.catalog.entries, this.inUse(), wantedBytes - this.leftovers.bytes);
+    if (this.leftovers.bytes + bytesOf(victims) < leastBytes) return false;
+    this.leftovers.discardAll();
     for (const victim of victims) this.catalog.drop(victim);
     return true;
   }
@@ -146,18 +171,17 @@ export class Store implements Reclaimer {
     return [...withNeeds(cids, this.catalog.entries)].flatMap((cid) => this.catalog.entries.get(cid) ?? []);
   }
 
-  private async keepUp(): Promise<void> {
-    const { signal } = this.closing;
-    while (await sleep(UPKEEP_MS, true, { signal, ref: false }).catch(() => false)) {
-      try {
-        await (this.excessBytes > 0 ? this.shrinkToQuota() : this.refresh());
-        this.catalog.recordUses();
-        await this.leases.sync();
-        await this.files.syncAll(signal);
-      } catch (error) {
-        this.options.log.error({ err: error }, 'cannot look after the cache');
-      }
+  private async repeat(periodMs: number, chore: () => Promise<void>): Promise<void> {
+    while (await sleep(periodMs, true, { signal: this.closing.signal, ref: false }).catch(() => false)) {
+      await chore().catch((error) => this.options.log.error({ err: error }, 'cannot look after the cache'));
     }
+  }
+
+  private async keepUp(): Promise<void> {
+    if (performance.now() - this.openedAtMs > KEEP_LEFTOVERS_MS) this.leftovers.discardAll();
+    await (this.excessBytes > 0 ? this.shrinkToQuota() : this.refresh());
+    this.catalog.recordUses();
+    await this.files.syncAll(this.closing.signal);
   }
 }
 

@@ -61,3 +61,8 @@ export async function isIntact(source: BlockSource): Promise<boolean> {
     await source.close();
   }
 }
+
+export async function syncFile(path: string): Promise<void> {
+  const file = await open(path);
+  await file.sync().finally(() => file.close());
+}

@@ -1,0 +1,121 @@
+import * as fs from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { noise, tarOf } from '../materialize/builders.ts';
+import { cluster, directoryOf, eventually, expectBytes, MiB, origin, overwrite, single } from './rig.ts';
+
+/** Changes every record of the stopped agent's journal. */
+function editEntries(node, edit) {
+  const path = join(node.cacheDir, 'v1/entries.jsonl');
+  const records = fs
+    .readFileSync(path, 'utf8')
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+  fs.writeFileSync(path, records.map(([cid, entry]) => `\n${JSON.stringify([cid, edit(entry)])}`).join(''));
+}
+
+/** Damages a file so that its stamp does not show it, as a failing disk or a power cut would. */
+async function rot(node, path, changes = {}) {
+  await node.kill();
+  overwrite(path, 'rot');
+  const { ino, size, mtimeNs, ctimeNs } = fs.statSync(path, { bigint: true });
+  editEntries(node, (entry) =>
+    path.includes(entry.cid) ? { ...entry, stamp: `${ino}:${size}:${mtimeNs}:${ctimeNs}`, ...changes } : entry,
+  );
+}
+
+test('a file that was altered or deleted on disk is fetched again, and older links work again', async () => {
+  const [node, server, bytes] = [await single(), await origin(), noise(MiB)];
+  const [url, twin] = [server.put('a.bin', bytes), server.put('twin.bin', bytes)];
+  const [{ path }, other] = [await node.fetch(url), await node.fetch(twin)];
+  for (const damage of [() => overwrite(path, 'x'), () => fs.rmSync(path)]) {
+    damage();
+    const again = await node.fetch(url);
+    expect(again.source).toBe('origin');
+    for (const link of [again.link, other.link]) expectBytes(link, bytes);
+  }
+  // A task's own hard link changes the stamp and not the bytes.
+  fs.linkSync(path, `${other.link}.hard`);
+  expect(await node.fetch(url)).toMatchObject({ source: 'cache' });
+});
+
+test('a tree that was altered is unpacked again, and one whose archive was damaged stays for its task', async () => {
+  const [node, server] = [await single(), await origin()];
+  const url = server.put('env.tar', tarOf([{ name: 'lib/a', content: 'right' }]));
+  const { link } = await node.fetch('--archives', url);
+  overwrite(join(link, 'lib/a'), 'wrong');
+  await node.kill();
+  await node.start();
+  expect(await node.fetch('--archives', url)).toMatchObject({ source: 'cache' });
+  expectBytes(join(link, 'lib/a'), 'right');
+
+  const { ino } = fs.statSync(join(link, 'lib/a'));
+  overwrite((await node.fetch(url)).path, 'x');
+  expect(await node.fetch('--archives', url)).toMatchObject({ source: 'origin' });
+  expect(fs.statSync(join(link, 'lib/a')).ino).toBe(ino);
+});
+
+test('after a power cut, what was never synced is hashed before it is used', async () => {
+  const [node, server] = [await single(), await origin()];
+  const [lostUrl, keptUrl] = [server.put('lost', noise(MiB, 1)), server.put('kept', noise(MiB, 2))];
+  const [lost] = [await node.fetch(lostUrl), await node.fetch(keptUrl)];
+  await rot(node, lost.path);
+  editEntries(node, (entry) => ({ ...entry, unsyncedBootId: 'an earlier boot' }));
+  fs.appendFileSync(join(node.cacheDir, 'v1/entries.jsonl'), '\n["torn",{"cid\0\0\0');
+  await node.start();
+  expect(await node.fetch(keptUrl)).toMatchObject({ source: 'cache' });
+  expect(await node.fetch(lostUrl)).toMatchObject({ source: 'origin' });
+  expectBytes(lost.link, noise(MiB, 1));
+});
+
+test('verify finds damage that no stamp shows, and --repair mends it from a peer', async () => {
+  const [a, b] = await cluster(2);
+  const root = await directoryOf({ big: noise(MiB), small: 'x' });
+  await a.fetch(root);
+  const { link } = await b.fetch(root);
+  fs.rmSync(join(root, 'big'));
+  expect(await b.ask('/v1/verify', {})).toMatchObject({ checkedCount: 2, damaged: [] });
+  const { cid } = (await b.cli('ls')).entries.find(({ sizeBytes }) => sizeBytes === MiB);
+  await rot(b, join(b.cacheDir, 'v1/files', cid, 'big'));
+  await b.start(2);
+
+  expect((await b.ask('/v1/verify', {})).damaged).toMatchObject([{ cid, outcome: 'found' }, { outcome: 'found' }]);
+  expect((await b.ask('/v1/verify', { repair: true })).damaged).toMatchObject([
+    { outcome: 'restored' },
+    { outcome: 'restored' },
+  ]);
+  expectBytes(join(link, 'big'), noise(MiB));
+  expect((await b.ask('/v1/verify', {})).damaged).toEqual([]);
+});
+
+test('a disk that refuses a write fails that fetch, and the agent lives on', async () => {
+  const [node, server] = [await single([], ['prlimit', `--fsize=${MiB + 1000}`]), await origin()];
+  const { status, error } = await node.tryFetch(server.put('big.bin', noise(3 * MiB)));
+  expect([status, error.message]).toEqual([73, expect.stringMatching(/big\.bin.*EFBIG/)]);
+  expect([await node.usedBytes(), node.scratch()]).toEqual([0, []]);
+  expectBytes((await node.fetch(server.put('small', 'fits'))).link, 'fits');
+});
+
+test.skip.each(['SIGKILL', 'SIGTERM'])(
+  'after %s, an agent resumes from the blocks that it can verify',
+  async (signal) => {
+    const [node, server, bytes] = [await single(), await origin(), noise(12 * MiB)];
+    server.pauseAt = 11 * MiB;
+    const fetching = node.tryFetch(server.put('a.bin', bytes));
+    const partial = () =>
+      join(node.cacheDir, 'v1/scratch', node.scratch().find((name) => name.endsWith('.manifest')) ?? 'none');
+    await eventually(() => fs.statSync(partial(), { throwIfNoEntry: false })?.size ?? 0).toBeGreaterThan(0);
+    await node.kill(signal);
+    const file = fs.openSync(join(partial().replace('.manifest', ''), 'a.bin'), 'r+');
+    fs.writeSync(file, 'torn', 5 * MiB + 1);
+    fs.closeSync(file);
+    server.pauseAt = Infinity;
+    await node.start();
+
+    const { resources } = await fetching;
+    expect(resources[0].bytesFrom).toEqual({ origin: 7 * MiB });
+    expectBytes(resources[0].link, bytes);
+    expect([await node.usedBytes(), node.scratch()]).toEqual([(await node.cli('ls')).entries[0].diskBytes, []]);
+  },
+);

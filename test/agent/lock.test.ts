@@ -1,0 +1,87 @@
+import * as fs from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { noise, tarOf } from '../materialize/builders.ts';
+import { cluster, directoryOf, expectBytes, MiB, origin, sha256, single } from './rig.ts';
+
+async function lockFile(node, ...args) {
+  const { status, stdout, stderr } = await node.cli('lock', ...args);
+  expect(status, stderr).toBe(0);
+  return join(await directoryOf({ 'job.lock': stdout }), 'job.lock');
+}
+
+test('a locked job gets its own bytes on a cold node, with no request to the origin', async () => {
+  const [[submit, worker], server, bytes] = [await cluster(2), await origin(), noise(MiB)];
+  const local = await directoryOf({
+    'env.tar': tarOf([{ name: 'tool', content: 'v1' }]),
+    'conf/big': noise(MiB, 5),
+    'conf/small': 's',
+  });
+  const files = [server.put('changed', bytes), server.put('deleted', 'gone'), join(local, 'conf')];
+  const lock = await lockFile(submit, ...files, '--archives', `${local}/env.tar#env`);
+  server.put('changed', 'other');
+  server.remove('deleted');
+  for (const name of ['env.tar', 'conf']) fs.rmSync(join(local, name), { recursive: true });
+  server.requests = 0;
+
+  const dir = worker.newDir();
+  expect(await worker.cli('fetch', '--lock', lock, '--dir', dir)).toMatchObject({ status: 0 });
+  const expected = { changed: bytes, deleted: 'gone', 'env/tool': 'v1', 'conf/big': noise(MiB, 5), 'conf/small': 's' };
+  for (const [path, content] of Object.entries(expected)) expectBytes(join(dir, path), content);
+  expect(server.requests).toBe(0);
+});
+
+test('once the cluster has lost them, the same bytes uploaded again succeed, and other bytes do not', async () => {
+  const node = await single();
+  const contents = { file: 'one', 'dir/big': noise(MiB), 'dir/small': 'two' };
+  const root = await directoryOf(contents);
+  const lock = await lockFile(node, join(root, 'file'), join(root, 'dir'));
+  const uploadAgain = async (files) => {
+    for (const [path, content] of Object.entries(files)) fs.writeFileSync(join(root, path), content);
+    fs.rmSync(node.place.taskDir, { recursive: true, force: true });
+    await node.cli('purge');
+    expect(await node.cids()).toEqual([]);
+    return node.tryFetch('--lock', lock);
+  };
+  expect(await uploadAgain(contents)).toMatchObject({
+    status: 0,
+    resources: [{ source: 'origin' }, { source: 'origin' }],
+  });
+  const changed = { status: 65, error: { code: 'CHANGED_SINCE_LOCKED', retryable: false } };
+  expect(await uploadAgain({ file: 'six' })).toMatchObject(changed);
+  expect(await uploadAgain({ file: 'one', 'dir/small': 'ten' })).toMatchObject(changed);
+});
+
+test('--no-read records versions only, and a task then refuses any other', async () => {
+  const [node, server] = [await single(), await origin()];
+  const lock = await lockFile(node, '--no-read', server.put('a', 'one'));
+  expect(server.reads).toBe(0);
+  expectBytes((await node.fetch('--lock', lock)).link, 'one');
+  server.put('a', 'two');
+  expect(await node.tryFetch('--lock', lock)).toMatchObject({ status: 65 });
+  expect(await node.cli('lock', '--no-read', `${server.base}/a?id=1`)).toMatchObject({ status: 64 });
+});
+
+test('a demanded digest is checked on a hit as on a miss', async () => {
+  const [node, server, bytes] = [await single(), await origin(), noise(MiB + 1)];
+  const url = server.put('a.bin', bytes);
+  for (const source of ['miss', 'hit']) {
+    const dir = node.newDir();
+    const { status, error } = await node.cli('fetch', '--dir', dir, `${url}#sha256=${sha256(source)}`);
+    expect([status, fs.readdirSync(dir)]).toEqual([65, []]);
+    expect(error.message).toContain(sha256(bytes));
+  }
+  expect(await node.fetch(`${url}#model&sha256=${sha256(bytes).toUpperCase()}`)).toMatchObject({ name: 'model' });
+});
+
+test('--max-age trusts a recent check, and only for as long as it says', async () => {
+  const [node, server] = [await single(), await origin()];
+  const url = server.put('a', 'one');
+  await node.fetch(url);
+  server.put('a', 'two');
+  server.requests = 0;
+  expectBytes((await node.fetch(url, '--max-age', '1h')).link, 'one');
+  expect(server.requests).toBe(0);
+  expectBytes((await node.fetch(url, '--max-age', '1ms')).link, 'two');
+  expectBytes((await node.fetch(url, '--max-age', '1h')).link, 'two');
+});

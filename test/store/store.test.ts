@@ -1,0 +1,200 @@
+import * as fs from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import fc from 'fast-check';
+import { pino } from 'pino';
+import * as v from 'valibot';
+import { expect, test } from 'vitest';
+import { BLOCK_BYTES, BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
+import { ArrivingFile } from '../../src/store/arriving-file.ts';
+import { totalDiskBytes } from '../../src/store/entry.ts';
+import { Journal } from '../../src/store/journal.ts';
+import { Store } from '../../src/store/store.ts';
+import { directoryOf, expectBytes, KiB } from '../agent/rig.ts';
+import { noise } from '../materialize/builders.ts';
+
+const pool = new BlockPool();
+
+function open(cacheDir, quotaBytes) {
+  const removeTree = (path) => rm(path, { recursive: true });
+  return Store.open({ cacheDir, quotaBytes, pool, removeTree, log: pino({ enabled: false }) });
+}
+
+async function put(store, bytes, hold, { announced = true, order = (blocks) => blocks } = {}) {
+  const staging = store.stage('f', 'the file', announced ? bytes.length : 0);
+  const file = new ArrivingFile(staging, pool);
+  staging.claim.revoked.addEventListener('abort', () => file.fail(staging.claim.revoked.reason));
+  try {
+    const blocks = [];
+    for await (const block of cutIntoBlocks([bytes], 0, pool)) blocks.push(block);
+    for (const block of order(blocks)) {
+      await file.put(block);
+      await new Promise(setImmediate);
+    }
+    await file.seal();
+    return await store.files.publish(staging, await file.complete(), file.manifest, hold);
+  } catch (error) {
+    await file.fail(error);
+    await staging.end(false);
+    throw error;
+  }
+}
+
+/** The bytes of all files, each counted once, at a moment when files may be coming and going. */
+function bytesOnDisk(cacheDir) {
+  const sizes = new Map();
+  const walk = (path) => {
+    try {
+      const stats = fs.lstatSync(path);
+      if (stats.isDirectory()) for (const name of fs.readdirSync(path)) walk(join(path, name));
+      else sizes.set(stats.ino, stats.size);
+    } catch {}
+  };
+  for (const area of ['files', 'manifests', 'scratch']) walk(join(cacheDir, 'v1', area));
+  return [...sizes.values()].reduce((sum, size) => sum + size, 0);
+}
+
+test('under any mix of fetches, the quota holds, nothing leased goes, and no room leaks', async () => {
+  const fetch = fc.record({
+    seed: fc.nat(5),
+    kib: fc.constantFrom(0, 3, 300, 700, 1100),
+    announced: fc.boolean(),
+    lease: fc.option(fc.nat(2), { freq: 2 }),
+  });
+  const batch = fc.record({
+    fetches: fc.array(fetch, { minLength: 1, maxLength: 5 }),
+    release: fc.nat(3),
+    restart: fc.boolean(),
+  });
+  const seen = { noRoom: 0, evictions: 0 };
+  const holdsTheQuota = async (batches) => {
+    const [cacheDir, quotaBytes] = [await directoryOf({}), 2048 * KiB];
+    let store = await open(cacheDir, quotaBytes);
+    const leased = new Map();
+    for (const { fetches, release, restart } of batches) {
+      const before = [...store.catalog.entries.keys()];
+      let peakBytes = 0;
+      const watch = setInterval(() => {
+        peakBytes = Math.max(peakBytes, store.quota.usedBytes, bytesOnDisk(cacheDir));
+      });
+      await Promise.all(
+        fetches.map(async ({ seed, kib, announced, lease }) => {
+          const [hold, bytes] = [store.pins.hold(), noise(kib * KiB, seed)];
+          try {
+            const entry = await put(store, bytes, hold, { announced });
+            if (lease === null) return;
+            store.leases.extend({ type: 'name', name: `${lease}`, cids: [entry.cid] });
+            leased.set(lease, [...(leased.get(lease) ?? []), [store.files.pathOf(entry), bytes]]);
+          } catch (error) {
+            expect(error.code).toBe('NO_ROOM');
+            seen.noRoom++;
+          } finally {
+            hold.release();
+          }
+        }),
+      ).finally(() => clearInterval(watch));
+      await store.catalog.deletionsEnded();
+      seen.evictions += before.filter((cid) => !store.catalog.entries.has(cid)).length;
+      if (restart) store = await store.close().then(() => open(cacheDir, quotaBytes));
+
+      expect(peakBytes).toBeLessThanOrEqual(quotaBytes);
+      for (const [path, bytes] of [...leased.values()].flat()) expectBytes(path, bytes);
+      expect(store.quota.usedBytes).toBe(
+        [...store.catalog.entries.values()].reduce((sum, entry) => sum + totalDiskBytes(entry), 0),
+      );
+      expect(bytesOnDisk(cacheDir)).toBeLessThanOrEqual(store.quota.usedBytes);
+      store.leases.release(`${release}`);
+      leased.delete(release);
+    }
+    await store.close();
+  };
+  await fc.assert(fc.asyncProperty(fc.array(batch, { minLength: 3, maxLength: 8 }), holdsTheQuota), {
+    seed: 1,
+    numRuns: 25,
+  });
+  expect(Math.min(seen.noRoom, seen.evictions)).toBeGreaterThan(5);
+});
+
+test('when two growing files cannot both fit, the younger fails', async () => {
+  const store = await open(await directoryOf({}), 100 * KiB);
+  const [older, younger] = [store.quota.claim('older'), store.quota.claim('younger')];
+  await Promise.all([older.growTo(40 * KiB), younger.growTo(40 * KiB)]);
+  await expect(younger.growTo(70 * KiB)).rejects.toMatchObject({
+    code: 'NO_ROOM',
+    message: expect.stringContaining('other fetches (40 KiB)'),
+  });
+  younger.revoked.addEventListener('abort', () => setImmediate(younger.release));
+  await older.growTo(70 * KiB);
+  expect([younger.revoked.reason.code, store.quota.usedBytes]).toEqual(['NO_ROOM', 70 * KiB]);
+  await store.close();
+});
+
+test('blocks may arrive in any order', async () => {
+  const store = await open(await directoryOf({}), Infinity);
+  const bytes = noise(40 * BLOCK_BYTES + 5);
+  const entry = await put(store, bytes, store.pins.hold(), { order: (blocks) => blocks.toReversed() });
+  expectBytes(store.files.pathOf(entry), bytes);
+  expect(await store.files.inspect(entry)).toBe(true);
+  await store.close();
+});
+
+test('blocks that do not add up to the announced CID are never complete', async () => {
+  const store = await open(await directoryOf({}), Infinity);
+  const { cid } = await put(store, Buffer.from('right'), store.pins.hold());
+  const staging = store.stage('f', 'the file');
+  const file = new ArrivingFile(staging, pool);
+  for await (const block of cutIntoBlocks([Buffer.from('wrong')], 0, pool)) file.put(block);
+  file.expect({ cid, sizeBytes: 5 });
+  await expect(file.complete()).rejects.toThrow('do not add up');
+  await staging.end(false);
+  await store.close();
+});
+
+test('a start removes what has no record, and forgets what has no file', async () => {
+  const cacheDir = await directoryOf({ 'v1/files/stray/f': 'x', 'v1/scratch/half/f': 'x', 'v1/manifests/stray': 'x' });
+  let store = await open(cacheDir, Infinity);
+  expect(bytesOnDisk(cacheDir)).toBe(0);
+  const { cid } = await put(store, noise(2 * BLOCK_BYTES), store.pins.hold());
+  await store.close();
+  fs.rmSync(join(cacheDir, 'v1/files', cid), { recursive: true });
+  store = await open(cacheDir, Infinity);
+  expect([store.catalog.entries.size, store.quota.usedBytes, bytesOnDisk(cacheDir)]).toEqual([0, 0, 0]);
+  await store.close();
+});
+
+test('a link holds its entry from before it is made until it points elsewhere', async () => {
+  const dir = await directoryOf({});
+  const store = await open(join(dir, 'cache'), Infinity);
+  const hold = store.pins.hold();
+  const entry = await put(store, Buffer.from('a'), hold);
+  const [link, target] = [join(dir, 'link'), store.files.pathOf(entry)];
+  store.leases.addLink(link, target, entry.cid, hold);
+  expect(await store.isLeased(entry.cid)).toBe(true);
+  fs.symlinkSync(target, link);
+  hold.release();
+  expect(await store.isLeased(entry.cid)).toBe(true);
+  fs.rmSync(link);
+  fs.symlinkSync('elsewhere', link);
+  expect(await store.isLeased(entry.cid)).toBe(false);
+
+  // A loop is an error other than "no such file", which proves nothing.
+  fs.symlinkSync('loop', join(dir, 'loop'));
+  store.leases.addLink(join(dir, 'loop/link'), target, entry.cid, hold);
+  expect(await store.isLeased(entry.cid)).toBe(true);
+  await store.close();
+});
+
+test('a journal stays small, and survives a torn line', async () => {
+  const path = join(await directoryOf({}), 'journal');
+  const reopen = () => new Journal(path, v.object({ n: v.number() }));
+  let journal = reopen();
+  for (let n = 0; n < 5000; n++) journal.set(`key ${n % 3}`, { n });
+  journal.delete('key 0');
+  journal.close();
+  expect(fs.readFileSync(path, 'utf8').split('\n').length).toBeLessThan(1100);
+  fs.appendFileSync(path, '\n["key 1",{"n":');
+  journal = reopen();
+  journal.set('later', { n: 1 });
+  journal.close();
+  expect(Object.fromEntries(reopen().all)).toEqual({ 'key 1': { n: 4999 }, 'key 2': { n: 4997 }, later: { n: 1 } });
+});
