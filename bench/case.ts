@@ -4,7 +4,7 @@ import type { Figure } from './report.ts';
 import type { Scope } from './rig/scope.ts';
 import { type Outcome, round, type Shape, type Stage } from './rig/stage.ts';
 
-export const CONTESTANTS = ['curl', 'hadoop', 'libtorrent', 'dcache'] as const;
+export const CONTESTANTS = ['curl', 'hadoop', 'libtorrent', 'tar', 'unzip', 'dcache'] as const;
 export type ContestantName = (typeof CONTESTANTS)[number];
 
 export interface Settings extends Shape {
@@ -13,6 +13,8 @@ export interface Settings extends Shape {
   seeds: readonly ('one' | 'all')[];
   /** Laid over the case's own tuning. */
   libtorrent: Tuning;
+  /** What the archives hold, in place of a Python installation. */
+  tree?: string;
 }
 
 export interface Case {
@@ -23,12 +25,12 @@ export interface Case {
   measure(scope: Scope, settings: Settings): Promise<Figure[]>;
 }
 
-type Contestant = (scope: Scope, stage: Stage) => Promise<Outcome>;
+type Contestant<S extends Stage> = (scope: Scope, stage: S) => Promise<Outcome>;
 
 /** Runs the chosen contestants in turn, `runs` times over, so that a drift in the machine's speed hits them alike. */
-export async function alternate<Field extends Partial<Record<ContestantName, Contestant>>>(
+export async function alternate<S extends Stage, Field extends Partial<Record<ContestantName, Contestant<S>>>>(
   scope: Scope,
-  stage: Stage,
+  stage: S,
   { runs, only }: Settings,
   field: Field,
 ) {

@@ -1,8 +1,10 @@
 /** `npm run bench`: runs the chosen cases and prints their figures. */
 import { availableParallelism, machine } from 'node:os';
 import prettyBytes from 'pretty-bytes';
+import { entries, ready, unpack } from './cases/archives.ts';
 import { boot } from './cases/boot.ts';
 import { cold } from './cases/cold.ts';
+import { gigabit, hdfs, paced, s3 } from './cases/origins.ts';
 import { pair } from './cases/pair.ts';
 import { sizes } from './cases/sizes.ts';
 import { staggered } from './cases/staggered.ts';
@@ -11,7 +13,20 @@ import { formatFigures } from './report.ts';
 import { runProgram } from './rig/scope.ts';
 import type { Shape } from './rig/stage.ts';
 
-const { chosen, json } = parseCommandLine([cold, boot, staggered, pair, sizes]);
+const { chosen, json } = parseCommandLine([
+  cold,
+  boot,
+  staggered,
+  pair,
+  sizes,
+  unpack,
+  ready,
+  entries,
+  s3,
+  hdfs,
+  paced,
+  gigabit,
+]);
 
 await runProgram(async (scope) => {
   const cases = [];
@@ -29,5 +44,5 @@ await runProgram(async (scope) => {
 
 function describe({ nodes, rate, sizeBytes }: Shape): string {
   const link = Number.isFinite(rate) ? `${prettyBytes(rate, { bits: true })}/s` : 'unlimited links';
-  return `${nodes} nodes, ${link}, ${prettyBytes(sizeBytes, { binary: true })}`;
+  return `${nodes} ${nodes === 1 ? 'node' : 'nodes'}, ${link}, ${prettyBytes(sizeBytes, { binary: true })}`;
 }

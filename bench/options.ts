@@ -1,4 +1,5 @@
 /** The benchmark's command line. */
+import { resolve } from 'node:path';
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import * as v from 'valibot';
 import { type Case, CONTESTANTS, type Settings } from './case.ts';
@@ -18,13 +19,16 @@ export function parseCommandLine(cases: readonly Case[]): Plan {
   const command = new Command('npm run bench --')
     .description('Times dcache-p2p and its peers in network namespaces, as root. Exits 1 if a target is missed.')
     .addArgument(new Argument('[cases...]', 'all of them by default').choices(names))
-    .option('--nodes <count>', 'not counting the origin', countFrom(2))
+    .option('--nodes <count>', 'not counting the origin', countFrom(1))
     .option('--rate <rate>', 'of each link, each way: 100Mbit, 1Gbit, unlimited', parseRate)
     .option('--size <size>', 'of the file: 4096, 128MiB, 3GB', (text) => parseQuantity(text, SIZE_UNITS))
     .option('--runs <count>', 'times are the median run; bytes and memory are the worst', countFrom(1))
     .option('--only <names>', 'contestants, separated by commas', listOf(CONTESTANTS), [...CONTESTANTS])
     .option('--seeds <names>', 'for boot: one seed, or all nodes as seeds', listOf(['one', 'all']), ['one', 'all'])
     .option('--libtorrent <json>', 'settings to try, such as {"piece_bytes":65536}', parseTuning, {})
+    .option('--tree <directory>', 'to archive; by default the Python installation nearest to --size', (path) =>
+      resolve(path),
+    )
     .option('--json', 'print one JSON object', false)
     .addHelpText('after', `\nCases:\n${summaries.join('\n')}`)
     .parse();

@@ -22,6 +22,8 @@ export interface Comparison {
   /** What the ratio is to, and that contestant's runs. */
   to: string;
   runs: readonly number[];
+  /** Makes a ratio of speeds out of times. */
+  inverse?: boolean;
 }
 
 export function median(values: readonly number[]): number {
@@ -40,7 +42,9 @@ export function compared(
 ): Figure[] {
   if (runs.length === 0) return [];
   const value = median(runs);
-  const ratio = other?.runs.length ? { value: value / median(other.runs), to: other.to } : undefined;
+  const ratio = other?.runs.length
+    ? { value: (value / median(other.runs)) ** (other.inverse ? -1 : 1), to: other.to }
+    : undefined;
   return [{ label, value, unit, ratio, target: target && judged(target, ratio?.value), runs }];
 }
 
@@ -65,14 +69,16 @@ export function originBytes(name: string, outcomes: readonly Outcome[], shape: S
 
 /** What every case holds dcache-p2p to, in its worst run: one read of the origin, and bounded memory. */
 export function dcacheCosts(outcomes: readonly DcacheOutcome[], shape: Shape, name = 'dcache-p2p'): Figure[] {
+  return [...originBytes(name, outcomes, shape, { atMost: 1 }), ...peakMemory(name, outcomes)];
+}
+
+/** Of the worst run. */
+export function peakMemory(name: string, outcomes: readonly DcacheOutcome[], maxMiB = MAX_AGENT_MEMORY_MIB): Figure[] {
   if (outcomes.length === 0) return [];
   const runs = outcomes.map((outcome) => outcome.peakMemoryBytes / MiB);
   const value = Math.max(...runs);
-  const target = judged({ atMost: MAX_AGENT_MEMORY_MIB }, value);
-  return [
-    ...originBytes(name, outcomes, shape, { atMost: 1 }),
-    { label: `${name}: peak agent memory`, value, unit: 'MiB', target, runs },
-  ];
+  const target = judged({ atMost: maxMiB }, value);
+  return [{ label: `${name}: peak agent memory`, value, unit: 'MiB', target, runs }];
 }
 
 function judged(target: Target, value: number | undefined): Figure['target'] {

@@ -12,6 +12,7 @@ export const pair: Case = {
   defaults: { nodes: 2, rate: Number.POSITIVE_INFINITY, sizeBytes: 1.5 * GiB, runs: 3 },
 
   async measure(scope, settings) {
+    if (settings.nodes < 2) throw new Error('a pair needs two nodes');
     const { libtorrent, dcache } = await alternate(scope, await createStage(scope, settings), settings, {
       libtorrent: (scope, stage) => torrentToEveryNode(scope, stage, { ...PAIR_TUNING, ...settings.libtorrent }),
       dcache: fetchFromPeer,

@@ -1,6 +1,7 @@
 /** Plain downloads from the origin: one is the floor, and one on every node is what Hadoop does. */
 import { join } from 'node:path';
 import { checkCopies } from '../rig/data.ts';
+import { CURL } from '../rig/origin.ts';
 import { atGate, race, slowestSeconds } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
 import type { Outcome, Stage } from '../rig/stage.ts';
@@ -17,7 +18,7 @@ export async function curlOnEveryNode(scope: Scope, { hosts, origin, file }: Sta
   const { url, bytesSent } = await origin.publish(file.path);
   const directory = await scope.directory();
   const pathOn = ({ address }: { address: string }) => join(directory, address);
-  const curl = ['curl', '--disable', '--fail', '--silent', '--show-error', url, '--output'];
+  const curl = [...CURL, url, '--output'];
   const runners = await Promise.all(hosts.map((host) => atGate(scope, host, [...curl, pathOn(host)])));
   const seconds = slowestSeconds(await race(scope, runners));
   const paths = hosts.map(pathOn);

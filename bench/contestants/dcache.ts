@@ -1,7 +1,8 @@
 /** Real `dcache-p2p fetch` commands against agents with empty caches, in each pattern of arrival. */
+import { type Archive, checkTrees } from '../rig/archives.ts';
 import { type Cluster, type ClusterNode, parseFetched, planCluster, startCluster } from '../rig/cluster.ts';
 import { checkCopies } from '../rig/data.ts';
-import type { Published } from '../rig/nginx.ts';
+import type { Published } from '../rig/origin.ts';
 import type { Child } from '../rig/process.ts';
 import { atGate, type Finish, race, slowestSeconds } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
@@ -14,10 +15,19 @@ export interface DcacheOutcome extends Outcome {
 
 /** Every node of a running cluster fetches: at once, or with the starts spread over `spreadSeconds`. */
 export async function fetchOnEveryNode(scope: Scope, stage: Stage, spreadSeconds = 0): Promise<DcacheOutcome> {
-  const cluster = await startCluster(scope, stage.hosts, { agentArgs: roomFor(stage) });
+  const cluster = await startCluster(scope, stage.hosts, { agentArgs: roomFor(stage), env: stage.origin.env });
   const published = await stage.origin.publish(stage.file.path);
   const finishes = await race(scope, await fetchesAtGate(scope, cluster.nodes, published), spreadSeconds);
   return judge(scope, stage, cluster, published, finishes);
+}
+
+/** Every node of a running cluster fetches an archive at once, and is done when its tree is ready. */
+export async function unpackOnEveryNode(scope: Scope, { hosts, origin, file }: Stage<Archive>): Promise<DcacheOutcome> {
+  const cluster = await startCluster(scope, hosts);
+  const published = await origin.publish(file.path);
+  const finishes = await race(scope, await fetchesAtGate(scope, cluster.nodes, published, '--archives'));
+  await checkTrees(scope, file, linksOf(finishes));
+  return outcomeOf(cluster, published, finishes);
 }
 
 /** The agents and their fetches all start in the same instant. */
@@ -48,19 +58,35 @@ function roomFor({ file }: Stage): string[] {
   return ['--quota', String(2 * file.sizeBytes + 2 ** 30)];
 }
 
-function fetchesAtGate(scope: Scope, nodes: readonly ClusterNode[], { url }: Published): Promise<Child[]> {
-  return Promise.all(nodes.map((node) => atGate(scope, node.host, node.fetchCommand(url))));
+function fetchesAtGate(
+  scope: Scope,
+  nodes: readonly ClusterNode[],
+  { url, uri = url }: Published,
+  ...options: string[]
+): Promise<Child[]> {
+  return Promise.all(nodes.map((node) => atGate(scope, node.host, node.fetchCommand(...options, uri))));
 }
 
 async function judge(
   scope: Scope,
   { file }: Stage,
+  cluster: Cluster,
+  published: Published,
+  finishes: readonly Finish[],
+): Promise<DcacheOutcome> {
+  await checkCopies(scope, file, linksOf(finishes));
+  return outcomeOf(cluster, published, finishes);
+}
+
+function linksOf(finishes: readonly Finish[]): string[] {
+  return finishes.map((finish) => parseFetched(finish.stdout).link);
+}
+
+async function outcomeOf(
   { agents }: Cluster,
   published: Published,
   finishes: readonly Finish[],
 ): Promise<DcacheOutcome> {
-  const links = finishes.map((finish) => parseFetched(finish.stdout).link);
-  await checkCopies(scope, file, links);
   return {
     seconds: slowestSeconds(finishes),
     originBytes: await published.bytesSent(),

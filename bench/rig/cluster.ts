@@ -58,8 +58,8 @@ export class ClusterNode {
   }
 
   /** Its output is for `parseFetched`. */
-  fetchCommand(uri: string): string[] {
-    return this.command('fetch', '--dir', this.taskDir, '--json', uri);
+  fetchCommand(...resources: string[]): string[] {
+    return this.command('fetch', '--dir', this.taskDir, '--json', ...resources);
   }
 
   async status(): Promise<v.InferOutput<typeof Status>> {

@@ -1,7 +1,7 @@
 /** Test data: incompressible files, and the check that a copy has the same bytes. */
 import { createCipheriv, createHash, randomBytes } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { utimes, writeFile } from 'node:fs/promises';
+import { stat, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Scope } from './scope.ts';
 
@@ -21,8 +21,13 @@ export interface TestFile {
 export async function createTestFile(scope: Scope, sizeBytes: number): Promise<TestFile> {
   const path = join(await scope.directory(), 'data.bin');
   await writeFile(path, noise(sizeBytes), { signal: scope.signal });
+  return describeFile(scope, path);
+}
+
+/** Also dates the file long ago. */
+export async function describeFile(scope: Scope, path: string): Promise<TestFile> {
   await utimes(path, LONG_AGO, LONG_AGO);
-  return { path, sizeBytes, sha256: await sha256(scope, path) };
+  return { path, sizeBytes: (await stat(path)).size, sha256: await sha256(scope, path) };
 }
 
 export async function checkCopies(scope: Scope, file: TestFile, paths: readonly string[]): Promise<void> {

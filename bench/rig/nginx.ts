@@ -2,22 +2,24 @@
 import { randomUUID } from 'node:crypto';
 import { access, mkdir, readFile, symlink, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { endpoint, type Host } from './host.ts';
+import type { LinkRate } from './network.ts';
+import type { Origin, StartOrigin } from './origin.ts';
 import { Child } from './process.ts';
 import type { Scope } from './scope.ts';
 
-export interface Published {
-  url: string;
-  /** Body bytes of all the requests for `url` that have ended. */
-  bytesSent(): Promise<number>;
+const PACED_LISTENER = fileURLToPath(new URL('paced_listener.py', import.meta.url));
+
+/** nginx's own `limit_rate` would let the start of every reply, and so all of a short range, go at full speed. */
+export function pacedNginx(connectionRate: LinkRate): StartOrigin {
+  return (scope, host) => {
+    const listener = ['python3', PACED_LISTENER, host.address, `${host.port}`, `${Math.round(connectionRate / 8)}`];
+    return startNginx(scope, { ...host, enter: [...host.enter, ...listener] });
+  };
 }
 
-export interface Nginx {
-  /** Serves a file under a URL that nobody has asked for yet. */
-  publish(path: string): Promise<Published>;
-}
-
-export async function startNginx(scope: Scope, host: Host): Promise<Nginx> {
+export async function startNginx(scope: Scope, host: Host): Promise<Origin> {
   const directory = await scope.directory();
   await writeFile(join(directory, 'nginx.conf'), configuration(host));
   const nginx = new Child(scope, [...host.enter, 'nginx', '-p', directory, '-c', 'nginx.conf', '-e', 'stderr']);
@@ -31,6 +33,7 @@ export async function startNginx(scope: Scope, host: Host): Promise<Nginx> {
       await symlink(path, join(directory, 'www', folder, basename(path)));
       return {
         url: `http://${endpoint(host)}/${folder}/${encodeURIComponent(basename(path))}`,
+        // Body bytes of the requests that have ended.
         async bytesSent() {
           const lines = (await readFile(join(directory, 'access.log'), 'utf8')).split('\n');
           return lines

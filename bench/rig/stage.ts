@@ -2,7 +2,8 @@
 import { createTestFile, MiB, type TestFile } from './data.ts';
 import type { Host } from './host.ts';
 import { createNetwork, type LinkRate } from './network.ts';
-import { type Nginx, startNginx } from './nginx.ts';
+import { startNginx } from './nginx.ts';
+import type { Origin, StartOrigin } from './origin.ts';
 import { run } from './process.ts';
 import type { Scope } from './scope.ts';
 
@@ -17,11 +18,11 @@ export interface Shape {
   sizeBytes: number;
 }
 
-export interface Stage {
+export interface Stage<File extends TestFile = TestFile> {
   shape: Shape;
   hosts: Host[];
-  origin: Nginx;
-  file: TestFile;
+  origin: Origin;
+  file: File;
 }
 
 /** What one contestant did in one round. It has checked every node's bytes. */
@@ -31,16 +32,25 @@ export interface Outcome {
   originBytes: number;
 }
 
+/** A stage for a file of noise. */
+export async function createStage(scope: Scope, shape: Shape, startOrigin?: StartOrigin): Promise<Stage> {
+  return stageFor(scope, shape, await createTestFile(scope, shape.sizeBytes), startOrigin);
+}
+
 /** The origin gets a host of its own, on the same kind of link as the nodes. */
-export async function createStage(scope: Scope, shape: Shape): Promise<Stage> {
+export async function stageFor<File extends TestFile>(
+  scope: Scope,
+  shape: Shape,
+  file: File,
+  startOrigin: StartOrigin = startNginx,
+): Promise<Stage<File>> {
   const [originHost, ...hosts] = await createNetwork(scope, shape.nodes + 1, shape.rate);
   if (!originHost) throw new Error('a stage needs a host for its origin');
-  const origin = await startNginx(scope, originHost);
-  return { shape, hosts, origin, file: await createTestFile(scope, shape.sizeBytes) };
+  return { shape: { ...shape, sizeBytes: file.sizeBytes }, hosts, origin: await startOrigin(scope, originHost), file };
 }
 
 /** Gives a contestant the stage, with nothing left running or waiting to be written by the one before. */
-export function round<T>(scope: Scope, stage: Stage, contestant: (scope: Scope, stage: Stage) => Promise<T>) {
+export function round<S extends Stage, T>(scope: Scope, stage: S, contestant: (scope: Scope, stage: S) => Promise<T>) {
   const { nodes, rate, sizeBytes } = stage.shape;
   const everyNodeMs = (1000 * nodes * sizeBytes) / Math.min(rate / 8, SLOW_DISK_BYTES_PER_SECOND);
   return scope.nested(
