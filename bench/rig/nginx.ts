@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url';
 import { endpoint, type Host } from './host.ts';
 import type { LinkRate } from './network.ts';
 import type { Origin, StartOrigin } from './origin.ts';
-import { Child } from './process.ts';
+import { Child, OWN_PROCESSES } from './process.ts';
 import type { Scope } from './scope.ts';
 
 const PACED_LISTENER = fileURLToPath(new URL('paced_listener.py', import.meta.url));
@@ -15,13 +15,14 @@ const PACED_LISTENER = fileURLToPath(new URL('paced_listener.py', import.meta.ur
 export function pacedNginx(connectionRate: LinkRate): StartOrigin {
   return (scope, host) => {
     const listener = ['python3', PACED_LISTENER, host.address, `${host.port}`, `${Math.round(connectionRate / 8)}`];
-    return startNginx(scope, { ...host, enter: [...host.enter, ...listener] });
+    // Without its master process, nginx crashes on an inherited socket.
+    return startNginx(scope, { ...host, enter: [...host.enter, ...OWN_PROCESSES, ...listener] }, 'user root;');
   };
 }
 
-export async function startNginx(scope: Scope, host: Host): Promise<Origin> {
+export async function startNginx(scope: Scope, host: Host, processes = 'master_process off;'): Promise<Origin> {
   const directory = await scope.directory();
-  await writeFile(join(directory, 'nginx.conf'), configuration(host));
+  await writeFile(join(directory, 'nginx.conf'), configuration(host, processes));
   const nginx = new Child(scope, [...host.enter, 'nginx', '-p', directory, '-c', 'nginx.conf', '-e', 'stderr']);
   // nginx writes this file once it listens.
   await nginx.until('nginx to listen', () => access(join(directory, 'nginx.pid')).then(() => true));
@@ -45,10 +46,10 @@ export async function startNginx(scope: Scope, host: Host): Promise<Origin> {
   };
 }
 
-function configuration(host: Host): string {
+function configuration(host: Host, processes: string): string {
   return `
     daemon off;
-    master_process off;
+    ${processes}
     pid nginx.pid;
     events { worker_connections 1024; }
     http {

@@ -12,6 +12,9 @@ const NOT_INHERITED = /^(NODE_EXTRA_CA_CERTS|NODE_OPTIONS|(DCACHE_P2P|AWS|HADOOP
 const READY_TIMEOUT_MS = 60_000;
 const POLL_INTERVAL_MS = 50;
 
+/** Put before a server's command, so that its daemons and workers end with it. Needs root. */
+export const OWN_PROCESSES = ['unshare', '--pid', '--mount-proc', '--fork', '--kill-child'];
+
 export interface ChildOptions {
   cwd?: string;
   /** Added to the inherited environment. */

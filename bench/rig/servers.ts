@@ -9,12 +9,10 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Host } from './host.ts';
 import { CURL, type Origin } from './origin.ts';
-import { Child, run } from './process.ts';
+import { Child, OWN_PROCESSES, run } from './process.ts';
 import type { Scope } from './scope.ts';
 
 const SCRIPTS = fileURLToPath(new URL('../../test/servers', import.meta.url));
-/** A server's daemons end with this command, however it ends. */
-const OWN_PROCESSES = ['unshare', '--pid', '--mount-proc', '--fork', '--kill-child'];
 const S3 = { port: 7480, region: 'us-east-1', key: 'owner', secret: 'hush-owner' };
 const HDFS = { rpcPort: 8020, httpPort: 50070, user: 'root' };
 
