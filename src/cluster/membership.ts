@@ -16,6 +16,8 @@ const HEARTBEAT_MS = 2000;
 const MAX_MISSED_BEATS = 3;
 /** News that arrives together leaves together. */
 const NEWS_DELAY_MS = 20;
+/** An accuser calls on the dead after each of these pauses, and then never again. That heals a partition with no seed. */
+const CALL_AGAIN_MS = [5000, 15_000, 45_000, 135_000, 300_000];
 
 export interface MembershipEvents {
   arrived(member: Peer): void;
@@ -33,7 +35,10 @@ export class Membership implements View {
   private readonly news = new Map<string, Member>();
   private readonly newsAlarm: Alarm;
   private readonly stopBeating: Cancel;
+  /** By the id of the accused. */
+  private readonly calls = new Map<string, Cancel>();
   private incarnation = 0;
+  private revivedAtMs: number | undefined;
   private changedSinceBeat = false;
 
   constructor(
@@ -47,6 +52,10 @@ export class Membership implements View {
 
   members(): Peer[] {
     return [...this.roster.living.values()];
+  }
+
+  isMember(id: string): boolean {
+    return this.roster.living.has(id);
   }
 
   /** Swaps member lists with a seed. */
@@ -64,6 +73,15 @@ export class Membership implements View {
     return this.ring.first(key, this.roster.living.values()) ?? this.env.self;
   }
 
+  holdersFor(key: string): Peer[] {
+    return this.ring.rank(key, this.roster.living.values());
+  }
+
+  standInFor(key: string): Peer | undefined {
+    if (this.revivedAtMs === undefined) return undefined;
+    return this.ring.first(key, this.roster.living.values(), this.env.self);
+  }
+
   predecessorFor(key: string): Peer | undefined {
     const elders = this.members().filter(({ id }) => this.elders?.has(id));
     return this.ring.first(key, elders, this.env.self);
@@ -71,21 +89,31 @@ export class Membership implements View {
 
   inheritedAtMs(key: string): number | undefined {
     const score = this.ring.rankingFor(key);
-    return [...this.roster.dead.values()].findLast(({ member }) => score(member) > score(this.env.self))?.diedAtMs;
+    const last = [...this.roster.dead.values()].findLast(({ member }) => score(member) > score(this.env.self));
+    return last ? Math.max(last.diedAtMs, this.revivedAtMs ?? -Infinity) : this.revivedAtMs;
   }
 
   accuse(peer: Peer): boolean {
     const member = this.roster.living.get(peer.id);
+    const buried = this.roster.dead.get(peer.id)?.member;
+    // Whoever led this agent to a dead member has missed the news.
+    if (buried) this.tell(buried);
     if (!member || member.id === this.env.self.id) return false;
     this.learn({ ...member, alive: false });
+    this.callAgain(member, 0);
     return true;
+  }
+
+  objectTo(member: Peer, namedBy: Peer): boolean {
+    const buried = this.roster.dead.get(member.id)?.member;
+    if (buried) this.env.send(namedBy, { type: 'news', members: [buried] });
+    return buried !== undefined;
   }
 
   /** Called for every message of any kind, before it is handled. */
   heardFrom(peer: Peer): void {
-    const known = this.roster.get(peer.id);
-    if (!known) this.learn({ ...peer, incarnation: 0, alive: true });
-    else if (!known.alive) this.env.send(peer, { type: 'news', members: [known] });
+    if (!this.roster.get(peer.id)) this.learn({ ...peer, incarnation: 0, alive: true });
+    else this.objectTo(peer, peer);
     const neighbour = this.neighbours.get(peer.id);
     if (neighbour) neighbour.missedBeats = 0;
   }
@@ -97,13 +125,15 @@ export class Membership implements View {
       return;
     }
     for (const claim of message.members) this.learn(claim);
+    // After a partition, the sender is no neighbour, and would never hear the denial.
+    if (message.members.some(({ id, alive }) => id === this.env.self.id && !alive)) {
+      this.env.send(from, { type: 'news', members: [this.recordSelf()] });
+    }
     if (message.type === 'news') return;
     // After a partition, each side has buried the other. Those who are told of their death deny it.
-    for (const { id } of message.members) {
-      const buried = this.roster.dead.get(id)?.member;
-      if (buried) this.env.send(buried, { type: 'news', members: [buried] });
-    }
-    if (message.intent === 'pair') this.neighbours.set(from.id, { peer: from, missedBeats: 0 });
+    for (const member of message.members) this.objectTo(member, member);
+    if (message.intent === 'pair' && this.roster.living.has(from.id))
+      this.neighbours.set(from.id, { peer: from, missedBeats: 0 });
     if (message.intent !== 'answer') this.sendList(from, 'answer');
   }
 
@@ -117,12 +147,27 @@ export class Membership implements View {
     this.spreadNews();
     this.newsAlarm.clear();
     this.stopBeating();
+    for (const cancel of this.calls.values()) cancel();
+  }
+
+  private callAgain(member: Peer, attempt: number): void {
+    this.calls.get(member.id)?.();
+    this.calls.delete(member.id);
+    const pauseMs = CALL_AGAIN_MS[attempt];
+    if (pauseMs === undefined) return;
+    const call = () => {
+      const isSucceeded = this.members().some(({ host, port }) => host === member.host && port === member.port);
+      if (!isSucceeded) this.greet(member);
+      this.callAgain(member, isSucceeded ? Infinity : attempt + 1);
+    };
+    this.calls.set(member.id, this.env.clock.after(pauseMs, call));
   }
 
   private learn(claim: Member): void {
     if (claim.id === this.env.self.id) {
       if (claim.alive || claim.incarnation < this.incarnation) return;
       this.incarnation = claim.incarnation + 1;
+      this.revivedAtMs = this.env.clock.nowMs();
       this.tell(this.recordSelf());
       // Whoever believed the news has also stopped passing news on to this agent.
       for (const { peer } of this.neighbours.values()) this.pair(peer);

@@ -22,6 +22,13 @@ export class Ring {
     };
   }
 
+  /** The candidates from best to worst. */
+  rank(key: string, candidates: Iterable<Peer>): Peer[] {
+    const score = this.rankingFor(key);
+    const scored = [...candidates].map((peer) => ({ peer, score: score(peer) }));
+    return scored.sort((a, b) => b.score - a.score).map(({ peer }) => peer);
+  }
+
   /** The best of the candidates for the key, among those that rank below `below` if it is given. */
   first(key: string, candidates: Iterable<Peer>, below?: Peer): Peer | undefined {
     const score = this.rankingFor(key);

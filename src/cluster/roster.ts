@@ -4,6 +4,8 @@ import type { Member } from '../net/messages.ts';
 
 /** Far longer than any news takes to spread. */
 const FORGET_DEAD_AFTER_MS = 10 * 60_000;
+/** As many as fit in one message. */
+const MAX_MEMBERS = 25_000;
 
 export class Roster {
   readonly living = new Map<string, Member>();
@@ -17,6 +19,7 @@ export class Roster {
   merge(claim: Member, nowMs: number): boolean {
     const known = this.get(claim.id);
     if (known && order(claim) <= order(known)) return false;
+    if (!known && (claim.alive ? this.living : this.dead).size >= MAX_MEMBERS) return false;
     this.living.delete(claim.id);
     this.dead.delete(claim.id);
     if (claim.alive) this.living.set(claim.id, claim);

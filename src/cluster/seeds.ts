@@ -10,12 +10,17 @@ const SEEDS_TO_GREET = 3;
 /** How long cold fetches are held for a seed that is not up yet. Booting alone would read the origin again. */
 const JOIN_PATIENCE_MS = 8000;
 const JOINING_RETRY_MS = 200;
-const JOINED_RETRY_MS = 5000;
+/** How often the seeds are looked for in the member list, which costs no traffic. */
+const WATCH_MS = 500;
+const FIRST_RETRY_MS = 2000;
+/** A seed that has just gone may be restarting, and is alone until it is greeted. Later tries are further apart. */
+const RETRY_BACKOFF = 1.25;
+const MAX_RETRY_MS = 30_000;
 /** A seed that is slow to answer does not keep the next from being tried. */
 const STAGGER_MS = 1000;
 
 export interface SeedContact {
-  members(): Peer[];
+  isMember(id: string): boolean;
   /** Swaps member lists with whoever is at the address, which may be this agent. */
   greet(address: Address): Promise<Peer>;
 }
@@ -53,7 +58,21 @@ export class Seeds {
   }
 
   private async keepInTouch(): Promise<void> {
-    while (await this.pause(JOINED_RETRY_MS)) await this.greetSeeds(Infinity);
+    let [retryMs, waitedMs] = [FIRST_RETRY_MS, 0];
+    while (await this.pause(WATCH_MS)) {
+      waitedMs += WATCH_MS;
+      if (this.forgetTheDead()) retryMs = WATCH_MS;
+      if (waitedMs < retryMs) continue;
+      await this.greetSeeds(Infinity);
+      [retryMs, waitedMs] = [Math.min(MAX_RETRY_MS, retryMs * RETRY_BACKOFF), 0];
+    }
+  }
+
+  /** Returns whether a seed has left the cluster. */
+  private forgetTheDead(): boolean {
+    const dead = [...this.found].filter(([, id]) => !this.contact.isMember(id));
+    for (const [name] of dead) this.found.delete(name);
+    return dead.length > 0;
   }
 
   /** Returns how many seeds answered, this agent included if it is one. */
@@ -75,8 +94,8 @@ export class Seeds {
 
   private async greet(address: Address): Promise<string | undefined> {
     const name = formatAddress(address);
-    const known = this.contact.members().find(({ id }) => id === this.found.get(name));
-    if (known || this.stopping.signal.aborted) return known?.id;
+    const known = this.found.get(name);
+    if (known || this.stopping.signal.aborted) return known;
     try {
       const { id } = await this.contact.greet(address);
       this.found.set(name, id);

@@ -12,4 +12,6 @@ export const TLS_OPTIONS = {
 export const PSK_IDENTITY = 'dcache-p2p';
 
 /** A parent with nothing to send says so this often, so that only silence means failure. */
-export const HEARTBEAT_MS = 500;
+export const HEARTBEAT_MS = 300;
+/** Short, since a parent that is reported is only asked whether it is there. */
+export const MAX_MISSED_BEATS = 4;

@@ -4,15 +4,17 @@ import * as v from 'valibot';
 import type { Block, BlockPool } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
 import { type Address, blockAddress } from './address.ts';
-import { HEARTBEAT_MS, PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
+import { HEARTBEAT_MS, MAX_MISSED_BEATS, PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
 import { type Frame, FrameReader, jsonFrame } from './frames.ts';
 import { contentSchema, decodeJson, PROTOCOL_VERSION, type Subscription } from './messages.ts';
 
-/** Two seconds. Counting beats instead of time keeps a node that was itself paused from blaming its parent. */
-const MAX_MISSED_BEATS = 4;
+/**
+ * Takes a verified block, and owns it. `blockMs` is the time from its first byte to its last. A returned promise holds
+ * the parent back until it settles.
+ */
+export type BlockSink = (block: Block, blockMs: number) => Promise<void> | undefined;
 
-/** Takes a verified block, and owns it. A returned promise holds the parent back until it settles. */
-export type BlockSink = (block: Block) => Promise<void> | undefined;
+export class DamagedBlock extends Error {}
 
 export class BlockClient {
   private readonly secureContext = createSecureContext(TLS_OPTIONS);
@@ -28,6 +30,7 @@ export class BlockClient {
     let expectedIndex = subscription.first;
     let missedBeats = 0;
     let paused = false;
+    let frameBeganMs = 0;
 
     const resume = () => {
       paused = false;
@@ -38,9 +41,10 @@ export class BlockClient {
       if (frame.kind === 'end') return resolve(decodeJson(contentSchema, frame.body));
       if (frame.kind !== 'block') throw new Error(reasonFor(frame.body));
       if (frame.block.index !== expectedIndex) throw new Error('it sent a block out of turn');
-      if (!frame.block.isIntact()) throw new Error(`it sent a damaged copy of block ${expectedIndex}`);
+      const blockMs = performance.now() - frameBeganMs;
+      if (!frame.block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${expectedIndex}`);
       expectedIndex += subscription.step;
-      const backlog = sink(frame.block);
+      const backlog = sink(frame.block, blockMs);
       if (!backlog || paused) return;
       paused = true;
       backlog.then(resume, reject);
@@ -48,6 +52,7 @@ export class BlockClient {
     const reader = new FrameReader(this.pool, onFrame);
     const socket: TLSSocket = this.connect(parent, reader, (lengthBytes) => {
       missedBeats = 0;
+      if (reader.isBetweenFrames) frameBeganMs = performance.now();
       try {
         if (!socket.destroyed) reader.filled(lengthBytes);
       } catch (error) {
@@ -60,11 +65,13 @@ export class BlockClient {
     });
     socket.on('error', reject).once('close', () => reject(new Error('it closed the connection')));
 
+    // Counting beats instead of time keeps a node that was itself paused from blaming its parent.
     const watchdog = setInterval(() => {
       if (!paused && ++missedBeats > MAX_MISSED_BEATS) reject(new Error('it went silent'));
     }, HEARTBEAT_MS);
     const abort = () => reject(signal.reason);
     signal.addEventListener('abort', abort);
+    if (signal.aborted) abort();
     return promise.finally(() => {
       signal.removeEventListener('abort', abort);
       clearInterval(watchdog);

@@ -9,6 +9,7 @@ import { type Address, cannotListen } from './address.ts';
 import { HEARTBEAT_MS, TLS_OPTIONS } from './block-channel.ts';
 import { blockFrame, FrameReader, jsonFrame } from './frames.ts';
 import { decodeJson, PROTOCOL_VERSION, type Subscription, subscriptionSchema } from './messages.ts';
+import { RightOfWay } from './right-of-way.ts';
 
 /** A node has about two children for each running transfer. */
 const MAX_CONNECTIONS = 2048;
@@ -24,6 +25,7 @@ export type OpenSource = (subscription: Subscription) => Promise<BlockSource | u
 export class BlockServer {
   private readonly server: Server;
   private readonly sockets = new Set<Socket>();
+  private readonly uplink = new RightOfWay();
 
   constructor(
     key: Buffer,
@@ -73,8 +75,9 @@ export class BlockServer {
   private firstFrame(socket: TLSSocket): Promise<Buffer> {
     return new Promise((resolve, reject) => {
       const deadline = setTimeout(() => socket.destroy(), GREETING_TIMEOUT_MS);
+      let frames = 0;
       const reader = new FrameReader(this.pool, (frame) => {
-        if (frame.kind !== 'subscribe') throw new Error('expected a subscription');
+        if (frame.kind !== 'subscribe' || ++frames > 1) throw new Error('expected one subscription');
         clearTimeout(deadline);
         resolve(frame.body);
       });
@@ -108,8 +111,10 @@ export class BlockServer {
       return reading;
     };
     const ahead = Array.from({ length: READ_AHEAD_BLOCKS }, readNext);
+    const release = subscription.background ? undefined : this.uplink.claim();
     try {
       for (;;) {
+        if (subscription.background) await this.uplink.giveWay();
         const next = await ahead.shift();
         if (!(next instanceof Block)) return jsonFrame('end', next);
         ahead.push(readNext());
@@ -118,6 +123,7 @@ export class BlockServer {
         signal.throwIfAborted();
       }
     } finally {
+      release?.();
       await source.close();
     }
   }

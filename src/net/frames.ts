@@ -41,6 +41,10 @@ export class FrameReader {
     private readonly onFrame: (frame: Frame) => void,
   ) {}
 
+  get isBetweenFrames(): boolean {
+    return !this.frame;
+  }
+
   /** Where the next bytes belong. */
   space(): Buffer {
     return this.target.subarray(this.filledBytes);

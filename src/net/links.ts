@@ -22,6 +22,8 @@ const PROTOCOL = '/dcache-p2p/control';
 const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
 /** A peer that has this much waiting for it is not reading. */
 const MAX_UNSENT_BYTES = 4 * MAX_MESSAGE_BYTES;
+/** Messages that may wait for one dial. A peer that needs more is treated as unreachable. */
+const MAX_OUTBOX_MESSAGES = 10_000;
 
 export interface LinkEvents {
   received(from: Peer, message: Message): void;
@@ -40,6 +42,8 @@ export interface LinkOptions {
 export class Links {
   readonly self: { id: string; host: string; port: number };
   private readonly streams = new Map<string, Stream>();
+  /** By peer. Two agents that dial each other at once have two. */
+  private readonly connections = new Map<string, Set<Connection>>();
   /** Messages for peers that are being dialled. */
   private readonly outboxes = new Map<string, Message[]>();
   private readonly stopping = new AbortController();
@@ -60,9 +64,10 @@ export class Links {
 
   async listen(events: LinkEvents): Promise<void> {
     this.events = events;
-    await this.node.handle(PROTOCOL, async (stream, connection) => {
+    const accept = async (stream: Stream, connection: Connection) => {
       await this.adopt(stream, connection).catch(() => {}); // The dialler reports what went wrong.
-    });
+    };
+    await this.node.handle(PROTOCOL, accept, { maxInboundStreams: 1 });
     try {
       await this.node.start();
     } catch (error) {
@@ -74,8 +79,19 @@ export class Links {
     const stream = this.streams.get(to.id);
     const outbox = this.outboxes.get(to.id);
     if (stream) write(stream, message);
+    else if (outbox?.length === MAX_OUTBOX_MESSAGES)
+      queueMicrotask(() => this.giveUp(to, outbox, 'it is slow to answer'));
     else if (outbox) outbox.push(message);
     else if (!this.stopping.signal.aborted) void this.deliver(to, message);
+  }
+
+  /** The peer sees its link break. This agent is told nothing. */
+  disconnect({ id }: Peer): void {
+    const connections = this.connections.get(id) ?? [];
+    this.connections.delete(id);
+    this.streams.delete(id);
+    this.outboxes.delete(id);
+    for (const connection of connections) connection.abort(new Error('it is taken for dead'));
   }
 
   /** Finds out who is at an address, which may be this agent. The error says what is likely to be wrong. */
@@ -105,7 +121,10 @@ export class Links {
   private async deliver(to: Peer, message: Message): Promise<void> {
     const outbox = [message];
     this.outboxes.set(to.id, outbox);
-    const reason = await this.dial(to).then(() => 'another agent has its address now', messageOf);
+    this.giveUp(to, outbox, await this.dial(to).then(() => 'another agent has its address now', messageOf));
+  }
+
+  private giveUp(to: Peer, outbox: Message[], reason: string): void {
     // Whichever stream reaches the peer first, this one or the peer's own, empties the outbox.
     if (this.outboxes.get(to.id) !== outbox) return;
     this.outboxes.delete(to.id);
@@ -138,8 +157,12 @@ export class Links {
       for (const message of this.outboxes.get(peer.id) ?? []) write(stream, message);
       this.outboxes.delete(peer.id);
     }
+    const connections = this.connections.get(peer.id) ?? new Set();
+    this.connections.set(peer.id, connections.add(connection));
     void this.receive(peer, frames).then((reason) => {
       connection.abort(reason);
+      if (this.connections.get(peer.id) !== connections) return;
+      if (connections.delete(connection) && connections.size === 0) this.connections.delete(peer.id);
       if (this.streams.get(peer.id) === stream) this.streams.delete(peer.id);
       if (!this.stopping.signal.aborted) this.events?.broken(peer);
     });

@@ -4,6 +4,8 @@ import { ERROR_CODES } from '../model/errors.ts';
 import type { Peer } from './address.ts';
 
 export const PROTOCOL_VERSION = 1;
+/** Several times as many as a store remembers for one file. */
+const MAX_ERRAND_KEYS = 1024;
 
 const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
 /** A key, a CID or a peer's id. These reach paths and terminals, so they are letters and digits only. */
@@ -13,6 +15,12 @@ const port = v.pipe(count, v.minValue(1), v.maxValue(65_534));
 const peer = v.object({ id: token, host, port });
 const member = v.object({ ...peer.entries, incarnation: count, alive: v.boolean() });
 export const contentSchema = v.object({ cid: token, sizeBytes: count });
+
+/** `recount` asks the coordinator to see that there are enough copies, and says why. */
+const copy = v.object({ key: token, content: contentSchema, recount: v.optional(v.picklist(['fetch', 'loss'])) });
+const durationMs = v.pipe(v.number(), v.finite(), v.minValue(0));
+/** How long an edge takes over a block: on average, and at the least if that is holding the child back. */
+const pace = v.object({ meanMs: durationMs, dragMs: durationMs });
 
 function message<const Type extends string, Entries extends v.ObjectEntries>(type: Type, entries: Entries) {
   return v.object({ type: v.literal(type), ...entries });
@@ -32,9 +40,13 @@ const toCoordinator = [
   message('join', { key: token, blocks: count, reading: v.boolean(), sizeBytes: v.optional(count) }),
   /** The head of a wave is so far on that newcomers should not hold it back. */
   message('ahead', { key: token }),
-  message('lost', { key: token, parent: token }),
+  message('lost', { key: token, parent: token, damaged: v.boolean() }),
+  /** Answers `check`. */
+  message('here', { key: token }),
+  message('pace', { key: token, parent: token, pace }),
+  message('whoHolds', { key: token, ticket: token, limit: count }),
   message('readFailed', { key: token, code: v.picklist(ERROR_CODES) }),
-  message('have', { copies: v.array(v.object({ key: token, content: contentSchema })) }),
+  message('have', { copies: v.array(copy) }),
   /** The sender neither has nor wants these any more. */
   message('leave', { keys: v.array(token) }),
 ] as const;
@@ -50,9 +62,20 @@ const toParticipant = [
     leadsWave: v.boolean(),
     content: v.optional(contentSchema),
   }),
-  /** A child could not get blocks from the receiver, which is no longer in the plan. */
+  /** The receiver is not in the plan, or no longer. */
   message('dropped', { key: token }),
   message('abort', { key: token, code: v.picklist(ERROR_CODES) }),
+] as const;
+
+const toHolder = [
+  /** A child gets nothing from the receiver, which answers with `here` or `leave`. */
+  message('check', { key: token }),
+  /** The receiver has sent a damaged block. */
+  message('recheck', { key: token }),
+  /** Too few nodes have the key, and the receiver is to spread it. */
+  message('shortfall', { key: token }),
+  /** Answers `whoHolds`. */
+  message('heldBy', { ticket: token, holders: v.array(peer) }),
 ] as const;
 
 const succession = [
@@ -67,7 +90,9 @@ const rounds = [
 
 const errand = v.object({
   content: contentSchema,
-  keys: v.array(token),
+  keys: v.pipe(v.array(token), v.maxLength(MAX_ERRAND_KEYS)),
+  /** Set for a replica, which a node may decline. A `later` one gives way to tasks. */
+  replica: v.optional(v.picklist(['now', 'later'])),
   unpack: v.optional(v.picklist(['archive', 'pack'])),
 });
 const errands = [
@@ -79,6 +104,7 @@ export const messageSchema = v.variant('type', [
   ...membershipMessages,
   ...toCoordinator,
   ...toParticipant,
+  ...toHolder,
   ...succession,
   ...rounds,
   ...errands,
@@ -91,9 +117,13 @@ export const subscriptionSchema = v.object({
   cid: v.optional(token),
   first: count,
   step: v.picklist([1, 2]),
+  /** No task is waiting for these blocks. */
+  background: v.optional(v.boolean()),
 });
 
 export type Member = v.InferOutput<typeof member>;
+export type Copy = v.InferOutput<typeof copy>;
+export type Pace = v.InferOutput<typeof pace>;
 export type Errand = v.InferOutput<typeof errand>;
 export type Hello = v.InferOutput<typeof helloSchema>;
 export type Message = v.InferOutput<typeof messageSchema>;

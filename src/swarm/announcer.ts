@@ -3,108 +3,125 @@ import type { Environment, View } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
 import { Alarm } from '../model/clock.ts';
 import type { Peer } from '../net/address.ts';
+import type { Copy } from '../net/messages.ts';
 
 /** Gathers changes into few messages, and keeps new connections out of the way of a transfer's last moments. */
 const ANNOUNCE_DELAY_MS = 500;
-/** A copy that a child could not get is offered again after this long, since the fault may have been the child's. */
+/** A dead coordinator's heir collects reports only briefly before it names a reader. */
+const REPORT_DELAY_MS = 50;
+/** A copy that children could not get is offered again after this long, since the fault may have passed. */
 const OFFER_AGAIN_MS = 10_000;
-/** About 160 KB a message. */
+/** About 180 KB a message. */
 const KEYS_PER_MESSAGE = 1000;
 
+interface Holding {
+  readonly content: Content;
+  toldTo?: Peer;
+  /** The last coordinator died, and with it whatever it knew of lost copies. */
+  orphaned?: boolean;
+  /** It must be told again, even to the same coordinator. */
+  unsure?: boolean;
+}
+
 export class Announcer {
-  private readonly copies = new Map<string, { content: Content; toldTo: Peer | undefined }>();
+  private readonly holdings = new Map<string, Holding>();
   /** Keys whose coordinator may not be the one that was told. */
   private readonly doubtful = new Set<string>();
   private ringChanged = false;
-  private readonly alarm: Alarm;
+  private readonly routine: Alarm;
+  private readonly urgent: Alarm;
 
   constructor(
     private readonly env: Environment,
     private readonly view: View,
   ) {
-    this.alarm = new Alarm(env.clock);
+    this.routine = new Alarm(env.clock);
+    this.urgent = new Alarm(env.clock);
   }
 
-  /** `tellNow` is the coordinator of the transfer that has just brought the copy. */
-  add(key: string, content: Content, tellNow?: Peer): void {
-    if (!tellNow && this.copies.has(key)) return;
-    this.copies.set(key, { content, toldTo: tellNow });
-    if (tellNow) this.env.send(tellNow, { type: 'have', copies: [{ key, content }] });
+  contentOf(key: string): Content | undefined {
+    return this.holdings.get(key)?.content;
+  }
+
+  /** The latest first. */
+  keys(): string[] {
+    return [...this.holdings.keys()].reverse();
+  }
+
+  add(key: string, content: Content): void {
+    if (this.contentOf(key)?.cid === content.cid) return;
+    this.holdings.set(key, { content });
     this.doubt(key);
   }
 
+  /** Tells the coordinator of the transfer that has just brought the copy, which need not be the ring's choice. */
+  addNow(copy: Copy, coordinator: Peer): void {
+    this.holdings.set(copy.key, { content: copy.content, toldTo: coordinator });
+    this.env.send(coordinator, { type: 'have', copies: [copy] });
+    this.doubt(copy.key);
+  }
+
   remove(key: string): void {
-    const toldTo = this.copies.get(key)?.toldTo;
-    this.copies.delete(key);
+    const toldTo = this.holdings.get(key)?.toldTo;
+    this.holdings.delete(key);
     if (toldTo) this.env.send(toldTo, { type: 'leave', keys: [key] });
   }
 
   dropped(key: string): void {
     this.env.clock.after(OFFER_AGAIN_MS, () => {
-      const copy = this.copies.get(key);
-      if (!copy) return;
-      copy.toldTo = undefined;
+      const holding = this.holdings.get(key);
+      if (!holding) return;
+      holding.unsure = true;
       this.doubt(key);
     });
   }
 
   membersChanged(): void {
     this.ringChanged = true;
-    this.alarm.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
+    this.routine.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
   }
 
   memberDied(member: Peer): void {
-    for (const copy of this.copies.values()) if (copy.toldTo?.id === member.id) copy.toldTo = undefined;
-    this.membersChanged();
+    for (const holding of this.holdings.values()) holding.orphaned ||= holding.toldTo?.id === member.id;
+    this.retell(member);
   }
 
-  retellAll(): void {
-    for (const copy of this.copies.values()) copy.toldTo = undefined;
-    this.membersChanged();
+  /** That peer, or any, may have missed or forgotten what it was told. */
+  retell(peer?: Peer): void {
+    for (const [key, holding] of this.holdings) {
+      if (peer && holding.toldTo?.id !== peer.id) continue;
+      holding.unsure = true;
+      this.doubtful.add(key);
+      this.urgent.ensure(REPORT_DELAY_MS, () => this.announce());
+    }
   }
 
   announce(): void {
-    const have = new Batches();
-    for (const key of this.ringChanged ? this.copies.keys() : this.doubtful) {
-      const copy = this.copies.get(key);
-      const coordinator = copy && this.view.coordinatorOf(key);
-      if (!coordinator || coordinator.id === copy.toldTo?.id) continue;
-      have.add(coordinator, key);
-      copy.toldTo = coordinator;
+    const batches = new Map<string, { to: Peer; copies: Copy[] }>();
+    for (const key of this.ringChanged ? this.holdings.keys() : this.doubtful) {
+      const holding = this.holdings.get(key);
+      if (!holding) continue;
+      const to = this.view.coordinatorOf(key);
+      if (!holding.unsure && to.id === holding.toldTo?.id) continue;
+      const batch = batches.get(to.id) ?? { to, copies: [] };
+      batches.set(to.id, batch);
+      batch.copies.push({ key, content: holding.content, recount: holding.orphaned ? 'loss' : undefined });
+      Object.assign(holding, { toldTo: to, orphaned: false, unsure: false });
     }
     this.doubtful.clear();
     this.ringChanged = false;
-    for (const [to, keys] of have) {
-      const copies = keys.map((key) => ({ key, content: this.copies.get(key)?.content as Content }));
-      this.env.send(to, { type: 'have', copies });
+    for (const { to, copies } of batches.values()) {
+      while (copies.length > 0) this.env.send(to, { type: 'have', copies: copies.splice(0, KEYS_PER_MESSAGE) });
     }
   }
 
   stop(): void {
-    this.alarm.clear();
+    this.routine.clear();
+    this.urgent.clear();
   }
 
   private doubt(key: string): void {
     this.doubtful.add(key);
-    this.alarm.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
-  }
-}
-
-/** Keys grouped by the peer that they go to, in lists that each fit a message. */
-class Batches {
-  private readonly byPeer = new Map<string, { peer: Peer; keys: string[] }>();
-
-  add(peer: Peer, key: string): void {
-    const batch = this.byPeer.get(peer.id) ?? { peer, keys: [] };
-    this.byPeer.set(peer.id, batch);
-    batch.keys.push(key);
-  }
-
-  *[Symbol.iterator](): Generator<[Peer, string[]]> {
-    for (const { peer, keys } of this.byPeer.values()) {
-      for (let first = 0; first < keys.length; first += KEYS_PER_MESSAGE) {
-        yield [peer, keys.slice(first, first + KEYS_PER_MESSAGE)];
-      }
-    }
+    this.routine.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
   }
 }

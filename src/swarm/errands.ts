@@ -1,25 +1,29 @@
-/** Asking another member to take a file now. It is told the CID and the keys, and never the URI. */
+/** Asking another member to take a file. It is told the CID and the keys, and never the URI. */
 import type { Environment } from '../cluster/view.ts';
-import { classify, type ErrorCode } from '../model/errors.ts';
+import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
 import type { Errand, MessageOf } from '../net/messages.ts';
 
-export type RunErrand = (errand: Errand) => Promise<void>;
+/** Far more than all the members that choose one node at a time send it. Past this, it declines. */
+const MAX_RUNNING_ERRANDS = 4096;
+
+export type ErrandDone = (failure?: ErrorCode) => void;
 
 export class Errands {
-  private readonly pending = new Map<string, { peer: Peer; errand: Errand; done: (failure?: ErrorCode) => void }>();
+  private readonly pending = new Map<string, { peer: Peer; errand: Errand; done: ErrandDone }>();
   private tickets = 0;
+  private running = 0;
 
   constructor(
     private readonly env: Environment,
-    private readonly run: RunErrand,
+    private readonly run: (errand: Errand, done: ErrandDone) => void,
   ) {}
 
-  /** Resolves with the code of the peer's failure, if any. It needs no deadline: the peer's own work has them. */
-  send(peer: Peer, errand: Errand): Promise<ErrorCode | undefined> {
+  /** It needs no deadline: the peer's own work has them, and membership notices if the peer dies. */
+  send(peer: Peer, errand: Errand, done: ErrandDone): void {
     const ticket = `${++this.tickets}`;
+    this.pending.set(ticket, { peer, errand, done });
     this.env.send(peer, { type: 'errand', ticket, errand });
-    return new Promise((done) => this.pending.set(ticket, { peer, errand, done }));
   }
 
   receive(from: Peer, message: MessageOf<'errand' | 'errandDone'>): void {
@@ -28,26 +32,28 @@ export class Errands {
       if (this.pending.get(ticket)?.peer.id === from.id) this.conclude(ticket, message.failure);
       return;
     }
-    const answer = (failure?: ErrorCode) => this.env.send(from, { type: 'errandDone', ticket, failure });
-    this.run(message.errand).then(
-      () => answer(),
-      (error) => answer(classify(error).code),
-    );
+    const answer: ErrandDone = (failure) => {
+      this.running--;
+      this.env.send(from, { type: 'errandDone', ticket, failure });
+    };
+    if (++this.running > MAX_RUNNING_ERRANDS) answer('PEER_FAILED');
+    else this.run(message.errand, answer);
   }
 
   memberDied(member: Peer): void {
-    for (const [ticket, { peer }] of this.pending) if (peer.id === member.id) this.conclude(ticket, 'PEER_FAILED');
+    for (const [ticket, { peer }] of [...this.pending]) if (peer.id === member.id) this.conclude(ticket, 'PEER_FAILED');
   }
 
-  /** The errand or its answer may have been lost, and doing one twice is harmless. */
-  linkBroke({ id }: Peer): void {
+  /** An errand to that peer (or to any) or its answer may have been lost, and doing one twice is harmless. */
+  repeat(to?: Peer): void {
     for (const [ticket, { peer, errand }] of this.pending) {
-      if (peer.id === id) this.env.send(peer, { type: 'errand', ticket, errand });
+      if (!to || peer.id === to.id) this.env.send(peer, { type: 'errand', ticket, errand });
     }
   }
 
   private conclude(ticket: string, failure: ErrorCode | undefined): void {
-    this.pending.get(ticket)?.done(failure);
+    const pending = this.pending.get(ticket);
     this.pending.delete(ticket);
+    pending?.done(failure);
   }
 }

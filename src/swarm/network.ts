@@ -17,6 +17,10 @@ export interface NetworkOptions {
   listen: Address;
   advertise: string | undefined;
   seeds: readonly Address[];
+  /** How many copies each file should have; 3 by default. */
+  replicas?: number;
+  /** False for a node that takes no replicas. */
+  holds?: boolean;
 }
 
 export class Network {
@@ -62,7 +66,7 @@ export class Network {
       },
     });
     const contact = {
-      members: () => control.membership.members(),
+      isMember: (id: string) => control.membership.isMember(id),
       greet: (seed: Address) => this.greet(seed, control),
     };
     this.seeds = new Seeds(this.options.seeds, contact, this.log);
@@ -80,7 +84,9 @@ export class Network {
     if (seed.id === this.links.self.id) return seed;
     this.awaited.add(seed.id);
     control.membership.greet(seed);
-    await this.answered.until(() => !this.awaited.has(seed.id), AbortSignal.timeout(GREETING_TIMEOUT_MS));
+    await this.answered
+      .until(() => !this.awaited.has(seed.id), AbortSignal.timeout(GREETING_TIMEOUT_MS))
+      .finally(() => this.awaited.delete(seed.id));
     return seed;
   }
 }

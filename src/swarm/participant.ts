@@ -4,14 +4,15 @@ import { Alarm } from '../model/clock.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
 import type { CoordinatorMessage, MessageOf, ParticipantMessage } from '../net/messages.ts';
+import { PROMPT_ANSWER_MS } from './complaints.ts';
+import { PaceMeter } from './pace.ts';
 import { waveLeadBlocks } from './plan.ts';
 
 /** Long enough for a coordinator that is still joining the cluster, or that a whole job is dialling at once. */
 const JOIN_TIMEOUT_MS = 10_000;
-/** The link is open by now, and the rest of a subtree is waiting. */
-const REPLAN_TIMEOUT_MS = 2000;
 /** Agents whose member lists differ can send a node back and forth until the news has spread. */
 const REDIRECT_BACKOFF_MS = 50;
+const MAX_BACKOFF_MS = 1000;
 
 /** What a participant directs. */
 export interface Worker {
@@ -28,7 +29,10 @@ export interface Worker {
 export class Participant {
   coordinator: Peer;
   private readonly alarm: Alarm;
+  /** By parent. */
+  private readonly meters = new Map<string, PaceMeter>();
   private redirects = 0;
+  private isJoining = true;
   private leadsOpenWave = false;
 
   constructor(
@@ -41,24 +45,34 @@ export class Participant {
     this.coordinator = view.coordinatorOf(key);
   }
 
-  join(coordinator = this.view.coordinatorOf(this.key), reading = this.worker.isReading): void {
+  join(coordinator = this.view.coordinatorOf(this.key)): void {
     this.coordinator = coordinator;
-    const { blocks, sizeBytes } = this.worker;
+    this.isJoining = true;
+    this.meters.clear();
+    const { blocks, sizeBytes, isReading: reading } = this.worker;
     this.request({ type: 'join', key: this.key, blocks, reading, sizeBytes }, JOIN_TIMEOUT_MS);
   }
 
   receive(from: Peer, message: ParticipantMessage): void {
-    if (from.id !== this.coordinator.id) return;
+    if (from.id !== this.coordinator.id) {
+      // Two coordinators that each counted on the other's nodes could make them wait for each other.
+      if (message.type === 'read' || message.type === 'follow')
+        this.env.send(from, { type: 'leave', keys: [this.key] });
+      return;
+    }
     this.alarm.clear();
+    this.isJoining = message.type === 'moved';
     switch (message.type) {
       case 'wait':
         break;
       case 'moved':
-        this.coordinator = message.to;
-        this.alarm.set(REDIRECT_BACKOFF_MS * this.redirects++, () => this.join(message.to));
+        if (!this.view.objectTo(message.to, from)) this.coordinator = message.to;
+        this.alarm.set(Math.min(MAX_BACKOFF_MS, REDIRECT_BACKOFF_MS * this.redirects++), () =>
+          this.join(this.coordinator),
+        );
         break;
       case 'dropped':
-        this.join(this.coordinator, false);
+        this.join(this.coordinator);
         break;
       case 'read':
         this.leadsOpenWave = true;
@@ -80,9 +94,20 @@ export class Participant {
     this.env.send(this.coordinator, { type: 'ahead', key: this.key });
   }
 
+  /** `blockMs` is the time from the block's first byte to its last. */
+  timed(parent: Peer, blockMs: number): void {
+    const meter = this.meters.get(parent.id) ?? new PaceMeter();
+    this.meters.set(parent.id, meter);
+    const pace = meter.add(blockMs, this.env.clock.nowMs());
+    if (pace) this.env.send(this.coordinator, { type: 'pace', key: this.key, parent: parent.id, pace });
+  }
+
   /** Asks for another parent. A node never turns to the origin by itself: that would make N reads of one death. */
-  lostParent(parent: Peer): void {
-    this.request({ type: 'lost', key: this.key, parent: parent.id }, REPLAN_TIMEOUT_MS);
+  lostParent(parent: Peer, damaged: boolean): void {
+    const lost = { type: 'lost', key: this.key, parent: parent.id, damaged } as const;
+    // A coordinator that has yet to answer a join may be slow for good reasons, and its order will mend this too.
+    if (this.isJoining) this.env.send(this.coordinator, lost);
+    else this.request(lost, PROMPT_ANSWER_MS);
   }
 
   memberDied(member: Peer): void {

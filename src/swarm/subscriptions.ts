@@ -3,14 +3,14 @@ import type { Block } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
 import type { Peer } from '../net/address.ts';
 import type { BlockClient } from '../net/block-client.ts';
-import type { MessageOf } from '../net/messages.ts';
+import type { MessageOf, Subscription } from '../net/messages.ts';
 import type { ArrivingFile } from '../store/arriving-file.ts';
 
 /** One connection brings both stripes from the first gap on, so it repeats the blocks that lie beyond that gap. */
 const MAX_REPEATED_BLOCKS = 4;
 
 export interface SubscriptionEvents {
-  block(parent: Peer, block: Block): Promise<void> | undefined;
+  block(parent: Peer, block: Block, blockMs: number): Promise<void> | undefined;
   ended(content: Content): void;
   failed(parent: Peer, error: unknown): void;
 }
@@ -30,7 +30,7 @@ export class Subscriptions {
     private readonly events: SubscriptionEvents,
   ) {}
 
-  follow({ key, parents: [even, odd], content }: MessageOf<'follow'>): void {
+  follow({ key, parents: [even, odd], content }: MessageOf<'follow'>, background: boolean): void {
     const both: Lane = { parent: even, first: 0, step: 1 };
     const together =
       even.id === odd.id && (this.open.has(idOf(both)) || this.file.scatteredBlocks <= MAX_REPEATED_BLOCKS);
@@ -41,7 +41,8 @@ export class Subscriptions {
           { parent: odd, first: 1, step: 2 },
         ];
     this.closeAllBut(lanes.map(idOf));
-    for (const lane of lanes) if (!this.open.has(idOf(lane))) void this.subscribe(lane, key, content?.cid);
+    for (const lane of lanes)
+      if (!this.open.has(idOf(lane))) void this.subscribe(lane, { key, cid: content?.cid, background });
   }
 
   close(): void {
@@ -56,12 +57,12 @@ export class Subscriptions {
     }
   }
 
-  private async subscribe(lane: Lane, key: string, cid: string | undefined): Promise<void> {
+  private async subscribe(lane: Lane, subject: Omit<Subscription, 'first' | 'step'>): Promise<void> {
     const { parent, step } = lane;
     const subscription = new AbortController();
     this.open.set(idOf(lane), subscription);
-    const request = { key, cid, first: this.file.firstMissing(lane.first, step), step };
-    const sink = (block: Block) => this.events.block(parent, block);
+    const request = { ...subject, first: this.file.firstMissing(lane.first, step), step };
+    const sink = (block: Block, blockMs: number) => this.events.block(parent, block, blockMs);
     try {
       this.events.ended(await this.client.subscribe(parent, request, sink, subscription.signal));
     } catch (error) {

@@ -11,10 +11,12 @@ import type { Peer } from '../net/address.ts';
 /** An agent does not answer until it has joined, which may take it several seconds. */
 const ANSWER_TIMEOUT_MS = 10_000;
 
+type Purpose = 'forItself' | 'forAnother';
 type Answer = (coordinator: Peer | undefined) => void;
 
 interface Question {
   asked: Peer | undefined;
+  readonly purpose: Purpose;
   readonly answers: Answer[];
   readonly deadline: Alarm;
 }
@@ -27,13 +29,13 @@ export class Succession {
     private readonly view: View,
   ) {}
 
-  ask(key: string, answer: Answer): void {
+  ask(key: string, purpose: Purpose, answer: Answer): void {
     const pending = this.questions.get(key);
     if (pending) {
       pending.answers.push(answer);
       return;
     }
-    const question = { asked: undefined, answers: [answer], deadline: new Alarm(this.env.clock) };
+    const question = { asked: undefined, purpose, answers: [answer], deadline: new Alarm(this.env.clock) };
     this.questions.set(key, question);
     this.put(key, question);
   }
@@ -52,7 +54,8 @@ export class Succession {
   }
 
   private put(key: string, question: Question): void {
-    const predecessor = this.view.predecessorFor(key);
+    const predecessor =
+      (question.purpose === 'forItself' && this.view.standInFor(key)) || this.view.predecessorFor(key);
     question.asked = predecessor;
     if (!predecessor) {
       this.conclude(key, undefined);

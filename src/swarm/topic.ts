@@ -1,26 +1,59 @@
 /** All that a coordinator knows of one key: who has it, who wants it, and what each has been told to do. */
-import type { Environment } from '../cluster/view.ts';
+import type { Environment, View } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
 import { Alarm } from '../model/clock.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
-import type { MessageOf, ParticipantMessage } from '../net/messages.ts';
+import type { Copy, MessageOf, Pace, ParticipantMessage } from '../net/messages.ts';
+import { Complaints } from './complaints.ts';
 import { isCidKey } from './keys.ts';
+import { findSlowNode } from './pace.ts';
 import { type Placement, Plan, waveLeadBlocks } from './plan.ts';
+import type { Replicator } from './replicator.ts';
 
-/** A failure may be the reader's own (its credentials, disk or route), so this many get a try. */
+/** A failure may be the reader's own (its credentials or route), so this many get a try. */
 const MAX_READERS = 3;
+/** These say nothing about the origin, so any number of readers may fail with them. */
+const LOCAL_FAILURES: readonly ErrorCode[] = ['NO_ROOM', 'DISK', 'NO_AGENT'];
+/** Nodes that come from a dead coordinator are placed together. One at a time, they would form a chain. */
+const GATHER_MS = 200;
+/** Reports of pace come in bursts. */
+const JUDGE_DELAY_MS = 50;
+const RECOUNT_DELAY_MS = {
+  /** Nodes that are about to fetch the file anyway go first, and count as copies. */
+  fetch: 2000,
+  /** An agent that is only restarting is back by then, with its cache. */
+  loss: 10_000,
+};
+
+export interface TopicContext {
+  readonly env: Environment;
+  readonly view: View;
+  readonly replicator: Replicator;
+  readonly replicas: number;
+}
 
 type Join = MessageOf<'join'>;
 
+interface Party {
+  readonly peer: Peer;
+  /** Its join, until it has a place in the plan. */
+  join?: Join;
+  /** The last order that it was sent. */
+  order?: string;
+  /** By parent. */
+  paces?: Map<string, Pace>;
+  relay?: 'running' | 'over';
+}
+
 export class Topic {
+  private readonly env: Environment;
   private readonly plan = new Plan();
-  private readonly peers = new Map<string, Peer>();
-  /** Joins that have no place in the plan yet. */
-  private readonly joins = new Map<string, Join>();
-  /** The last order that each waiting node was sent. */
-  private readonly orders = new Map<string, string>();
-  private readonly alarm: Alarm;
+  private readonly parties = new Map<string, Party>();
+  private readonly complaints: Complaints;
+  private readonly replanning: Alarm;
+  private readonly judging: Alarm;
+  private readonly recounting: Alarm;
   private content: Content | undefined;
   private failedReaders = 0;
   /** Until it is known that no other node has the file or is reading it, joins are held. */
@@ -28,18 +61,42 @@ export class Topic {
 
   constructor(
     private readonly key: string,
-    private readonly env: Environment,
+    private readonly context: TopicContext,
     private readonly onEmpty: () => void,
   ) {
-    this.alarm = new Alarm(env.clock);
+    this.env = context.env;
+    this.replanning = new Alarm(this.env.clock);
+    this.judging = new Alarm(this.env.clock);
+    this.recounting = new Alarm(this.env.clock);
+    this.complaints = new Complaints(key, this.env, {
+      silent: (parent) => {
+        this.died(parent.id);
+        context.view.accuse(parent);
+      },
+      retry: (child) => this.remind(child),
+      cutOff: (child, parent) => this.cutOff(child, parent),
+    });
   }
 
   get isSettled(): boolean {
     return this.settled;
   }
 
+  get hasHolders(): boolean {
+    return this.plan.holders.size > 0;
+  }
+
+  /** Nobody is waiting for the file. */
+  get isIdle(): boolean {
+    return this.parties.size === this.plan.holders.size;
+  }
+
   includes(nodeId: string): boolean {
-    return this.peers.has(nodeId);
+    return this.parties.has(nodeId);
+  }
+
+  holders(): Peer[] {
+    return [...this.plan.holders].map((id) => this.peer(id));
   }
 
   settle(): void {
@@ -47,31 +104,39 @@ export class Topic {
     this.changed();
   }
 
-  /** Sends everyone to the agent that was coordinating the key before this one joined. */
+  /** Gives no more orders until `settle`. */
+  unsettle(): void {
+    this.settled = false;
+  }
+
+  /** Sends everyone to another agent that is coordinating the key. */
   redirect(to: Peer): void {
     this.dismissAll({ type: 'moved', key: this.key, to });
   }
 
   join(node: Peer, join: Join): void {
-    this.peers.set(node.id, node);
-    this.orders.delete(node.id);
-    if (!this.plan.isWaiting(node.id)) this.joins.set(node.id, join);
+    const party = this.parties.get(node.id) ?? { peer: node };
+    this.parties.set(node.id, party);
+    party.order = undefined;
+    if (!this.plan.isWaiting(node.id)) {
+      this.plan.remove(node.id);
+      party.join = join;
+    }
     if (join.reading) this.settled = true;
     if (!this.settled) this.env.send(node, { type: 'wait', key: this.key });
-    this.changed();
+    this.changed(join.blocks > 0 || join.reading ? GATHER_MS : 0);
   }
 
-  have(node: Peer, content: Content): void {
-    if (this.plan.holders.size === 0) this.content = content;
+  have(node: Peer, { content, recount }: Copy): void {
+    if (!this.hasHolders) this.content = content;
     // An origin that changed a file and not its version has given two contents for one key. The first stands.
     if (content.cid !== this.content?.cid) {
       this.leave(node.id);
       return;
     }
-    this.peers.set(node.id, node);
-    this.joins.delete(node.id);
-    this.orders.delete(node.id);
+    this.parties.set(node.id, { peer: node });
     this.plan.finish(node.id);
+    if (recount) this.recount(recount);
     this.settle();
   }
 
@@ -79,69 +144,168 @@ export class Topic {
     this.plan.closeWaveOf(node.id);
   }
 
-  /** A child gets nothing from its parent. It is answered even if its order stands, so that it subscribes again. */
-  lost(child: Peer, parentId: string): void {
-    const parent = this.peers.get(parentId);
-    if (parent && this.plan.placements().get(child.id)?.parents?.includes(parentId)) {
-      this.leave(parentId);
-      this.env.send(parent, { type: 'dropped', key: this.key });
+  /** A child gets nothing from its parent. In the end it gets an order, if only its old one, to subscribe again. */
+  lost(child: Peer, { parent: parentId, damaged }: MessageOf<'lost'>): void {
+    const parent = this.parties.get(parentId)?.peer;
+    this.env.send(child, { type: 'wait', key: this.key });
+    if (parent && !damaged) {
+      this.complaints.lodge(child.id, parent);
+      return;
+    }
+    if (parent) {
+      this.env.send(parent, { type: 'recheck', key: this.key });
+      this.distrust(parent);
     }
     this.remind(child.id);
   }
 
+  here(parent: Peer): void {
+    this.complaints.answered(parent.id);
+  }
+
+  paced(child: Peer, { parent, pace }: MessageOf<'pace'>): void {
+    const party = this.parties.get(child.id);
+    if (!party || !this.parties.has(parent)) return;
+    party.paces ??= new Map();
+    party.paces.set(parent, pace);
+    this.judging.ensure(JUDGE_DELAY_MS, () => this.judge());
+  }
+
   readFailed(reader: Peer, code: ErrorCode): void {
-    const wasReader = this.plan.isWaiting(reader.id) && !this.plan.placements().get(reader.id)?.parents;
+    const wasReader = this.plan.reader === reader.id;
     this.leave(reader.id);
-    if (!wasReader) return;
-    if (code === 'CHANGED' || ++this.failedReaders >= MAX_READERS)
+    if (!wasReader || LOCAL_FAILURES.includes(code)) return;
+    if (code === 'CHANGED' || ++this.failedReaders >= MAX_READERS) {
       this.dismissAll({ type: 'abort', key: this.key, code });
+    }
+  }
+
+  /** Unlike an eviction, a death is made up for. */
+  died(nodeId: string): void {
+    if (this.plan.holders.has(nodeId)) {
+      this.recount('loss');
+      // The last holder may have handed the file on, to a node whose announcement is still on its way.
+      if (this.plan.holders.size === 1) this.replanning.clear();
+      this.changed(this.plan.holders.size === 1 ? GATHER_MS : 0);
+    }
+    this.leave(nodeId);
   }
 
   leave(nodeId: string): void {
-    if (!this.peers.delete(nodeId)) return;
-    this.joins.delete(nodeId);
-    this.orders.delete(nodeId);
+    if (!this.parties.delete(nodeId)) return;
     this.plan.remove(nodeId);
+    for (const child of this.complaints.close(nodeId)) this.remind(child);
     this.changed();
   }
 
   /** Sends a node its order again. */
   remind(nodeId: string): void {
-    if (this.orders.delete(nodeId)) this.changed();
+    const party = this.parties.get(nodeId);
+    if (party?.order === undefined) return;
+    party.order = undefined;
+    this.changed();
   }
 
   stop(): void {
-    this.alarm.clear();
+    for (const alarm of [this.replanning, this.judging, this.recounting]) alarm.clear();
+    this.complaints.stop();
+  }
+
+  /** One child's trouble moves that child. A second child's shows that the trouble is the parent's. */
+  private cutOff(child: string, parent: string): void {
+    if (this.plan.detour(child, parent) > 1) this.distrust(this.peer(parent));
+    this.changed();
+  }
+
+  private distrust(parent: Peer): void {
+    if (this.plan.holders.has(parent.id)) {
+      this.died(parent.id);
+      this.env.send(parent, { type: 'dropped', key: this.key });
+    } else this.plan.demote(parent.id);
+    this.changed();
+  }
+
+  private judge(): void {
+    const edges = [...this.plan.placements()]
+      .filter(([child]) => !this.plan.isDemoted(child))
+      .flatMap(([child, { parents }]) =>
+        [...new Set(parents)].map((parent) => ({ parent, child, pace: this.parties.get(child)?.paces?.get(parent) })),
+      );
+    const slow = findSlowNode(edges);
+    if (slow === undefined) return;
+    this.plan.demote(slow);
+    this.changed();
+  }
+
+  private recount(cause: keyof typeof RECOUNT_DELAY_MS): void {
+    this.recounting.set(RECOUNT_DELAY_MS[cause], () => {
+      const [holder] = this.plan.holders;
+      if (!this.isIdle) this.recount('fetch');
+      else if (holder && this.plan.holders.size < this.context.replicas) {
+        this.env.send(this.peer(holder), { type: 'shortfall', key: this.key });
+      }
+    });
   }
 
   /** Changes that arrive together give one new plan. */
-  private changed(): void {
-    this.alarm.ensure(0, () => {
+  private changed(delayMs = 0): void {
+    this.replanning.ensure(delayMs, () => {
       if (this.settled) this.replan();
-      if (this.peers.size === 0) this.onEmpty();
+      if (this.parties.size === 0) this.onEmpty();
     });
   }
 
   private replan(): void {
     this.placeJoins();
-    if (this.plan.holders.size === 0) this.content = undefined;
-    if (this.plan.isIdle) this.failedReaders = 0;
+    if (!this.hasHolders) this.content = undefined;
+    if (this.isIdle) this.failedReaders = 0;
     if (!this.content && isCidKey(this.key)) {
       this.dismissAll({ type: 'abort', key: this.key, code: 'NOT_FOUND' });
       return;
     }
-    for (const [node, placement] of this.plan.placements()) {
-      const summary = `${placement.parents} ${placement.leadsWave}`;
-      if (this.orders.get(node) === summary) continue;
-      this.orders.set(node, summary);
-      this.env.send(this.peer(node), this.orderFor(placement));
+    const placements = this.plan.placements();
+    for (const [node, placement] of placements) {
+      this.order(node, `${placement.parents} ${placement.leadsWave}`, () => this.orderFor(placement));
     }
+    for (const node of this.plan.leaves()) if (!placements.has(node)) this.rescue(node);
+  }
+
+  private order(node: string, summary: string, message: () => ParticipantMessage): void {
+    const party = this.parties.get(node) as Party;
+    if (party.order !== summary) this.env.send(party.peer, message());
+    party.order = summary;
+  }
+
+  /** A node that can reach no source gets the file through a third node. Failing that, it is partitioned off. */
+  private rescue(node: string): void {
+    const { key, content } = this;
+    const party = this.parties.get(node) as Party;
+    if (party.relay === 'over') {
+      this.order(node, 'alone', () =>
+        isCidKey(key) ? { type: 'abort', key, code: 'PEER_FAILED' } : { type: 'read', key },
+      );
+      return;
+    }
+    this.order(node, 'stranded', () => ({ type: 'wait', key }));
+    if (party.relay || !content) return;
+    party.relay = 'running';
+    this.context.replicator.relay(content, key, this.includes.bind(this), (copies) => {
+      // The new copy takes a moment to be announced.
+      this.env.clock.after(copies > 0 ? RECOUNT_DELAY_MS.fetch : 0, () => {
+        party.relay = 'over';
+        this.changed();
+      });
+    });
   }
 
   /** Nodes that come from a dead coordinator are part of the way through. The furthest go first, in waves by lead. */
   private placeJoins(): void {
-    const joins = [...this.joins].sort(([, a], [, b]) => Number(b.reading) - Number(a.reading) || b.blocks - a.blocks);
-    this.joins.clear();
+    const joins: [string, Join][] = [];
+    for (const [node, party] of this.parties) {
+      if (party.join) joins.push([node, party.join]);
+      party.join = undefined;
+    }
+    joins.sort(([, a], [, b]) => Number(b.reading) - Number(a.reading) || b.blocks - a.blocks);
     while (joins[0]) {
       const [head, { blocks, sizeBytes }] = joins[0];
       const behind = joins.findIndex(([, join]) => blocks - join.blocks > waveLeadBlocks(sizeBytes));
@@ -158,14 +322,14 @@ export class Topic {
   }
 
   private dismissAll(message: ParticipantMessage): void {
-    for (const [id, peer] of this.peers) {
-      if (this.plan.holders.has(id) && !this.joins.has(id)) continue;
+    for (const [id, { peer }] of this.parties) {
+      if (this.plan.holders.has(id)) continue;
       this.leave(id);
       this.env.send(peer, message);
     }
   }
 
   private peer(id: string): Peer {
-    return this.peers.get(id) as Peer;
+    return (this.parties.get(id) as Party).peer;
   }
 }

@@ -6,8 +6,9 @@ import { every, systemClock } from '../model/clock.ts';
 import { classify, DcacheError, type ErrorCode, messageOf } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { blockAddress, formatAddress, type Peer } from '../net/address.ts';
-import type { BlockClient } from '../net/block-client.ts';
-import type { MessageOf } from '../net/messages.ts';
+import { type BlockClient, DamagedBlock } from '../net/block-client.ts';
+import type { Errand, MessageOf } from '../net/messages.ts';
+import type { RightOfWay } from '../net/right-of-way.ts';
 import type { OriginFile } from '../origin/origin.ts';
 import { ArrivingFile } from '../store/arriving-file.ts';
 import { contentOf } from '../store/catalog.ts';
@@ -25,8 +26,6 @@ const CHECK_MS = 1000;
 const MAX_UNWANTED_MS = 3000;
 /** The last resort. Every known way to stall, a reader's retries included, has a shorter deadline of its own. */
 const NO_PROGRESS_TIMEOUT_MS = 5 * 60_000;
-/** After this many parents in a row gave nothing, the fault is likely to be this node's or the network's. */
-const MAX_USELESS_PARENTS = 6;
 
 export interface Wanted {
   readonly key: string;
@@ -37,6 +36,8 @@ export interface Wanted {
   readonly origin?: OriginFile;
   /** For a CID, if it is known. */
   readonly sizeBytes?: number;
+  /** Set for a replica. A `later` one gives way to tasks, until a task needs it. */
+  readonly replica?: Errand['replica'];
 }
 
 export interface TransferContext {
@@ -45,6 +46,7 @@ export interface TransferContext {
   readonly pool: BlockPool;
   /** Unset on an agent that has no peers. */
   readonly client: BlockClient | undefined;
+  readonly downlink: RightOfWay;
   readonly log: Logger;
   /** Called in the same step in which the transfer leaves the plan. */
   ended(): void;
@@ -65,9 +67,16 @@ export class Transfer implements Worker {
   /** Settles if the transfer turns out to be needless, or fails. */
   private readonly cutShort = Promise.withResolvers<Entry>();
   private reading: AbortController | undefined;
-  private hasEnded = false;
+  /** The order that is being followed. */
+  private order: MessageOf<'follow'> | undefined;
+  /** Set while this transfer has the right of way. */
+  private releaseDownlink: (() => void) | undefined;
+  /** Every block is here, or none is needed any more. */
+  private isDecided = false;
+  /** A child was sent a damaged block, so the digests may not be those of the bytes on disk. */
+  private isSuspect = false;
+  private lastLoss = 'none could be reached';
   private callerCount = 0;
-  private uselessParents = 0;
   private unwantedMs = 0;
   private stalledMs = 0;
 
@@ -84,10 +93,11 @@ export class Transfer implements Worker {
     this.subscriptions =
       client &&
       new Subscriptions(client, this.file, {
-        block: (parent, block) => this.acceptFromPeer(parent, block),
+        block: (parent, block, blockMs) => this.acceptFromPeer(parent, block, blockMs),
         ended: (content) => this.expect(content),
         failed: (parent, error) => this.lostParent(parent, error),
       });
+    if (wanted.replica !== 'later') this.hurry();
     this.participant = control.participate(wanted.key, this);
     this.result = this.run();
     this.result.catch(() => {}); // Callers see it through `wait`, and there may be none left.
@@ -113,8 +123,33 @@ export class Transfer implements Worker {
     }
   }
 
+  /** A task is waiting for these blocks, here or further down, so they no longer give way. */
+  hurry(): void {
+    if (this.releaseDownlink || this.isDecided) return;
+    this.releaseDownlink = this.context.downlink.claim();
+    this.subscriptions?.close();
+    if (this.order) this.follow(this.order);
+  }
+
+  suspect(): void {
+    this.isSuspect = true;
+  }
+
+  /** Ends the transfer if the store has a sound copy under the key. Resolves with whether it has ended. */
+  async useStored(key: string): Promise<boolean> {
+    try {
+      const entry = !this.isDecided && (await this.context.store.files.find(key, this.hold));
+      if (entry) this.cutShort.resolve(entry);
+      return Boolean(entry) || this.isDecided;
+    } catch (error) {
+      this.fail(error);
+      return true;
+    }
+  }
+
   read(): void {
-    if (this.reading || !this.wanted.origin) return;
+    if (this.reading || this.isDecided || !this.wanted.origin) return;
+    this.order = undefined;
     this.subscriptions?.close();
     const reading = new AbortController();
     this.reading = reading;
@@ -124,23 +159,23 @@ export class Transfer implements Worker {
   }
 
   follow(order: MessageOf<'follow'>): void {
+    if (this.isDecided) return;
     this.stopReading();
+    this.order = order;
     const { content } = order;
     this.sizeBytes ??= content?.sizeBytes;
     if (!content || !this.context.store.catalog.entries.has(content.cid)) {
-      this.subscriptions?.follow(order);
+      this.subscriptions?.follow(order, !this.releaseDownlink);
       return;
     }
     // The same bytes are here already, under another URI.
-    this.context.store.files.find(content.cid, this.hold).then(
-      (entry) => (entry ? this.cutShort.resolve(entry) : this.hasEnded || this.follow(order)),
-      (error) => this.fail(error),
-    );
+    void this.useStored(content.cid).then((ended) => !ended && this.order === order && this.follow(order));
   }
 
   abort(code: ErrorCode): void {
     const { key, label } = this.wanted;
-    if (isCidKey(key)) this.fail(new DcacheError('NOT_FOUND', `no node in the cluster has ${label}`));
+    if (code === 'PEER_FAILED') this.fail(new DcacheError(code, `cannot get ${label} from any peer: ${this.lastLoss}`));
+    else if (isCidKey(key)) this.fail(new DcacheError('NOT_FOUND', `no node in the cluster has ${label}`));
     else if (code === 'CHANGED') this.fail(new DcacheError(code, `${label} changed while it was being read`));
     else
       this.fail(
@@ -157,10 +192,11 @@ export class Transfer implements Worker {
     const stopChecking = every(systemClock, CHECK_MS, () => this.check());
     try {
       const outcome = await Promise.race([this.file.complete(), this.cutShort.promise]);
+      this.isDecided = true;
       const entry = 'names' in outcome ? outcome : await this.publish(outcome);
       this.wasNeedless = entry === outcome;
       store.catalog.addKey(entry, this.wanted.key);
-      control.finish(this.participant, contentOf(entry));
+      control.finish(this.participant, contentOf(entry), this.wanted.replica !== undefined);
       this.end();
       if (this.wasNeedless) await this.discard(new Error('the file is here already'));
       return entry;
@@ -177,15 +213,19 @@ export class Transfer implements Worker {
     }
   }
 
-  private publish(content: Content): Promise<Entry> {
+  private async publish(content: Content): Promise<Entry> {
     const { key, label } = this.wanted;
     if (isCidKey(key) && content.cid !== key)
       throw new DcacheError('PEER_FAILED', `peers sent other bytes for ${label}`);
-    return this.context.store.files.publish(this.staging, content, this.file.manifest, this.hold);
+    const { files } = this.context.store;
+    const entry = await files.publish(this.staging, content, this.file.manifest, this.hold);
+    if (!this.isSuspect || (await files.rehash(entry))) return entry;
+    throw new DcacheError('DISK', `${label} was damaged on this node's disk while it arrived`);
   }
 
   private end(): void {
-    this.hasEnded = true;
+    this.isDecided = true;
+    this.releaseDownlink?.();
     this.stopReading();
     this.subscriptions?.close();
     this.context.ended();
@@ -198,6 +238,9 @@ export class Transfer implements Worker {
 
   /** Goes on from the blocks that are here, so taking over from another reader repeats little. */
   private async readOrigin(origin: OriginFile, signal: AbortSignal): Promise<void> {
+    if (origin.version === undefined && this.file.receivedBytes > 0) {
+      throw new DcacheError('CHANGED', `${this.wanted.label} has no version, so an interrupted read cannot be resumed`);
+    }
     // Finding that there is no room must cost the origin nothing.
     await this.staging.writer(0);
     const chunks = origin.read(this.file.prefixBytes, signal);
@@ -214,9 +257,11 @@ export class Transfer implements Worker {
     this.reading = undefined;
   }
 
-  private acceptFromPeer(parent: Peer, block: Block): Promise<void> | undefined {
-    this.uselessParents = 0;
-    return this.accept(formatAddress(parent), block);
+  private acceptFromPeer(parent: Peer, block: Block, blockMs: number): Promise<void> | undefined {
+    const backlog = this.accept(formatAddress(parent), block);
+    if (!this.releaseDownlink) return backlog ?? this.context.downlink.giveWay();
+    this.participant.timed(parent, blockMs);
+    return backlog;
   }
 
   private accept(source: string, block: Block): Promise<void> | undefined {
@@ -236,13 +281,10 @@ export class Transfer implements Worker {
   }
 
   private lostParent(parent: Peer, error: unknown): void {
-    const reason = `no blocks from ${formatAddress(blockAddress(parent))}: ${messageOf(error)}`;
-    this.context.log.warn({ key: this.wanted.key }, reason);
-    if (++this.uselessParents < MAX_USELESS_PARENTS) this.participant.lostParent(parent);
-    else
-      this.fail(
-        new DcacheError('PEER_FAILED', `cannot get ${this.wanted.label} from any peer; at the last try, ${reason}`),
-      );
+    if (this.isDecided) return;
+    this.lastLoss = `no blocks from ${formatAddress(blockAddress(parent))}: ${messageOf(error)}`;
+    this.context.log.warn({ key: this.wanted.key }, this.lastLoss);
+    this.participant.lostParent(parent, error instanceof DamagedBlock);
   }
 
   private check(): void {

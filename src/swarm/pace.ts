@@ -1,0 +1,76 @@
+/**
+ * Finds the node that holds a transfer back. A parent writes each block at once, so the time from a block's first byte
+ * to its last measures that edge alone, however slowly blocks are coming. That tells a slow reader from a slow origin,
+ * and a slow node from those that merely wait behind it.
+ */
+import type { Pace } from '../net/messages.ts';
+
+/** A transfer that is over sooner is not worth replanning. */
+const WINDOW_MS = 500;
+/** The fewest whose median ignores one stall. */
+const MIN_SAMPLES = 3;
+/** An edge that is idle for more than the rest of the time holds nobody back. */
+const MIN_BUSY_FRACTION = 0.15;
+/** Shorter times say more about the event loop than about the link. */
+const NOISE_MS = 1;
+/** A steady edge is reported once, so that a coordinator's load does not grow with the length of a transfer. */
+const NEWS_FACTOR = 1.5;
+const FAST_FACTOR = 2;
+const SLOW_FACTOR = 3;
+/** Two parents and two children. */
+const EDGES_PER_NODE = 4;
+
+/** Times the blocks from one parent. */
+export class PaceMeter {
+  private samples: number[] = [];
+  private sinceMs: number | undefined;
+  private reported: Pace | undefined;
+
+  /** Returns the edge's pace whenever that is news. */
+  add(blockMs: number, nowMs: number): Pace | undefined {
+    this.sinceMs ??= nowMs - blockMs;
+    const windowMs = nowMs - this.sinceMs;
+    if (this.samples.push(blockMs) < MIN_SAMPLES || windowMs < WINDOW_MS) return undefined;
+    const busyMs = this.samples.reduce((sum, sample) => sum + sample);
+    const meanMs = Math.max(NOISE_MS, busyMs / this.samples.length);
+    const dragMs = busyMs < MIN_BUSY_FRACTION * windowMs ? 0 : Math.min(meanMs, median(this.samples));
+    this.samples = [];
+    this.sinceMs = nowMs;
+    if (this.reported && isNear(meanMs, this.reported.meanMs) && isNear(dragMs, this.reported.dragMs)) return undefined;
+    this.reported = { meanMs, dragMs };
+    return this.reported;
+  }
+}
+
+export interface Edge {
+  readonly parent: string;
+  readonly child: string;
+  /** Unset until the child has reported it. */
+  readonly pace: Pace | undefined;
+}
+
+/** A node all of whose edges in one direction are slow, while a node at their other end is known to be fast. */
+export function findSlowNode(edges: readonly Edge[]): string | undefined {
+  const meansMs = edges.flatMap(({ pace }) => pace?.meanMs ?? []).sort((a, b) => a - b);
+  // In a small wave, the slow node's own edges are the majority.
+  const usualMs = Math.min(median(meansMs), meansMs[Math.max(0, meansMs.length - 1 - EDGES_PER_NODE)] ?? Infinity);
+  const isSlow = ({ pace }: Edge) => pace !== undefined && pace.dragMs > SLOW_FACTOR * usualMs;
+  const fastEdges = edges.filter(({ pace }) => pace && pace.meanMs <= FAST_FACTOR * usualMs);
+  const fast = new Set(fastEdges.flatMap(({ parent, child }) => [parent, child]));
+  const slowEdges = edges.filter(isSlow);
+  for (const { parent, child } of slowEdges) {
+    const out = edges.filter((edge) => edge.parent === parent);
+    // One slow edge may be the child's fault, unless nothing speaks for the parent.
+    if (out.every(isSlow) && fast.has(child) && (out.length > 1 || !fast.has(parent))) return parent;
+  }
+  const takesSlowly = (node: string) => edges.filter(({ child }) => child === node).every(isSlow);
+  return slowEdges.find(({ parent, child }) => fast.has(parent) && takesSlowly(child))?.child;
+}
+
+function isNear(a: number, b: number): boolean {
+  return Math.max(a, b, NOISE_MS) <= NEWS_FACTOR * Math.max(Math.min(a, b), NOISE_MS);
+}
+
+function median(values: readonly number[]): number {
+  return values.toSorted((a, b) => a - b)[(values.length - 1) >> 1] ?? Infinity;
+}
