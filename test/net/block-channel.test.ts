@@ -1,0 +1,165 @@
+import '../../src/agent/polyfill.ts';
+import { execFileSync } from 'node:child_process';
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { connect as connectPlainly } from 'node:net';
+import { connect, createServer } from 'node:tls';
+import { expect, test } from 'vitest';
+import { loopbackHosts } from '../../bench/rig/host.ts';
+import { BLOCK_BYTES, BlockPool, sha256 } from '../../src/content/block.ts';
+import { blockAddress } from '../../src/net/address.ts';
+import { PSK_IDENTITY, TLS_OPTIONS } from '../../src/net/block-channel.ts';
+import { BlockClient, DamagedBlock } from '../../src/net/block-client.ts';
+import { BlockServer } from '../../src/net/block-server.ts';
+import { blockFrame, jsonFrame } from '../../src/net/frames.ts';
+
+const key = randomBytes(32);
+const pool = new BlockPool();
+const content = { cid: 'bafy', sizeBytes: 6 * BLOCK_BYTES };
+const never = new AbortController().signal;
+
+function blockAt(index: number) {
+  const block = pool.take(index, BLOCK_BYTES);
+  block.digest.set(sha256(block.data.fill(index)));
+  return block;
+}
+
+async function freeAddress() {
+  const [{ address, port }] = await loopbackHosts(1);
+  return { host: address, port };
+}
+
+/** A real parent, whose file is under the key "k". */
+async function parent({ onTestFinished }, beforeRead = async (_request) => {}) {
+  const requests = [];
+  const server = new BlockServer(key, pool, async (request) => {
+    requests.push(request);
+    const read = (index) => beforeRead(request).then(() => (index < 6 ? blockAt(index) : content));
+    return request.key === 'k' ? { read, close: async () => {} } : undefined;
+  });
+  const address = await freeAddress();
+  await server.listen(blockAddress(address));
+  onTestFinished(() => server.close());
+  return { address, requests };
+}
+
+/** A parent that answers a subscription with the given bytes, and then says nothing. */
+async function impostor(
+  { onTestFinished },
+  reply: Buffer,
+  options: object = { ...TLS_OPTIONS, pskCallback: () => key },
+) {
+  const heard = [];
+  const server = createServer(options, (socket) => {
+    socket.on('error', () => {}).once('data', (chunk) => heard.push(chunk) && socket.write(reply));
+  });
+  const address = await freeAddress();
+  await once(server.listen(blockAddress(address)), 'listening');
+  onTestFinished(() => void server.close());
+  return { address, heard };
+}
+
+async function download(address, request = {}, secret = key) {
+  const blocks = [];
+  const sink = (block) => void blocks.push([block.index, block.data[0]]);
+  const subscription = { key: 'k', first: 0, step: 1, ...request };
+  return { content: await new BlockClient(secret, pool).subscribe(address, subscription, sink, never), blocks };
+}
+
+/** Sends raw bytes under the right key, and gives all that comes back before the connection ends. */
+function exchange(address, bytes: Buffer): Promise<string> {
+  const pskCallback = () => ({ identity: PSK_IDENTITY, psk: key });
+  const socket = connect({
+    ...blockAddress(address),
+    ...TLS_OPTIONS,
+    pskCallback,
+    checkServerIdentity: () => undefined,
+  });
+  let reply = '';
+  socket
+    .on('error', () => {})
+    .on('data', (chunk) => {
+      reply += chunk;
+    });
+  socket.write(bytes);
+  return new Promise((resolve) => socket.once('close', () => resolve(reply)));
+}
+
+test('a child gets its stripe, from where it asks, and then what the file is', async (context) => {
+  const { address } = await parent(context);
+  expect(await download(address, { first: 3, step: 2 })).toEqual({
+    content,
+    blocks: [
+      [3, 3],
+      [5, 5],
+    ],
+  });
+  await expect(download(address, { key: 'other' })).rejects.toThrow('it no longer has the file');
+});
+
+test('a child with the wrong key gets nothing', async (context) => {
+  const { address, requests } = await parent(context);
+  await expect(download(address, {}, randomBytes(32))).rejects.toThrow();
+  expect(requests).toEqual([]);
+});
+
+test('a server with a certificate and no key is told nothing', async (context) => {
+  const command = 'req -x509 -newkey ed25519 -nodes -subj /CN=127.0.0.1 -keyout - -out -';
+  const pem = execFileSync('openssl', command.split(' '), { stdio: 'pipe' });
+  const { address, heard } = await impostor(context, jsonFrame('end', content), { key: pem, cert: pem });
+  await expect(download(address)).rejects.toThrow(/self.signed/);
+  expect(heard).toEqual([]);
+});
+
+test('garbage costs only its own connection', async (context) => {
+  const { address, requests } = await parent(context);
+  const plain = connectPlainly(blockAddress(address)).on('error', () => {});
+  await new Promise((closed) => plain.resume().once('close', closed).write(Buffer.alloc(999, 'garbage')));
+  for (const bytes of [
+    Buffer.alloc(64, 255),
+    blockFrame(blockAt(0)),
+    jsonFrame('subscribe', { version: 1, key: '../k' }),
+  ]) {
+    expect(await exchange(address, bytes)).toBe('');
+  }
+  expect(requests).toEqual([]);
+  expect((await download(address)).blocks).toHaveLength(6);
+});
+
+test('each end of another protocol version is told so', async (context) => {
+  expect(await exchange((await parent(context)).address, jsonFrame('subscribe', { version: 9 }))).toContain(
+    '{"speaks":1}',
+  );
+  const { address } = await impostor(context, jsonFrame('refusal', { speaks: 9 }));
+  await expect(download(address)).rejects.toThrow('it speaks protocol version 9, and this agent 1');
+});
+
+test.for([
+  ['a damaged block', blockFrame(blockAt(0)).fill(7, 999, 1000), DamagedBlock],
+  ['a block out of turn', blockFrame(blockAt(1)), 'out of turn'],
+  ['garbage', Buffer.alloc(64, 255), 'malformed frame'],
+])('a parent that sends %s is given up', async ([, reply, error], context) => {
+  await expect(download((await impostor(context, reply)).address)).rejects.toThrow(error);
+});
+
+test('a silent parent is given up, and one that is only waiting for blocks is not', async (context) => {
+  const silent = download((await impostor(context, Buffer.alloc(0))).address).catch((error) => error);
+  const { address } = await parent(context, () => silent.then(() => new Promise((done) => setTimeout(done, 200))));
+  expect((await download(address)).blocks).toHaveLength(6);
+  expect((await silent).message).toBe('it went silent');
+});
+
+test('a background copy waits while a task is being served', async (context) => {
+  const task = Promise.withResolvers();
+  const { address, requests } = await parent(context, async ({ background }) => background || task.promise);
+  const foreground = download(address);
+  await expect.poll(() => requests.length).toBe(1);
+  let blocks = 0;
+  const request = { key: 'k', first: 0, step: 1, background: true };
+  const copy = new BlockClient(key, pool).subscribe(address, request, () => void blocks++, never);
+  await expect.poll(() => blocks, { timeout: 20_000, interval: 10 }).toBeGreaterThan(0);
+  expect(blocks).toBeLessThan(6);
+  task.resolve();
+  await Promise.all([foreground, copy]);
+  expect(blocks).toBe(6);
+});
