@@ -9,13 +9,19 @@ import type { Services } from './services.ts';
 import type { Call } from './socket-server.ts';
 import type { Asker, Versions } from './versions.ts';
 
-export async function lockAll(request: LockRequest, call: Call, { versions, pipeline }: Services): Promise<LockFile> {
+export async function lockAll(
+  request: LockRequest,
+  call: Call,
+  { versions, pipeline, swarm }: Services,
+): Promise<LockFile> {
   const resources = await eachResource(request, call, versions, async (resource, caller) => {
     const { kind, name, sha256 } = resource;
     const named = { kind, name, uri: redact(resource.uri), sha256 };
     if (request.read === false) return { ...named, ...(await withoutReading(resource, versions, caller)) };
 
     const { entry, parts, version = resource.version } = await pipeline.fetch(resource, { ...caller, unpacks: false });
+    caller.step.waitingFor = 'its replicas';
+    await Promise.all([entry, ...(parts ?? [])].map((file) => swarm.replicate(file, caller.signal)));
     return { ...named, version, cid: entry.cid, directory: parts && true };
   });
   return { lockVersion: LOCK_VERSION, resources };

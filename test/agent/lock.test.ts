@@ -85,3 +85,13 @@ test('--max-age trusts a recent check, and only for as long as it says', async (
   expectBytes((await node.fetch(url, '--max-age', '1ms')).link, 'two');
   expectBytes((await node.fetch(url, '--max-age', '1h')).link, 'two');
 });
+
+test('a lock returns only once other nodes have its files, so the submit host may go', async () => {
+  const [submit, ...others] = await cluster(4, '--replicas', '3');
+  const root = await directoryOf({ big: noise(MiB), small: 's' });
+  const lock = await lockFile(submit, root);
+  await submit.kill();
+  expect((await Promise.all(others.map((node) => node.cids()))).flat()).toHaveLength(4);
+  fs.rmSync(join(root, 'big'));
+  for (const node of others) expectBytes(join((await node.fetch('--lock', lock)).link, 'big'), noise(MiB));
+});
