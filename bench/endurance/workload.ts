@@ -10,10 +10,10 @@ import { Child, run } from '../rig/process.ts';
 import type { Scope } from '../rig/scope.ts';
 import type { Good } from './goods.ts';
 
-export const QUOTA_BYTES = 48 * MiB;
+export const QUOTA_BYTES = 32 * MiB;
 /** Many times the longest deadline that a fault can make a task wait out. */
 const HANG_MS = 60_000;
-const MAX_HOLD_MS = 1500;
+const MAX_HOLD_MS = 1000;
 const NO_ROOM = 73;
 
 const CacheStatus = v.object({ cache: v.object({ usedBytes: v.number() }) });

@@ -10,7 +10,7 @@ const MAX_PATH_BYTES = 107;
 /** A whole node's tasks may connect in one instant. */
 const BACKLOG = 4096;
 
-/** Resolves with undefined if nobody is listening. */
+/** Resolves with undefined if nobody is listening, or the listener dies just then. */
 export async function connectUnix(path: string): Promise<Socket | undefined> {
   let alias: Alias | undefined;
   try {
@@ -19,7 +19,7 @@ export async function connectUnix(path: string): Promise<Socket | undefined> {
     await once(socket, 'connect');
     return socket;
   } catch (error) {
-    if (hasCode(error, 'ENOENT', 'ECONNREFUSED', 'ENOTDIR')) return undefined;
+    if (hasCode(error, 'ENOENT', 'ECONNREFUSED', 'ECONNRESET', 'ENOTDIR')) return undefined;
     throw error;
   } finally {
     alias?.release();
