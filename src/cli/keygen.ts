@@ -3,6 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
+import { setting } from './options.ts';
 import { print } from './output.ts';
 
 export function addKeygen(program: Command): void {
@@ -10,7 +11,7 @@ export function addKeygen(program: Command): void {
     .command('keygen')
     .description('write a new cluster key, to be copied to every node')
     .argument('<file>', 'where to write it; never overwritten')
-    .option('--json', 'print one JSON object')
+    .addOption(setting('--json', 'print one JSON object'))
     .action(async (file: string, flags: { json?: boolean }) => {
       const { newKeyFile } = await import('../net/cluster-key.ts');
       try {

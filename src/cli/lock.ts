@@ -1,7 +1,7 @@
 /** `lock`: reads a job's resources into the cluster, and prints its lock file. */
 import type { Command } from 'commander';
 import { lock } from '../client/queries.ts';
-import { print } from './output.ts';
+import { printJson } from './output.ts';
 import { withProgress } from './progress.ts';
 import { jobOptions, type ResourceFlags, resourceCommand } from './resource-options.ts';
 
@@ -14,6 +14,6 @@ export function addLock(program: Command): void {
       const result = await withProgress(flags.quiet, (onProgress) =>
         lock({ ...jobOptions(resources, flags), read: flags.read, onProgress }),
       );
-      print(result, flags.json, () => JSON.stringify(result, null, 2).split('\n'));
+      printJson(result, flags.json ? 0 : 2);
     });
 }

@@ -1,13 +1,14 @@
 /** The command line: declares the commands, and turns any failure into a message and an exit status. */
 import { Command, CommanderError } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
-import { classify, DcacheError, hasCode } from '../model/errors.ts';
+import { classify, DcacheError } from '../model/errors.ts';
 import { addAgent } from './agent.ts';
 import { addFetch } from './fetch.ts';
 import { addKeygen } from './keygen.ts';
 import { addLock } from './lock.ts';
 import { addLs } from './ls.ts';
-import { print, say } from './output.ts';
+import { isOn } from './options.ts';
+import { printJson, say } from './output.ts';
 import { addPurge } from './purge.ts';
 import { addRelease } from './release.ts';
 import { respell } from './resource-options.ts';
@@ -16,9 +17,6 @@ import { addStatus } from './status.ts';
 import { addWarm } from './warm.ts';
 
 export async function main(args: string[]): Promise<void> {
-  process.stdout.on('error', (error) => {
-    if (!hasCode(error, 'EPIPE')) throw error; // A reader such as `head` may stop early.
-  });
   const program = new Command('dcache-p2p')
     .description("Brings read-only files to a cluster's nodes from one read of their origin.")
     .version(packageJson.version)
@@ -37,7 +35,7 @@ export async function main(args: string[]): Promise<void> {
     if (cause instanceof CommanderError && cause.exitCode === 0) return;
     const error = cause instanceof CommanderError ? usageError(cause) : classify(cause);
     say(error.message);
-    print({ error }, options.includes('--json'), () => []);
+    if (options.includes('--json') || isOn(process.env.DCACHE_P2P_JSON)) printJson({ error });
     process.exitCode = isRun ? RUN_FAILED : error.exitStatus;
   }
 }

@@ -12,10 +12,13 @@ export interface ClientFlags {
   timeout?: number;
 }
 
-/** An option with a value, which `DCACHE_P2P_<FLAG>` can also give. */
+/** An option that `DCACHE_P2P_<FLAG>` can also give. An empty variable counts as unset. */
 export function setting<T>(flags: string, description: string, parse?: (text: string, previous: T) => T): Option {
   const option = new Option(flags, description);
-  option.env(`DCACHE_P2P_${option.name().toUpperCase().replaceAll('-', '_')}`);
+  const variable = `DCACHE_P2P_${option.name().toUpperCase().replaceAll('-', '_')}`;
+  const value = process.env[variable];
+  // The parser would take any value at all, "false" too, as turning a switch on.
+  if (value === undefined || (option.required ? value !== '' : isOn(value))) option.env(variable);
   if (!parse) return option;
   return option.argParser((text, previous: T) => {
     try {
@@ -24,6 +27,10 @@ export function setting<T>(flags: string, description: string, parse?: (text: st
       throw new InvalidArgumentError(messageOf(error));
     }
   });
+}
+
+export function isOn(value = ''): boolean {
+  return !/^(|0|false|no|off)$/i.test(value.trim());
 }
 
 /** For an option that may be repeated, and that takes `A,B`. */
@@ -41,8 +48,8 @@ export function clientCommand(program: Command, name: string): Command {
   return program
     .command(name)
     .addOption(setting('--socket <path>', "the agent's socket"))
-    .option('--json', 'print one JSON object')
-    .option('--quiet', 'print no progress or notices')
+    .addOption(setting('--json', 'print one JSON object'))
+    .addOption(setting('--quiet', 'print no progress or notices'))
     .addOption(setting('--timeout <duration>', 'give up after this long, such as 90s', parseDurationMs));
 }
 

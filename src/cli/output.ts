@@ -1,18 +1,41 @@
 /** Results go to standard output, and everything else to standard error. */
+import { classify, hasCode } from '../model/errors.ts';
 
 /** Text from users, origins and peers must not steer a terminal. */
-function printable(text: string): string {
+export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, '0')}`);
 }
 
 export function say(message: string): void {
-  process.stderr.write(`dcache-p2p: ${printable(message)}\n`);
+  writeAside(`dcache-p2p: ${printable(message)}\n`);
+}
+
+/** Writes to standard error. That nobody reads it fails nothing. */
+export function writeAside(text: string): void {
+  if (process.stderr.listenerCount('error') === 0) process.stderr.on('error', () => {});
+  process.stderr.write(text);
 }
 
 /** Prints the result as JSON, or as the lines that describe it to a person. */
 export function print<T>(result: T, asJson: boolean | undefined, describe: (result: T) => string[]): void {
-  const lines = asJson ? [JSON.stringify(result)] : describe(result).map(printable);
-  process.stdout.write(lines.map((line) => `${line}\n`).join(''));
+  if (asJson) printJson(result);
+  else printLines(describe(result).map(printable));
+}
+
+export function printJson(value: unknown, indent?: number): void {
+  const escaped = (control: string) => `\\u00${control.charCodeAt(0).toString(16)}`;
+  printLines([JSON.stringify(value, null, indent).replace(/[\x7f-\x9f]/g, escaped)]);
+}
+
+function printLines(lines: readonly string[]): void {
+  if (lines.length === 0) return;
+  process.stdout.once('error', (cause) => {
+    if (hasCode(cause, 'EPIPE')) return; // A reader such as `head` may stop early.
+    const error = classify(cause, 'cannot write the output');
+    say(error.message);
+    process.exitCode ||= error.exitStatus;
+  });
+  process.stdout.write(`${lines.join('\n')}\n`);
 }
 
 export function table(rows: readonly string[][]): string[] {

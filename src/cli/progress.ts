@@ -1,7 +1,7 @@
 /** Progress on standard error: a bar on a terminal, and otherwise a plain line every ten seconds. */
 import type { Progress } from '../model/api.ts';
 import { formatSize } from '../model/units.ts';
-import { say } from './output.ts';
+import { printable, say, writeAside } from './output.ts';
 
 const LINE_EVERY_MS = 10_000;
 const BAR_CELLS = 24;
@@ -24,7 +24,7 @@ export async function withProgress<T>(
       if (process.stderr.isTTY) {
         barShown = true;
         const line = `${bar(progress)}${describe(progress, elapsedMs)}`;
-        drawOver(line.replace(/\p{Cc}/gu, '?').slice(0, (process.stderr.columns || 80) - 1));
+        drawOver(printable(line).slice(0, (process.stderr.columns || 80) - 1));
       } else if (elapsedMs >= (linesShown + 1) * LINE_EVERY_MS) {
         linesShown = Math.floor(elapsedMs / LINE_EVERY_MS);
         say(describe(progress, elapsedMs));
@@ -36,7 +36,7 @@ export async function withProgress<T>(
 }
 
 function drawOver(line: string): void {
-  process.stderr.write(`\r${line}\x1b[K`);
+  writeAside(`\r${line}\x1b[K`);
 }
 
 function bar({ doneBytes, totalBytes }: Progress): string {
@@ -46,7 +46,8 @@ function bar({ doneBytes, totalBytes }: Progress): string {
 }
 
 function describe({ doneBytes, totalBytes, waitingFor }: Progress, elapsedMs: number): string {
-  if (doneBytes === 0 || doneBytes === totalBytes) return `waiting for ${waitingFor ?? 'the agent'}`;
+  const waiting = `waiting for ${waitingFor ?? 'the agent'}`;
+  if (doneBytes === 0 || doneBytes === totalBytes) return waiting;
   const total = totalBytes === undefined ? '' : ` of ${formatSize(totalBytes)}`;
-  return `${formatSize(doneBytes)}${total}, ${formatSize((1000 * doneBytes) / elapsedMs)}/s`;
+  return `${formatSize(doneBytes)}${total}, ${formatSize((1000 * doneBytes) / Math.max(1, elapsedMs))}/s, ${waiting}`;
 }

@@ -41,7 +41,7 @@ export function placingCommand(program: Command, name: string): Command {
     .option('--dir <directory>', 'where the links go; made if missing', '.')
     .addOption(setting('--lease <name>', 'also hold the resources under this name, until "release"'))
     .addOption(setting('--ttl <duration>', 'end that lease after this long', parseDurationMs))
-    .option('--copy', 'make writable copies instead of links');
+    .addOption(setting('--copy', 'make writable copies instead of links'));
 }
 
 export function jobOptions(positional: string[], flags: ResourceFlags): FetchOptions {

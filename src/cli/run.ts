@@ -1,5 +1,4 @@
 /** `run`: fetches, runs a command among the links, and ends as the command did. */
-import { constants } from 'node:os';
 import type { Command } from 'commander';
 import { say } from './output.ts';
 import { withProgress } from './progress.ts';
@@ -7,6 +6,8 @@ import { fetchOptions, type PlacingFlags, placingCommand } from './resource-opti
 
 /** Tells a failure of `run` itself from any status of its command, as `env` and `timeout` do. */
 export const RUN_FAILED = 125;
+/** Any other signal is ignored by Node, starts its debugger, or would dump its core over the command's. */
+const DIED_OF_TOO = ['SIGHUP', 'SIGINT', 'SIGTERM', 'SIGKILL', 'SIGALRM', 'SIGUSR2'];
 
 /** `command` is what follows `--`, which the parser would take for more resources. */
 export function addRun(program: Command, command: readonly string[]): void {
@@ -15,20 +16,15 @@ export function addRun(program: Command, command: readonly string[]): void {
     .usage('[options] [resources...] -- command...')
     .addHelpText(
       'after',
-      '\nExample:\n  dcache-p2p run -files mapper.py -archives hdfs:///envs/py.tgz#env -- env/bin/python mapper.py',
+      '\nExample:\n  dcache-p2p run --dir task -files mapper.py -archives hdfs:///envs/py.tgz#env -- env/bin/python mapper.py',
     )
     .action(async (resources: string[], flags: PlacingFlags) => {
       const { run } = await import('../client/run.ts');
       const ending = await withProgress(flags.quiet, (onProgress, clear) =>
         run(command, { ...fetchOptions(resources, flags), onProgress }, clear),
       );
-      if ('status' in ending) {
-        if (ending.problem) say(ending.problem);
-        process.exitCode = ending.status;
-        return;
-      }
-      // The status is for a signal that Node ignores, such as SIGPIPE. SIGUSR1 would start its debugger.
-      process.exitCode = 128 + constants.signals[ending.signal];
-      if (ending.signal !== 'SIGUSR1') process.kill(process.pid, ending.signal);
+      if (ending.problem) say(ending.problem);
+      process.exitCode = ending.status;
+      if (ending.signal && DIED_OF_TOO.includes(ending.signal)) process.kill(process.pid, ending.signal);
     });
 }

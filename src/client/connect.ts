@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { classify, DcacheError } from '../model/errors.ts';
+import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { SYSTEM_CONFIG, SYSTEM_SOCKET, socketIn, userCacheDir, userSocket } from '../model/places.ts';
 import { connectUnix } from '../model/unix-socket.ts';
 import { Connection } from './connection.ts';
@@ -10,6 +10,8 @@ import { Connection } from './connection.ts';
 /** An agent may be starting together with the job, or restarting. */
 const AGENT_WAIT_MS = 10_000;
 const RETRY_MS = 50;
+/** A cache is taken by an agent that will soon listen, or by one that is stopping and whose place must be taken. */
+const START_AGAIN_MS = 2000;
 
 export interface ConnectOptions {
   socket?: string;
@@ -21,25 +23,29 @@ export interface ConnectOptions {
 export async function connect({ socket, signal, onNotice }: ConnectOptions): Promise<Connection> {
   const { env } = process;
   const configured = socket || env.DCACHE_P2P_SOCKET;
-  const cacheDir = resolve(env.DCACHE_P2P_CACHE_DIR || userCacheDir(env));
+  const cacheDir = configured ? '' : resolve(env.DCACHE_P2P_CACHE_DIR || userCacheDir(env));
   const paths = configured
     ? [configured]
     : [...new Set([userSocket(env, cacheDir), SYSTEM_SOCKET, socketIn(cacheDir)])];
-  const connection = await connectToAny(paths);
-  if (connection) return connection;
-
   let refusal: DcacheError | undefined;
-  if (!configured && !existsSync(SYSTEM_CONFIG)) {
+  let startAtMs = 0;
+  let deadlineMs = Date.now() + AGENT_WAIT_MS;
+  for (;;) {
+    signal?.throwIfAborted();
+    const connection = await connectToAny(paths);
+    if (connection) return connection;
+    if (Date.now() >= deadlineMs) break;
+    if (configured || Date.now() < startAtMs || existsSync(SYSTEM_CONFIG)) {
+      await sleep(RETRY_MS);
+      continue;
+    }
     const { startOwnAgent } = await import('./own-agent.ts');
     refusal = await startOwnAgent(cacheDir, signal);
+    if (refusal && refusal.code !== 'CACHE_TAKEN') throw refusal;
     if (!refusal) onNotice?.(`started a single-node agent, with its cache in ${cacheDir}; it stops when idle`);
-    // Only a taken cache is worth waiting on: another client may have started the agent in the same instant.
-    else if (refusal.code !== 'CACHE_TAKEN') throw refusal;
-  }
-  for (const deadlineMs = Date.now() + AGENT_WAIT_MS; Date.now() < deadlineMs; await sleep(RETRY_MS)) {
-    signal?.throwIfAborted();
-    const late = await connectToAny(paths);
-    if (late) return late;
+    // The first start may be slow on a busy node, and is no part of the wait.
+    if (startAtMs === 0) deadlineMs = Date.now() + AGENT_WAIT_MS;
+    startAtMs = Date.now() + START_AGAIN_MS;
   }
   const remedy = refusal?.message ?? 'start one with "dcache-p2p agent", or set --socket';
   throw new DcacheError('NO_AGENT', `no agent answered at ${paths.join(' or ')} in 10 seconds; ${remedy}`);
@@ -48,6 +54,8 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
 async function connectToAny(paths: readonly string[]): Promise<Connection | undefined> {
   for (const path of paths) {
     const socket = await connectUnix(path).catch((error) => {
+      // After `su`, XDG_RUNTIME_DIR is still the other user's.
+      if (hasCode(error, 'EACCES') && paths.length > 1 && path !== SYSTEM_SOCKET) return undefined;
       throw classify(error, `cannot connect to the agent at ${path}`);
     });
     if (socket) return new Connection(socket, path);

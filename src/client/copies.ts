@@ -1,16 +1,12 @@
 /** Makes independent, writable copies where links would go. */
 import * as fs from 'node:fs';
-import { asideOf, ownTargetOf, type Placed, placeAll } from './placing.ts';
+import { asideOf, type Delivery, type Guard, ownTargetOf, placeAll } from './placing.ts';
 
 const SLASH = Buffer.from('/');
 
-/** Each copy appears whole. `beforeReplacing` may throw to keep a link of ours that has the name. */
-export function makeCopies(
-  resources: readonly Placed[],
-  cacheDir: string,
-  beforeReplacing: (resource: Placed) => void,
-): void {
-  placeAll(resources, cacheDir, (resource, undo) => {
+/** Each copy appears whole. */
+export function makeCopies({ resources, cacheDir }: Delivery, guard: Guard): void {
+  placeAll(resources, (resource, undo) => {
     const { link, path } = resource;
     const remove = (what: string) => fs.rmSync(what, { recursive: true, force: true });
     const aside = asideOf(link);
@@ -18,8 +14,7 @@ export function makeCopies(
     copy(fs.realpathSync.native(path, 'buffer'), Buffer.from(aside));
     const old = ownTargetOf(link, cacheDir);
     if (old !== undefined) {
-      beforeReplacing(resource);
-      fs.unlinkSync(link);
+      guard(resource, () => fs.unlinkSync(link));
       undo.push(() => fs.symlinkSync(old, link));
     }
     fs.renameSync(aside, link);

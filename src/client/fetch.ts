@@ -1,9 +1,9 @@
 /** Has the agent make resources local, and places them in a directory. */
-import { join, resolve } from 'node:path';
-import { setImmediate } from 'node:timers/promises';
+import { join } from 'node:path';
 import type { FetchReply, FetchRequest } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
-import type { Placed } from './placing.ts';
+import { isJarWildcard } from '../model/resource.ts';
+import type { Delivery, Placed } from './placing.ts';
 import { type JobResources, requestFor } from './resources.ts';
 import { type Call, type ClientOptions, withAgent } from './session.ts';
 import { TaskDirectory } from './task-directory.ts';
@@ -20,14 +20,16 @@ export interface FetchOptions extends JobResources, ClientOptions {
 
 export async function fetch(options: FetchOptions): Promise<{ resources: Placed[] }> {
   const { directory, ask } = prepareFetch(options);
-  return withAgent(options, async (call, connection) => {
-    const { resources, cacheDir } = await ask(call);
-    if (options.copy) directory.copy(resources, cacheDir);
-    else await directory.link(resources, cacheDir);
-    // An agent that restarted before the links were there may have taken them for removed.
-    await setImmediate();
-    if (!options.copy) connection.requireOpen();
-    return { resources };
+  return withAgent(options, async ({ call, connection, signal }) => {
+    const delivery = await ask(call);
+    if (options.copy) {
+      directory.copy(delivery);
+    } else {
+      await directory.link(delivery, signal);
+      // An agent that restarted before the links were there may have taken them for removed.
+      await connection.requireOpen();
+    }
+    return { resources: delivery.resources };
   });
 }
 
@@ -35,13 +37,14 @@ export async function fetch(options: FetchOptions): Promise<{ resources: Placed[
 export function prepareFetch(options: FetchOptions, owner?: FetchRequest['process']) {
   const { lease, ttlMs, copy } = options;
   if (ttlMs !== undefined && lease === undefined) throw new DcacheError('USAGE', '--ttl needs --lease');
+  if (options.dir === '') throw new DcacheError('USAGE', '--dir is empty');
   const request: FetchRequest = { ...requestFor(options), process: owner };
   if (lease !== undefined) request.lease = { name: lease, ttlMs };
-  const directory = new TaskDirectory(resolve(options.dir ?? '.'));
-  directory.checkFree(request.resources.map(({ name }) => name));
+  const directory = new TaskDirectory(options.dir ?? '.');
+  for (const resource of request.resources) if (!isJarWildcard(resource)) directory.checkFree(resource.name);
   if (!copy) Object.assign(request, { dir: directory.path, dirId: directory.id });
 
-  const ask = async (call: Call): Promise<{ resources: Placed[]; cacheDir: string }> => {
+  const ask = async (call: Call): Promise<Delivery> => {
     const { resources, cacheDir } = await call<FetchReply>('/v1/fetch', request);
     return {
       resources: resources.map((resource) => ({ ...resource, link: join(directory.path, resource.name) })),

@@ -1,18 +1,14 @@
 /** Makes a task's links. */
 import { renameSync, symlinkSync, unlinkSync } from 'node:fs';
 import { hasCode } from '../model/errors.ts';
-import { asideOf, ownTargetOf, type Placed, placeAll } from './placing.ts';
+import { asideOf, type Delivery, type Guard, ownTargetOf, type Placed, placeAll } from './placing.ts';
 
-/** Returns the links that were not there before. `beforeReplacing` may throw to keep an older link. */
-export function makeLinks(
-  resources: readonly Placed[],
-  cacheDir: string,
-  beforeReplacing: (resource: Placed) => void,
-): Placed[] {
+/** Returns the links that were not there before. */
+export function makeLinks({ resources, cacheDir }: Delivery, guard: Guard): Placed[] {
   const made: Placed[] = [];
-  placeAll(resources, cacheDir, (resource, undo) => {
+  placeAll(resources, (resource, undo) => {
     const { link, path } = resource;
-    let old: string | undefined;
+    let old = ownTargetOf(link, cacheDir);
     // A link that is there at one look may have been removed by the next.
     while (old === undefined) {
       if (tryLink(path, link)) {
@@ -23,8 +19,7 @@ export function makeLinks(
       old = ownTargetOf(link, cacheDir);
     }
     if (old === path) return;
-    beforeReplacing(resource);
-    replaceLink(path, link);
+    guard(resource, () => replaceLink(path, link));
     undo.push(replaceLink.bind(null, old, link));
   });
   return made;

@@ -1,41 +1,46 @@
 /**
- * How tasks that share a directory keep out of each other's way, on one node or across a network file system. Each `run`
- * posts a notice in `.dcache-p2p/`, whose suffix says what it means:
+ * The notices by which tasks that share a directory hear of each other, on one node or across a network file system.
+ * Each is a file in `.dcache-p2p/` that lists some links, and whose suffix says what it means:
  *
- * - `run`: a command is using these links.
- * - `keep`: a plain fetch relies on these links, so no run may remove them.
- * - `leaving`: this run is removing links just now.
- * - `left`: a run made these links and had to leave them to others. The last one out removes them.
+ * - `run`: a command is using them.
+ * - `changing`: they are being removed or replaced just now.
+ * - `left`: a run made them and has ended. The last run to use one removes it.
+ * - `keep`: a plain fetch relies on them, so no run may remove them.
  *
- * A task that arrives posts and then waits for leavers; one that leaves says so and then reads. So one always sees the other.
+ * A task that relies on a link posts, and then waits out the changes. A task that changes one posts, and then reads.
+ * So one of the two always sees the other, and tasks that only share links never queue.
  */
 import * as fs from 'node:fs';
 import { extname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode } from '../model/errors.ts';
+import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { bootId, processStart } from '../model/process-id.ts';
+import { quietly, uniqueName } from './placing.ts';
 
 export const NOTICES_DIRECTORY = '.dcache-p2p';
 /** A process on another node or in another container cannot be looked at, so it keeps its notice's time fresh. */
 export const RENEW_MS = 30_000;
-const FOREIGN_RUN_LIFE_MS = 10 * 60_000;
-/** Leaving takes milliseconds, so a leaver that takes this long has died. */
-const LEAVING_TIMEOUT_MS = 5000;
+const FOREIGN_LIFE_MS = { run: 10 * 60_000, changing: 10_000, left: 0, keep: 0 };
+/** A change takes milliseconds, so whoever takes this long has been suspended. */
+const CHANGE_TIMEOUT_MS = 15_000;
 const POLL_MS = 5;
+/** An attempt fails only if another task removes the empty directory in that very instant. */
+const MAX_POST_ATTEMPTS = 100;
 
-type Meaning = 'run' | 'keep' | 'leaving' | 'left';
+export type Meaning = keyof typeof FOREIGN_LIFE_MS;
 
-/** Only the name and the target matter here. */
-export interface Listed {
+export interface Link {
   readonly name: string;
+  /** Its target. */
   readonly path: string;
 }
 
 export interface Notice {
   readonly file: string;
   readonly meaning: Meaning;
-  readonly resources: readonly Listed[];
-  /** Whether the process that posted it may still be running. */
+  /** Unset if it cannot be read, as another user's cannot. It may then be about any link. */
+  readonly links?: readonly Link[];
+  /** Whether it tells of a run or a change that may still be going on. */
   readonly isLive: boolean;
 }
 
@@ -51,57 +56,82 @@ export class Notices {
   }
 
   /** Returns the notice's file, which is also the JSON of a fetch. */
-  post(meaning: Meaning, resources: readonly Listed[]): string {
-    const stem = join(this.directory, `${process.pid}-${Math.random().toString(36).slice(2)}`);
-    const owner = { place: placeOfProcess(), pid: process.pid, start: processStart(process.pid) };
-    for (;;) {
+  post(meaning: Meaning, resources: readonly Link[], pid = process.pid): string {
+    const draft = join(this.directory, uniqueName());
+    const text = JSON.stringify({ resources, owner: { place: placeOfProcess(), pid, start: processStart(pid) } });
+    for (let attempt = 1; ; attempt++) {
       try {
-        // Whoever may make links in the task's directory may post here.
-        if (fs.mkdirSync(this.directory, { recursive: true }))
-          fs.chmodSync(this.directory, fs.statSync(this.taskDir).mode & 0o7777);
-        fs.writeFileSync(stem, JSON.stringify({ resources, owner }), { flag: 'wx' });
-        fs.renameSync(stem, `${stem}.${meaning}`);
-        return `${stem}.${meaning}`;
+        if (!this.exist) this.makeDirectory();
+        fs.writeFileSync(draft, text, { flag: 'wx' });
+        fs.renameSync(draft, `${draft}.${meaning}`);
+        return `${draft}.${meaning}`;
       } catch (error) {
-        // The last run out has just removed the directory.
-        if (!hasCode(error, 'ENOENT')) throw error;
+        if (hasCode(error, 'ENOENT', 'EEXIST', 'ESTALE') && attempt < MAX_POST_ATTEMPTS) continue;
+        this.remove([draft]);
+        throw classify(error, `cannot write in ${this.taskDir}`);
       }
     }
   }
 
-  read(): Notice[] {
-    const names = orIfGone(() => fs.readdirSync(this.directory)) ?? [];
-    const files = names
-      .filter((name) => /\.(run|keep|leaving|left)$/.test(name))
-      .map((name) => join(this.directory, name));
-    return files.flatMap((file) => orIfGone(() => readNotice(file)) ?? []);
+  /** The notices as they stood at one moment. */
+  read(only?: Meaning): Notice[] {
+    const known = new Map<string, Notice | undefined>();
+    for (;;) {
+      const files = (orIfGone(() => fs.readdirSync(this.directory)) ?? [])
+        .filter((name) => (only ? meaningOf(name) === only : Object.hasOwn(FOREIGN_LIFE_MS, meaningOf(name))))
+        .map((name) => join(this.directory, name));
+      const fresh = files.filter((file) => !known.has(file));
+      for (const file of fresh) known.set(file, readNotice(file));
+      // One that has gone since the listing may have a successor that is not in it.
+      if (fresh.every((file) => known.get(file))) return files.flatMap((file) => known.get(file) ?? []);
+    }
   }
 
-  async waitForLeavers(): Promise<void> {
-    const deadlineMs = Date.now() + LEAVING_TIMEOUT_MS;
-    while (Date.now() < deadlineMs && this.read().some(({ meaning, isLive }) => meaning === 'leaving' && isLive))
-      await sleep(POLL_MS);
+  /** Waits for the changes that have begun. Later ones will read what the caller has posted. */
+  async waitOutChanges(signal?: AbortSignal): Promise<void> {
+    const deadlineMs = Date.now() + CHANGE_TIMEOUT_MS;
+    for (const { file } of this.read('changing')) {
+      while (readNotice(file)?.isLive) {
+        signal?.throwIfAborted();
+        if (Date.now() > deadlineMs)
+          throw new DcacheError('TIMEOUT', `another task has stalled while changing the links in ${this.taskDir}`);
+        await sleep(POLL_MS);
+      }
+    }
   }
 
-  /** Removes the notices, and the directory if they were the last. */
+  /** Removes the notices in this order, and the directory if they were the last. */
   remove(files: readonly string[]): void {
-    for (const file of files) fs.rmSync(file, { force: true });
-    try {
-      fs.rmdirSync(this.directory);
-    } catch {} // Others have notices there.
+    for (const file of files) quietly(() => fs.unlinkSync(file));
+    quietly(() => fs.rmdirSync(this.directory));
+  }
+
+  /** Whoever may make links in the task's directory may post there. */
+  private makeDirectory(): void {
+    fs.mkdirSync(this.directory);
+    const { mode } = fs.statSync(this.taskDir);
+    quietly(() => fs.chmodSync(this.directory, (mode & 0o7777) | 0o700));
   }
 }
 
-function readNotice(file: string): Notice {
-  const meaning = extname(file).slice(1) as Meaning;
-  const isFresh = Date.now() - fs.statSync(file).mtimeMs < FOREIGN_RUN_LIFE_MS;
+function meaningOf(file: string): Meaning {
+  return extname(file).slice(1) as Meaning;
+}
+
+function readNotice(file: string): Notice | undefined {
+  const meaning = meaningOf(file);
+  const stats = orIfGone(() => fs.lstatSync(file));
+  if (!stats?.isFile()) return undefined;
+  const lifeMs = FOREIGN_LIFE_MS[meaning];
+  const isFresh = Date.now() - stats.mtimeMs < lifeMs;
   try {
     const { resources, owner } = JSON.parse(fs.readFileSync(file, 'utf8'));
-    const isLive = owner.place === placeOfProcess() ? processStart(Number(owner.pid)) === owner.start : isFresh;
-    return { file, meaning, resources: resources.map(({ name, path }: Listed) => ({ name, path })), isLive };
-  } catch {
-    // Another user's, or not one of ours at all.
-    return { file, meaning, resources: [], isLive: isFresh };
+    const isRunning =
+      owner.place === placeOfProcess() ? processStart(Number(owner.pid)) === (owner.start ?? '') : isFresh;
+    const links = resources.map(({ name, path }: Link) => ({ name, path }));
+    return { file, meaning, links, isLive: lifeMs > 0 && isRunning };
+  } catch (error) {
+    return hasCode(error, 'ENOENT', 'ESTALE') ? undefined : { file, meaning, isLive: lifeMs > 0 && isFresh };
   }
 }
 
@@ -114,7 +144,7 @@ function orIfGone<T>(look: () => T): T | undefined {
   try {
     return look();
   } catch (error) {
-    if (hasCode(error, 'ENOENT', 'ESTALE')) return undefined;
+    if (hasCode(error, 'ENOENT', 'ESTALE', 'ENOTDIR')) return undefined;
     throw error;
   }
 }

@@ -1,5 +1,14 @@
 /** What links and copies share: the rules for a name in a task's directory, and placing all of them or none. */
-import { accessSync, constants, lstatSync, mkdirSync, readlinkSync, realpathSync, rmdirSync } from 'node:fs';
+import {
+  accessSync,
+  constants,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readlinkSync,
+  realpathSync,
+  rmdirSync,
+} from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { Fetched } from '../model/api.ts';
 import { classify, DcacheError, hasCode, messageOf } from '../model/errors.ts';
@@ -7,28 +16,43 @@ import { classify, DcacheError, hasCode, messageOf } from '../model/errors.ts';
 /** `link` is the absolute path in the task's directory. */
 export type Placed = Fetched & { link: string };
 export type Undo = () => void;
+/** Calls `replace`, which takes the name from a link of ours, or throws if that link must stay. */
+export type Guard = (resource: Placed, replace: () => void) => void;
+
+/** What the agent has made local, and where it is to go. */
+export interface Delivery {
+  readonly resources: Placed[];
+  readonly cacheDir: string;
+}
+
+/** Throws if a resource cannot be placed. Returns those whose names links of ours have already. */
+export function survey({ resources, cacheDir }: Delivery): Placed[] {
+  return resources.filter(({ link, path }) => {
+    requireReadable(path, cacheDir);
+    requireOutsideCache(dirname(link), cacheDir);
+    return ownTargetOf(link, cacheDir) !== undefined;
+  });
+}
 
 /** Calls `place` for each resource once its parent directory exists. On a failure, undoes everything. */
-export function placeAll(
-  resources: readonly Placed[],
-  cacheDir: string,
-  place: (resource: Placed, undo: Undo[]) => void,
-): void {
+export function placeAll(resources: readonly Placed[], place: (resource: Placed, undo: Undo[]) => void): void {
   const undo: Undo[] = [];
   for (const resource of resources) {
     try {
-      requireReadable(resource.path, cacheDir);
-      makeParent(dirname(resource.link), cacheDir, undo);
+      makeDirectory(dirname(resource.link), undo);
       place(resource, undo);
     } catch (error) {
-      for (const step of undo.reverse()) {
-        try {
-          step();
-        } catch {} // Another task has put the directory to use. The first error is the one to report.
-      }
+      undo.reverse().forEach(quietly);
       throw classify(error, `cannot make ${resource.link}`);
     }
   }
+}
+
+/** For tidying up, where a command or another task may have removed the thing or put it to use. */
+export function quietly(step: () => void): void {
+  try {
+    step();
+  } catch {}
 }
 
 /** Undefined if nothing has the name. Throws if something that is no link has it. */
@@ -52,11 +76,17 @@ export function ownTargetOf(link: string, cacheDir: string): string | undefined 
 
 /** A name beside the path, from which a rename can put something in its place. */
 export function asideOf(path: string): string {
-  return join(dirname(path), `.dcache-p2p-${Math.random().toString(36).slice(2)}`);
+  return join(dirname(path), `.dcache-p2p-${uniqueName()}`);
+}
+
+/** Loading node:crypto for this would slow every start. */
+export function uniqueName(): string {
+  return `${process.pid}-${Math.random().toString(36).slice(2)}`;
 }
 
 function taken(path: string, what: string): DcacheError {
-  return new DcacheError('NAME_TAKEN', `${path} is ${what}, and was left alone. Remove it, or choose another #NAME.`);
+  const remedy = 'Remove it, or choose another #NAME or --dir.';
+  return new DcacheError('NAME_TAKEN', `${path} is ${what}, and was left alone. ${remedy}`);
 }
 
 function requireReadable(path: string, cacheDir: string): void {
@@ -68,13 +98,20 @@ function requireReadable(path: string, cacheDir: string): void {
   }
 }
 
-function makeParent(directory: string, cacheDir: string, undo: Undo[]): void {
-  if (!lstatSync(directory, { throwIfNoEntry: false })) {
-    makeParent(dirname(directory), cacheDir, undo);
-    if (mkdirSync(directory, { recursive: true })) undo.push(() => rmdirSync(directory));
+/** Root could write there, and every other task would see it. */
+function requireOutsideCache(directory: string, cacheDir: string): void {
+  if (existsSync(directory)) {
+    if (isInside(realpathSync.native(directory), cacheDir)) throw taken(directory, 'in the cache');
+  } else {
+    if (lstatSync(directory, { throwIfNoEntry: false })?.isSymbolicLink()) throw taken(directory, 'a broken link');
+    requireOutsideCache(dirname(directory), cacheDir);
   }
-  // Root could write there, and every other task would see it.
-  if (isInside(realpathSync.native(directory), cacheDir)) throw taken(directory, 'a link into the cache');
+}
+
+function makeDirectory(directory: string, undo: Undo[]): void {
+  if (existsSync(directory)) return;
+  makeDirectory(dirname(directory), undo);
+  if (mkdirSync(directory, { recursive: true })) undo.push(() => rmdirSync(directory));
 }
 
 function isInside(path: string, cacheDir: string): boolean {

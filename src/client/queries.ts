@@ -30,9 +30,9 @@ export function release(lease: string, options: ClientOptions = {}): Promise<{ r
 
 /** With no URIs, drops everything that is not in use. */
 export async function purge(specs: readonly string[], options: ClientOptions = {}): Promise<PurgeReply> {
-  return ask('/v1/purge', { uris: specs.map((spec) => uriOf(spec, process.cwd()).uri) }, options);
+  return ask('/v1/purge', { uris: specs.map((spec) => uriOf(spec, '.').uri) }, options);
 }
 
 function ask<Reply>(path: string, body: object | undefined, options: ClientOptions): Promise<Reply> {
-  return withAgent(options, (call) => call(path, body));
+  return withAgent(options, ({ call }) => call(path, body));
 }

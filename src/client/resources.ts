@@ -4,7 +4,7 @@ import type { ResourcesRequest } from '../model/api.ts';
 import { DcacheError, hasCode } from '../model/errors.ts';
 import { parseLockFile } from '../model/lock-file.ts';
 import { redact } from '../model/redact.ts';
-import { distinct, type Kind, parseResource, type Resource } from '../model/resource.ts';
+import { distinct, isJarWildcard, type Kind, parseResource, type Resource } from '../model/resource.ts';
 import { readTextFile } from '../model/text-file.ts';
 
 /** The agent has another working directory. */
@@ -25,8 +25,7 @@ export interface JobResources {
 }
 
 export function requestFor(job: JobResources): ResourcesRequest {
-  const parseAll = (specs: readonly string[] = [], kind: Kind) =>
-    specs.map((spec) => parseResource(spec, kind, process.cwd()));
+  const parseAll = (specs: readonly string[] = [], kind: Kind) => specs.map((spec) => parseResource(spec, kind, '.'));
   const named = [
     ...parseAll(job.files, 'file'),
     ...parseAll(job.archives, 'archive'),
@@ -45,7 +44,7 @@ export function requestFor(job: JobResources): ResourcesRequest {
   const all = [...completed, ...named.filter((resource) => !completing.has(resource))];
   if (all.length === 0) throw new DcacheError('USAGE', 'name at least one resource, as URI[#NAME]');
   // The names of `DIR/*` are known only once the agent has listed DIR.
-  distinct(all.filter(({ kind, uri }) => kind !== 'libjar' || !uri.endsWith('/*')));
+  distinct(all.filter((resource) => !isJarWildcard(resource)));
   return { resources: all, settings: originSettings(), maxAgeMs: job.maxAgeMs };
 }
 

@@ -1,18 +1,11 @@
 /** Runs a command among its resources, and holds them until it exits. */
-import { spawn } from 'node:child_process';
-import { readFileSync } from 'node:fs';
 import { delimiter } from 'node:path';
-import { DcacheError, hasCode, messageOf } from '../model/errors.ts';
+import { DcacheError, messageOf } from '../model/errors.ts';
 import { processStart } from '../model/process-id.ts';
+import { type Ending, execute } from './command.ts';
 import { type FetchOptions, prepareFetch } from './fetch.ts';
 import type { Placed } from './placing.ts';
 import { withAgent } from './session.ts';
-
-const FORWARDED = ['SIGTERM', 'SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGUSR1', 'SIGUSR2', 'SIGALRM'] as const;
-/** A terminal sends these to the command itself, and a second one would look like an impatient user. */
-const FROM_TERMINAL: readonly string[] = ['SIGINT', 'SIGQUIT'];
-
-export type Ending = { status: number; problem?: string } | { signal: NodeJS.Signals };
 
 export async function run(
   [program, ...args]: readonly string[],
@@ -21,13 +14,14 @@ export async function run(
 ): Promise<Ending> {
   if (!program) throw new DcacheError('USAGE', 'name the command to run after "--"');
   const { directory, ask } = prepareFetch(options, { pid: process.pid, start: processStart(process.pid) ?? '' });
-  return withAgent(options, async (call) => {
-    const { resources, cacheDir } = await ask(call);
-    const env = environmentFor(resources, directory.path);
-    const stay = await directory.enter(resources, cacheDir, options.copy);
+  return withAgent(options, async ({ call, signal }) => {
+    const delivery = await ask(call);
+    const env = environmentFor(delivery.resources, directory.path);
+    const stay = await directory.enter(delivery, options.copy ?? false, signal);
     try {
       onReady?.();
-      return await execute(program, args, directory.path, { ...env, DCACHE_P2P_RESOURCES: stay.resourcesFile });
+      env.DCACHE_P2P_RESOURCES = stay.resourcesFile;
+      return await execute(program, args, { cwd: directory.path, env }, stay.extendTo);
     } finally {
       try {
         stay.leave();
@@ -55,31 +49,4 @@ function environmentFor(resources: readonly Placed[], dir: string): NodeJS.Proce
     PYTHONPATH: list(base, PYTHONPATH),
     CLASSPATH: jars.length === 0 ? CLASSPATH : list(CLASSPATH || '.', ...jars.map((name) => `${base}/${name}`)),
   };
-}
-
-function execute(program: string, args: readonly string[], cwd: string, env: NodeJS.ProcessEnv): Promise<Ending> {
-  const forward = (signal: NodeJS.Signals) => {
-    if (!(FROM_TERMINAL.includes(signal) && isInForeground())) child.kill(signal);
-  };
-  for (const signal of FORWARDED) process.on(signal, forward);
-  let child: ReturnType<typeof spawn>;
-  return new Promise<Ending>((resolve, reject) => {
-    child = spawn(program, args, { cwd, env, stdio: 'inherit' });
-    child
-      .once('error', reject)
-      .once('exit', (status, signal) => resolve(signal ? { signal } : { status: status ?? 0 }));
-  })
-    .catch((error) =>
-      hasCode(error, 'ENOENT')
-        ? { status: 127, problem: `${program}: command not found` }
-        : { status: 126, problem: `${program}: cannot be run (${messageOf(error)})` },
-    )
-    .finally(() => {
-      for (const signal of FORWARDED) process.off(signal, forward);
-    });
-}
-
-function isInForeground(): boolean {
-  const [, , group, , , foregroundGroup] = readFileSync('/proc/self/stat', 'utf8').replace(/.*\) /s, '').split(' ');
-  return group === foregroundGroup;
 }

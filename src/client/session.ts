@@ -15,21 +15,24 @@ export interface ClientOptions extends ConnectOptions, CallOptions {
 
 export type Call = <Reply>(path: string, body?: object) => Promise<Reply>;
 
-export async function withAgent<T>(
-  options: ClientOptions,
-  talk: (call: Call, connection: Connection) => Promise<T>,
-): Promise<T> {
+export interface Session {
+  readonly call: Call;
+  readonly connection: Connection;
+  /** Aborts with the caller's, or at the time limit. */
+  readonly signal: AbortSignal | undefined;
+}
+
+export async function withAgent<T>(options: ClientOptions, talk: (session: Session) => Promise<T>): Promise<T> {
   const { timeoutMs } = options;
+  let { signal } = options;
   let waitingFor = 'the agent';
-  const deadline = timeoutMs === undefined ? undefined : new AbortController();
-  const expire = () =>
-    deadline?.abort(
-      new DcacheError('TIMEOUT', `timed out after ${Number(timeoutMs) / 1000} s, waiting for ${waitingFor}`),
-    );
-  const timer = deadline && setTimeout(expire, Math.min(Number(timeoutMs), MAX_TIMEOUT_MS));
-  const signal = deadline
-    ? AbortSignal.any([deadline.signal, ...(options.signal ? [options.signal] : [])])
-    : options.signal;
+  let timer: NodeJS.Timeout | undefined;
+  if (timeoutMs !== undefined) {
+    const deadline = new AbortController();
+    const late = () => new DcacheError('TIMEOUT', `timed out after ${timeoutMs / 1000} s, waiting for ${waitingFor}`);
+    timer = setTimeout(() => deadline.abort(late()), Math.min(timeoutMs, MAX_TIMEOUT_MS));
+    signal = signal ? AbortSignal.any([signal, deadline.signal]) : deadline.signal;
+  }
   const onProgress = (progress: Progress) => {
     waitingFor = progress.waitingFor ?? waitingFor;
     options.onProgress?.(progress);
@@ -39,7 +42,8 @@ export async function withAgent<T>(
     for (let attempt = 1; ; attempt++) {
       const connection = await connect({ ...options, signal });
       try {
-        return await talk((path, body) => connection.call(path, body, { signal, onProgress }), connection);
+        const call: Call = (path, body) => connection.call(path, body, { signal, onProgress });
+        return await talk({ call, connection, signal });
       } catch (error) {
         if (!(error instanceof AgentGone) || attempt === MAX_AGENT_RESTARTS) throw error;
       } finally {

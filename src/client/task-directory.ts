@@ -5,13 +5,16 @@ import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { networkFileSystemOf } from '../model/network-file-system.ts';
 import { makeCopies } from './copies.ts';
 import { makeLinks } from './links.ts';
-import { type Listed, NOTICES_DIRECTORY, type Notice, Notices, RENEW_MS } from './notices.ts';
-import { type Placed, targetOf } from './placing.ts';
+import { NOTICES_DIRECTORY, Notices, RENEW_MS } from './notices.ts';
+import { type Delivery, type Guard, type Placed, quietly, survey, targetOf } from './placing.ts';
+import { abandoned, listedBy, spent } from './sharing.ts';
 
 /** A run's stay in the directory. */
 export interface Stay {
   /** A file with the JSON of the fetch. */
   readonly resourcesFile: string;
+  /** Keeps the links for this process too, which lives on if the run itself is killed. */
+  extendTo(pid: number): void;
   leave(): void;
 }
 
@@ -34,115 +37,130 @@ export class TaskDirectory {
     this.notices = new Notices(this.path);
   }
 
-  /** Fails before anything is downloaded if a name is plainly taken. */
-  checkFree(names: readonly string[]): void {
-    for (const name of names) {
-      if (name.split('/')[0] === NOTICES_DIRECTORY)
-        throw new DcacheError('USAGE', `the name ${NOTICES_DIRECTORY} is reserved`);
-      targetOf(join(this.path, name));
+  /** Fails before anything is downloaded if the name is plainly taken. */
+  checkFree(name: string): void {
+    if (name.split('/')[0] === NOTICES_DIRECTORY)
+      throw new DcacheError('USAGE', `the name ${NOTICES_DIRECTORY} is reserved`);
+    targetOf(join(this.path, name));
+  }
+
+  copy(delivery: Delivery): void {
+    this.check(delivery, true);
+    makeCopies(delivery, this.guard(true));
+  }
+
+  /** Makes links that stay. One that is there already may be a run's, so runs are told to keep it. */
+  async link(delivery: Delivery, signal?: AbortSignal): Promise<void> {
+    const stamps = () => delivery.resources.map(({ link }) => fs.lstatSync(link, { throwIfNoEntry: false })?.ctimeMs);
+    for (;;) {
+      this.check(delivery, false);
+      makeLinks(delivery, this.guard(false));
+      const before = stamps();
+      if (this.notices.exist && this.runsRemoveLinks) {
+        this.notices.post('keep', delivery.resources);
+        await this.notices.waitOutChanges(signal);
+        this.tidy();
+      }
+      // Otherwise a run removed one before it could hear of this fetch.
+      if (stamps().every((stamp, index) => stamp !== undefined && stamp === before[index])) return;
+      signal?.throwIfAborted();
     }
   }
 
-  copy(resources: readonly Placed[], cacheDir: string): void {
-    makeCopies(resources, cacheDir, this.refuseIfRunning);
-  }
-
-  async link(resources: readonly Placed[], cacheDir: string): Promise<void> {
-    if (makeLinks(resources, cacheDir, this.refuseIfRunning).length === resources.length) return;
-    // A link that was there already may be a run's, which would remove it.
-    if (this.notices.exist) {
-      this.notices.post(
-        'keep',
-        resources.map(({ name, path }) => ({ name, path })),
-      );
-      await this.notices.waitForLeavers();
-    }
-    makeLinks(resources, cacheDir, this.refuseIfRunning);
-  }
-
-  async enter(resources: readonly Placed[], cacheDir: string, copy: boolean | undefined): Promise<Stay> {
+  /** Makes links for the length of a run, or copies that stay. */
+  async enter(delivery: Delivery, copies: boolean, signal?: AbortSignal): Promise<Stay> {
+    const { resources } = delivery;
+    this.check(delivery, copies);
     const resourcesFile = this.notices.post('run', resources);
-    const renew = () => fs.utimes(resourcesFile, new Date(), new Date(), () => {});
-    const renewal = setInterval(renew, RENEW_MS).unref();
-    const newParents = resources.flatMap(({ link }) => this.missingParentsOf(link));
+    const posted = [resourcesFile];
+    const renewal = setInterval(() => fs.utimes(resourcesFile, new Date(), new Date(), () => {}), RENEW_MS).unref();
+    const newParents = resources.flatMap(({ link }) => missingParentsOf(link));
     let made: Placed[] = [];
     const leave = () => {
       clearInterval(renewal);
-      this.leave(resourcesFile, resources, made, newParents);
+      // The command may have emptied its whole directory.
+      if (fs.existsSync(resourcesFile) && this.runsRemoveLinks) this.handOver(posted, resources, made, newParents);
+      else this.notices.remove(posted);
     };
     try {
-      await this.notices.waitForLeavers();
-      const beforeReplacing = (resource: Placed) => this.refuseIfRunning(resource, resourcesFile);
-      if (copy) makeCopies(resources, cacheDir, beforeReplacing);
-      else made = makeLinks(resources, cacheDir, beforeReplacing);
+      await this.notices.waitOutChanges(signal);
+      const guard = this.guard(copies, resourcesFile);
+      if (copies) makeCopies(delivery, guard);
+      else made = makeLinks(delivery, guard);
     } catch (error) {
-      leave();
+      quietly(leave);
       throw error;
     }
-    return { resourcesFile, leave };
+    const extendTo = (pid: number) => quietly(() => posted.push(this.notices.post('run', resources, pid)));
+    return { resourcesFile, extendTo, leave };
   }
 
-  private leave(
-    runNotice: string,
-    used: readonly Placed[],
-    made: readonly Placed[],
-    newParents: readonly string[],
-  ): void {
-    // The command may have removed its whole directory.
-    if (!fs.existsSync(runNotice)) return;
-    // Other nodes' notices can show late there, so nothing proves that a link is unused.
-    if (networkFileSystemOf(this.path)) {
-      this.notices.remove([runNotice]);
-      return;
-    }
-    const leaving = this.notices.post('leaving', []);
-    fs.rmSync(runNotice);
-    const notices = this.notices.read();
-    const running = notices.filter(({ meaning, isLive }) => meaning === 'run' && isLive);
-    const withMeaning = (wanted: Notice['meaning']) => notices.filter(({ meaning }) => meaning === wanted);
-    const lists = (some: readonly Notice[], { name, path }: Listed) =>
-      some.some(({ resources }) => resources.some((other) => other.name === name && other.path === path));
-    // A notice that cannot be read may be about any link.
-    const isUsed = (resource: Placed) =>
-      lists(running, resource) || running.some(({ resources }) => resources.length === 0);
+  /** On a network file system other nodes' notices can show late, so nothing proves that a link is unused. */
+  private get runsRemoveLinks(): boolean {
+    return !networkFileSystemOf(this.path);
+  }
 
-    const ours = used.filter((resource) => made.includes(resource) || lists(withMeaning('left'), resource));
-    const unkept = ours.filter((resource) => !lists(withMeaning('keep'), resource));
-    for (const resource of unkept) if (!isUsed(resource)) unlinkIfUnchanged(resource);
-    if (unkept.some(isUsed)) this.notices.post('left', unkept.filter(isUsed));
-    if (running.length === 0) for (const parent of newParents) removeIfEmpty(parent);
-    const othersAreHere = notices.some(
-      ({ file, meaning, isLive }) => isLive && file !== leaving && /run|leaving/.test(meaning),
+  /** `left` goes up before `run` comes down, so that of runs that end together the last sees what all have made. */
+  private handOver(runNotices: string[], used: readonly Placed[], made: Placed[], newParents: string[]): void {
+    if (made.length > 0) this.notices.post('left', made);
+    this.changing(used, () => {
+      this.notices.remove(runNotices);
+      const notices = this.notices.read();
+      for (const { link, path } of abandoned(used, notices))
+        quietly(() => fs.readlinkSync(link) === path && fs.unlinkSync(link));
+      if (notices.some(({ meaning, isLive }) => meaning === 'run' && isLive)) return;
+      for (const parent of newParents) quietly(() => fs.rmdirSync(parent));
+    });
+    this.tidy();
+  }
+
+  /** Finds what would fail before any link is made, since another task may come to rely on one at once. */
+  private check(delivery: Delivery, copies: boolean): void {
+    const linked = survey(delivery);
+    this.refuseIfRunning(
+      linked.filter(({ link, path }) => copies || targetOf(link) !== path),
+      copies,
     );
-    this.notices.remove(othersAreHere ? [leaving] : notices.map(({ file }) => file));
   }
 
-  private readonly refuseIfRunning = ({ name, link }: Placed, ownNotice?: string): void => {
-    const uses = ({ file, meaning, isLive, resources }: Notice) =>
-      file !== ownNotice &&
-      meaning === 'run' &&
-      isLive &&
-      resources.some((other) => other.name === name && other.path === targetOf(link));
-    if (!this.notices.read().some(uses)) return;
+  private guard(copies: boolean, ownNotice?: string): Guard {
+    return (resource, replace) =>
+      this.changing([resource], () => {
+        this.refuseIfRunning([resource], copies, ownNotice);
+        replace();
+      });
+  }
+
+  private refuseIfRunning(replacing: readonly Placed[], copies: boolean, ownNotice?: string): void {
+    if (replacing.length === 0) return;
+    const runs = this.notices.read('run').filter(({ file, isLive }) => isLive && file !== ownNotice);
+    const isUsed = listedBy(runs);
+    const busy = replacing.find(({ name, link, path }) => {
+      const current = targetOf(link) ?? path;
+      // Another task may just have put the same version there.
+      return (copies || current !== path) && isUsed({ name, path: current });
+    });
+    if (!busy) return;
     const remedy = 'Wait for it, or use another --dir.';
-    throw new DcacheError('NAME_TAKEN', `${link} links to another version, which a running task is using. ${remedy}`);
-  };
+    throw new DcacheError('NAME_TAKEN', `${busy.link} cannot be replaced while a running task uses it. ${remedy}`);
+  }
 
-  /** Deepest first. */
-  private missingParentsOf(link: string): string[] {
-    const parent = dirname(link);
-    return fs.existsSync(parent) ? [] : [parent, ...this.missingParentsOf(parent)];
+  private changing(links: readonly Placed[], change: () => void): void {
+    const notice = this.notices.post('changing', links);
+    try {
+      change();
+    } finally {
+      this.notices.remove([notice]);
+    }
+  }
+
+  private tidy(): void {
+    this.notices.remove(spent(this.notices.read()).map(({ file }) => file));
   }
 }
 
-function unlinkIfUnchanged({ link, path }: Placed): void {
-  try {
-    if (fs.readlinkSync(link) === path) fs.unlinkSync(link);
-  } catch {} // The command has removed or replaced it.
-}
-
-function removeIfEmpty(directory: string): void {
-  try {
-    fs.rmdirSync(directory);
-  } catch {} // The command has put something there.
+/** Deepest first. */
+function missingParentsOf(link: string): string[] {
+  const parent = dirname(link);
+  return fs.existsSync(parent) ? [] : [parent, ...missingParentsOf(parent)];
 }

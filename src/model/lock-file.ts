@@ -1,6 +1,6 @@
 /** The lock file, which ties a job to one version of each resource. */
 import { DcacheError, messageOf } from './errors.ts';
-import { KINDS, type Resource } from './resource.ts';
+import { checkName, KINDS, type Resource } from './resource.ts';
 
 export const LOCK_VERSION = 1;
 
@@ -29,6 +29,6 @@ export function parseLockFile(text: string, path: string): Resource[] {
     if (typeof uri !== 'string' || typeof name !== 'string' || !kind || !KINDS.includes(kind) || !(cid || version)) {
       throw unusable(`resource ${index + 1} needs a uri, a name, a kind, and a cid or a version`);
     }
-    return { uri, name, kind, sha256, version, cid, directory };
+    return { uri, name: checkName(name), kind, sha256, version, cid, directory };
   });
 }

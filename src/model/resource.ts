@@ -1,7 +1,8 @@
 /** How a resource is written, `URI[#NAME]`, and the rules for names. */
+import { realpathSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { DcacheError } from './errors.ts';
+import { DcacheError, hasCode } from './errors.ts';
 import { percentDecode } from './percent.ts';
 import { redact } from './redact.ts';
 
@@ -36,8 +37,19 @@ export function uriOf(text: string, cwd: string): { uri: string; fragment: strin
   const hashAt = isUri ? text.indexOf('#') : text.lastIndexOf('#');
   const location = hashAt < 0 ? text : text.slice(0, hashAt);
   if (location === '') throw new DcacheError('USAGE', `"${text}" names no URI or path`);
-  const uri = isUri ? location : pathToFileURL(resolve(cwd, location)).href;
+  const uri = isUri ? location : pathToFileURL(absolute(location, cwd)).href;
   return { uri, fragment: hashAt < 0 ? '' : text.slice(hashAt + 1) };
+}
+
+/** After a symbolic link, `..` is the parent of its target, so only the file system can say where that is. */
+function absolute(path: string, cwd: string): string {
+  const [, upward, rest = ''] = /^(.*\/\.\.)(\/.*)?$/s.exec(path) ?? [];
+  if (!upward) return resolve(cwd, path);
+  try {
+    return resolve(realpathSync.native(path.startsWith('/') ? upward : `${cwd}/${upward}`), `.${rest}`);
+  } catch (cause) {
+    throw new DcacheError(hasCode(cause, 'EACCES') ? 'FORBIDDEN' : 'NOT_FOUND', `cannot reach ${path}`, { cause });
+  }
 }
 
 export function parseResource(text: string, kind: Kind, cwd: string): Resource {
@@ -50,7 +62,9 @@ export function parseResource(text: string, kind: Kind, cwd: string): Resource {
 
 function parseFragment(fragment: string): { given: string; sha256?: string } {
   // Anything that looks like a try at a digest is one. Taking it for a name would skip the check without a word.
-  const attempt = /(^|&)(sha-?\d+|md5)[=:]/i.exec(fragment);
+  const attempt = /(^|[^a-z\d]|%26)(sha-?\d*|md5)(sum)?\s*([=:]|%3d)|&sha-?\d|(^|&)sha-?256\W?[\da-f]{64}$/i.exec(
+    fragment,
+  );
   if (!attempt) return { given: fragment };
   const digest = fragment.slice(attempt.index).replace(/^&/, '');
   const sha256 = /^sha256=([\da-f]{64})$/i.exec(digest)?.[1]?.toLowerCase();
@@ -63,6 +77,11 @@ export function fileNameOf(uri: string): string | undefined {
   const path = uri.replace(/^[^:]*:(\/\/[^/?]*)?/, '').replace(/\?.*/s, '');
   const segment = percentDecode(path.split('/').findLast((part) => part !== '') ?? '');
   return segment === '' || segment === '.' || segment.includes('/') || flawOf(segment) ? undefined : segment;
+}
+
+/** Among libjars, `DIR/*` stands for the jars in DIR. */
+export function isJarWildcard({ kind, uri }: Resource): boolean {
+  return kind === 'libjar' && uri.endsWith('/*');
 }
 
 export function cidOfUri(uri: string): string | undefined {
@@ -81,7 +100,7 @@ export function checkName(name: string): string {
   return segments.join('/');
 }
 
-/** Drops exact repeats, and refuses names that would get in each other's way. */
+/** Joins repeats, and refuses names that would get in each other's way. */
 export function distinct<R extends Resource>(resources: readonly R[]): R[] {
   if (resources.length > MAX_RESOURCES) {
     throw new DcacheError('USAGE', `${resources.length} resources are too many; the limit is ${MAX_RESOURCES}`);
@@ -89,11 +108,13 @@ export function distinct<R extends Resource>(resources: readonly R[]): R[] {
   const byName = new Map<string, R>();
   for (const resource of resources) {
     const other = byName.get(resource.name);
-    if (other && !isSame(other, resource)) {
+    if (other && !agree(other, resource)) {
       const both = [other, resource].map(({ kind, uri }) => `the ${kind} ${redact(uri)}`).join(' and ');
       throw new DcacheError('USAGE', `${both} would both be linked as "${resource.name}"; give one another #NAME`);
     }
-    byName.set(resource.name, resource);
+    // A jar's place on the classpath is where it is first named as one.
+    if (other?.kind === 'file' && resource.kind === 'libjar') byName.delete(resource.name);
+    byName.set(resource.name, other ? joined(other, resource) : resource);
   }
   for (const name of byName.keys()) {
     for (let end = name.indexOf('/'); end > 0; end = name.indexOf('/', end + 1)) {
@@ -104,8 +125,15 @@ export function distinct<R extends Resource>(resources: readonly R[]): R[] {
   return [...byName.values()];
 }
 
-function isSame(a: Resource, b: Resource): boolean {
-  return (['uri', 'kind', 'sha256', 'version', 'cid'] as const).every((field) => a[field] === b[field]);
+/** One mention may demand more than another, and a file may be a libjar too. */
+function agree(a: Resource, b: Resource): boolean {
+  const demandsAgree = (['sha256', 'version', 'cid'] as const).every((key) => !a[key] || !b[key] || a[key] === b[key]);
+  return a.uri === b.uri && (a.kind === 'archive') === (b.kind === 'archive') && demandsAgree;
+}
+
+function joined<R extends Resource>(a: R, b: R): R {
+  const given = Object.entries(b).filter(([, value]) => value);
+  return { ...a, ...Object.fromEntries(given), kind: a.kind === 'file' ? b.kind : a.kind };
 }
 
 function flawOf(segment: string): string | undefined {
