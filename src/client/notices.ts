@@ -56,9 +56,9 @@ export class Notices {
   }
 
   /** Returns the notice's file, which is also the JSON of a fetch. */
-  post(meaning: Meaning, resources: readonly Link[], pid = process.pid): string {
+  post(meaning: Meaning, resources: readonly Link[]): string {
     const draft = join(this.directory, uniqueName());
-    const text = JSON.stringify({ resources, owner: { place: placeOfProcess(), pid, start: processStart(pid) } });
+    const text = textOf(resources, process.pid);
     for (let attempt = 1; ; attempt++) {
       try {
         if (!this.exist) this.makeDirectory();
@@ -71,6 +71,11 @@ export class Notices {
         throw classify(error, `cannot write in ${this.taskDir}`);
       }
     }
+  }
+
+  /** Makes another process the notice's owner. It adds no file, since that process may be clearing the directory. */
+  reassign(file: string, resources: readonly Link[], pid: number): void {
+    fs.writeFileSync(file, textOf(resources, pid).padEnd(fs.statSync(file).size), { flag: 'r+' });
   }
 
   /** The notices as they stood at one moment. */
@@ -112,6 +117,10 @@ export class Notices {
     const { mode } = fs.statSync(this.taskDir);
     quietly(() => fs.chmodSync(this.directory, (mode & 0o7777) | 0o700));
   }
+}
+
+function textOf(resources: readonly Link[], pid: number): string {
+  return JSON.stringify({ resources, owner: { place: placeOfProcess(), pid, start: processStart(pid) } });
 }
 
 function meaningOf(file: string): Meaning {

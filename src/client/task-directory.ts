@@ -72,7 +72,8 @@ export class TaskDirectory {
     const { resources } = delivery;
     this.check(delivery, copies);
     const resourcesFile = this.notices.post('run', resources);
-    const posted = [resourcesFile];
+    const commandsNotice = this.notices.post('run', resources);
+    const posted = [resourcesFile, commandsNotice];
     const renewal = setInterval(() => fs.utimes(resourcesFile, new Date(), new Date(), () => {}), RENEW_MS).unref();
     const newParents = resources.flatMap(({ link }) => missingParentsOf(link));
     let made: Placed[] = [];
@@ -84,14 +85,14 @@ export class TaskDirectory {
     };
     try {
       await this.notices.waitOutChanges(signal);
-      const guard = this.guard(copies, resourcesFile);
+      const guard = this.guard(copies, posted);
       if (copies) makeCopies(delivery, guard);
       else made = makeLinks(delivery, guard);
     } catch (error) {
       quietly(leave);
       throw error;
     }
-    const extendTo = (pid: number) => quietly(() => posted.push(this.notices.post('run', resources, pid)));
+    const extendTo = (pid: number) => quietly(() => this.notices.reassign(commandsNotice, resources, pid));
     return { resourcesFile, extendTo, leave };
   }
 
@@ -123,17 +124,17 @@ export class TaskDirectory {
     );
   }
 
-  private guard(copies: boolean, ownNotice?: string): Guard {
+  private guard(copies: boolean, ownNotices: string[] = []): Guard {
     return (resource, replace) =>
       this.changing([resource], () => {
-        this.refuseIfRunning([resource], copies, ownNotice);
+        this.refuseIfRunning([resource], copies, ownNotices);
         replace();
       });
   }
 
-  private refuseIfRunning(replacing: readonly Placed[], copies: boolean, ownNotice?: string): void {
+  private refuseIfRunning(replacing: readonly Placed[], copies: boolean, ownNotices: string[] = []): void {
     if (replacing.length === 0) return;
-    const runs = this.notices.read('run').filter(({ file, isLive }) => isLive && file !== ownNotice);
+    const runs = this.notices.read('run').filter(({ file, isLive }) => isLive && !ownNotices.includes(file));
     const isUsed = listedBy(runs);
     const busy = replacing.find(({ name, link, path }) => {
       const current = targetOf(link) ?? path;
