@@ -1,0 +1,114 @@
+/** Drives the built command as a user would, against a real single-node agent. */
+import { once } from 'node:events';
+import { mkdirSync, readFileSync, realpathSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { dirname, join } from 'node:path';
+import { afterAll, beforeAll, expect, vi } from 'vitest';
+import { DCACHE_P2P } from '../../bench/rig/cluster.ts';
+import { Child } from '../../bench/rig/process.ts';
+import { Scope } from '../../bench/rig/scope.ts';
+import { isListening } from '../../src/model/unix-socket.ts';
+
+/** A command that says when it has begun, and prints FILE and ends once it is sent a line. */
+export const holding = (file) => ['--', 'sh', '-c', 'echo ready; read line; cat "$0"', file];
+
+export const eventually = (check) => vi.waitFor(check, { timeout: 30_000, interval: 20 });
+
+/** A home for one test: where its commands start, with the links going to `task/`. */
+export class Desk {
+  readonly task;
+
+  constructor(
+    readonly scope,
+    readonly dir,
+    readonly env,
+  ) {
+    this.task = join(dir, 'task');
+  }
+
+  write(name, content = name) {
+    mkdirSync(dirname(join(this.dir, name)), { recursive: true });
+    writeFileSync(join(this.dir, name), content);
+    return join(this.dir, name);
+  }
+
+  read(name) {
+    return readFileSync(join(this.dir, name), 'utf8');
+  }
+
+  spawn(argv, env = {}) {
+    return new Child(this.scope, argv, { cwd: this.dir, env: { ...this.env, ...env } });
+  }
+
+  /** In `script`, `dcache` is the command. */
+  shell(script) {
+    return this.spawn(['bash', '-c', `dcache() { "$0" "$CLI" "$@"; }; ${script}`, DCACHE_P2P[0]], {
+      CLI: DCACHE_P2P[1],
+    }).exited;
+  }
+
+  start(args, env = {}) {
+    return this.spawn([...DCACHE_P2P, ...args], env);
+  }
+
+  cli(...args) {
+    return this.start(args).exited;
+  }
+
+  async json(command, ...args) {
+    return JSON.parse(await this.start([command, '--json', ...args]).output());
+  }
+
+  fetch(...args) {
+    return this.cli('fetch', '--dir', 'task', ...args);
+  }
+
+  run(...args) {
+    return this.cli('run', '--dir', 'task', ...args);
+  }
+
+  /** Starts a run whose command prints "ready", and waits for that. */
+  async running(...args) {
+    const child = this.start(['run', '--dir', 'task', ...args]);
+    expect(await child.nextLine()).toBe('ready');
+    return child;
+  }
+
+  async startAgent(socket = this.env.DCACHE_P2P_SOCKET) {
+    const agent = this.start(['agent', '--cache-dir', join(this.dir, 'cache'), '--socket', socket]);
+    await agent.until('the agent', () => isListening(socket));
+    return agent;
+  }
+
+  /** Returns the address of an HTTP server on loopback. */
+  async serve(handler) {
+    const server = createServer(handler).listen(0, '127.0.0.1');
+    await once(server, 'listening');
+    this.scope.defer(() => server.close().closeAllConnections());
+    return `http://127.0.0.1:${server.address().port}`;
+  }
+}
+
+/** Returns a maker of desks, which share one agent unless `shareAgent` is false. */
+export function useDesks({ shareAgent = true } = {}) {
+  const scope = new Scope();
+  let socket;
+  const newDesk = async () => {
+    const dir = realpathSync(await scope.directory());
+    const places = { HOME: dir, XDG_CACHE_HOME: undefined, XDG_CONFIG_HOME: undefined, XDG_RUNTIME_DIR: undefined };
+    return new Desk(scope, dir, { ...places, DCACHE_P2P_SOCKET: socket ?? join(dir, 'agent.sock') });
+  };
+  beforeAll(async () => {
+    if (!shareAgent) return;
+    const first = await newDesk();
+    socket = first.env.DCACHE_P2P_SOCKET;
+    await first.startAgent();
+  });
+  afterAll(() => scope.close());
+  return newDesk;
+}
+
+export async function finish(child) {
+  child.sendLine('end');
+  return child.output();
+}

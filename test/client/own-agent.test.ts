@@ -1,0 +1,60 @@
+import { existsSync, mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { SYSTEM_CONFIG, SYSTEM_SOCKET } from '../../src/model/places.ts';
+import { processStart } from '../../src/model/process-id.ts';
+import { isListening } from '../../src/model/unix-socket.ts';
+import { eventually, useDesks } from '../cli/rig.ts';
+
+const desks = useDesks({ shareAgent: false });
+const STARTED = /^dcache-p2p: started a single-node agent.*\n$/;
+
+async function newDesk(cacheHome = '.cache', idle = '20s') {
+  const desk = await desks();
+  const XDG_CACHE_HOME = join(desk.dir, cacheHome);
+  Object.assign(desk.env, { DCACHE_P2P_SOCKET: undefined, XDG_CACHE_HOME, DCACHE_P2P_EXIT_WHEN_IDLE: idle });
+  desk.write('f', 'content');
+  onTestFinished(async () => {
+    if (!(await isListening(join(XDG_CACHE_HOME, 'dcache-p2p/agent.sock')))) return;
+    const { pid } = await desk.json('status');
+    process.kill(pid);
+    await eventually(() => expect(processStart(pid)).toBeUndefined());
+  });
+  return desk;
+}
+
+// Where a system agent is installed, a client would use that one.
+describe.skipIf(existsSync(SYSTEM_CONFIG) || existsSync(SYSTEM_SOCKET))('a client with no agent', () => {
+  test('starts one and says so once; logins with and without a runtime directory share it', async () => {
+    const desk = await newDesk();
+    const XDG_RUNTIME_DIR = join(desk.dir, 'run');
+    mkdirSync(XDG_RUNTIME_DIR);
+    const first = await desk.start(['fetch', '--dir', 'task', 'f'], { XDG_RUNTIME_DIR }).exited;
+    expect(first).toEqual({ status: 0, stdout: `${desk.task}/f\n`, stderr: expect.stringMatching(STARTED) });
+    expect(await desk.fetch('f')).toMatchObject({ status: 0, stderr: '' });
+    expect(await desk.json('status')).toMatchObject({ memberCount: 1, cache: { entryCount: 1 } });
+  });
+
+  test('shares one with the clients that start in the same instant, at a path too long for a socket', async () => {
+    const desk = await newDesk(`${'long'.repeat(50)}/${'er'.repeat(100)}`);
+    const exits = await Promise.all(Array.from({ length: 8 }, (_, index) => desk.fetch(`f#${index}`)));
+    expect(exits.map(({ status }) => status)).toEqual(Array(8).fill(0));
+    expect(exits.map(({ stderr }) => stderr).join('')).toMatch(STARTED);
+  });
+
+  test('starts another after the first has ended by itself', async () => {
+    const desk = await newDesk('.cache', '1s');
+    const { pid } = await desk.json('status');
+    await eventually(() => expect(processStart(pid)).toBeUndefined());
+    const again = await desk.start(['status'], { DCACHE_P2P_EXIT_WHEN_IDLE: '20s' }).exited;
+    expect(again).toMatchObject({ status: 0, stderr: expect.stringMatching(STARTED) });
+  });
+
+  test('names the remedy when the cache cannot be made', async () => {
+    const desk = await newDesk('f');
+    expect(await desk.fetch('f')).toMatchObject({
+      status: 78,
+      stderr: expect.stringContaining('DCACHE_P2P_CACHE_DIR'),
+    });
+  });
+});

@@ -1,0 +1,111 @@
+import * as fs from 'node:fs';
+import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import fc from 'fast-check';
+import { expect, test, vi } from 'vitest';
+import { makeLinks } from '../../src/client/links.ts';
+import { Notices } from '../../src/client/notices.ts';
+import { TaskDirectory } from '../../src/client/task-directory.ts';
+import { networkFileSystemOf } from '../../src/model/network-file-system.ts';
+import { useDesks } from '../cli/rig.ts';
+
+vi.mock('../../src/model/network-file-system.ts');
+const desks = useDesks({ shareAgent: false });
+
+async function setUp() {
+  const desk = await desks();
+  const delivery = (version, ...names) => ({
+    cacheDir: join(desk.dir, 'cache'),
+    resources: names.map((name) => ({
+      name,
+      link: join(desk.task, name),
+      path: desk.write(`cache/v1/${version}`, version),
+    })),
+  });
+  return { desk, delivery, directory: new TaskDirectory(desk.task), notices: new Notices(desk.task) };
+}
+
+test('a failure midway undoes new links, new directories and replacements', async () => {
+  const { desk, delivery, directory } = await setUp();
+  await directory.link(delivery('old', 'a', 'b'));
+  const guard = ({ name }, replace) => {
+    if (name === 'b') throw new Error(`refused, with a ${desk.read('task/a')}`);
+    replace();
+  };
+  expect(() => makeLinks(delivery('new', 'a', 'x/y/z', 'b'), guard)).toThrow('refused, with a new');
+  expect([fs.readdirSync(desk.task).sort(), desk.read('task/a')]).toEqual([['a', 'b'], 'old']);
+});
+
+test('a target that cannot be opened, as in a container, fails and names the mount', async () => {
+  const { desk, delivery, directory } = await setUp();
+  const unmounted = delivery('one', 'a');
+  fs.rmSync(unmounted.cacheDir, { recursive: true });
+  await expect(directory.link(unmounted)).rejects.toThrow(`must mount ${unmounted.cacheDir}`);
+  expect(fs.readdirSync(desk.task)).toEqual([]);
+});
+
+test.each(['link', 'enter'])('%s waits out a removal that has begun, and makes the link again', async (method) => {
+  const { desk, delivery, directory, notices } = await setUp();
+  const wanted = delivery('one', 'a');
+  await directory.link(wanted);
+  const change = notices.post('changing', wanted.resources);
+  const arrival = method === 'link' ? directory.link(wanted) : directory.enter(wanted, false);
+  await sleep(20);
+  fs.unlinkSync(join(desk.task, 'a'));
+  notices.remove([change]);
+  await arrival;
+  expect(desk.read('task/a')).toBe('one');
+});
+
+test('a run on another node counts for as long as it renews its notice', async () => {
+  const { desk, delivery, directory } = await setUp();
+  const old = delivery('old', 'a');
+  const stay = await directory.enter(old, false);
+  const foreign = join(dirname(stay.resourcesFile), 'far.run');
+  fs.writeFileSync(foreign, JSON.stringify({ resources: old.resources, owner: { place: 'another boot', pid: 1 } }));
+  stay.leave();
+  await expect(directory.link(delivery('new', 'a'))).rejects.toMatchObject({ code: 'NAME_TAKEN' });
+  fs.utimesSync(foreign, 0, 0);
+  await directory.link(delivery('new', 'a'));
+  expect([fs.readdirSync(desk.task), desk.read('task/a')]).toEqual([['a'], 'new']);
+});
+
+test('a run whose notice cannot be read may be using any link', async () => {
+  const { desk, delivery, directory } = await setUp();
+  const stay = await directory.enter(delivery('one', 'a'), false);
+  desk.write('task/.dcache-p2p/other.run', 'no JSON');
+  stay.leave();
+  expect(desk.read('task/a')).toBe('one');
+});
+
+test('on a network file system a run leaves its links', async ({ onTestFinished }) => {
+  const { desk, delivery, directory } = await setUp();
+  networkFileSystemOf.mockReturnValue('NFS');
+  onTestFinished(() => networkFileSystemOf.mockReset());
+  (await directory.enter(delivery('one', 'a'), false)).leave();
+  expect(fs.readdirSync(desk.task)).toEqual(['a']);
+});
+
+test('in any order of runs and fetches, links last while they are needed, and only fetched ones stay', async () => {
+  const { desk, delivery, directory } = await setUp();
+  const step = fc.record({
+    does: fc.constantFrom('enter', 'enter', 'leave', 'leave', 'fetch'),
+    names: fc.subarray(['a', 'b', 'c'], { minLength: 1 }),
+    which: fc.nat(),
+  });
+  const linked = () => fs.readdirSync(desk.task).filter((name) => name !== '.dcache-p2p');
+  const property = fc.asyncProperty(fc.array(step, { maxLength: 12 }), async (steps) => {
+    const [runs, fetched] = [[], new Set()];
+    for (const { does, names, which } of steps) {
+      if (does === 'enter') runs.push({ names, stay: await directory.enter(delivery('one', ...names), false) });
+      if (does === 'leave') runs.splice(which % runs.length, 1)[0]?.stay.leave();
+      if (does === 'fetch') await directory.link(delivery('one', ...names));
+      if (does === 'fetch') for (const name of names) fetched.add(name);
+      expect(new Set(linked())).toEqual(new Set([...fetched, ...runs.flatMap((run) => run.names)]));
+    }
+    for (const { stay } of runs) stay.leave();
+    expect(new Set(fs.readdirSync(desk.task))).toEqual(fetched);
+    for (const name of fetched) fs.unlinkSync(join(desk.task, name));
+  });
+  await fc.assert(property, { seed: 1, numRuns: 60, endOnFailure: true });
+});
