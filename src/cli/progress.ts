@@ -23,11 +23,11 @@ export async function withProgress<T>(
       const elapsedMs = Date.now() - startedAtMs;
       if (process.stderr.isTTY) {
         barShown = true;
-        const line = `${bar(progress)}${describe(progress, elapsedMs)}`;
+        const line = `${bar(progress)}${amounts(progress, elapsedMs) ?? awaited(progress)}`;
         drawOver(printable(line).slice(0, (process.stderr.columns || 80) - 1));
       } else if (elapsedMs >= (linesShown + 1) * LINE_EVERY_MS) {
         linesShown = Math.floor(elapsedMs / LINE_EVERY_MS);
-        say(describe(progress, elapsedMs));
+        say([amounts(progress, elapsedMs), awaited(progress)].filter(Boolean).join(', '));
       }
     }, clear);
   } finally {
@@ -45,9 +45,13 @@ function bar({ doneBytes, totalBytes }: Progress): string {
   return `[${'='.repeat(fraction * BAR_CELLS).padEnd(BAR_CELLS)}] ${Math.floor(100 * fraction)}% `;
 }
 
-function describe({ doneBytes, totalBytes, waitingFor }: Progress, elapsedMs: number): string {
-  const waiting = `waiting for ${waitingFor ?? 'the agent'}`;
-  if (doneBytes === 0 || doneBytes === totalBytes) return waiting;
+/** Undefined while no bytes are on their way. */
+function amounts({ doneBytes, totalBytes }: Progress, elapsedMs: number): string | undefined {
+  if (doneBytes === 0 || doneBytes === totalBytes) return undefined;
   const total = totalBytes === undefined ? '' : ` of ${formatSize(totalBytes)}`;
-  return `${formatSize(doneBytes)}${total}, ${formatSize((1000 * doneBytes) / Math.max(1, elapsedMs))}/s, ${waiting}`;
+  return `${formatSize(doneBytes)}${total}, ${formatSize((1000 * doneBytes) / Math.max(1, elapsedMs))}/s`;
+}
+
+function awaited({ waitingFor = 'the agent' }: Progress): string {
+  return `waiting for ${waitingFor}`;
 }

@@ -12,6 +12,7 @@ export interface LockFile {
 /** Checks only what the client itself relies on. The agent checks the rest, as it does any request. */
 export function parseLockFile(text: string, path: string): Resource[] {
   const unusable = (why: string) => new DcacheError('USAGE', `${path} is not a usable lock file: ${why}`);
+  if (text.trim() === '') throw unusable('it is empty, as when "dcache-p2p lock" has failed');
   let lock: { lockVersion?: unknown; resources?: unknown } | null;
   try {
     lock = JSON.parse(text);
@@ -26,9 +27,11 @@ export function parseLockFile(text: string, path: string): Resource[] {
   }
   return lock.resources.map((resource: Partial<Resource> | null, index) => {
     const { uri, name, kind, sha256, version, cid, directory } = resource ?? {};
-    if (typeof uri !== 'string' || typeof name !== 'string' || !kind || !KINDS.includes(kind) || !(cid || version)) {
-      throw unusable(`resource ${index + 1} needs a uri, a name, a kind, and a cid or a version`);
-    }
+    const lacks = (what: string) => unusable(`resource ${index + 1} needs ${what}`);
+    if (typeof uri !== 'string' || uri === '') throw lacks('a uri');
+    if (typeof name !== 'string' || name === '') throw lacks('a name');
+    if (!kind || !KINDS.includes(kind)) throw lacks(`a kind that is one of ${KINDS.join(', ')}`);
+    if (!cid && !version) throw lacks('a cid or a version');
     return { uri, name: checkName(name), kind, sha256, version, cid, directory };
   });
 }

@@ -20,6 +20,8 @@ test('naming a locked resource supplies its secrets, and the lock still binds', 
 
 test.each([
   ['a secret', /^job.lock is not a usable lock file: it is not JSON$/],
+  ['\n', /it is empty/],
+  [lockOf({ ...resource, kind: 'FILE' }), /a kind that is one of file, archive, libjar/],
   ['null', /lacks lockVersion/],
   ['{"lockVersion": 2, "resources": []}', /lockVersion is 2/],
   [lockOf(resource, null), /resource 2 needs/],
