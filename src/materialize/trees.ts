@@ -1,5 +1,5 @@
 /** The store's trees: unpacked once for each CID however many ask, checked before reuse, and published by renaming. */
-import { mkdirSync, renameSync, symlinkSync } from 'node:fs';
+import { chmodSync, mkdirSync, renameSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DcacheError, hasCode } from '../model/errors.ts';
@@ -135,6 +135,7 @@ export class Trees {
         storedPaths: Object.fromEntries(spec.parts.map((part) => [part.cid, files.pathOf(part)])),
         signal,
       });
+      chmodSync(treeDir, 0o555);
       // Nothing is shown until this node's own digests have given the CID.
       const entry = await unlessAborted(published, signal);
       const needs = [...new Set(spec.parts.map(({ cid }) => cid))];

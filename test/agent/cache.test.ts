@@ -24,6 +24,7 @@ test("equal content is stored and unpacked once, under each URI's own file name"
   expect(fs.statSync(files[0].path).ino).toBe(fs.statSync(files[1].path).ino);
   const trees = [await node.fetch('--archives', urls[0]), await node.fetch('--archives', server.put('c.tar', bytes))];
   expect(trees.map(({ path }) => basename(path))).toEqual(['a.tar', 'c.tar']);
+  expect(fs.statSync(trees[0].link).mode & 0o7777).toBe(0o555);
   expect(fs.realpathSync(trees[1].path)).toBe(trees[0].path);
   expect((await node.cli('ls')).entries).toMatchObject([{ uris: [...urls, `${server.base}/c.tar`], inUse: true }]);
   await eventually(() => node.usedBytes()).toBeLessThan(2.1 * MiB);
