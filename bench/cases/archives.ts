@@ -47,12 +47,15 @@ export const ready: Case = {
 
   async measure(scope, settings) {
     const stage = await stageFor(scope, settings, await pack(scope, await chooseTree(scope, settings), 'tgz'));
-    const { curl, dcache } = await alternate(scope, stage, settings, {
+    const { curl, tar, dcache } = await alternate(scope, stage, settings, {
       curl: curlOnOneNode,
+      tar: untar,
       dcache: unpackOnEveryNode,
     });
     return [
       ...compared(`curl: one download of ${contents(stage.file)}`, 's', seconds(curl)),
+      // The nodes share this machine's cores, so this shows how much of a download's time unpacking needs of them.
+      ...compared('tar -xzf on every node, with no download', 's', seconds(tar), oneDownload(curl)),
       ...compared('dcache-p2p: last node', 's', seconds(dcache), oneDownload(curl), { atMost: 1.3 }),
       ...dcacheCosts(dcache, stage.shape),
     ];

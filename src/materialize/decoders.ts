@@ -1,7 +1,7 @@
 /** Every compression method behind one streaming call. A library is loaded only when an archive needs it. */
 
 import { DcacheError, messageOf } from '../model/errors.ts';
-import { ByteReader } from './byte-reader.ts';
+import { ByteReader, CHUNK_BYTES } from './byte-reader.ts';
 import { Deflate64 } from './deflate64.ts';
 import { Inflater, type Sink } from './inflater.ts';
 import { badArchive } from './refusal.ts';
@@ -19,8 +19,7 @@ export class Decoders {
     try {
       await this.#decode(method, chunks, sink);
     } catch (error) {
-      if (error instanceof DcacheError || (error instanceof Error && 'syscall' in error)) throw error;
-      throw badArchive(`its ${method} data is damaged (${messageOf(error)})`, { cause: error });
+      throw failureOf(method, error);
     }
   }
 
@@ -44,6 +43,21 @@ export class Decoders {
         return decodeXz(new ByteReader(chunks), sink);
     }
   }
+}
+
+/** For a thread that both inflates and writes. Each chunk is valid until the next is asked for. */
+export function* gunzipped(chunks: Iterable<Buffer>): Generator<Buffer> {
+  const space = Buffer.allocUnsafe(CHUNK_BYTES);
+  try {
+    yield* new Inflater('gzip').inflated(chunks, () => space);
+  } catch (error) {
+    throw failureOf('gzip', error);
+  }
+}
+
+function failureOf(method: Method, error: unknown): Error {
+  if (error instanceof DcacheError || (error instanceof Error && 'syscall' in error)) return error;
+  return badArchive(`its ${method} data is damaged (${messageOf(error)})`, { cause: error });
 }
 
 async function decodeZstd(reader: ByteReader, sink: Sink): Promise<void> {

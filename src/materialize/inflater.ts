@@ -34,28 +34,33 @@ export class Inflater {
 
   /** Inflates one deflate stream, or any number of gzip members. May be called again, unless it threw. */
   inflate(chunks: Iterable<Uint8Array>, sink: Sink): void {
+    for (const bytes of this.inflated(chunks, () => sink.space())) sink.write(bytes);
+  }
+
+  /** The same for a caller that pulls. Each result lies in what `space` last gave. */
+  *inflated(chunks: Iterable<Uint8Array>, space: () => Buffer): Generator<Buffer> {
     for (const chunk of chunks) {
-      let rest = this.#feed(chunk, constants.Z_NO_FLUSH, sink);
+      let rest = yield* this.#feed(chunk, constants.Z_NO_FLUSH, space);
       // zlib stops at zeros after a gzip member, which tape-style blocking leaves.
       while (this.format === 'gzip' && rest.length > 0) {
         const next = rest.findIndex((byte) => byte !== 0);
-        rest = next < 0 ? NOTHING : this.#feed(rest.subarray(next), constants.Z_NO_FLUSH, sink);
+        rest = next < 0 ? NOTHING : yield* this.#feed(rest.subarray(next), constants.Z_NO_FLUSH, space);
       }
     }
-    this.#feed(NOTHING, constants.Z_FINISH, sink);
+    yield* this.#feed(NOTHING, constants.Z_FINISH, space);
     this.#stream.reset();
   }
 
   /** Returns the input that lies past the end of the stream. */
-  #feed(input: Uint8Array, flush: number, sink: Sink): Uint8Array {
+  *#feed(input: Uint8Array, flush: number, space: () => Buffer): Generator<Buffer, Uint8Array> {
     const stream = this.#stream;
     for (let offset = 0; ; ) {
-      const output = sink.space();
+      const output = space();
       stream._handle.writeSync(flush, input, offset, input.length - offset, output, 0, output.length);
       if (stream.errored) throw flush === constants.Z_FINISH ? truncated() : stream.errored;
       const outputLeft = stream._writeState[0];
       offset = input.length - stream._writeState[1];
-      if (outputLeft < output.length) sink.write(output.subarray(0, output.length - outputLeft));
+      if (outputLeft < output.length) yield output.subarray(0, output.length - outputLeft);
       if (outputLeft > 0) return offset === input.length ? NOTHING : input.subarray(offset);
     }
   }

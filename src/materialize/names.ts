@@ -25,7 +25,9 @@ export function forSystem(bytes: string): string | Buffer {
 
 /** The path under the root that a name stands for. As in tar and unzip, a leading slash is dropped. */
 export function memberPath(name: string): string {
-  const path = NEEDS_A_CLOSER_LOOK.test(name) ? withoutDots(name) : name;
+  // What `tar -c .` puts before every name is not worth the closer look.
+  const bare = name.startsWith('./') ? name.slice(2) : name;
+  const path = NEEDS_A_CLOSER_LOOK.test(bare) ? withoutDots(name) : bare;
   if (path.includes('\0')) throw badArchive(`the name ${quoted(name)} has a NUL byte`);
   if (path.length > MAX_PATH_BYTES) {
     throw badArchive(`the name ${quoted(name)} is longer than the limit of ${MAX_PATH_BYTES} bytes`);

@@ -25,15 +25,16 @@ export function isZeros(bytes: Buffer): boolean {
 /** The oldest tars have no magic, so the checksum is what tells a header. Some sum the bytes as signed. */
 export function isTarHeader(block: Buffer): boolean {
   if (block.length < TAR_BLOCK_BYTES) return false;
-  let sum = 0;
-  let highBytes = 0;
-  for (let at = 0; at < TAR_BLOCK_BYTES; at++) {
-    const byte = at >= CHECKSUM_START && at < CHECKSUM_END ? SPACE : (block[at] as number);
-    sum += byte;
-    highBytes += byte >> 7;
-  }
   const stated = numberAt(block, CHECKSUM_START, CHECKSUM_END - CHECKSUM_START);
-  return stated === sum || stated === sum - 256 * highBytes;
+  return stated === checksumOf(block) || stated === checksumOf(new Int8Array(block));
+}
+
+/** Its own field counts as spaces. */
+function checksumOf(block: Buffer | Int8Array): number {
+  let sum = SPACE * (CHECKSUM_END - CHECKSUM_START);
+  for (let at = 0; at < CHECKSUM_START; at++) sum += block[at] as number;
+  for (let at = CHECKSUM_END; at < TAR_BLOCK_BYTES; at++) sum += block[at] as number;
+  return sum;
 }
 
 export function hasTarMagic(block: Buffer): boolean {

@@ -2,7 +2,7 @@
 
 import { Allowance } from './allowance.ts';
 import { type ArrivingFile, ByteReader, fileChunks } from './byte-reader.ts';
-import { Decoders } from './decoders.ts';
+import { Decoders, gunzipped } from './decoders.ts';
 import type { CompleteFile } from './file-window.ts';
 import type { Compression } from './format.ts';
 import type { Gauge } from './gauge.ts';
@@ -31,10 +31,12 @@ export class Tasks {
   }
 
   unpackTar(input: ArrivingFile | Ring, to: Destination): Written {
-    const writer = new TreeWriter(new Tree(to.treeDir), this.#allowance(to));
     const wasCompressed = 'memory' in input;
-    new TarUnpacker(new ByteReader(wasCompressed ? ringChunks(input) : fileChunks(input)), writer, wasCompressed).run();
-    return writer.finish();
+    return this.#untar(wasCompressed ? ringChunks(input) : fileChunks(input), to, wasCompressed);
+  }
+
+  unpackTgz(file: ArrivingFile, to: Destination): Written {
+    return this.#untar(gunzipped(fileChunks(file)), to, true);
   }
 
   async unpackPack(file: ArrivingFile, to: Destination, storedPaths: Record<string, string>): Promise<Written> {
@@ -68,6 +70,12 @@ export class Tasks {
 
   erase(treeDir: string): void {
     new Tree(treeDir).erase();
+  }
+
+  #untar(chunks: Iterable<Buffer>, to: Destination, wasCompressed: boolean): Written {
+    const writer = new TreeWriter(new Tree(to.treeDir), this.#allowance(to));
+    new TarUnpacker(new ByteReader(chunks), writer, wasCompressed).run();
+    return writer.finish();
   }
 
   #allowance({ granted }: Destination): Allowance {

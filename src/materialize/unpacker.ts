@@ -18,7 +18,7 @@ const MAX_ARRIVING_JOBS = 4;
 const MAX_COMPLETE_JOBS = Math.min(4, Math.max(2, Math.floor(availableParallelism() / 2)));
 /** For checks and for removals, each. They never queue behind jobs, since a job's `reserve` may wait for them. */
 const MAX_WALKS = 2;
-const THREADS_PER_JOB = 2;
+const THREADS_PER_ZIP = 2;
 
 export interface UnpackedTree {
   /** What the tree takes at most. The last `reserve` may have asked for a little more. */
@@ -72,8 +72,8 @@ export class Unpacker {
     const unpacking = new Unpacking(job, this.#closing.signal);
     try {
       unpacking.signal.throwIfAborted();
-      // The threads start while the first bytes arrive.
-      this.#threads.warm(job.format === 'pack' ? 1 : THREADS_PER_JOB);
+      // A thread starts while the first bytes arrive.
+      this.#threads.warm(1);
       await chmod(job.treeDir, OPEN_MODE);
       const { diskBytes, tally } = await this.#schedule(unpacking);
       return { diskBytes, entryCount: tally.entryCount, fingerprint: fingerprintOf(tally) };
@@ -87,6 +87,7 @@ export class Unpacker {
 
   async #schedule(unpacking: Unpacking): Promise<Written> {
     const format = await unpacking.detectFormat();
+    if (format === 'zip') this.#threads.warm(THREADS_PER_ZIP);
     const write = () => this.#threads.lend(unpacking.signal, (take) => unpacking.write(format, take));
     const placeIsFree = this.#arriving.activeCount + this.#arriving.pendingCount < MAX_ARRIVING_JOBS;
     // A zip's index is at its end.

@@ -1,5 +1,6 @@
 /** One job as the main thread sees it: tells its threads what has arrived and what room they have, and deals out work. */
 
+import { Condition } from '../model/waiting.ts';
 import type { ArrivingFile } from './byte-reader.ts';
 import { type Format, formatOf, HEAD_BYTES } from './format.ts';
 import { newGauge, raise } from './gauge.ts';
@@ -9,6 +10,9 @@ import { combine } from './tally.ts';
 import type { Destination } from './tasks.ts';
 import type { Thread } from './threads.ts';
 import type { Written } from './tree-writer.ts';
+
+/** About 200 Mbit/s. One thread easily keeps up with a slower tgz, and takes less CPU and memory than two. */
+const BRISK = { bytes: 2 * 2 ** 20, withinMs: 80 };
 
 export interface ArchiveSource {
   /** Read at explicit positions, and never closed here. */
@@ -37,6 +41,7 @@ export class Unpacking {
   readonly #stop = new AbortController();
   readonly #file: ArrivingFile;
   readonly #to: Destination;
+  readonly #arrived = new Condition();
   #availableBytes = 0;
   #complete = false;
   #reserving = Promise.resolve();
@@ -69,6 +74,7 @@ export class Unpacking {
         this.#availableBytes = availableBytes;
         this.#complete = complete;
         raise(this.#file.available, availableBytes, complete);
+        this.#arrived.notify();
       }
     } catch (error) {
       this.#stop.abort(error);
@@ -94,10 +100,18 @@ export class Unpacking {
     if (format === 'zip') return this.#writeZip(writer, take);
     if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
     if (format === 'tar') return writer.run('unpackTar', this.#file, this.#to);
+    if (format === 'gzip' && (await this.#arrivesSlowly())) return writer.run('unpackTgz', this.#file, this.#to);
     const ring = newRing(writer.ringMemory);
     const decompressing = take().run('decompress', format, this.#file, ring);
     const [written] = await Promise.all([writer.run('unpackTar', ring, this.#to), decompressing]);
     return written;
+  }
+
+  async #arrivesSlowly(): Promise<boolean> {
+    const isBrisk = () => this.#complete || this.#availableBytes >= BRISK.bytes;
+    // Only the timeout rejects this. An aborted job has its threads ended, and fails at their next use.
+    await this.#arrived.until(isBrisk, AbortSignal.timeout(BRISK.withinMs)).catch(() => {});
+    return !isBrisk();
   }
 
   async #writeZip(first: Thread, take: () => Thread): Promise<Written> {
