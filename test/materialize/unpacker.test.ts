@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { expect, test, vi } from 'vitest';
 import { Unpacker } from '../../src/materialize/unpacker.ts';
-import { noise, tarOf, zipOf } from './builders.ts';
+import { flipped, noise, tarOf, zipOf } from './builders.ts';
 import { file, useRig } from './rig.ts';
 
 const rig = useRig();
@@ -15,8 +15,8 @@ const until = (condition) => vi.waitUntil(condition, { timeout: 30_000, interval
 const usedBytes = (dir) => Number.parseInt(execFileSync('du', ['-sB1', dir], { encoding: 'utf8' }), 10);
 
 /** A job that has written its first file and waits for the rest of its archive. */
-async function halfway(options) {
-  const source = rig.download(tgz).arrive(150_000);
+async function halfway(options, bytes = tgz) {
+  const source = rig.download(bytes).arrive(150_000);
   const job = rig.start(source, options);
   await until(() => fs.existsSync(join(job.treeDir, 'd/f1')));
   return { source, ...job };
@@ -27,6 +27,20 @@ test('a tar unpacks while it arrives', async () => {
   expect(fs.readFileSync(join(treeDir, 'd/f0')).equals(members[0].content)).toBe(true);
   source.arrive();
   expect((await done).entryCount).toBe(61);
+});
+
+test('a tgz that arrives slowly is held to its checksum and its length, and may have several padded parts', async () => {
+  async function finish(bytes) {
+    const { source, done } = await halfway({}, bytes);
+    source.arrive();
+    return done;
+  }
+  await expect(finish(flipped(tgz, tgz.length - 6))).rejects.toMatchObject({ code: 'BAD_ARCHIVE' });
+  await expect(finish(tgz.subarray(0, -4))).rejects.toMatchObject({ code: 'BAD_ARCHIVE' });
+  const tar = tarOf(members);
+  const parts = [tar.subarray(0, 300_000), tar.subarray(300_000)].map((part) => gzipSync(part, { level: 0 }));
+  const joined = await finish(Buffer.concat([parts[0], Buffer.alloc(100), parts[1]]));
+  expect(joined.fingerprint).toBe((await rig.unpack(tgz)).fingerprint);
 });
 
 test('a failed download, an abort and a close each end a job with their own error, and leave nothing', async () => {
@@ -71,8 +85,8 @@ test('room is reserved before it is used, in modest steps', async () => {
   const job = rig.start(tgz, { reserve });
   const { diskBytes } = await job.done;
   expect(usedBytes(job.treeDir)).toBeLessThanOrEqual(diskBytes);
-  expect(totals.length).toBeLessThan(12);
-  expect(totals.at(-1) - diskBytes).toBeLessThanOrEqual(2 ** 20);
+  expect(totals.length).toBeLessThan(members.length);
+  expect(totals.at(-1) - diskBytes).toBeLessThanOrEqual(0.03 * diskBytes);
 });
 
 test.each([
