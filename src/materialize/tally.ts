@@ -17,7 +17,7 @@ export function emptyTally(): Tally {
 }
 
 /** Leaves out link counts and ctimes, which change whenever another tree links the same stored file. */
-export function fileMark(path: string, { mode, size, mtimeMs }: Stats): number {
+export function fileMark(path: string, { mode, size, mtimeMs }: Pick<Stats, 'mode' | 'size' | 'mtimeMs'>): number {
   return crc32(`${path}\0file ${mode} ${size} ${mtimeMs}`);
 }
 

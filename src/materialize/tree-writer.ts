@@ -51,7 +51,7 @@ export class TreeWriter {
       }
     }
     if (extents !== undefined) ftruncateSync(fd, sizeBytes);
-    this.tree.finishFile(path, fd, mtimeSeconds);
+    this.tree.finishFile(path, fd, sizeBytes, mtimeSeconds);
   }
 
   symlink(name: string, target: string, mtimeSeconds?: number): void {

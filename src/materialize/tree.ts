@@ -19,6 +19,7 @@ export class Tree {
   /** What has been added and removed through this object. */
   readonly tally = emptyTally();
   readonly #root: string;
+  #dated: { mtimeSeconds: number; stats: fs.Stats } | undefined;
 
   constructor(treeDir: string) {
     this.#root = byteString(treeDir.replace(/(?<=.)\/+$/, ''));
@@ -43,17 +44,15 @@ export class Tree {
     return fs.openSync(this.locate(path), CREATE_NEW, SEALED_MODE);
   }
 
-  finishFile(path: string, fd: number, mtimeSeconds: number): void {
+  finishFile(path: string, fd: number, sizeBytes: number, mtimeSeconds: number): void {
     const time = timestamp(mtimeSeconds);
     fs.futimesSync(fd, time, time);
-    // The file system may round the time, so the fingerprint needs it read back. That also shows what the umask did.
-    const stats = fs.fstatSync(fd);
-    if ((stats.mode & 0o7777) !== SEALED_MODE) {
-      fs.fchmodSync(fd, SEALED_MODE);
-      stats.mode = fs.constants.S_IFREG | SEALED_MODE;
-    }
+    fs.fchmodSync(fd, SEALED_MODE);
+    // The file system may round the time, so the fingerprint needs it read back. Neighbours mostly share theirs.
+    if (this.#dated?.mtimeSeconds !== mtimeSeconds) this.#dated = { mtimeSeconds, stats: fs.fstatSync(fd) };
     fs.closeSync(fd);
-    count(this.tally, fileMark(path, stats));
+    const { mode, mtimeMs } = this.#dated.stats;
+    count(this.tally, fileMark(path, { mode, size: sizeBytes, mtimeMs }));
   }
 
   makeSymlink(path: string, target: string, mtimeSeconds?: number): void {

@@ -124,7 +124,7 @@ export class ZipWriter {
     if (kind === 'file') {
       const fd = this.tree.createFile(path);
       await this.#decode(member, (bytes, position) => writeAt(fd, bytes, position));
-      this.tree.finishFile(path, fd, mtimeSeconds);
+      this.tree.finishFile(path, fd, sizeBytes, mtimeSeconds);
     } else {
       if (sizeBytes > MAX_TARGET_BYTES) throw badTarget(path);
       const target = Buffer.alloc(sizeBytes);
