@@ -2,6 +2,7 @@
  * Decides how many connections a read uses, and how long its ranges are. It does no I/O, and is told the time.
  *
  * It holds a width and measures the total rate, then tries twice the width, and keeps that only if the rate rose.
+ * An origin that was slow for a moment makes a trial look like a gain, so every other trial is of half the width.
  * On a full link a byte that arrives early delays the bytes before it, and peers that forward at the link's rate never
  * make that up. So ranges are short, and so is a trial.
  */
@@ -13,6 +14,8 @@ const MiB = 1024 * KiB;
 export const MAX_WIDTH = 16;
 /** On a full link, doubling changes the rate only by noise, which is less than this. */
 const MIN_GAIN = 1.25;
+/** Half the connections are enough if they give this much of the rate. */
+const MIN_KEPT = 0.9;
 /** A sample spans several bursts of packets, and several waits for a reply. */
 const SAMPLE = { minMs: 30, maxMs: 1_000, latencies: 4, minBytes: 256 * KiB };
 /** Each failed trial puts off the next by this factor, up to the limit. */
@@ -25,12 +28,15 @@ const RANGE = { minBytes: 128 * KiB, usualBytes: MiB, usualMs: 90, latencies: 8,
 /** The first reply waits for a connection and cold caches, and the next few queue behind a trial. */
 const REPLIES_FOR_LATENCY = 5;
 
-type Phase = { type: 'holding'; forMs: number } | { type: 'trying'; toBeat: number; awaitedReplies: number };
+type Phase =
+  { type: 'holding'; forMs: number } | { type: 'trying'; toBeat: number; formerWidth: number; awaitedReplies: number };
 
 export class Pace {
   /** How many ranges should be on their way. */
   width = 1;
   private maxWidth = MAX_WIDTH;
+  /** Which way the next trial goes. */
+  private narrowing = false;
   private refusedOnce = false;
   private phase: Phase = { type: 'holding', forMs: 0 };
   private holdMs = SAMPLE.minMs;
@@ -85,14 +91,24 @@ export class Pace {
   }
 
   private decide(bytesPerMs: number, hungry: boolean): void {
+    const { phase, width } = this;
     this.bytesPerMs = bytesPerMs;
-    if (this.phase.type === 'trying' && bytesPerMs < this.phase.toBeat * MIN_GAIN) this.hold(this.width / 2);
-    else if (!hungry || this.width === this.maxWidth) this.hold(this.width);
+    if (phase.type === 'trying' && bytesPerMs < phase.toBeat) {
+      this.narrowing = width > phase.formerWidth && phase.formerWidth > 1;
+      this.hold(phase.formerWidth);
+    } else if (this.narrowing && width > 1) this.try(width / 2, bytesPerMs * MIN_KEPT);
+    else if (hungry && width < this.maxWidth && !this.narrowing) this.try(width * 2, bytesPerMs * MIN_GAIN);
     else {
-      this.phase = { type: 'trying', toBeat: bytesPerMs, awaitedReplies: this.width };
-      this.sample = undefined;
-      this.width *= 2;
+      this.narrowing = !this.narrowing && width > 1;
+      this.hold(width);
     }
+  }
+
+  private try(width: number, toBeat: number): void {
+    const awaitedReplies = Math.min(width, this.width);
+    this.phase = { type: 'trying', toBeat, formerWidth: this.width, awaitedReplies };
+    this.sample = undefined;
+    this.width = width;
   }
 
   private hold(width: number): void {
