@@ -14,6 +14,7 @@ import { addRelease } from './release.ts';
 import { respell } from './resource-options.ts';
 import { addRun, RUN_FAILED } from './run.ts';
 import { addStatus } from './status.ts';
+import { addVerify } from './verify.ts';
 import { addWarm } from './warm.ts';
 
 export async function main(args: string[]): Promise<void> {
@@ -27,7 +28,8 @@ export async function main(args: string[]): Promise<void> {
   const isRun = args[0] === 'run';
   addFetch(program);
   addRun(program, literal.slice(1));
-  for (const add of [addLock, addWarm, addRelease, addLs, addStatus, addPurge, addAgent, addKeygen]) add(program);
+  for (const add of [addLock, addWarm, addRelease, addLs, addStatus, addPurge, addVerify, addAgent, addKeygen])
+    add(program);
 
   try {
     await program.parseAsync(isRun ? options : [...options, ...literal], { from: 'user' });

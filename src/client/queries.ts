@@ -1,5 +1,5 @@
 /** The requests that take one question and one answer. */
-import type { Listing, PurgeReply, Status, WarmReply } from '../model/api.ts';
+import type { Listing, PurgeReply, Status, VerifyReply, WarmReply } from '../model/api.ts';
 import type { LockFile } from '../model/lock-file.ts';
 import { uriOf } from '../model/resource.ts';
 import { type JobResources, requestFor } from './resources.ts';
@@ -31,6 +31,11 @@ export function release(lease: string, options: ClientOptions = {}): Promise<{ r
 /** With no URIs, drops everything that is not in use. */
 export async function purge(specs: readonly string[], options: ClientOptions = {}): Promise<PurgeReply> {
   return ask('/v1/purge', { uris: specs.map((spec) => uriOf(spec, '.').uri) }, options);
+}
+
+/** Rehashes the node's cache. */
+export function verify(options: ClientOptions & { repair?: boolean } = {}): Promise<VerifyReply> {
+  return ask('/v1/verify', { repair: options.repair }, options);
 }
 
 function ask<Reply>(path: string, body: object | undefined, options: ClientOptions): Promise<Reply> {

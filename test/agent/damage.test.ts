@@ -80,13 +80,11 @@ test('verify finds damage that no stamp shows, and --repair mends it from a peer
   await rot(b, join(b.cacheDir, 'v1/files', cid, 'big'));
   await b.start(2);
 
+  expect(await b.cli('verify')).toMatchObject({ status: 65 });
   expect((await b.ask('/v1/verify', {})).damaged).toMatchObject([{ cid, outcome: 'found' }, { outcome: 'found' }]);
-  expect((await b.ask('/v1/verify', { repair: true })).damaged).toMatchObject([
-    { outcome: 'restored' },
-    { outcome: 'restored' },
-  ]);
+  expect((await b.cli('verify', '--repair')).damaged).toMatchObject([{ outcome: 'restored' }, { outcome: 'restored' }]);
   expectBytes(join(link, 'big'), noise(MiB));
-  expect((await b.ask('/v1/verify', {})).damaged).toEqual([]);
+  expect(await b.cli('verify')).toMatchObject({ status: 0, damaged: [] });
 });
 
 test('a disk that refuses a write fails that fetch, and the agent lives on', async () => {
