@@ -1,8 +1,10 @@
 /** Lifetimes: whatever a scope starts or writes is gone when the scope ends, however it ends. */
+import { execFile } from 'node:child_process';
 import { setMaxListeners } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 
 export class Scope {
   readonly #ending = new AbortController();
@@ -22,7 +24,11 @@ export class Scope {
 
   async directory(): Promise<string> {
     const path = await mkdtemp(join(tmpdir(), 'dcache-p2p-'));
-    this.defer(() => rm(path, { recursive: true, force: true }));
+    this.defer(async () => {
+      // Only root can remove a cache's read-only trees as they are.
+      if (process.getuid?.() !== 0) await promisify(execFile)('chmod', ['-R', 'u+w', path]).catch(() => {});
+      await rm(path, { recursive: true, force: true });
+    });
     return path;
   }
 

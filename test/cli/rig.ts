@@ -1,5 +1,3 @@
-/** Drives the built command as a user would, against a real single-node agent. */
-import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdirSync, readFileSync, realpathSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
@@ -96,8 +94,6 @@ export function useDesks({ shareAgent = true } = {}) {
   let socket;
   const newDesk = async () => {
     const dir = realpathSync(await scope.directory());
-    // Only root can remove a cache's read-only trees as they are.
-    scope.defer(() => spawnSync('chmod', ['-R', 'u+w', dir]));
     const places = { HOME: dir, XDG_CACHE_HOME: undefined, XDG_CONFIG_HOME: undefined, XDG_RUNTIME_DIR: undefined };
     return new Desk(scope, dir, { ...places, DCACHE_P2P_SOCKET: socket ?? join(dir, 'agent.sock') });
   };
