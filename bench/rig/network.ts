@@ -4,6 +4,7 @@
  * The namespaces have no names. Each is held by a process, so runs cannot collide, and the kernel removes the
  * network even if the benchmark is killed outright.
  */
+import { readFile } from 'node:fs/promises';
 import type { Host } from './host.ts';
 import { Child, run } from './process.ts';
 import type { Scope } from './scope.ts';
@@ -22,7 +23,15 @@ const DIE_WITH_PARENT = ['setpriv', '--pdeathsig', 'KILL'];
 /** Bits a second in each direction. `Infinity` is an unlimited link. */
 export type LinkRate = number;
 
-export async function createNetwork(scope: Scope, hostCount: number, rate: LinkRate): Promise<Host[]> {
+export interface NetworkHost extends Host {
+  /** Silently loses whatever this host sends to those, and to no others. */
+  cutOffFrom(others: readonly Host[]): Promise<unknown>;
+  setRate(rate: LinkRate): Promise<unknown>;
+  /** With headers and repeats. */
+  bytesOnWire(): Promise<number>;
+}
+
+export async function createNetwork(scope: Scope, hostCount: number, rate: LinkRate): Promise<NetworkHost[]> {
   if (process.getuid?.() !== 0) throw new Error('network namespaces need root');
   if (hostCount > MAX_HOSTS) throw new Error(`a network has at most ${MAX_HOSTS} hosts`);
   const bridge = await createNamespace(scope);
@@ -33,24 +42,39 @@ export async function createNetwork(scope: Scope, hostCount: number, rate: LinkR
     address: `10.74.0.${index + 1}`,
     mac: `02:00:00:00:00:${(index + 1).toString(16).padStart(2, '0')}`,
   }));
-  const hosts: Host[] = [];
+  const hosts: NetworkHost[] = [];
   for (const { bridgePort, address, mac } of cards) {
     const host = await createNamespace(scope);
     await bridge.ip([
       `link add ${bridgePort} type veth peer name eth0 address ${mac} netns ${host.pid}`,
       `link set ${bridgePort} master switch up`,
     ]);
-    await host.ip([
-      'link set lo up',
-      'link set eth0 up',
-      `address add ${address}/24 dev eth0`,
-      // All namespaces share one table of learnt neighbours, which overflows at about 32 hosts.
-      ...cards.map((card) => `neighbour add ${card.address} lladdr ${card.mac} dev eth0 nud permanent`),
-    ]);
-    if (Number.isFinite(rate)) await Promise.all([host.limit('eth0', rate), bridge.limit(bridgePort, rate)]);
-    hosts.push({ address, port: PORT, enter: host.enter });
+    // All namespaces share one table of learnt neighbours, which overflows at about 32 hosts.
+    const neighbours = (lost: readonly Host[]) =>
+      cards.map((card) => {
+        // The bridge drops a frame that is addressed to its own sender.
+        const target = lost.some((other) => other.address === card.address) ? mac : card.mac;
+        return `neighbour replace ${card.address} lladdr ${target} dev eth0 nud permanent`;
+      });
+    const setRate = (rate: LinkRate) => Promise.all([host.limit('eth0', rate), bridge.limit(bridgePort, rate)]);
+    await host.ip(['link set lo up', 'link set eth0 up', `address add ${address}/24 dev eth0`, ...neighbours([])]);
+    if (Number.isFinite(rate)) await setRate(rate);
+    hosts.push({
+      address,
+      port: PORT,
+      enter: host.enter,
+      cutOffFrom: (others) => host.ip(neighbours(others)),
+      setRate,
+      bytesOnWire: () => bytesOnWire(host.pid),
+    });
   }
   return hosts;
+}
+
+/** What the host on which the process runs has sent. */
+export async function bytesOnWire(pid: number | undefined): Promise<number> {
+  // Eight counters of what was received come first.
+  return Number(/eth0:(?:\s*\d+\s){8}\s*(\d+)/.exec(await readFile(`/proc/${pid}/net/dev`, 'utf8'))?.[1]);
 }
 
 async function createNamespace(scope: Scope) {
@@ -64,7 +88,7 @@ async function createNamespace(scope: Scope) {
     /** Limits what leaves through `device`. */
     limit(device: string, rate: LinkRate) {
       const burstBytes = Math.max(MIN_BURST_BYTES, Math.round((rate / 8) * BURST_SECONDS));
-      const command = `tc qdisc add dev ${device} root tbf rate ${rate}bit burst ${burstBytes} latency ${QUEUE_MS}ms`;
+      const command = `tc qdisc replace dev ${device} root tbf rate ${rate}bit burst ${burstBytes} latency ${QUEUE_MS}ms`;
       return run(scope, [...enter, ...command.split(' ')]);
     },
   };

@@ -1,0 +1,45 @@
+/** `npm run chaos`: inflicts faults on real agents in network namespaces, and judges what becomes of their fetches. */
+import { Argument, Command, InvalidArgumentError } from 'commander';
+import { createArena, type Trial } from './chaos/arena.ts';
+import { growth, repair } from './chaos/replicas.ts';
+import { partition, quarter, slowNodes, takeovers } from './chaos/transfers.ts';
+import { formatFigures } from './report.ts';
+import { runProgram } from './rig/scope.ts';
+import { seededRandom } from './sim/time.ts';
+
+/** Several times the longest trial. */
+const TRIAL_DEADLINE_MS = 180_000;
+
+const trials = [...takeovers, ...slowNodes, quarter, repair, growth, partition];
+const command = new Command('npm run chaos --')
+  .description('Inflicts faults on real agents, as root. Exits 1 if a target is missed or a fault does not fire.')
+  .addArgument(new Argument('[trials...]', 'all of them by default').choices(trials.map(({ name }) => name)))
+  .option('--seed <number>', 'picks the victims and the moments', parseSeed, 1)
+  .option('--short', 'one trial of each kind, picked by the seed', false)
+  .parse();
+const { seed, short } = command.opts<{ seed: number; short: boolean }>();
+
+await runProgram(async (scope) => {
+  const arena = await createArena(scope);
+  let status = 0;
+  for (const trial of chosen()) {
+    console.log(`\n${trial.name} (seed ${seed}): ${trial.summary}`);
+    const random = seededRandom(seed * trials.length + trials.indexOf(trial));
+    const figures = await scope.nested((inner) => trial.run(inner, arena, random), TRIAL_DEADLINE_MS);
+    await arena.mend();
+    console.log(formatFigures(figures));
+    if (figures.some(({ target }) => target?.met === false)) status = 1;
+  }
+  return status;
+});
+
+function chosen(): Trial[] {
+  if (command.args.length > 0) return trials.filter(({ name }) => command.args.includes(name));
+  const passedOver = [takeovers, slowNodes].flatMap((kind) => kind.toSpliced(seed % kind.length, 1));
+  return trials.filter((trial) => !short || !passedOver.includes(trial));
+}
+
+function parseSeed(text: string): number {
+  if (/^\d{1,6}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give a whole number below a million.');
+}
