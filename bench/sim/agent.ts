@@ -63,6 +63,7 @@ export class SimAgent implements Clock {
         self: this.self,
         send: (to, message) => this.links.send(to, message),
         disconnect: (peer) => this.links.disconnect(peer),
+        warn: () => {},
         clock: this,
         random: world.random,
       },

@@ -99,6 +99,7 @@ export class Membership implements View {
     // Whoever led this agent to a dead member has missed the news.
     if (buried) this.tell(buried);
     if (!member || member.id === this.env.self.id) return false;
+    this.env.warn(member, 'does not answer, and is taken for dead');
     this.learn({ ...member, alive: false });
     this.callAgain(member, 0);
     return true;

@@ -8,6 +8,8 @@ export interface Environment {
   readonly send: Send;
   /** Closes the link to a peer, and drops whatever was still to be sent on it. */
   readonly disconnect: (peer: Peer) => void;
+  /** Tells the operator of a verdict on a peer. */
+  readonly warn: (peer: Peer, verdict: string) => void;
   readonly clock: Clock;
   /** Uniform in [0, 1). */
   readonly random: () => number;

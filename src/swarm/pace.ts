@@ -6,9 +6,9 @@
 import type { Pace } from '../net/messages.ts';
 
 /** A transfer that is over sooner is not worth replanning. */
-const WINDOW_MS = 500;
-/** The fewest whose median ignores one stall. */
-const MIN_SAMPLES = 3;
+const WINDOW_MS = 400;
+/** The fewest whose lower median ignores one stall. */
+const MIN_SAMPLES = 2;
 /** An edge that is idle for more than the rest of the time holds nobody back. */
 const MIN_BUSY_FRACTION = 0.15;
 /** Shorter times say more about the event loop than about the link. */
@@ -23,19 +23,20 @@ const EDGES_PER_NODE = 4;
 /** Times the blocks from one parent. */
 export class PaceMeter {
   private samples: number[] = [];
-  private sinceMs: number | undefined;
+  private sinceMs = 0;
   private reported: Pace | undefined;
 
   /** Returns the edge's pace whenever that is news. */
   add(blockMs: number, nowMs: number): Pace | undefined {
-    this.sinceMs ??= nowMs - blockMs;
+    // The fast blocks before a sudden slowdown would hide it for a whole window.
+    if (blockMs > Math.max(WINDOW_MS / 4, SLOW_FACTOR * (this.samples.at(-1) ?? Infinity))) this.samples = [];
+    if (this.samples.length === 0) this.sinceMs = nowMs - blockMs;
     const windowMs = nowMs - this.sinceMs;
     if (this.samples.push(blockMs) < MIN_SAMPLES || windowMs < WINDOW_MS) return undefined;
     const busyMs = this.samples.reduce((sum, sample) => sum + sample);
     const meanMs = Math.max(NOISE_MS, busyMs / this.samples.length);
     const dragMs = busyMs < MIN_BUSY_FRACTION * windowMs ? 0 : Math.min(meanMs, median(this.samples));
     this.samples = [];
-    this.sinceMs = nowMs;
     if (this.reported && isNear(meanMs, this.reported.meanMs) && isNear(dragMs, this.reported.dragMs)) return undefined;
     this.reported = { meanMs, dragMs };
     return this.reported;

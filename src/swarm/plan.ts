@@ -50,7 +50,7 @@ export class Plan {
   }
 
   isDemoted(node: string): boolean {
-    return this.demoted.has(node) && this.sidelined.has(node);
+    return this.demoted.has(node);
   }
 
   isWaiting(node: string): boolean {

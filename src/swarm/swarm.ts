@@ -8,7 +8,7 @@ import type { BlockSource } from '../content/source.ts';
 import { systemClock } from '../model/clock.ts';
 import { classify, DcacheError, type ErrorCode } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
-import type { Peer } from '../net/address.ts';
+import { formatAddress, type Peer } from '../net/address.ts';
 import type { Errand, Send, Subscription } from '../net/messages.ts';
 import { RightOfWay } from '../net/right-of-way.ts';
 import { contentOf } from '../store/catalog.ts';
@@ -50,9 +50,10 @@ export class Swarm {
       else network?.links.send(to, message);
     };
     const disconnect = (peer: Peer) => network?.links.disconnect(peer);
+    const warn = (peer: Peer, verdict: string) => log.warn({ peer: peer.id }, `${formatAddress(peer)} ${verdict}`);
     setMaxListeners(0, this.stopping.signal);
     this.control = new ControlPlane(
-      { self: this.self, send, disconnect, clock: systemClock, random: Math.random },
+      { self: this.self, send, disconnect, warn, clock: systemClock, random: Math.random },
       {
         replicas: options ? (options.replicas ?? DEFAULT_REPLICAS) : 1,
         runErrand: (errand, done) =>

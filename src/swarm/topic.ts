@@ -218,6 +218,7 @@ export class Topic {
   }
 
   private distrust(parent: Peer): void {
+    this.env.warn(parent, 'gives its children no sound blocks, and will feed none of them');
     if (this.plan.holders.has(parent.id)) {
       this.died(parent.id);
       this.env.send(parent, { type: 'dropped', key: this.key });
@@ -226,13 +227,15 @@ export class Topic {
   }
 
   private judge(): void {
+    const leaves = new Set(this.plan.leaves());
     const edges = [...this.plan.placements()]
-      .filter(([child]) => !this.plan.isDemoted(child))
+      .filter(([child]) => !leaves.has(child))
       .flatMap(([child, { parents }]) =>
         [...new Set(parents)].map((parent) => ({ parent, child, pace: this.parties.get(child)?.paces?.get(parent) })),
       );
     const slow = findSlowNode(edges);
-    if (slow === undefined) return;
+    if (slow === undefined || (this.plan.holders.has(slow) && this.plan.isDemoted(slow))) return;
+    this.env.warn(this.peer(slow), 'is much slower than its peers, and will feed none of them');
     this.plan.demote(slow);
     this.changed();
   }

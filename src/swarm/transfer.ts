@@ -87,7 +87,7 @@ export class Transfer implements Worker {
     const { store, control, client, pool } = context;
     this.sizeBytes = wanted.origin?.sizeBytes ?? wanted.sizeBytes;
     this.hold = store.pins.hold();
-    this.staging = store.stage(wanted.fileName, wanted.label, this.sizeBytes);
+    this.staging = store.stage(wanted.fileName, wanted.label, this.sizeBytes, wanted.key);
     this.staging.claim.revoked.addEventListener('abort', () => this.fail(this.staging.claim.revoked.reason));
     this.file = new ArrivingFile(this.staging, pool);
     this.subscriptions =
