@@ -8,11 +8,12 @@ import { HEARTBEAT_MS, MAX_MISSED_BEATS, PSK_IDENTITY, TLS_OPTIONS } from './blo
 import { type Frame, FrameReader, jsonFrame } from './frames.ts';
 import { contentSchema, decodeJson, PROTOCOL_VERSION, type Subscription } from './messages.ts';
 
-/**
- * Takes a verified block, and owns it. `blockMs` is the time from its first byte to its last. A returned promise holds
- * the parent back until it settles.
- */
-export type BlockSink = (block: Block, blockMs: number) => Promise<void> | undefined;
+export interface BlockSink {
+  /** Takes a verified block, and owns it. A returned promise holds the parent back until it settles. */
+  take(block: Block): Promise<void> | undefined;
+  /** The time from a block's first byte to its last, or until now if it is still trickling in. */
+  timed(blockMs: number): void;
+}
 
 export class DamagedBlock extends Error {}
 
@@ -41,10 +42,10 @@ export class BlockClient {
       if (frame.kind === 'end') return resolve(decodeJson(contentSchema, frame.body));
       if (frame.kind !== 'block') throw new Error(reasonFor(frame.body));
       if (frame.block.index !== expectedIndex) throw new Error('it sent a block out of turn');
-      const blockMs = performance.now() - frameBeganMs;
+      sink.timed(performance.now() - frameBeganMs);
       if (!frame.block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${expectedIndex}`);
       expectedIndex += subscription.step;
-      const backlog = sink(frame.block, blockMs);
+      const backlog = sink.take(frame.block);
       if (!backlog || paused) return;
       paused = true;
       backlog.then(resume, reject);
@@ -67,6 +68,8 @@ export class BlockClient {
 
     // Counting beats instead of time keeps a node that was itself paused from blaming its parent.
     const watchdog = setInterval(() => {
+      const frameMs = reader.isBetweenFrames ? 0 : performance.now() - frameBeganMs;
+      if (missedBeats === 0 && frameMs > HEARTBEAT_MS) sink.timed(frameMs);
       if (!paused && ++missedBeats > MAX_MISSED_BEATS) reject(new Error('it went silent'));
     }, HEARTBEAT_MS);
     const abort = () => reject(signal.reason);

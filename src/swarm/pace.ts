@@ -14,9 +14,10 @@ const MIN_BUSY_FRACTION = 0.15;
 /** Shorter times say more about the event loop than about the link. */
 const NOISE_MS = 1;
 /** A steady edge is reported once, so that a coordinator's load does not grow with the length of a transfer. */
-const NEWS_FACTOR = 1.5;
+const NEWS_FACTOR = 2;
 const FAST_FACTOR = 2;
-const SLOW_FACTOR = 3;
+/** A healthy edge that shares its links with others takes up to three times the usual. */
+const SLOW_FACTOR = 4;
 /** Two parents and two children. */
 const EDGES_PER_NODE = 4;
 

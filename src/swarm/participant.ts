@@ -94,7 +94,6 @@ export class Participant {
     this.env.send(this.coordinator, { type: 'ahead', key: this.key });
   }
 
-  /** `blockMs` is the time from the block's first byte to its last. */
   timed(parent: Peer, blockMs: number): void {
     const meter = this.meters.get(parent.id) ?? new PaceMeter();
     this.meters.set(parent.id, meter);

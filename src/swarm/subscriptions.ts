@@ -10,7 +10,8 @@ import type { ArrivingFile } from '../store/arriving-file.ts';
 const MAX_REPEATED_BLOCKS = 4;
 
 export interface SubscriptionEvents {
-  block(parent: Peer, block: Block, blockMs: number): Promise<void> | undefined;
+  block(parent: Peer, block: Block): Promise<void> | undefined;
+  timed(parent: Peer, blockMs: number): void;
   ended(content: Content): void;
   failed(parent: Peer, error: unknown): void;
 }
@@ -62,7 +63,10 @@ export class Subscriptions {
     const subscription = new AbortController();
     this.open.set(idOf(lane), subscription);
     const request = { ...subject, first: this.file.firstMissing(lane.first, step), step };
-    const sink = (block: Block, blockMs: number) => this.events.block(parent, block, blockMs);
+    const sink = {
+      take: (block: Block) => this.events.block(parent, block),
+      timed: (blockMs: number) => this.events.timed(parent, blockMs),
+    };
     try {
       this.events.ended(await this.client.subscribe(parent, request, sink, subscription.signal));
     } catch (error) {

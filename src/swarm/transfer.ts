@@ -93,7 +93,8 @@ export class Transfer implements Worker {
     this.subscriptions =
       client &&
       new Subscriptions(client, this.file, {
-        block: (parent, block, blockMs) => this.acceptFromPeer(parent, block, blockMs),
+        block: (parent, block) => this.acceptFromPeer(parent, block),
+        timed: (parent, blockMs) => this.releaseDownlink && this.participant.timed(parent, blockMs),
         ended: (content) => this.expect(content),
         failed: (parent, error) => this.lostParent(parent, error),
       });
@@ -257,11 +258,9 @@ export class Transfer implements Worker {
     this.reading = undefined;
   }
 
-  private acceptFromPeer(parent: Peer, block: Block, blockMs: number): Promise<void> | undefined {
+  private acceptFromPeer(parent: Peer, block: Block): Promise<void> | undefined {
     const backlog = this.accept(formatAddress(parent), block);
-    if (!this.releaseDownlink) return backlog ?? this.context.downlink.giveWay();
-    this.participant.timed(parent, blockMs);
-    return backlog;
+    return this.releaseDownlink ? backlog : (backlog ?? this.context.downlink.giveWay());
   }
 
   private accept(source: string, block: Block): Promise<void> | undefined {

@@ -61,7 +61,7 @@ async function impostor(
 
 async function download(address, request = {}, secret = key) {
   const blocks = [];
-  const sink = (block) => void blocks.push([block.index, block.data[0]]);
+  const sink = { take: (block) => void blocks.push([block.index, block.data[0]]), timed() {} };
   const subscription = { key: 'k', first: 0, step: 1, ...request };
   return { content: await new BlockClient(secret, pool).subscribe(address, subscription, sink, never), blocks };
 }
@@ -156,7 +156,7 @@ test('a background copy waits while a task is being served', async (context) => 
   await expect.poll(() => requests.length).toBe(1);
   let blocks = 0;
   const request = { key: 'k', first: 0, step: 1, background: true };
-  const copy = new BlockClient(key, pool).subscribe(address, request, () => void blocks++, never);
+  const copy = new BlockClient(key, pool).subscribe(address, request, { take: () => void blocks++, timed() {} }, never);
   await expect.poll(() => blocks, { timeout: 20_000, interval: 10 }).toBeGreaterThan(0);
   expect(blocks).toBeLessThan(6);
   task.resolve();
