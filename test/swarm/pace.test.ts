@@ -1,0 +1,42 @@
+import { expect, test } from 'vitest';
+import { findSlowNode, PaceMeter } from '../../src/swarm/pace.ts';
+
+/** What a meter reports of blocks that come at least `gapMs` apart. */
+function reportsOf(blocksMs: number[], gapMs = 0) {
+  const meter = new PaceMeter();
+  let nowMs = 0;
+  return blocksMs.flatMap((blockMs) => {
+    nowMs += Math.max(blockMs, gapMs);
+    return meter.add(blockMs, nowMs)?.dragMs ?? [];
+  });
+}
+
+const steady = Array(50).fill(20);
+
+test('a steady edge is reported once, and a slowdown after two blocks', () => {
+  expect(reportsOf([...steady, ...steady])).toEqual([20]);
+  expect(reportsOf([...steady, 300, 300])).toEqual([20, 300]);
+});
+
+test('neither one stall nor an edge that is mostly idle is a drag', () => {
+  expect(Math.max(...reportsOf([...steady, 900, ...steady]))).toBe(20);
+  expect(reportsOf(steady, 1000).filter((dragMs) => dragMs > 0)).toEqual([]);
+});
+
+/** A wave of six, each edge named by its parent and its child. */
+const EDGES = ['01', '13', '12', '34', '35', '02', '24', '21', '43', '45'];
+
+test.each([
+  ['nothing is slow', [], undefined],
+  ['everything is slow', EDGES, undefined],
+  ['one route is slow', ['13'], undefined],
+  ["the reader's upload is slow", ['01', '02'], '0'],
+  ["a leaf's download is slow", ['35', '45'], '5'],
+  ["a forwarder's link is slow", ['13', '43', '34', '35'], '3'],
+])('when %s, the verdict on %j is %s', (_name, slow, verdict) => {
+  const edges = EDGES.map((edge) => {
+    const blockMs = slow.includes(edge) ? 200 : 20;
+    return { parent: edge[0], child: edge[1], pace: { meanMs: blockMs, dragMs: blockMs } };
+  });
+  expect(findSlowNode(edges)).toBe(verdict);
+});
