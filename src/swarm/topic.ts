@@ -17,6 +17,8 @@ const MAX_READERS = 3;
 const LOCAL_FAILURES: readonly ErrorCode[] = ['NO_ROOM', 'DISK', 'NO_AGENT'];
 /** Nodes that come from a dead coordinator are placed together. One at a time, they would form a chain. */
 const GATHER_MS = 200;
+/** Twice the time for which a holder gathers its announcements. */
+const LATE_HOLDERS_MS = 1000;
 /** Reports of pace come in bursts. */
 const JUDGE_DELAY_MS = 50;
 const RECOUNT_DELAY_MS = {
@@ -182,17 +184,17 @@ export class Topic {
 
   /** Unlike an eviction, a death is made up for. */
   died(nodeId: string): void {
-    if (this.plan.holders.has(nodeId)) {
-      this.recount('loss');
-      // The last holder may have handed the file on, to a node whose announcement is still on its way.
-      if (this.plan.holders.size === 1) this.replanning.clear();
-      this.changed(this.plan.holders.size === 1 ? GATHER_MS : 0);
-    }
+    if (this.plan.holders.has(nodeId)) this.recount('loss');
     this.leave(nodeId);
   }
 
   leave(nodeId: string): void {
     if (!this.parties.delete(nodeId)) return;
+    if (this.plan.holders.size === 1 && this.plan.holders.has(nodeId)) {
+      // Another node may have a copy that it has yet to announce. A CID has no origin, so it can afford to wait longer.
+      this.replanning.clear();
+      this.changed(isCidKey(this.key) ? LATE_HOLDERS_MS : GATHER_MS);
+    }
     this.plan.remove(nodeId);
     for (const child of this.complaints.close(nodeId)) this.remind(child);
     this.changed();

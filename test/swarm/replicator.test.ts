@@ -117,6 +117,15 @@ claim('a node that joins and fetches at once finds the records that are now its 
   expect(cluster.world.origin.blocksServed).toBe(16);
 });
 
+claim('a CID is found on a node that has only just fetched it, when its last known holder drops it', (seed) => {
+  const { cluster, agents } = running(seed, 4, { replicas: 1 });
+  cluster.finish([agents[0].fetch(file)]);
+  cluster.run(1000);
+  cluster.finish([agents[1].fetch(file)]);
+  agents[0].evict(cid);
+  cluster.finish([agents[0].fetch({ key: cid, content: file.content })]);
+});
+
 claim('an agent that stops hands on what only it has', (seed) => {
   const { cluster, world, agents } = running(seed, 5);
   cluster.finish([agents[0].fetch(file)]);
