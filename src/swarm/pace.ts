@@ -14,7 +14,7 @@ const MIN_BUSY_FRACTION = 0.15;
 /** Shorter times say more about the event loop than about the link. */
 const NOISE_MS = 1;
 /** A steady edge is reported once, so that a coordinator's load does not grow with the length of a transfer. */
-const NEWS_FACTOR = 2;
+const NEWS_FACTOR = 1.5;
 const FAST_FACTOR = 2;
 /** A healthy edge that shares its links with others takes up to three times the usual. */
 const SLOW_FACTOR = 4;
