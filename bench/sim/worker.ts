@@ -113,14 +113,15 @@ export class SimWorker implements Worker {
   private pull(lane: Lane): void {
     const { agent, world, file } = this;
     const { parent, index } = lane;
-    if (this.lanes.get(lane.id) !== lane || index >= this.total) return;
+    if (this.isOver(lane)) return;
     const source = parent.workers.get(file.key);
     const isStored = parent.cache.has(file.content.cid);
     if (!this.hears(parent)) agent.after(HEARTBEAT_MS, () => this.pull(lane));
     else if (world.isFirewalled(agent, parent) || !(isStored || source)) {
       world.counts.refusedSubscriptions++;
       this.lose(lane);
-    } else if (isStored || source?.received.has(index)) this.carry(lane);
+    } else if (isStored && index >= this.total) this.end();
+    else if (isStored || source?.received.has(index)) this.carry(lane);
     else source?.starved.push(() => agent.after(0, () => this.pull(lane)));
   }
 
@@ -148,12 +149,17 @@ export class SimWorker implements Worker {
   private watch(lane: Lane, missedBeats: number): void {
     this.agent.after(HEARTBEAT_MS, () => {
       const { parent } = lane;
-      if (this.lanes.get(lane.id) !== lane || lane.index >= this.total) return;
+      if (this.isOver(lane)) return;
       if (this.hears(parent)) this.watch(lane, 0);
       else if (missedBeats >= MAX_MISSED_BEATS || (parent.isDead && this.world.connects(this.agent, parent)))
         this.lose(lane);
       else this.watch(lane, missedBeats + 1);
     });
+  }
+
+  /** A reader that was superseded after its last block still needs a parent to say what the file is. */
+  private isOver(lane: Lane): boolean {
+    return this.lanes.get(lane.id) !== lane || (lane.index >= this.total && this.blocks < this.total);
   }
 
   private hears(parent: SimAgent): boolean {

@@ -4,9 +4,9 @@ import { claim, running } from './scenarios.ts';
 
 claim('nodes that ask together read the origin once, in about the time of one download', (seed) => {
   const { cluster, world, agents } = running(seed, 1 + (seed % 24));
-  const file = simFile(160);
+  const file = simFile(200);
   const slowestMs = cluster.finish(agents.map((agent) => agent.fetch(file)));
-  expect(world.origin.blocksServed).toBe(160);
+  expect(world.origin.blocksServed).toBe(200);
   expect(slowestMs).toBeLessThan(1.15 * cluster.oneDownloadMs(file));
 });
 
