@@ -24,6 +24,7 @@ import { runErrand, warmAll } from './warm.ts';
 export interface Agent {
   /** How long it has had no client and no transfer. */
   idleMs(): number;
+  hasLostItsCache(): boolean;
   close(): Promise<void>;
 }
 
@@ -54,6 +55,7 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
 
   return {
     idleMs: () => (swarm.transfers.size > 0 ? 0 : server.idleMs),
+    hasLostItsCache: () => store.isGone,
     async close() {
       server.close();
       stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));

@@ -5,7 +5,7 @@ import type { ResourcesRequest } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
 import { encodePath } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
-import { checkName, distinct, type Resource } from '../model/resource.ts';
+import { checkName, distinct, isJarWildcard, type Resource } from '../model/resource.ts';
 import type { Caller } from './pipeline.ts';
 import type { Call } from './socket-server.ts';
 import type { Asker, Versions } from './versions.ts';
@@ -35,7 +35,7 @@ export async function eachResource<T>(
 
 /** Among libjars, `DIR/*` means the jars in DIR, in the order of their names. A `#NAME` is a directory for them. */
 async function expand(resource: Resource, versions: Versions, asker: Asker): Promise<Resource[]> {
-  if (resource.kind !== 'libjar' || !resource.uri.endsWith('/*')) return [resource];
+  if (!isJarWildcard(resource)) return [resource];
   const parent = resource.uri.slice(0, -1);
   if (resource.sha256)
     throw new DcacheError('USAGE', `${redact(resource.uri)} is many files, which have no one sha256`);

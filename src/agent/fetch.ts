@@ -1,6 +1,6 @@
 /** One fetch request: all of its resources or none, each leased before the reply. */
 import { stat } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import type { Fetched, FetchReply, FetchRequest } from '../model/api.ts';
 import { DcacheError, hasCode } from '../model/errors.ts';
 import { processStart } from '../model/process-id.ts';
@@ -16,9 +16,12 @@ export async function fetchAll(
   { store, versions, pipeline }: Services,
 ): Promise<FetchReply> {
   const { dir, dirId, lease, process: owner } = request;
-  const seesLinks = dir !== undefined && (await unlessAborted(isVisible(dir, dirId), call.signal));
-  if (dir !== undefined && !seesLinks && !lease && !owner) {
-    const problem = `the agent cannot see ${dir}, so links there would not keep their files in the cache`;
+  const subdirs = new Map(Object.entries(request.subdirs ?? {}));
+  const places = dir === undefined ? [] : [{ path: dir, id: dirId }, ...subdirs.values()];
+  const seen = await unlessAborted(Promise.all(places.map(({ path, id }) => isVisible(path, id))), call.signal);
+  const unseen = places[seen.indexOf(false)];
+  if (unseen && !lease && !owner) {
+    const problem = `the agent cannot see ${unseen.path}, so links there would not keep their files in the cache`;
     throw new DcacheError('USAGE', `${problem}. From a container, add --lease NAME or --copy.`);
   }
 
@@ -39,14 +42,26 @@ export async function fetchAll(
   });
 
   const cids = resources.map(({ cid }) => cid);
-  for (const { link, path, cid } of resources) if (link && seesLinks) store.leases.addLink(link, path, cid, call.hold);
+  if (dir !== undefined && !unseen) {
+    for (const { name, path, cid } of resources)
+      store.leases.addLink(realPlaceOf(name, dir, subdirs), path, cid, call.hold);
+  }
   if (lease) {
     const expiresAtMs = lease.ttlMs === undefined ? undefined : Date.now() + lease.ttlMs;
     store.leases.extend({ type: 'name', cids, name: lease.name, expiresAtMs });
   }
-  // A process in a container cannot be watched from here. Its open connection holds the entries instead.
-  if (owner && processStart(owner.pid) === owner.start) store.leases.extend({ type: 'process', cids, ...owner });
-  return { resources, cacheDir: store.layout.cacheDir };
+  const watchesProcess = owner !== undefined && processStart(owner.pid) === owner.start;
+  if (watchesProcess) store.leases.extend({ type: 'process', cids, ...owner });
+  return { resources, cacheDir: store.layout.cacheDir, watchesProcess };
+}
+
+/** Where the link will really be, which is what must be watched if a directory on the way is itself a link. */
+function realPlaceOf(name: string, dir: string, subdirs: ReadonlyMap<string, { path: string }>): string {
+  for (let parent = dirname(name); parent !== '.'; parent = dirname(parent)) {
+    const real = subdirs.get(parent);
+    if (real) return join(real.path, name.slice(parent.length));
+  }
+  return join(dir, name);
 }
 
 /** A link that the agent cannot see would look removed, and its entry would be evicted from under the task. */

@@ -1,7 +1,7 @@
 /** Job submission: reads each resource into the cluster, and records what it was. */
 import type { LockRequest } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
-import { LOCK_VERSION, type LockFile } from '../model/lock-file.ts';
+import { LOCK_VERSION, type LockFile, lockedUri } from '../model/lock-file.ts';
 import { redact } from '../model/redact.ts';
 import { cidOfUri, type Resource } from '../model/resource.ts';
 import { eachResource } from './each-resource.ts';
@@ -16,7 +16,8 @@ export async function lockAll(
 ): Promise<LockFile> {
   const resources = await eachResource(request, call, versions, async (resource, caller) => {
     const { kind, name, sha256 } = resource;
-    const named = { kind, name, uri: redact(resource.uri), sha256 };
+    const uri = lockedUri(resource.uri);
+    const named = { kind, name, uri, sha256, redacted: resource.redacted || uri !== resource.uri || undefined };
     if (request.read === false) return { ...named, ...(await withoutReading(resource, versions, caller)) };
 
     const { entry, parts, version = resource.version } = await pipeline.fetch(resource, { ...caller, unpacks: false });
@@ -32,7 +33,7 @@ async function withoutReading(resource: Resource, versions: Versions, asker: Ask
   if (cid ?? version) return { version, cid, directory };
   if (cidOfUri(uri) !== undefined) return { cid: cidOfUri(uri) };
   const refuse = (why: string) => new DcacheError('USAGE', `${redact(uri)} ${why}; lock it without --no-read`);
-  if (redact(uri) !== uri) throw refuse('needs its password or query, which a lock file never holds');
+  if (lockedUri(uri) !== uri) throw refuse('needs its password or query, which a lock file never holds');
   const origin = await versions.current(uri, asker);
   if (origin.version === undefined) throw refuse('has no version at its origin');
   return { version: origin.version };

@@ -56,11 +56,10 @@ export class Pipeline {
   async fetch(resource: Resource, caller: Caller): Promise<Acquired> {
     for (let attempt = 1; ; attempt++) {
       try {
-        const acquired = await this.fetchOnce(resource, attempt === 1 ? caller : { ...caller, maxAgeMs: 0 });
-        this.store.catalog.addUri(acquired.entry, redact(resource.uri));
-        return acquired;
+        return await this.fetchOnce(resource, attempt === 1 ? caller : { ...caller, maxAgeMs: 0 });
       } catch (error) {
-        if (!hasCode(error, 'CHANGED') || attempt === MAX_VERSIONS_TRIED) throw error;
+        const trustedTooLong = attempt === 1 && caller.maxAgeMs > 0 && hasCode(error, 'DIGEST_MISMATCH');
+        if (!(hasCode(error, 'CHANGED') || trustedTooLong) || attempt === MAX_VERSIONS_TRIED) throw error;
         caller.step.transfers.clear();
       }
     }
@@ -74,6 +73,7 @@ export class Pipeline {
       } catch (error) {
         // A lock whose bytes the cluster has lost can still be met by its origin.
         if (!hasCode(error, 'NOT_FOUND') || cidOfUri(resource.uri) !== undefined) throw error;
+        if (resource.redacted) throw lostWithoutSecrets(resource);
         caller.step.transfers.clear();
       }
     }
@@ -93,6 +93,10 @@ export class Pipeline {
       return { ...(await this.expose(entry, undefined, resource, caller)), version: origin.version };
     } catch (error) {
       if (hasCode(error, 'BAD_ARCHIVE')) await throwIfChanged(origin, caller.signal);
+      // With no length to check it by, a copy that was cut short passes for whole, and only a new read can tell.
+      const isDoubtful = origin.sizeBytes === undefined && origin.version !== undefined;
+      if (isDoubtful && hasCode(error, 'DIGEST_MISMATCH'))
+        return this.fileFromOrigin({ ...origin, version: undefined }, resource, caller);
       throw error;
     }
   }
@@ -153,16 +157,22 @@ export class Pipeline {
     const transfer = this.swarm.transfer(wanted);
     step.transfers.add(transfer);
     const unpacked = tree && this.trees.unpackEarly(transfer.file, transfer.result, tree, signal);
-    const [entry] = await Promise.all([
-      transfer.wait(hold, signal),
-      unpacked?.catch((error) => this.giveUpOn(transfer, error)),
-    ]);
-    return entry;
+    try {
+      const [entry] = await Promise.all([transfer.wait(hold, signal), unpacked]);
+      return entry;
+    } catch (error) {
+      // The transfer read with another caller's credentials, which may have expired where this caller's have not.
+      if (hasCode(error, 'FORBIDDEN') && transfer.wanted.origin !== wanted.origin)
+        return this.obtain(wanted, caller, tree);
+      if (tree && hasCode(error, 'BAD_ARCHIVE', 'NO_ROOM')) this.disownResultOf(transfer);
+      throw error;
+    }
   }
 
   /** Checks the bytes against what was demanded, and only then gives them a path. */
   private async expose(entry: Entry, parts: Acquired['parts'], resource: Resource, caller: Caller): Promise<Acquired> {
     const { label, fileName } = namesOf(resource);
+    this.store.catalog.addUri(entry, label);
     if (resource.cid !== undefined && entry.cid !== canonicalCid(resource.cid)) throw changedSinceLocked(resource);
     if (resource.sha256 !== undefined) {
       caller.step.waitingFor = 'its digest';
@@ -188,14 +198,11 @@ export class Pipeline {
   }
 
   /** An archive that cannot be unpacked leaves nothing behind, even if its download gets to finish. */
-  private giveUpOn(transfer: Transfer, error: unknown): never {
-    if (hasCode(error, 'BAD_ARCHIVE', 'NO_ROOM')) {
-      transfer.result.then(
-        (entry) => this.store.disown(entry),
-        () => {},
-      );
-    }
-    throw error;
+  private disownResultOf(transfer: Transfer): void {
+    transfer.result.then(
+      (entry) => this.store.disown(entry),
+      () => {},
+    );
   }
 
   private async storedFilesOf(entry: Entry) {
@@ -220,6 +227,11 @@ function refuseAsFile({ uri, kind, sha256 }: Resource): void {
   if (sha256) throw new DcacheError('USAGE', `${redact(uri)} is a directory, which has no sha256; lock it instead`);
   if (kind === 'archive')
     throw new DcacheError('BAD_ARCHIVE', `${redact(uri)} is a directory, not an archive; name it in --files`);
+}
+
+function lostWithoutSecrets({ uri }: Resource): DcacheError {
+  const remedy = 'Name its full URI, with the password or query that a lock never holds, beside --lock.';
+  return new DcacheError('NOT_FOUND', `the cluster no longer has ${redact(uri)}. ${remedy}`);
 }
 
 function changedSinceLocked({ uri }: Resource): DcacheError {

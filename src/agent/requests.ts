@@ -18,6 +18,7 @@ const resources = {
         version: v.optional(v.string()),
         cid: v.optional(v.string()),
         directory: v.optional(v.boolean()),
+        redacted: v.optional(v.boolean()),
       },
       'expected an object with a uri and a name',
     ),
@@ -31,6 +32,7 @@ export const fetchRequest: v.GenericSchema<unknown, FetchRequest> = v.strictObje
   ...resources,
   dir: v.optional(v.pipe(v.string(), v.check(isAbsolute, 'expected an absolute path'))),
   dirId: v.optional(v.string()),
+  subdirs: v.optional(v.record(v.string(), v.strictObject({ path: v.string(), id: v.string() }))),
   lease: v.optional(v.strictObject({ name: leaseName, ttlMs: v.optional(duration) })),
   process: v.optional(v.strictObject({ pid: v.pipe(v.number(), v.safeInteger()), start: v.string() })),
 });

@@ -82,6 +82,7 @@ export class SocketServer {
     const hold = this.pins.hold();
     this.holds.get(request.socket)?.release();
     if (this.holds.has(request.socket)) this.holds.set(request.socket, hold);
+    else hold.release();
     const ended = new AbortController();
     response.once('close', () => ended.abort(CLIENT_GONE));
     const activity = new Activity();

@@ -1,5 +1,6 @@
 /** Rehashes the cache, and on request replaces what is damaged. */
 import type { VerifyReply } from '../model/api.ts';
+import { hasCode } from '../model/errors.ts';
 import { cidOfUri } from '../model/resource.ts';
 import type { Entry } from '../store/entry.ts';
 import type { Services } from './services.ts';
@@ -54,8 +55,10 @@ async function restore(
     const restored = await pipeline.fetch(resource, { hold, step, signal, unpacks: true, settings: {}, maxAgeMs: 0 });
     for (const key of keys) store.catalog.addKey(restored.entry, key);
     return await trees.inspect(restored.entry);
-  } catch {
+  } catch (error) {
     signal.throwIfAborted();
+    // These are no proof that the bytes are lost, and the admin can mend them.
+    if (hasCode(error, 'NO_ROOM', 'DISK', 'BUG')) throw error;
     return false;
   } finally {
     step.waitingFor = undefined;

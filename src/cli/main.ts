@@ -18,6 +18,8 @@ import { addVerify } from './verify.ts';
 import { addWarm } from './warm.ts';
 
 export async function main(args: string[]): Promise<void> {
+  // Schedulers send this as a warning, and Node would open its debugger to every local user.
+  process.on('SIGUSR1', () => {});
   const program = new Command('dcache-p2p')
     .description("Brings read-only files to a cluster's nodes from one read of their origin.")
     .version(packageJson.version)

@@ -5,7 +5,17 @@ import { closeSync, openSync } from 'node:fs';
 import { constants } from 'node:os';
 import { hasCode, messageOf } from '../model/errors.ts';
 
-const FORWARDED = ['SIGTERM', 'SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGUSR1', 'SIGUSR2', 'SIGALRM'] as const;
+const FORWARDED = [
+  'SIGTERM',
+  'SIGHUP',
+  'SIGINT',
+  'SIGQUIT',
+  'SIGUSR1',
+  'SIGUSR2',
+  'SIGALRM',
+  'SIGXCPU',
+  'SIGPWR',
+] as const;
 const WITNESSED_STATUS = 9;
 
 export interface Ending {

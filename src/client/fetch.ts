@@ -42,13 +42,15 @@ export function prepareFetch(options: FetchOptions, owner?: FetchRequest['proces
   if (lease !== undefined) request.lease = { name: lease, ttlMs };
   const directory = new TaskDirectory(options.dir ?? '.');
   for (const resource of request.resources) if (!isJarWildcard(resource)) directory.checkFree(resource.name);
-  if (!copy) Object.assign(request, { dir: directory.path, dirId: directory.id });
+  // The name of `DIR/*` is a directory for its jars.
+  const names = request.resources.map((resource) => (isJarWildcard(resource) ? `${resource.name}/*` : resource.name));
+  if (!copy) Object.assign(request, { dir: directory.path, dirId: directory.id, subdirs: directory.subdirsOf(names) });
 
-  const ask = async (call: Call): Promise<Delivery> => {
-    const { resources, cacheDir } = await call<FetchReply>('/v1/fetch', request);
+  const ask = async (call: Call): Promise<Delivery & FetchReply> => {
+    const { resources, ...rest } = await call<FetchReply>('/v1/fetch', request);
     return {
       resources: resources.map((resource) => ({ ...resource, link: join(directory.path, resource.name) })),
-      cacheDir,
+      ...rest,
     };
   };
   return { directory, ask };

@@ -2,8 +2,7 @@
 import { resolve } from 'node:path';
 import type { ResourcesRequest } from '../model/api.ts';
 import { DcacheError, hasCode } from '../model/errors.ts';
-import { parseLockFile } from '../model/lock-file.ts';
-import { redact } from '../model/redact.ts';
+import { lockedUri, parseLockFile } from '../model/lock-file.ts';
 import { distinct, isJarWildcard, type Kind, parseResource, type Resource } from '../model/resource.ts';
 import { readTextFile } from '../model/text-file.ts';
 
@@ -36,10 +35,11 @@ export function requestFor(job: JobResources): ResourcesRequest {
   const completing = new Set<Resource>();
   const completed = locked.map((resource) => {
     const twin = named.find(
-      ({ name, kind, uri }) => name === resource.name && kind === resource.kind && redact(uri) === resource.uri,
+      ({ name, kind, uri }) => name === resource.name && kind === resource.kind && lockedUri(uri) === resource.uri,
     );
-    if (twin) completing.add(twin);
-    return { ...resource, uri: twin?.uri ?? resource.uri, sha256: twin?.sha256 ?? resource.sha256 };
+    if (!twin) return resource;
+    completing.add(twin);
+    return { ...resource, uri: twin.uri, sha256: twin.sha256 ?? resource.sha256, redacted: undefined };
   });
   const all = [...completed, ...named.filter((resource) => !completing.has(resource))];
   if (all.length === 0) throw new DcacheError('USAGE', 'name at least one resource, as URI[#NAME]');

@@ -5,6 +5,7 @@ import { processStart } from '../model/process-id.ts';
 import { type Ending, execute } from './command.ts';
 import { type FetchOptions, prepareFetch } from './fetch.ts';
 import type { Placed } from './placing.ts';
+import { keepLeased } from './renewed-lease.ts';
 import { withAgent } from './session.ts';
 
 export async function run(
@@ -14,15 +15,18 @@ export async function run(
 ): Promise<Ending> {
   if (!program) throw new DcacheError('USAGE', 'name the command to run after "--"');
   const { directory, ask } = prepareFetch(options, { pid: process.pid, start: processStart(process.pid) ?? '' });
-  return withAgent(options, async ({ call, signal }) => {
+  return withAgent(options, async ({ call, connection, signal }) => {
     const delivery = await ask(call);
     const env = environmentFor(delivery.resources, directory.path);
+    const needsLease = !delivery.watchesProcess && !options.copy && options.lease === undefined;
+    const endLease = needsLease ? await keepLeased(delivery.resources, connection.path) : undefined;
     const stay = await directory.enter(delivery, options.copy ?? false, signal);
     try {
       onReady?.();
       env.DCACHE_P2P_RESOURCES = stay.resourcesFile;
       return await execute(program, args, { cwd: directory.path, env }, stay.extendTo);
     } finally {
+      await endLease?.();
       try {
         stay.leave();
       } catch (error) {

@@ -1,6 +1,7 @@
 /** A task's directory: places its resources, and after a run takes away the links that nobody else needs. */
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
+import type { FetchRequest } from '../model/api.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { networkFileSystemOf } from '../model/network-file-system.ts';
 import { makeCopies } from './copies.ts';
@@ -27,9 +28,7 @@ export class TaskDirectory {
   constructor(path: string) {
     try {
       fs.mkdirSync(path, { recursive: true });
-      const { dev, ino } = fs.statSync(path, { bigint: true });
-      this.id = `${dev}:${ino}`;
-      this.path = fs.realpathSync.native(path);
+      ({ path: this.path, id: this.id } = identify(path));
     } catch (error) {
       if (hasCode(error, 'EEXIST', 'ENOTDIR')) throw new DcacheError('NAME_TAKEN', `${path} is not a directory`);
       throw classify(error, `cannot make the directory ${path}`);
@@ -42,6 +41,14 @@ export class TaskDirectory {
     if (name.split('/')[0] === NOTICES_DIRECTORY)
       throw new DcacheError('USAGE', `the name ${NOTICES_DIRECTORY} is reserved`);
     targetOf(join(this.path, name));
+  }
+
+  /** The nearest directory that exists above each name, unless that is this one. */
+  subdirsOf(names: readonly string[]): FetchRequest['subdirs'] {
+    const nearest = (name: string): string =>
+      name === '.' || fs.existsSync(join(this.path, name)) ? name : nearest(dirname(name));
+    const parents = new Set(names.map((name) => nearest(dirname(name))).filter((name) => name !== '.'));
+    return Object.fromEntries([...parents].map((name) => [name, identify(join(this.path, name))]));
   }
 
   copy(delivery: Delivery): void {
@@ -164,4 +171,9 @@ export class TaskDirectory {
 function missingParentsOf(link: string): string[] {
   const parent = dirname(link);
   return fs.existsSync(parent) ? [] : [parent, ...missingParentsOf(parent)];
+}
+
+function identify(directory: string): { path: string; id: string } {
+  const { dev, ino } = fs.statSync(directory, { bigint: true });
+  return { path: fs.realpathSync.native(directory), id: `${dev}:${ino}` };
 }

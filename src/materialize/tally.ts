@@ -29,15 +29,16 @@ export function symlinkMark(path: string, target: string): number {
   return crc32(`${path}\0symlink ${target}`);
 }
 
-export function count(tally: Tally, mark: number, times: 1 | -1 = 1): void {
+/** Python writes its caches even into a read-only tree if it runs as root, and checks them against the sources itself. */
+export function count(tally: Tally, path: string, mark: number, times: 1 | -1 = 1): void {
   tally.entryCount += times;
-  tally.sum += times * mark;
+  if (!/(^|\/)__pycache__(\/|$)/.test(path)) tally.sum += times * mark;
 }
 
 export function combine(tallies: readonly Tally[]): Tally {
   return tallies.reduce((a, b) => ({ entryCount: a.entryCount + b.entryCount, sum: a.sum + b.sum }), emptyTally());
 }
 
-export function fingerprintOf({ entryCount, sum }: Tally): string {
-  return `${entryCount}-${sum.toString(16)}`;
+export function fingerprintOf({ sum }: Tally): string {
+  return sum.toString(16);
 }

@@ -52,7 +52,7 @@ export class Tree {
     if (this.#dated?.mtimeSeconds !== mtimeSeconds) this.#dated = { mtimeSeconds, stats: fs.fstatSync(fd) };
     fs.closeSync(fd);
     const { mode, mtimeMs } = this.#dated.stats;
-    count(this.tally, fileMark(path, { mode, size: sizeBytes, mtimeMs }));
+    count(this.tally, path, fileMark(path, { mode, size: sizeBytes, mtimeMs }));
   }
 
   makeSymlink(path: string, target: string, mtimeSeconds?: number): void {
@@ -60,17 +60,17 @@ export class Tree {
     const location = this.locate(path);
     fs.symlinkSync(forSystem(target), location);
     if (mtimeSeconds !== undefined) fs.lutimesSync(location, timestamp(mtimeSeconds), timestamp(mtimeSeconds));
-    count(this.tally, symlinkMark(path, target));
+    count(this.tally, path, symlinkMark(path, target));
   }
 
   /** If `existing` is a symlink, Linux links the symlink itself. */
   makeHardLink(path: string, existing: string | Buffer): void {
     fs.linkSync(existing, this.locate(path));
-    count(this.tally, this.#mark(path, fs.lstatSync(this.locate(path))));
+    count(this.tally, path, this.#mark(path, fs.lstatSync(this.locate(path))));
   }
 
   removeLeaf(path: string): void {
-    count(this.tally, this.#mark(path, fs.lstatSync(this.locate(path))), -1);
+    count(this.tally, path, this.#mark(path, fs.lstatSync(this.locate(path))), -1);
     fs.unlinkSync(this.locate(path));
   }
 
@@ -81,7 +81,7 @@ export class Tree {
       const location = this.locate(path);
       if (mtimeSeconds !== undefined) fs.utimesSync(location, timestamp(mtimeSeconds), timestamp(mtimeSeconds));
       fs.chmodSync(location, SEALED_MODE);
-      count(this.tally, directoryMark(path, SEALED_MODE));
+      count(this.tally, path, directoryMark(path, SEALED_MODE));
     }
   }
 
@@ -92,7 +92,7 @@ export class Tree {
     for (const directory of directories) {
       for (const path of this.#children(directory)) {
         const stats = fs.lstatSync(this.locate(path));
-        count(tally, this.#mark(path, stats));
+        count(tally, path, this.#mark(path, stats));
         if (stats.isDirectory()) directories.push(path);
       }
     }

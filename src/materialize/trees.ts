@@ -12,7 +12,9 @@ import type { Store } from '../store/store.ts';
 import type { Unpacker } from './unpacker.ts';
 
 /** Root can write to a read-only tree. Looking at every member at every hit would cost more than the hit. */
-const RECHECK_AFTER_MS = 10_000;
+const MAX_RECHECK_MS = 10_000;
+/** Over a hundred times what looking at a member costs, so a small tree is checked at almost every hit. */
+const RECHECK_MS_PER_MEMBER = 1;
 /** The directory that holds a tree under its names. */
 const WRAPPER_BYTES = 4096;
 
@@ -40,9 +42,9 @@ export class Trees {
   /** The path of a pinned entry's tree, which is unpacked now if it is missing or has been altered. */
   async pathOf(entry: Entry, spec: TreeSpec, signal: AbortSignal): Promise<string> {
     const { tree } = entry;
-    const isReady = tree && (await unlessAborted(this.isIntact(entry), signal));
+    const isReady = tree?.format === spec.format && (await unlessAborted(this.isIntact(entry), signal));
     // Another request may have put a new tree there meanwhile.
-    if (!isReady && entry.tree === tree) {
+    if (!entry.tree || (!isReady && entry.tree === tree)) {
       await this.share(entry.cid, (signal) =>
         this.unpack(() => this.openComplete(entry), Promise.resolve(entry), spec, signal),
       ).wait(signal);
@@ -76,14 +78,15 @@ export class Trees {
   /** Looks at every member now, and returns false if the entry has a tree that was altered. */
   async inspect(entry: Entry): Promise<boolean> {
     // One from before a reboot is not damaged, but merely due to be unpacked again.
-    return entry.tree?.bootId !== this.bootId || this.isIntact(entry, Infinity);
+    return entry.tree?.bootId !== this.bootId || this.isIntact(entry, true);
   }
 
-  /** Looks at every member, unless that was done after `sinceMs`. */
-  private isIntact({ cid, tree }: Entry, sinceMs = performance.now() - RECHECK_AFTER_MS): Promise<boolean> {
+  /** Looks at every member, unless that was done a moment ago. */
+  private isIntact({ cid, tree }: Entry, afresh = false): Promise<boolean> {
     if (tree?.bootId !== this.bootId) return Promise.resolve(false);
     const last = this.checks.get(tree);
-    if (last && last.atMs > sinceMs) return last.isIntact;
+    const trustedMs = afresh ? 0 : Math.min(MAX_RECHECK_MS, tree.entryCount * RECHECK_MS_PER_MEMBER);
+    if (last && performance.now() - last.atMs < trustedMs) return last.isIntact;
     const isIntact = this.unpacker.fingerprint(this.store.layout.path('trees', cid, tree.names[0])).then(
       (fingerprint) => fingerprint === tree.fingerprint,
       () => false,
@@ -126,7 +129,7 @@ export class Trees {
       await claim.growTo(WRAPPER_BYTES);
       const treeDir = join(wrapper, spec.name);
       mkdirSync(treeDir, { recursive: true });
-      const { diskBytes, fingerprint } = await this.unpacker.unpack({
+      const { diskBytes, fingerprint, entryCount } = await this.unpacker.unpack({
         source,
         format: spec.format,
         treeDir,
@@ -144,6 +147,7 @@ export class Trees {
         diskBytes: WRAPPER_BYTES + diskBytes,
         names: [spec.name],
         fingerprint,
+        entryCount,
         needs,
         bootId: this.bootId,
       };
@@ -165,7 +169,7 @@ export class Trees {
   private publish(entry: Entry, wrapper: string, tree: Tree): void {
     const { layout, catalog } = this.store;
     if (catalog.entries.get(entry.cid) !== entry) throw dropped(entry);
-    catalog.dropTree(entry);
+    catalog.retireTree(entry);
     const path = layout.path('trees', entry.cid);
     renameSync(wrapper, path);
     try {

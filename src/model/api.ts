@@ -18,6 +18,8 @@ export interface FetchRequest extends ResourcesRequest {
   dir?: string;
   /** That directory's device and inode, as the client sees them. */
   dirId?: string;
+  /** Existing directories below it that links go into, by their relative names. Each may be a link or a mount. */
+  subdirs?: Record<string, { path: string; id: string }>;
   lease?: { name: string; ttlMs?: number };
   /** Holds the entries for as long as this process lives. */
   process?: { pid: number; start: string };
@@ -68,6 +70,8 @@ export interface Fetched {
 export interface FetchReply {
   resources: Fetched[];
   cacheDir: string;
+  /** Whether the agent can see the request's `process`. It cannot see into a container. */
+  watchesProcess: boolean;
 }
 
 export interface Progress {

@@ -1,12 +1,18 @@
 /** The lock file, which ties a job to one version of each resource. */
 import { DcacheError, messageOf } from './errors.ts';
+import { redact } from './redact.ts';
 import { checkName, KINDS, type Resource } from './resource.ts';
 
 export const LOCK_VERSION = 1;
 
 export interface LockFile {
   lockVersion: typeof LOCK_VERSION;
-  resources: (Resource & { sizeBytes?: number })[];
+  resources: Resource[];
+}
+
+/** A URI as a lock file holds it. An S3 version id is the one query that is known to be no secret. */
+export function lockedUri(uri: string): string {
+  return /^s3[an]?:\/\/[^@?]*\?versionId=[^&]*$/i.test(uri) ? uri : redact(uri);
 }
 
 /** Checks only what the client itself relies on. The agent checks the rest, as it does any request. */
@@ -26,12 +32,12 @@ export function parseLockFile(text: string, path: string): Resource[] {
     throw unusable(`its lockVersion is ${JSON.stringify(lock.lockVersion)}, and this release reads ${LOCK_VERSION}`);
   }
   return lock.resources.map((resource: Partial<Resource> | null, index) => {
-    const { uri, name, kind, sha256, version, cid, directory } = resource ?? {};
+    const { uri, name, kind, sha256, version, cid, directory, redacted } = resource ?? {};
     const lacks = (what: string) => unusable(`resource ${index + 1} needs ${what}`);
     if (typeof uri !== 'string' || uri === '') throw lacks('a uri');
     if (typeof name !== 'string' || name === '') throw lacks('a name');
     if (!kind || !KINDS.includes(kind)) throw lacks(`a kind that is one of ${KINDS.join(', ')}`);
     if (!cid && !version) throw lacks('a cid or a version');
-    return { uri, name: checkName(name), kind, sha256, version, cid, directory };
+    return { uri, name: checkName(name), kind, sha256, version, cid, directory, redacted };
   });
 }

@@ -29,6 +29,8 @@ export interface Resource {
   readonly cid?: string;
   /** From a lock file. */
   readonly directory?: boolean;
+  /** From a lock file: the URI had a password or query, without which it may name something else. */
+  readonly redacted?: boolean;
 }
 
 /** A URI's fragment begins at its first `#`. A path is taken as it is typed, up to its last. */
@@ -37,6 +39,14 @@ export function uriOf(text: string, cwd: string): { uri: string; fragment: strin
   const hashAt = isUri ? text.indexOf('#') : text.lastIndexOf('#');
   const location = hashAt < 0 ? text : text.slice(0, hashAt);
   if (location === '') throw new DcacheError('USAGE', `"${text}" names no URI or path`);
+  // What does not parse cannot be redacted either, and a password with a bare "#", "?", "/" or "," is the usual reason.
+  const scheme = /^\s*(https?|s3[an]?|s?webhdfs):/i.exec(text)?.[1] ?? (isUri && /^[^:]*/.exec(text)?.[0]);
+  if (scheme && !(isUri && URL.canParse(location))) {
+    throw new DcacheError(
+      'USAGE',
+      `a resource that begins "${scheme}:" is not a valid URI; percent-encode any # ? / or , in its password`,
+    );
+  }
   const uri = isUri ? location : pathToFileURL(absolute(location, cwd)).href;
   return { uri, fragment: hashAt < 0 ? '' : text.slice(hashAt + 1) };
 }

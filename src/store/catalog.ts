@@ -26,6 +26,7 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
   private readonly unrecordedUses = new Set<Entry>();
   /** Entries whose files were damaged. Tasks may still have links to their names, and be running in their trees. */
   private readonly remains = new Map<string, Entry>();
+  private readonly retiredTrees = new Set<{ cid: string; path: string; diskBytes: number }>();
   private readonly deletions = new Set<Promise<void>>();
 
   constructor(
@@ -122,6 +123,10 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
       this.remains.delete(cid);
       this.discardTree(entry);
     }
+    for (const retired of this.retiredTrees) {
+      if (!inUse().has(retired.cid) && this.retiredTrees.delete(retired))
+        this.discard([retired.path], retired.diskBytes);
+    }
   }
 
   dropTree(entry: Entry): void {
@@ -129,6 +134,16 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
     if (!tree || this.entries.get(cid) !== entry) return;
     this.update(entry, { tree: undefined });
     this.discardTree({ cid, tree });
+  }
+
+  /** Makes way for a new tree. A task may be working inside the old one, so that stays until `clearRemains`. */
+  retireTree(entry: Entry): void {
+    const { cid, tree } = entry;
+    if (!tree) return;
+    this.update(entry, { tree: undefined });
+    const path = this.layout.scratch();
+    if (existsSync(this.layout.path('trees', cid))) renameSync(this.layout.path('trees', cid), path);
+    this.retiredTrees.add({ cid, path, diskBytes: tree.diskBytes });
   }
 
   /** Moves the paths aside now, and deletes them in the background. */

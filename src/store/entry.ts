@@ -10,6 +10,7 @@ const treeSchema = v.object({
   /** The first is the tree itself, and the others are symlinks to it. */
   names,
   fingerprint: v.string(),
+  entryCount: v.number(),
   /** Entries whose files are hard-linked into the tree. */
   needs: v.array(v.string()),
   /** A tree is never synced, so it is trusted only until the machine restarts. */

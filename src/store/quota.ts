@@ -9,6 +9,7 @@ export interface Reclaimer {
   refresh(): Promise<void>;
   /** Starts deleting unused entries until `wantedBytes` are on their way back, unless even `leastBytes` are not there. */
   evict(wantedBytes: number, leastBytes: number): boolean;
+  diskFreeBytes(): number;
   /** What is in use, and how much of the quota that is. */
   holders(): { who: string; bytes: number }[];
 }
@@ -77,7 +78,7 @@ export class Quota {
 
   private async grow(account: Account, totalBytes: number): Promise<void> {
     const { signal } = account.revocation;
-    const excessBytes = () => this.usedBytes + totalBytes - account.bytes - this.limitBytes;
+    const excessBytes = () => totalBytes - account.bytes - this.freeBytes();
     const shortfallBytes = () => excessBytes() - this.returningBytes();
     while (totalBytes > account.bytes && excessBytes() > 0) {
       if (totalBytes > this.limitBytes) throw this.noRoom(account, totalBytes);
@@ -107,6 +108,11 @@ export class Quota {
     }
   }
 
+  /** A disk that is smaller than the quota makes a smaller quota. */
+  private freeBytes(): number {
+    return Math.min(this.limitBytes - this.usedBytes, this.reclaimer.diskFreeBytes());
+  }
+
   private returningBytes(): number {
     return this.deletingBytes + sum([...this.accounts].filter(isRevoked));
   }
@@ -117,15 +123,21 @@ export class Quota {
     if (totalBytes > this.limitBytes) {
       return new DcacheError('NO_ROOM', `${need}, but the whole quota is ${quota}. Raise the agent's --quota.`);
     }
-    const arriving = { who: 'other fetches', bytes: sum([...this.accounts]) - account.bytes };
+    const arriving = { who: 'files that are still arriving', bytes: sum([...this.accounts]) - account.bytes };
     const holders = [...this.reclaimer.holders(), arriving].filter(({ bytes }) => bytes > 0);
     const largest = holders.sort((a, b) => b.bytes - a.bytes).slice(0, 3);
-    return new DcacheError(
-      'NO_ROOM',
-      `${need}, but the ${quota} quota is held by ${largest.map(({ who, bytes }) => `${who} (${formatSize(bytes)})`).join(', ')}` +
-        `${holders.length > largest.length ? ' and others' : ''}. ` +
-        `Remove finished tasks' directories (see "dcache-p2p ls"), or raise the agent's --quota.`,
-    );
+    const names = largest.map(({ who, bytes }) => `${who} (${formatSize(bytes)})`);
+    const held = `held by ${names.join(', ') || 'nothing'}${holders.length > largest.length ? ' and others' : ''}`;
+    const freeBytes = this.freeBytes();
+    const [problem, remedy] =
+      freeBytes < this.limitBytes - this.usedBytes
+        ? [
+            `the cache's disk has only ${formatSize(Math.max(0, freeBytes))} free, and the cache is ${held}`,
+            'free some of the disk',
+          ]
+        : [`the ${quota} quota is ${held}`, "raise the agent's --quota"];
+    const advice = `Remove finished tasks' directories and release their leases (see "dcache-p2p ls"), or ${remedy}.`;
+    return new DcacheError('NO_ROOM', `${need}, but ${problem}. ${advice}`);
   }
 }
 

@@ -1,4 +1,5 @@
 /** A node's cache: opens it, keeps it within its quota, and looks after it in the background. */
+import { existsSync, statfsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
@@ -17,6 +18,8 @@ import { Staging } from './staging.ts';
 
 /** How often files are synced and leases looked at. A waiting task never pays for either. */
 const UPKEEP_MS = 30_000;
+/** Left for the journals, without which not even a hit can be leased. */
+const DISK_RESERVE_BYTES = 256 * 1024;
 /** A lease survives a killed agent at once, and a power cut after this long. */
 const LEASE_SYNC_MS = 1000;
 /** A task whose agent restarted asks again within seconds, and a requeued job within minutes. */
@@ -77,6 +80,11 @@ export class Store implements Reclaimer {
     }
   }
 
+  /** Somebody has deleted the cache from under this agent, lock and all. */
+  get isGone(): boolean {
+    return !existsSync(this.layout.lock);
+  }
+
   /** A place for a new file. `label` names it in errors. With a key, it resumes a verified leftover, and may become one. */
   stage(name: string, label: string, expectedBytes = 0, key?: string): Staging {
     const resumed = key === undefined ? undefined : this.leftovers.take(key);
@@ -127,6 +135,12 @@ export class Store implements Reclaimer {
     });
   }
 
+  diskFreeBytes(): number {
+    const { bavail, bsize, blocks } = statfsSync(this.layout.cacheDir);
+    // Some file systems have no size at all.
+    return blocks > 0 ? bavail * bsize - DISK_RESERVE_BYTES : Infinity;
+  }
+
   holders(): { who: string; bytes: number }[] {
     const cidsByHolder = new Map<string, string[]>();
     for (const lease of this.leases.all()) {
@@ -134,7 +148,7 @@ export class Store implements Reclaimer {
     }
     const leased = new Set(this.leased());
     cidsByHolder.set(
-      'running fetches',
+      'fetches in progress, this one included',
       [...this.pins.cids()].filter((cid) => !leased.has(cid)),
     );
     return [...cidsByHolder].map(([who, cids]) => ({ who, bytes: bytesOf(this.entriesOf(cids)) }));

@@ -177,7 +177,9 @@ export class Topic {
     const wasReader = this.plan.reader === reader.id;
     this.leave(reader.id);
     if (!wasReader || LOCAL_FAILURES.includes(code)) return;
-    if (code === 'CHANGED' || ++this.failedReaders >= MAX_READERS) {
+    // A timeout has cost every waiting task most of a minute, so it is not tried as often.
+    this.failedReaders += code === 'TIMEOUT' ? MAX_READERS / 2 : 1;
+    if (code === 'CHANGED' || this.failedReaders >= MAX_READERS) {
       this.dismissAll({ type: 'abort', key: this.key, code });
     }
   }

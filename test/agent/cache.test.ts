@@ -164,3 +164,14 @@ test('links that the agent cannot see need a lease', async () => {
   expect(await node.ask('/v1/fetch', { ...request, lease: { name: 'pod' } })).toMatchObject({ httpStatus: 200 });
   expect((await node.cli('ls')).entries).toMatchObject([{ leases: ['pod'] }]);
 });
+
+test('a link that was made through a linked directory is watched where it really is', async () => {
+  const [node, server, root] = [await single(), await origin(), await directoryOf({ 'job/x': '', 'real/x': '' })];
+  fs.symlinkSync('../real', join(root, 'job/sub'));
+  expect(await node.cli('fetch', `${server.put('a', 'a')}#sub/new/a`, '--dir', join(root, 'job'))).toMatchObject({
+    status: 0,
+  });
+  fs.rmSync(join(root, 'job'), { recursive: true });
+  expect(await node.cli('purge')).toMatchObject({ purged: [] });
+  expectBytes(join(root, 'real/new/a'), 'a');
+});

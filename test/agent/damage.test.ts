@@ -95,25 +95,61 @@ test('a disk that refuses a write fails that fetch, and the agent lives on', asy
   expectBytes((await node.fetch(server.put('small', 'fits'))).link, 'fits');
 });
 
-test.skip.each(['SIGKILL', 'SIGTERM'])(
-  'after %s, an agent resumes from the blocks that it can verify',
-  async (signal) => {
-    const [node, server, bytes] = [await single(), await origin(), noise(12 * MiB)];
-    server.pauseAt = 11 * MiB;
-    const fetching = node.tryFetch(server.put('a.bin', bytes));
-    const partial = () =>
-      join(node.cacheDir, 'v1/scratch', node.scratch().find((name) => name.endsWith('.manifest')) ?? 'none');
-    await eventually(() => fs.statSync(partial(), { throwIfNoEntry: false })?.size ?? 0).toBeGreaterThan(0);
-    await node.kill(signal);
-    const file = fs.openSync(join(partial().replace('.manifest', ''), 'a.bin'), 'r+');
-    fs.writeSync(file, 'torn', 5 * MiB + 1);
-    fs.closeSync(file);
-    server.pauseAt = Infinity;
-    await node.start();
+test.each(['SIGKILL', 'SIGTERM'])('after %s, an agent resumes from the blocks that it can verify', async (signal) => {
+  const [node, server, bytes] = [await single(), await origin(), noise(12 * MiB)];
+  server.pauseAt = 11 * MiB;
+  const fetching = node.tryFetch(server.put('a.bin', bytes));
+  const partial = () =>
+    join(node.cacheDir, 'v1/scratch', node.scratch().find((name) => name.endsWith('.manifest')) ?? 'none');
+  await eventually(() => fs.statSync(partial(), { throwIfNoEntry: false })?.size ?? 0).toBeGreaterThan(0);
+  await node.kill(signal);
+  const file = fs.openSync(join(partial().replace('.manifest', ''), 'a.bin'), 'r+');
+  fs.writeSync(file, 'torn', 5 * MiB + 1);
+  fs.closeSync(file);
+  server.pauseAt = Infinity;
+  await node.start();
 
-    const { resources } = await fetching;
-    expect(resources[0].bytesFrom).toEqual({ origin: 7 * MiB });
-    expectBytes(resources[0].link, bytes);
-    expect([await node.usedBytes(), node.scratch()]).toEqual([(await node.cli('ls')).entries[0].diskBytes, []]);
-  },
-);
+  const { resources } = await fetching;
+  expect(resources[0].bytesFrom).toEqual({ origin: 7 * MiB });
+  expectBytes(resources[0].link, bytes);
+  expect([await node.usedBytes(), node.scratch()]).toEqual([(await node.cli('ls')).entries[0].diskBytes, []]);
+});
+
+test("Python's own caches are no damage, and a tree that is replaced stays under a task that works in it", async () => {
+  const [node, server] = [await single(), await origin()];
+  const url = server.put('env.tar', tarOf([{ name: 'lib/a.py', content: 'right' }]));
+  const task = node.spawn(
+    'run',
+    '--dir',
+    node.newDir(),
+    '--archives',
+    url,
+    '--',
+    'sh',
+    '-c',
+    'cd env.tar/lib; pwd -P; read x; ls',
+  );
+  const lib = await task.nextLine();
+  const { ino } = fs.statSync(lib);
+  fs.chmodSync(lib, 0o755);
+  fs.mkdirSync(join(lib, '__pycache__'));
+  fs.writeFileSync(join(lib, '__pycache__/a.pyc'), 'compiled');
+  fs.chmodSync(lib, 0o555);
+  await node.fetch('--archives', url);
+  expect(fs.statSync(lib).ino).toBe(ino);
+
+  overwrite(join(lib, 'a.py'), 'wrong');
+  expectBytes(join((await node.fetch('--archives', url)).link, 'lib/a.py'), 'right');
+  await node.cli('purge');
+  task.sendLine();
+  expect(await task.output()).toContain('a.py');
+  fs.rmSync(node.place.taskDir, { recursive: true });
+  await node.cli('purge');
+  expect([await node.usedBytes(), node.scratch()]).toEqual([0, []]);
+});
+
+test('an agent whose cache is deleted stops, so that it can be started afresh', async () => {
+  const node = await single();
+  fs.rmSync(node.cacheDir, { recursive: true });
+  expect(await node.agent.exited).toMatchObject({ status: 74, stderr: expect.stringContaining('was deleted') });
+});

@@ -2,7 +2,8 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { noise, tarOf } from '../materialize/builders.ts';
-import { cluster, directoryOf, expectBytes, MiB, origin, sha256, single } from './rig.ts';
+import { serve } from '../origin/harness.ts';
+import { cluster, directoryOf, eventually, expectBytes, MiB, origin, sha256, single } from './rig.ts';
 
 async function lockFile(node, ...args) {
   const { status, stdout, stderr } = await node.cli('lock', ...args);
@@ -94,4 +95,59 @@ test('a lock returns only once other nodes have its files, so the submit host ma
   expect((await Promise.all(others.map((node) => node.cids()))).flat()).toHaveLength(4);
   fs.rmSync(join(root, 'big'));
   for (const node of others) expectBytes(join((await node.fetch('--lock', lock)).link, 'big'), noise(MiB));
+});
+
+test('a lock never asks for a URI that has lost its query, and the full URI beside it makes up for that', async () => {
+  const [node, server] = [await single(), await origin()];
+  const url = `${server.put('a', 'one')}?id=1`;
+  const lock = await lockFile(node, url);
+  await node.cli('purge');
+  server.requests = 0;
+  expect(await node.tryFetch('--lock', lock)).toMatchObject({
+    status: 66,
+    stderr: expect.stringContaining('beside --lock'),
+  });
+  expect(server.requests).toBe(0);
+  expectBytes((await node.fetch('--lock', lock, url)).link, 'one');
+});
+
+test('a digest that a trusted version does not have gets a new look, and a refused file can be purged', async () => {
+  const [node, server] = [await single(), await origin()];
+  const url = server.put('a', 'one');
+  expect(await node.tryFetch(`${url}#sha256=${sha256('two')}`)).toMatchObject({ status: 65 });
+  expect((await node.cli('purge', url)).purged).toHaveLength(1);
+  await node.fetch(url);
+  server.put('a', 'two');
+  expectBytes((await node.fetch(`${url}#sha256=${sha256('two')}`, '--max-age', '1h')).link, 'two');
+});
+
+test("one caller's expired signature does not fail another who shares its transfer", async () => {
+  const [node, bytes] = [await single(), noise(1000)];
+  let refuseFirst;
+  let secondHasAsked = false;
+  const base = await serve((request, response) => {
+    secondHasAsked ||= request.url.includes('fresh');
+    const send = () => response.writeHead(200, { etag: '"v"', 'content-length': bytes.length }).end(bytes);
+    if (request.headers.range === 'bytes=0-0' || request.url.includes('fresh')) send();
+    else if (refuseFirst) response.writeHead(403).end();
+    else refuseFirst = () => response.writeHead(403).end();
+  });
+  const signed = (signature) => `${base}/a?X-Amz-Credential=c&X-Amz-Signature=${signature}`;
+  const first = node.tryFetch(signed('expiring'));
+  await eventually(() => refuseFirst).toBeDefined();
+  const second = node.spawn('fetch', '--dir', node.newDir(), signed('fresh'));
+  await eventually(() => secondHasAsked).toBe(true);
+  // A whole command is time enough for the answer to reach the agent.
+  expect((await node.cli('status')).transfers).toHaveLength(1);
+  refuseFirst();
+  expect([(await first).status, (await second.exited).status]).toEqual([77, 0]);
+});
+
+test('a URI that cannot be parsed is not shown, since its password cannot be found', async () => {
+  const node = await single();
+  for (const uri of ['http://u:SECRET#x@h/f', 'http://u:SECRET?x@h/f', 'http://u:SECRET,x@h/f', 'http:/u:SECRET@h/f']) {
+    const result = await node.tryFetch('--files', uri);
+    expect(result.status).toBe(64);
+    expect(JSON.stringify(result)).not.toContain('SECRET');
+  }
 });

@@ -117,7 +117,7 @@ test.each([0o077, 0o277, 0])('modes do not depend on the umask (%i)', async (uma
 
 test.each([
   ['a write', (dir) => fs.writeFileSync(join(dir, 'a'), 'B')],
-  ['an addition', (dir) => fs.mkdirSync(join(dir, '__pycache__'))],
+  ['an addition', (dir) => fs.mkdirSync(join(dir, 'added'))],
   ['a removal', (dir) => fs.unlinkSync(join(dir, 'a'))],
   ['a rename', (dir) => fs.renameSync(join(dir, 'a'), join(dir, 'b'))],
 ])('the fingerprint survives a move of the tree, but not %s', async (_, tamper) => {

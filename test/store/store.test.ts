@@ -121,7 +121,7 @@ test('when two growing files cannot both fit, the younger fails', async () => {
   await Promise.all([older.growTo(40 * KiB), younger.growTo(40 * KiB)]);
   await expect(younger.growTo(70 * KiB)).rejects.toMatchObject({
     code: 'NO_ROOM',
-    message: expect.stringContaining('other fetches (40 KiB)'),
+    message: expect.stringContaining('still arriving (40 KiB)'),
   });
   younger.revoked.addEventListener('abort', () => setImmediate(younger.release));
   await older.growTo(70 * KiB);
@@ -197,4 +197,16 @@ test('a journal stays small, and survives a torn line', async () => {
   journal.set('later', { n: 1 });
   journal.close();
   expect(Object.fromEntries(reopen().all)).toEqual({ 'key 1': { n: 4999 }, 'key 2': { n: 4997 }, later: { n: 1 } });
+});
+
+test('a disk that is smaller than the quota is made room on like the quota', async () => {
+  const store = await open(await directoryOf({}), 1e9);
+  store.diskFreeBytes = () => 700 * KiB - store.quota.usedBytes;
+  const hold = store.pins.hold();
+  await put(store, noise(400 * KiB, 1), hold);
+  await expect(put(store, noise(400 * KiB, 2), hold)).rejects.toThrow(/disk has only 292 KiB free/);
+  hold.release();
+  const { cid } = await put(store, noise(400 * KiB, 2), store.pins.hold());
+  expect([...store.catalog.entries.keys()]).toEqual([cid]);
+  await store.close();
 });
