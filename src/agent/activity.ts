@@ -1,13 +1,54 @@
-/** What one request is waiting for, to tell its client. */
+/** What one request is waiting for, to tell its client now and the log afterwards. */
 import type { Fetched, Progress } from '../model/api.ts';
 import type { Transfer } from '../swarm/transfer.ts';
 
+const PHASES = {
+  queue: 'its turn',
+  version: 'the origin',
+  check: 'a check of the cached copy',
+  join: 'the agent to join the cluster',
+  firstBlock: 'its first block',
+  transfer: 'its bytes',
+  digest: 'its digest',
+  unpack: 'its unpacking',
+  replicas: 'its replicas',
+  others: 'the other nodes',
+} as const;
+
+export type Phase = keyof typeof PHASES;
+
 /** One resource's part of a request. */
 export class Step {
-  waitingFor: string | undefined = 'its turn';
   readonly transfers = new Set<Transfer>();
+  private phase: Phase | undefined = 'queue';
+  private readonly beganAtMs = performance.now();
+  private phaseBeganAtMs = this.beganAtMs;
+  private readonly spentMs = new Map<Phase, number>();
 
-  constructor(readonly label: string) {}
+  constructor(public label: string) {}
+
+  get waitingFor(): string | undefined {
+    return this.phase && PHASES[this.phase];
+  }
+
+  /** With no phase, the step is over. */
+  enter(phase?: Phase): void {
+    const nowMs = performance.now();
+    if (this.phase) this.spentMs.set(this.phase, (this.spentMs.get(this.phase) ?? 0) + nowMs - this.phaseBeganAtMs);
+    this.phase = phase;
+    this.phaseBeganAtMs = nowMs;
+  }
+
+  /** Moves on only if nothing else has meanwhile, as another file of the same directory may. */
+  advance(from: Phase, to: Phase): void {
+    if (this.phase === from) this.enter(to);
+  }
+
+  /** Of the phases that have ended. */
+  timings(): { totalMs: number } & Partial<Record<`${Phase}Ms`, number>> {
+    const phases = [...this.spentMs].map(([phase, ms]) => [`${phase}Ms`, Math.round(ms)]);
+    return { totalMs: Math.round(this.phaseBeganAtMs - this.beganAtMs), ...Object.fromEntries(phases) };
+  }
 
   provenance(): Pick<Fetched, 'source' | 'bytesFrom'> {
     const transfers = [...this.transfers].filter(({ wasNeedless }) => !wasNeedless);

@@ -5,18 +5,22 @@ import { BlockPool } from '../content/block.ts';
 import { Trees } from '../materialize/trees.ts';
 import { Unpacker } from '../materialize/unpacker.ts';
 import { classify, DcacheError } from '../model/errors.ts';
+import type { Address } from '../net/address.ts';
 import { Origins } from '../origin/origins.ts';
 import { Store } from '../store/store.ts';
 import { Swarm } from '../swarm/swarm.ts';
 import type { AgentConfig } from './config.ts';
+import { doctor } from './doctor.ts';
 import { fetchAll } from './fetch.ts';
+import { hiddenLinksOf } from './hidden-links.ts';
 import { lockAll } from './lock.ts';
 import { Pipeline } from './pipeline.ts';
 import { purge } from './purge.ts';
-import { listingOf, statusOf } from './reports.ts';
+import { clusterStatusOf, figuresOf, listingOf, statusOf } from './reports.ts';
 import * as requests from './requests.ts';
 import type { Services } from './services.ts';
 import { type Routes, SocketServer } from './socket-server.ts';
+import { Totals } from './totals.ts';
 import { verify } from './verify.ts';
 import { Versions } from './versions.ts';
 import { runErrand, warmAll } from './warm.ts';
@@ -25,6 +29,7 @@ export interface Agent {
   /** How long it has had no client and no transfer. */
   idleMs(): number;
   hasLostItsCache(): boolean;
+  replaceSeeds(seeds: readonly Address[]): void;
   close(): Promise<void>;
 }
 
@@ -34,30 +39,47 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   const pool = new BlockPool();
   const unpacker = new Unpacker(new URL('./worker.js', import.meta.url));
   const removeTree = (path: string) => unpacker.remove(path);
-  const store = await Store.open({ cacheDir: config.cacheDir, quotaBytes: config.quotaBytes, pool, removeTree, log });
-  const origins = new Origins(env, { hdfsHttp: config.hdfsHttp });
+  const { cacheDir, quotaBytes, sharing } = config;
+  const audience = sharing && { gid: sharing.gid, prefixes: sharing.allow.prefixes };
+  const store = await Store.open({ cacheDir, quotaBytes, audience, pool, removeTree, log });
+  const origins = new Origins(env, { hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
   if (config.network) await origins.preload();
   const swarm = await Swarm.start(config.network, store, pool, log);
   const trees = new Trees(store, unpacker);
-  const versions = new Versions(origins, stopping.signal);
-  const services = { store, swarm, trees, versions, pipeline: new Pipeline(versions, store, swarm, trees) };
+  const versions = new Versions(origins, sharing?.allow, stopping.signal);
+  const totals = new Totals(log);
+  const services = {
+    config,
+    env,
+    store,
+    swarm,
+    trees,
+    versions,
+    totals,
+    pipeline: new Pipeline(versions, store, swarm, trees, totals),
+  };
+  if (swarm.network) swarm.network.figures = () => figuresOf(services);
   swarm.runErrand = (errand) =>
     runErrand(errand, services, stopping.signal).catch((error) => {
       log.warn({ code: classify(error).code }, `cannot take what a peer asked for: ${classify(error).message}`);
       throw error;
     });
 
-  const server = new SocketServer(routesOf(services), store.pins, log);
-  await server.listen(config.socket);
-  const { id, address, cache } = statusOf(store, swarm);
+  const server = new SocketServer(routesOf(services), store.pins, (error) => totals.failed(error));
+  const metrics =
+    config.metricsListen && (await (await import('./metrics.ts')).serveMetrics(config.metricsListen, services));
+  await server.listen(config.socket, sharing?.gid);
+  const { id, address, cache } = statusOf(services);
   log.info({ id, address, socket: config.socket, cache }, 'ready');
 
   return {
     idleMs: () => (swarm.transfers.size > 0 ? 0 : server.idleMs),
     hasLostItsCache: () => store.isGone,
+    replaceSeeds: (seeds) => swarm.network?.replaceSeeds(seeds),
     async close() {
       server.close();
+      metrics?.close();
       stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
       store.keepPartialFiles();
       await swarm.close();
@@ -69,7 +91,7 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
 }
 
 function routesOf(services: Services): Routes {
-  const { store, swarm } = services;
+  const { store } = services;
   return {
     'POST /v1/fetch': async (call) => fetchAll(await call.body(requests.fetchRequest), call, services),
     'POST /v1/lock': async (call) => lockAll(await call.body(requests.lockRequest), call, services),
@@ -79,7 +101,15 @@ function routesOf(services: Services): Routes {
     }),
     'POST /v1/purge': async (call) => purge((await call.body(requests.purgeRequest)).uris, store),
     'POST /v1/verify': async (call) => verify((await call.body(requests.verifyRequest)).repair, call, services),
-    'GET /v1/status': () => statusOf(store, swarm),
+    'POST /v1/doctor': async (call) => doctor((await call.body(requests.doctorRequest)).settings ?? {}, services),
+    'POST /v1/hidden-links': async (call) => hiddenLinksOf((await call.body(requests.hiddenLinksRequest)).uid, store),
+    'POST /v1/gone-links': async (call) => {
+      for (const { path, target, ticket } of (await call.body(requests.goneLinksRequest)).links)
+        store.leases.forgetLink(path, target, ticket);
+      return {};
+    },
+    'GET /v1/status': () => statusOf(services),
+    'GET /v1/status?cluster': async () => ({ ...statusOf(services), cluster: await clusterStatusOf(services) }),
     'GET /v1/entries': () => listingOf(store),
   };
 }

@@ -4,8 +4,9 @@ import { DcacheError, messageOf } from '../model/errors.ts';
 import { defaultCacheDir, defaultSocket } from '../model/places.ts';
 import { readTextFile } from '../model/text-file.ts';
 import { type Address, parseAddress } from '../net/address.ts';
-import { parseKeyFile } from '../net/cluster-key.ts';
+import { type ClusterKey, parseKeyFile } from '../net/cluster-key.ts';
 import type { NetworkOptions } from '../swarm/network.ts';
+import { loadSharing, type Sharing, termsOf } from './sharing.ts';
 
 export interface AgentOptions {
   cacheDir?: string;
@@ -19,6 +20,9 @@ export interface AgentOptions {
   replicas: number;
   hold: boolean;
   hdfsHttp?: string;
+  metricsListen?: string;
+  shareGroup?: string;
+  allow?: string[];
   exitWhenIdle?: number;
 }
 
@@ -28,31 +32,38 @@ export interface AgentConfig {
   quotaBytes: number;
   /** Unset for a single-node cache. */
   network: NetworkOptions | undefined;
+  /** Unset for a private agent. */
+  sharing: Sharing | undefined;
   hdfsHttp: string | undefined;
+  metricsListen: Address | undefined;
   idleExitMs: number | undefined;
 }
 
 export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): AgentConfig {
   const cacheDir = resolve(options.cacheDir || defaultCacheDir(env));
+  const keyText = options.keyFile ? readText(options.keyFile) : undefined;
+  const sharing = loadSharing(options.shareGroup, options.allow ?? [], options.keyFile);
+  const key = keyText === undefined ? undefined : parseKeyFile(keyText, options.keyFile ?? '', termsOf(sharing));
   return {
     cacheDir,
     socket: resolve(options.socket || defaultSocket(env, cacheDir)),
     quotaBytes: options.quota,
-    network: loadNetwork(options),
+    network: loadNetwork(options, key),
+    sharing,
+    metricsListen: options.metricsListen ? parseAddress(options.metricsListen) : undefined,
     hdfsHttp: options.hdfsHttp,
     idleExitMs: options.exitWhenIdle,
   };
 }
 
-function loadNetwork(options: AgentOptions): NetworkOptions | undefined {
-  const { keyFile, peers = [], peersFile, advertise } = options;
+function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): NetworkOptions | undefined {
+  const { peers = [], peersFile, advertise } = options;
   const listen = parseAddress(options.listen);
   const seeds = [...peers.map(parseAddress), ...(peersFile ? parsePeersFile(readText(peersFile), peersFile) : [])];
-  if (!keyFile) {
+  if (!key) {
     if (peers.length === 0 && !peersFile) return undefined;
     throw new DcacheError('CONFIG', 'an agent with --peers needs --key-file; make a key with "dcache-p2p keygen FILE"');
   }
-  const key = parseKeyFile(readText(keyFile), keyFile);
   const copies = { replicas: options.replicas, holds: options.hold };
   return { key, listen, seeds, advertise: advertise ? parseAddress(advertise).host : undefined, ...copies };
 }

@@ -28,7 +28,7 @@ export async function eachResource<T>(
   return pLimit(CONCURRENT_RESOURCES).map(steps, async ({ resource, step }) => {
     signal.throwIfAborted();
     const result = await work(resource, { ...asker, hold, step });
-    step.waitingFor = undefined;
+    step.enter();
     return result;
   });
 }

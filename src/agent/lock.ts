@@ -21,7 +21,7 @@ export async function lockAll(
     if (request.read === false) return { ...named, ...(await withoutReading(resource, versions, caller)) };
 
     const { entry, parts, version = resource.version } = await pipeline.fetch(resource, { ...caller, unpacks: false });
-    caller.step.waitingFor = 'its replicas';
+    caller.step.enter('replicas');
     await Promise.all([entry, ...(parts ?? [])].map((file) => swarm.replicate(file, caller.signal)));
     return { ...named, version, cid: entry.cid, directory: parts && true };
   });

@@ -1,8 +1,9 @@
 /** The agent as a process: it runs until it is signalled or, if so asked, idle. */
 import './polyfill.ts';
+import { execFile } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { destination, pino, stdTimeFunctions } from 'pino';
-import { DcacheError } from '../model/errors.ts';
+import { DcacheError, messageOf } from '../model/errors.ts';
 import { startAgent } from './agent.ts';
 import { type AgentOptions, loadConfig } from './config.ts';
 
@@ -10,8 +11,10 @@ import { type AgentOptions, loadConfig } from './config.ts';
 const STOP_TIMEOUT_MS = 5000;
 const CHECK_MS = 500;
 
-export async function runAgent(options: AgentOptions): Promise<void> {
-  process.umask(0o077);
+/** `readOptions` is called again on SIGHUP. */
+export async function runAgent(readOptions: () => Promise<AgentOptions>): Promise<void> {
+  // Who may read the cache is decided at its top directory, and must not depend on who started the agent.
+  process.umask(0o022);
   // The SDK is pinned to a release that supports Node 20, and its warning is not JSON.
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true';
   const log = pino(
@@ -22,14 +25,28 @@ export async function runAgent(options: AgentOptions): Promise<void> {
   const { promise: stopped, resolve: stop } = Promise.withResolvers<string>();
   process.once('SIGTERM', stop).once('SIGINT', stop);
 
-  const config = loadConfig(options, process.env);
-  const agent = await startAgent(config, process.env, log);
+  const load = async () => loadConfig(await readOptions(), process.env);
+  const config = await load();
+  const starting = startAgent(config, process.env, log);
+  process.on('SIGHUP', async () => {
+    try {
+      const seeds = (await load()).network?.seeds ?? [];
+      (await starting).replaceSeeds(seeds);
+      log.info({ seedCount: seeds.length }, 'reloaded the peers');
+    } catch (error) {
+      log.error(`keeping the peers as they were: ${messageOf(error)}`);
+    }
+  });
+  const agent = await starting;
   const { idleExitMs } = config;
   if (idleExitMs !== undefined) setInterval(() => agent.idleMs() >= idleExitMs && stop('idle'), CHECK_MS);
   const cacheLost = 'its cache was deleted';
   setInterval(() => agent.hasLostItsCache() && stop(cacheLost), CHECK_MS);
   // Whoever started this process over an IPC channel is waiting to hear.
   process.send?.({ ready: true }, () => {});
+  // Node has no Unix datagram sockets.
+  if (process.env.NOTIFY_SOCKET)
+    execFile('systemd-notify', ['--ready'], (err) => err && log.error({ err }, 'cannot notify systemd'));
 
   const reason = await stopped;
   log.info({ reason }, 'stopping');

@@ -19,6 +19,7 @@ import type { Swarm } from '../swarm/swarm.ts';
 import type { Transfer, Wanted } from '../swarm/transfer.ts';
 import type { Step } from './activity.ts';
 import { largeFilesOf, packOf } from './packing.ts';
+import type { Totals } from './totals.ts';
 import type { Asker, Versions } from './versions.ts';
 
 /** A file that changes during this many reads in a row is being written to, and waiting would be a hang. */
@@ -51,6 +52,7 @@ export class Pipeline {
     private readonly store: Store,
     private readonly swarm: Swarm,
     private readonly trees: Trees,
+    private readonly totals: Totals,
   ) {}
 
   async fetch(resource: Resource, caller: Caller): Promise<Acquired> {
@@ -66,6 +68,7 @@ export class Pipeline {
   }
 
   private async fetchOnce(resource: Resource, caller: Caller): Promise<Acquired> {
+    if (cidOfUri(resource.uri) === undefined) this.versions.requireAllowed(resource.uri);
     const cid = resource.cid ?? cidOfUri(resource.uri);
     if (cid !== undefined) {
       try {
@@ -77,7 +80,7 @@ export class Pipeline {
         caller.step.transfers.clear();
       }
     }
-    caller.step.waitingFor = 'the origin';
+    caller.step.enter('version');
     const origin = await this.versions.current(resource.uri, caller);
     if (!resource.cid && resource.version !== undefined && resource.version !== origin.version)
       throw changedSinceLocked(resource);
@@ -146,19 +149,30 @@ export class Pipeline {
   /** The key's entry: from the cache, or else by this node's one transfer of it, unpacking meanwhile if `tree` asks. */
   private async obtain(wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
     const { hold, step, signal } = caller;
-    step.waitingFor = 'a check of the cached copy';
+    step.enter('check');
     const cached = await unlessAborted(this.store.files.find(wanted.key, hold), signal);
     if (cached) return cached;
     const resuming = this.store.leftovers.verify(wanted.key);
     if (resuming) await unlessAborted(resuming, signal);
     // Looking took time, in which the transfer that was running may have ended.
     if (this.store.catalog.byKey(wanted.key)) return this.obtain(wanted, caller, tree);
-    step.waitingFor = this.swarm.hasJoined ? 'its bytes' : 'the agent to join the cluster';
+    if (!this.swarm.hasJoined) {
+      step.enter('join');
+      await unlessAborted(this.swarm.joined(), signal);
+      return this.obtain(wanted, caller, tree);
+    }
+    step.enter('firstBlock');
     const transfer = this.swarm.transfer(wanted);
     step.transfers.add(transfer);
+    this.totals.count(transfer);
+    transfer.file.begun(signal).then(
+      () => step.advance('firstBlock', 'transfer'),
+      () => {},
+    );
     const unpacked = tree && this.trees.unpackEarly(transfer.file, transfer.result, tree, signal);
     try {
-      const [entry] = await Promise.all([transfer.wait(hold, signal), unpacked]);
+      const arrived = transfer.wait(hold, signal).finally(() => tree && step.advance('transfer', 'unpack'));
+      const [entry] = await Promise.all([arrived, unpacked]);
       return entry;
     } catch (error) {
       // The transfer read with another caller's credentials, which may have expired where this caller's have not.
@@ -175,7 +189,7 @@ export class Pipeline {
     this.store.catalog.addUri(entry, label);
     if (resource.cid !== undefined && entry.cid !== canonicalCid(resource.cid)) throw changedSinceLocked(resource);
     if (resource.sha256 !== undefined) {
-      caller.step.waitingFor = 'its digest';
+      caller.step.enter('digest');
       const actual = await unlessAborted(this.store.files.sha256Of(entry), caller.signal);
       if (actual !== resource.sha256) {
         throw new DcacheError(
@@ -185,7 +199,7 @@ export class Pipeline {
       }
     }
     const tree = treeSpec(resource, parts, caller);
-    caller.step.waitingFor = 'its unpacking';
+    if (tree) caller.step.enter('unpack');
     return {
       entry,
       parts,

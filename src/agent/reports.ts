@@ -1,13 +1,19 @@
 /** What `status` and `ls` show. */
-import type { Listing, Status } from '../model/api.ts';
-import { formatAddress } from '../net/address.ts';
+import pLimit from 'p-limit';
+import type { ClusterStatus, Listing, NodeFigures, Status } from '../model/api.ts';
+import { formatAddress, type Peer } from '../net/address.ts';
 import { type Entry, totalDiskBytes } from '../store/entry.ts';
 import { withNeeds } from '../store/eviction.ts';
 import type { Lease } from '../store/leases.ts';
 import type { Store } from '../store/store.ts';
-import type { Swarm } from '../swarm/swarm.ts';
+import type { Services } from './services.ts';
 
-export function statusOf(store: Store, swarm: Swarm): Status {
+/** Each may open a connection. */
+const CONCURRENT_INQUIRIES = 64;
+
+export function statusOf(services: Services): Status {
+  const { store, swarm } = services;
+  const { usedBytes, quotaBytes, entryCount, originBytes, savedBytes } = figuresOf(services);
   const members = swarm.members();
   return {
     id: swarm.self.id,
@@ -17,19 +23,45 @@ export function statusOf(store: Store, swarm: Swarm): Status {
     memberCount: members.length,
     members: swarm.network ? members.map((member) => ({ id: member.id, address: formatAddress(member) })) : [],
     seedProblems: swarm.network?.seedProblems ?? {},
-    cache: {
-      dir: store.layout.cacheDir,
-      usedBytes: store.quota.usedBytes,
-      quotaBytes: store.quota.limitBytes,
-      entryCount: store.catalog.entries.size,
-    },
-    transfers: [...swarm.transfers.values()].map(({ wanted, file, sizeBytes, bytesFrom }) => ({
+    cache: { dir: store.layout.cacheDir, usedBytes, quotaBytes, entryCount },
+    originBytes,
+    savedBytes,
+    transfers: [...swarm.transfers.values()].map(({ wanted, file, sizeBytes, bytesFrom, parents, bytesPerSecond }) => ({
       uri: wanted.label,
       doneBytes: file.receivedBytes,
       sizeBytes,
       bytesFrom,
+      parents,
+      bytesPerSecond,
     })),
   };
+}
+
+export function figuresOf({ store, swarm, totals }: Services): NodeFigures {
+  const { originBytes, peerBytes } = totals.bytes();
+  return {
+    usedBytes: store.quota.usedBytes,
+    quotaBytes: store.quota.limitBytes,
+    entryCount: store.catalog.entries.size,
+    transferCount: swarm.transfers.size,
+    originBytes,
+    savedBytes: peerBytes,
+  };
+}
+
+export async function clusterStatusOf(services: Services): Promise<ClusterStatus> {
+  const { self, network } = services.swarm;
+  const own = figuresOf(services);
+  const nodes = await pLimit(CONCURRENT_INQUIRIES).map(services.swarm.members().sort(byAddress), async (member) => ({
+    id: member.id,
+    address: network ? formatAddress(member) : 'this node',
+    figures: member.id === self.id ? own : (await network?.inquiries.ask(member))?.figures,
+  }));
+  const total = { ...own };
+  for (const name of Object.keys(total) as (keyof NodeFigures)[]) {
+    total[name] = nodes.reduce((sum, { figures }) => sum + (figures?.[name] ?? 0), 0);
+  }
+  return { nodes, total };
 }
 
 export async function listingOf(store: Store): Promise<Listing> {
@@ -61,4 +93,8 @@ export function describeEntries(chosen: Iterable<Entry>, store: Store): Listing[
 function nameOf(lease: Lease): string {
   if (lease.type === 'link') return lease.path;
   return lease.type === 'name' ? lease.name : `pid ${lease.pid}`;
+}
+
+export function byAddress(a: Peer, b: Peer): number {
+  return formatAddress(a).localeCompare(formatAddress(b), 'en', { numeric: true });
 }

@@ -33,6 +33,7 @@ export const fetchRequest: v.GenericSchema<unknown, FetchRequest> = v.strictObje
   dir: v.optional(v.pipe(v.string(), v.check(isAbsolute, 'expected an absolute path'))),
   dirId: v.optional(v.string()),
   subdirs: v.optional(v.record(v.string(), v.strictObject({ path: v.string(), id: v.string() }))),
+  uid: v.optional(v.number()),
   lease: v.optional(v.strictObject({ name: leaseName, ttlMs: v.optional(duration) })),
   process: v.optional(v.strictObject({ pid: v.pipe(v.number(), v.safeInteger()), start: v.string() })),
 });
@@ -47,6 +48,11 @@ export const warmRequest: v.GenericSchema<unknown, WarmRequest> = v.strictObject
   nodes: v.optional(v.array(v.string())),
 });
 
+export const hiddenLinksRequest = v.strictObject({ uid: v.number() });
+export const goneLinksRequest = v.strictObject({
+  links: v.array(v.object({ path: v.string(), target: v.string(), ticket: v.string() })),
+});
+export const doctorRequest = v.strictObject({ settings: resources.settings });
 export const releaseRequest = v.strictObject({ lease: leaseName });
 export const purgeRequest = v.strictObject({ uris: v.optional(v.array(v.string()), []) });
 export const verifyRequest = v.strictObject({ repair: v.optional(v.boolean(), false) });

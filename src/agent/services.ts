@@ -2,10 +2,15 @@
 import type { Trees } from '../materialize/trees.ts';
 import type { Store } from '../store/store.ts';
 import type { Swarm } from '../swarm/swarm.ts';
+import type { AgentConfig } from './config.ts';
 import type { Pipeline } from './pipeline.ts';
+import type { Totals } from './totals.ts';
 import type { Versions } from './versions.ts';
 
 export interface Services {
+  readonly config: AgentConfig;
+  readonly env: NodeJS.ProcessEnv;
+  readonly totals: Totals;
   readonly store: Store;
   readonly swarm: Swarm;
   readonly trees: Trees;

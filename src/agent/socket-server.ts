@@ -1,14 +1,14 @@
 /** HTTP and JSON on the agent's Unix socket. */
-import { lstat, mkdir, rm } from 'node:fs/promises';
+import { chmod, chown, lstat, mkdir, rm } from 'node:fs/promises';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { dirname } from 'node:path';
 import { text } from 'node:stream/consumers';
-import type { Logger } from 'pino';
 import * as v from 'valibot';
 import { JSON_LINES } from '../model/api.ts';
 import { classify, DcacheError, messageOf } from '../model/errors.ts';
 import { isListening, listenUnix } from '../model/unix-socket.ts';
+import { letGroupPass } from '../store/audience.ts';
 import type { Hold, Pins } from '../store/pins.ts';
 import { Activity } from './activity.ts';
 
@@ -42,7 +42,7 @@ export class SocketServer {
   constructor(
     private readonly routes: Routes,
     private readonly pins: Pins,
-    private readonly log: Logger,
+    private readonly onFailure: (error: DcacheError) => void,
   ) {
     this.server.maxConnections = MAX_CONNECTIONS;
     this.server.on('connection', (socket) => {
@@ -59,15 +59,17 @@ export class SocketServer {
     return this.holds.size > 0 ? 0 : performance.now() - this.lastActiveAtMs;
   }
 
-  /** The agent's umask keeps the socket to its own user. */
-  async listen(path: string): Promise<void> {
+  /** Connecting takes the right to write, which the agent's umask gives to nobody else even for an instant. */
+  async listen(path: string, gid: number | undefined): Promise<void> {
     try {
-      await mkdir(dirname(path), { recursive: true });
+      await mkdir(dirname(path), { recursive: true, mode: 0o700 });
       const existing = await lstat(path).catch(() => undefined);
       if (existing && !existing.isSocket()) throw new Error('something that is not a socket has that name');
       if (await isListening(path)) throw new Error('another agent is listening there');
       await rm(path, { force: true });
       await listenUnix(this.server, path);
+      if (gid !== undefined) await Promise.all([chown(path, -1, gid), letGroupPass(dirname(path), gid)]);
+      await chmod(path, gid === undefined ? 0o600 : 0o660);
     } catch (cause) {
       throw new DcacheError('CONFIG', `cannot use the socket ${path}: ${messageOf(cause)}`, { cause });
     }
@@ -104,10 +106,7 @@ export class SocketServer {
       hold.release();
       if (ended.signal.aborted) return;
       const error = classify(cause);
-      this.log[error.code === 'BUG' ? 'error' : 'info'](
-        { code: error.code, stack: error.code === 'BUG' ? (cause as Error).stack : undefined },
-        error.message,
-      );
+      this.onFailure(error);
       if (!response.headersSent) response.statusCode = HTTP_STATUS[error.exitStatus] ?? 500;
       response.end(lineOf({ error }));
     } finally {

@@ -10,15 +10,16 @@ export async function verify(repair: boolean, call: Call, services: Services): P
   const { store, trees } = services;
   const entries = [...store.catalog.entries.values()];
   const step = call.activity.begin('the cache');
+  step.enter('check');
   const damaged: Entry[] = [];
   for (const [index, entry] of entries.entries()) {
     call.signal.throwIfAborted();
-    step.waitingFor = `entry ${index + 1} of ${entries.length}`;
+    step.label = `entry ${index + 1} of ${entries.length}`;
     const isIntact = (await store.files.inspect(entry)) && (await trees.inspect(entry));
     // One that was evicted meanwhile was not damaged.
     if (!isIntact && store.catalog.entries.get(entry.cid) === entry) damaged.push(entry);
   }
-  step.waitingFor = undefined;
+  step.enter();
   // A directory's tree has hard links to its large files, so it is mended after them.
   const damagedCids = new Set(damaged.map(({ cid }) => cid));
   const composites = entries.filter(({ tree }) => tree?.needs.some((cid) => damagedCids.has(cid)));
@@ -61,6 +62,6 @@ async function restore(
     if (hasCode(error, 'NO_ROOM', 'DISK', 'BUG')) throw error;
     return false;
   } finally {
-    step.waitingFor = undefined;
+    step.enter();
   }
 }

@@ -2,6 +2,7 @@
 import { LRUCache } from 'lru-cache';
 import { SharedCalls } from '../model/shared-call.ts';
 import { unlessAborted } from '../model/waiting.ts';
+import type { AllowList } from '../origin/allow-list.ts';
 import type { OriginResource } from '../origin/origin.ts';
 import type { Origins } from '../origin/origins.ts';
 import type { Settings } from '../origin/settings.ts';
@@ -24,11 +25,20 @@ export class Versions {
 
   constructor(
     private readonly origins: Origins,
+    /** Set on a shared agent, which also reads with its own settings only. */
+    private readonly allow: AllowList | undefined,
     private readonly stopping: AbortSignal,
   ) {}
 
+  requireAllowed(uri: string): void {
+    this.allow?.check(uri);
+  }
+
   /** The answer to a question that was put after this call, or at most `maxAgeMs` before it, with these settings. */
-  async current(uri: string, { settings, maxAgeMs, signal }: Asker): Promise<OriginResource> {
+  async current(uri: string, asker: Asker): Promise<OriginResource> {
+    const { maxAgeMs, signal } = asker;
+    const settings = this.allow ? {} : asker.settings;
+    this.requireAllowed(uri);
     const id = JSON.stringify([uri, settings]);
     const known = this.recent.get(id);
     if (known && performance.now() - known.askedAtMs < maxAgeMs) return known.origin;

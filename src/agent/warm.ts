@@ -1,6 +1,5 @@
 /** Has other nodes take and unpack resources before a job needs them, and does the same when another node asks. */
 import { lookup } from 'node:dns/promises';
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { WarmReply, WarmRequest } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
@@ -12,6 +11,7 @@ import type { Entry } from '../store/entry.ts';
 import { isCidKey } from '../swarm/keys.ts';
 import { Step } from './activity.ts';
 import { eachResource } from './each-resource.ts';
+import { byAddress } from './reports.ts';
 import type { Services } from './services.ts';
 import type { Call } from './socket-server.ts';
 
@@ -21,14 +21,14 @@ export async function warmAll(
   call: Call,
   { versions, pipeline, swarm }: Services,
 ): Promise<WarmReply> {
-  while (!swarm.hasJoined) await sleep(50, undefined, { signal: call.signal });
+  await unlessAborted(swarm.joined(), call.signal);
   const nodes = await chooseNodes(request.nodes, swarm.members());
   const failures = new Map<Peer, DcacheError>();
   await eachResource(request, call, versions, async (resource, caller) => {
     const { entry, parts } = await pipeline.fetch(resource, { ...caller, unpacks: false });
     const unpack = parts ? 'pack' : resource.kind === 'archive' ? 'archive' : undefined;
     const errands = [errandFor(entry, unpack), ...(parts ?? []).map((part) => errandFor(part))];
-    caller.step.waitingFor = 'the other nodes';
+    caller.step.enter('others');
     const send = async (node: Peer, errand: Errand) => {
       const code = await swarm.sendErrand(node, errand);
       if (!code || failures.has(node)) return;
@@ -82,7 +82,7 @@ function errandFor(entry: Entry, unpack?: Errand['unpack']): Errand {
 
 async function chooseNodes(names: readonly string[] | undefined, members: readonly Peer[]): Promise<Peer[]> {
   const chosen = names ? (await Promise.all(names.map((name) => membersNamed(name, members)))).flat() : members;
-  return [...new Set(chosen)].sort((a, b) => formatAddress(a).localeCompare(formatAddress(b), 'en', { numeric: true }));
+  return [...new Set(chosen)].sort(byAddress);
 }
 
 /** A host with no port stands for every agent on it. */

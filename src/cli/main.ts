@@ -1,8 +1,11 @@
 /** The command line: declares the commands, and turns any failure into a message and an exit status. */
 import { Command, CommanderError } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
+import { configPath, readConfigFile } from '../model/config-file.ts';
 import { classify, DcacheError } from '../model/errors.ts';
 import { addAgent } from './agent.ts';
+import { CLIENT_KEYS, valuesFrom } from './config.ts';
+import { addDoctor } from './doctor.ts';
 import { addFetch } from './fetch.ts';
 import { addKeygen } from './keygen.ts';
 import { addLock } from './lock.ts';
@@ -30,8 +33,25 @@ export async function main(args: string[]): Promise<void> {
   const isRun = args[0] === 'run';
   addFetch(program);
   addRun(program, literal.slice(1));
-  for (const add of [addLock, addWarm, addRelease, addLs, addStatus, addPurge, addVerify, addAgent, addKeygen])
+  for (const add of [
+    addLock,
+    addWarm,
+    addRelease,
+    addLs,
+    addStatus,
+    addPurge,
+    addVerify,
+    addDoctor,
+    addAgent,
+    addKeygen,
+  ])
     add(program);
+
+  program.hook('preAction', async (_, command) => {
+    const shared = command.options.filter((option) => CLIENT_KEYS.includes(option.name()));
+    const file = await readConfigFile(shared.length > 0 ? configPath(undefined, process.env) : undefined);
+    for (const [name, value] of Object.entries(valuesFrom(file, command, shared))) command.setOptionValue(name, value);
+  });
 
   try {
     await program.parseAsync(isRun ? options : [...options, ...literal], { from: 'user' });
@@ -46,5 +66,5 @@ export async function main(args: string[]): Promise<void> {
 
 function usageError({ code, message }: CommanderError): DcacheError {
   const problem = code === 'commander.help' ? 'name a command' : message.replace(/^error: /, '').replaceAll('\n', ' ');
-  return new DcacheError('USAGE', problem);
+  return new DcacheError(/ from env '/.test(problem) ? 'CONFIG' : 'USAGE', problem);
 }

@@ -2,6 +2,7 @@
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { configPath, readConfigFile } from '../model/config-file.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { SYSTEM_CONFIG, SYSTEM_SOCKET, socketIn, userCacheDir, userSocket } from '../model/places.ts';
 import { connectUnix } from '../model/unix-socket.ts';
@@ -22,8 +23,14 @@ export interface ConnectOptions {
 
 export async function connect({ socket, signal, onNotice }: ConnectOptions): Promise<Connection> {
   const { env } = process;
-  const configured = socket || env.DCACHE_P2P_SOCKET;
-  const cacheDir = configured ? '' : resolve(env.DCACHE_P2P_CACHE_DIR || userCacheDir(env));
+  const given = socket || env.DCACHE_P2P_SOCKET;
+  const file = await readConfigFile(given ? undefined : configPath(undefined, env));
+  const configured = given || file.get('socket')?.texts[0];
+  const cacheDir = configured
+    ? ''
+    : resolve(env.DCACHE_P2P_CACHE_DIR || file.get('cache-dir')?.texts[0] || userCacheDir(env));
+  // Somebody who has set up a cluster means to use it, and a lone agent would read the origin behind its back.
+  const mayStartOwn = !configured && !existsSync(SYSTEM_CONFIG) && !file.has('key-file') && !file.has('share-group');
   const paths = configured
     ? [configured]
     : [...new Set([userSocket(env, cacheDir), SYSTEM_SOCKET, socketIn(cacheDir)])];
@@ -35,7 +42,7 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
     const connection = await connectToAny(paths);
     if (connection) return connection;
     if (Date.now() >= deadlineMs) break;
-    if (configured || Date.now() < startAtMs || existsSync(SYSTEM_CONFIG)) {
+    if (!mayStartOwn || Date.now() < startAtMs) {
       await sleep(RETRY_MS);
       continue;
     }

@@ -1,4 +1,4 @@
-/** A connection to the agent, for one call. What that has fetched stays pinned until the connection ends. */
+/** A connection to the agent, for one call at a time. What the last has fetched stays pinned until the connection ends. */
 import type { Socket } from 'node:net';
 import { setImmediate } from 'node:timers/promises';
 import { type Failure, JSON_LINES, type Progress } from '../model/api.ts';

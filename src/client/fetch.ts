@@ -38,7 +38,7 @@ export function prepareFetch(options: FetchOptions, owner?: FetchRequest['proces
   const { lease, ttlMs, copy } = options;
   if (ttlMs !== undefined && lease === undefined) throw new DcacheError('USAGE', '--ttl needs --lease');
   if (options.dir === '') throw new DcacheError('USAGE', '--dir is empty');
-  const request: FetchRequest = { ...requestFor(options), process: owner };
+  const request: FetchRequest = { ...requestFor(options), process: owner, uid: process.geteuid?.() };
   if (lease !== undefined) request.lease = { name: lease, ttlMs };
   const directory = new TaskDirectory(options.dir ?? '.');
   for (const resource of request.resources) if (!isJarWildcard(resource)) directory.checkFree(resource.name);

@@ -9,7 +9,7 @@ import { unlessAborted } from '../model/waiting.ts';
 
 const IDLE_EXIT = '5m';
 /** Settings that would make it a member of some cluster, or that each caller sends for itself. */
-const NOT_INHERITED = /^(DCACHE_P2P_(KEY_FILE|PEERS|PEERS_FILE)|AWS_.*|HADOOP_.*)$/;
+const NOT_INHERITED = /^(DCACHE_P2P_(KEY_FILE|PEERS|PEERS_FILE|SHARE_GROUP|ALLOW|METRICS_LISTEN)|AWS_.*|HADOOP_.*)$/;
 const START_TIMEOUT_MS = 30_000;
 
 /** Resolves once the agent is ready, or with the reason why it would not start. */

@@ -1,12 +1,17 @@
 /** The requests that take one question and one answer. */
-import type { Listing, PurgeReply, Status, VerifyReply, WarmReply } from '../model/api.ts';
+import type { Finding, Listing, PurgeReply, Status, VerifyReply, WarmReply } from '../model/api.ts';
 import type { LockFile } from '../model/lock-file.ts';
 import { uriOf } from '../model/resource.ts';
-import { type JobResources, requestFor } from './resources.ts';
+import { type JobResources, originSettings, requestFor } from './resources.ts';
 import { type ClientOptions, withAgent } from './session.ts';
 
-export function status(options: ClientOptions = {}): Promise<Status> {
-  return ask('/v1/status', undefined, options);
+/** With `cluster`, every node is asked for its figures too. */
+export function status(options: ClientOptions & { cluster?: boolean } = {}): Promise<Status> {
+  return ask(options.cluster ? '/v1/status?cluster' : '/v1/status', undefined, options);
+}
+
+export function doctor(options: ClientOptions = {}): Promise<{ findings: Finding[] }> {
+  return ask('/v1/doctor', { settings: originSettings() }, options);
 }
 
 export function list(options: ClientOptions = {}): Promise<Listing> {

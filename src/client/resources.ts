@@ -54,7 +54,7 @@ function readLock(path: string): Resource[] {
   return parseLockFile(readTextFile(path, codeFor), path);
 }
 
-function originSettings(): Record<string, string> {
+export function originSettings(): Record<string, string> {
   const names = Object.keys(process.env).filter((name) => /^(AWS|HADOOP)_/.test(name) && process.env[name]);
   const settingOf = (name: string, value = process.env[name] ?? '') =>
     NAMES_A_PATH.test(name) && !value.startsWith('~') ? resolve(value) : value;

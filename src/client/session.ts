@@ -3,6 +3,7 @@ import type { Progress } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
 import { type ConnectOptions, connect } from './connect.ts';
 import { AgentGone, type CallOptions, type Connection } from './connection.ts';
+import { reportGoneLinks } from './hidden-links.ts';
 
 /** Any request may be put again, so a restart of the agent fails no task. One that kills the agent each time must end. */
 const MAX_AGENT_RESTARTS = 3;
@@ -43,6 +44,7 @@ export async function withAgent<T>(options: ClientOptions, talk: (session: Sessi
       const connection = await connect({ ...options, signal });
       try {
         const call: Call = (path, body) => connection.call(path, body, { signal, onProgress });
+        await reportGoneLinks(call, connection.path);
         return await talk({ call, connection, signal });
       } catch (error) {
         if (!(error instanceof AgentGone) || attempt === MAX_AGENT_RESTARTS) throw error;

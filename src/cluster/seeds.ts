@@ -33,16 +33,15 @@ export class Seeds {
   private readonly stopping = new AbortController();
 
   constructor(
-    private readonly seeds: readonly Address[],
+    private seeds: readonly Address[],
     private readonly contact: SeedContact,
     private readonly log: Logger,
   ) {}
 
   /** Resolves once this agent knows the cluster or has found that no seed answers; with false if it is stopping. */
   async join(): Promise<boolean> {
-    if (this.seeds.length === 0) return true;
     const deadlineMs = performance.now() + JOIN_PATIENCE_MS;
-    while (!this.stopping.signal.aborted && (await this.greetSeeds(deadlineMs)) === 0) {
+    while (this.seeds.length > 0 && !this.stopping.signal.aborted && (await this.greetSeeds(deadlineMs)) === 0) {
       if (performance.now() >= deadlineMs) {
         this.log.warn({ problems: Object.fromEntries(this.problems) }, 'no seed answers; working alone until one does');
         break;
@@ -51,6 +50,12 @@ export class Seeds {
     }
     void this.keepInTouch();
     return !this.stopping.signal.aborted;
+  }
+
+  replace(seeds: readonly Address[]): void {
+    this.seeds = seeds;
+    this.problems.clear();
+    void this.greetSeeds(Infinity);
   }
 
   stop(): void {
@@ -76,7 +81,7 @@ export class Seeds {
   }
 
   /** Returns how many seeds answered, this agent included if it is one. */
-  private async greetSeeds(deadlineMs: number): Promise<number> {
+  async greetSeeds(deadlineMs: number): Promise<number> {
     const queue = await this.resolve();
     const answered = new Set<string>();
     const greetings: Promise<unknown>[] = [];

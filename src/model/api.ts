@@ -20,6 +20,8 @@ export interface FetchRequest extends ResourcesRequest {
   dirId?: string;
   /** Existing directories below it that links go into, by their relative names. Each may be a link or a mount. */
   subdirs?: Record<string, { path: string; id: string }>;
+  /** The client's user, whose later clients look after links that a shared agent cannot see. */
+  uid?: number;
   lease?: { name: string; ttlMs?: number };
   /** Holds the entries for as long as this process lives. */
   process?: { pid: number; start: string };
@@ -93,11 +95,58 @@ export interface Status {
   /** Why each seed that is not a member could not be reached. */
   seedProblems: Record<string, string>;
   cache: { dir: string; usedBytes: number; quotaBytes: number; entryCount: number };
-  transfers: { uri: string; doneBytes: number; sizeBytes?: number; bytesFrom: Record<string, number> }[];
+  /** Since the agent started: what it read from origins, and what peers spared them. */
+  originBytes: number;
+  savedBytes: number;
+  transfers: {
+    uri: string;
+    doneBytes: number;
+    sizeBytes?: number;
+    bytesFrom: Record<string, number>;
+    /** "origin" or peers' addresses; none while it waits for its coordinator. */
+    parents: string[];
+    bytesPerSecond: number;
+  }[];
+  /** Only when asked for. */
+  cluster?: ClusterStatus;
 }
 
 export interface Listing {
   entries: { cid: string; sizeBytes: number; diskBytes: number; uris: string[]; leases: string[]; inUse: boolean }[];
+}
+
+export interface HiddenLink {
+  path: string;
+  target: string;
+  ticket: string;
+  /** A directory above the link, and its device and inode as the agent sees them. */
+  gate: string;
+  gateId: string;
+}
+
+export interface Finding {
+  check: string;
+  /** Only a problem makes `doctor` fail. */
+  level: 'ok' | 'note' | 'warning' | 'problem';
+  message: string;
+  remedy?: string;
+}
+
+/** One node's figures. The byte counts are since its agent started. */
+export interface NodeFigures {
+  usedBytes: number;
+  quotaBytes: number;
+  entryCount: number;
+  transferCount: number;
+  originBytes: number;
+  /** What came from peers, and so spared the origin. */
+  savedBytes: number;
+}
+
+export interface ClusterStatus {
+  /** A node that did not answer has no figures. */
+  nodes: { id: string; address: string; figures?: NodeFigures }[];
+  total: NodeFigures;
 }
 
 export interface Failure {

@@ -16,6 +16,10 @@ export function userCacheDir(env: NodeJS.ProcessEnv): string {
   return join(env.XDG_CACHE_HOME || join(env.HOME || homedir(), '.cache'), NAME);
 }
 
+export function userConfig(env: NodeJS.ProcessEnv): string {
+  return join(env.XDG_CONFIG_HOME || join(env.HOME || homedir(), '.config'), NAME, 'config.toml');
+}
+
 /** Batch jobs and cron often have no runtime directory, so the cache directory stands in. */
 export function defaultSocket(env: NodeJS.ProcessEnv, cacheDir: string): string {
   return env.RUNTIME_DIRECTORY ? socketIn(env.RUNTIME_DIRECTORY) : userSocket(env, cacheDir);

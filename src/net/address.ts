@@ -38,14 +38,14 @@ export function isLoopback(host: string): boolean {
   return host.startsWith('127.') || host === '::1';
 }
 
-export function cannotListen(address: Address, cause: unknown): DcacheError {
+export function cannotListen(
+  address: Address,
+  cause: unknown,
+  advice = 'An agent needs the port of --listen and the next one.',
+): DcacheError {
   const reason =
     hasCode(cause, 'EADDRINUSE') || messageOf(cause).includes('EADDRINUSE')
       ? 'the port is already in use'
       : (/listen E[A-Z]+: .*/.exec(messageOf(cause))?.[0] ?? messageOf(cause));
-  return new DcacheError(
-    'CONFIG',
-    `cannot listen on ${formatAddress(address)}: ${reason}. An agent needs the port of --listen and the next one.`,
-    { cause },
-  );
+  return new DcacheError('CONFIG', `cannot listen on ${formatAddress(address)}: ${reason}. ${advice}`, { cause });
 }

@@ -16,6 +16,7 @@ export interface BlockSink {
 }
 
 export class DamagedBlock extends Error {}
+class Refusal extends Error {}
 
 export class BlockClient {
   private readonly secureContext = createSecureContext(TLS_OPTIONS);
@@ -40,7 +41,7 @@ export class BlockClient {
     const onFrame = (frame: Frame) => {
       if (signal.aborted || frame.kind === 'heartbeat') return;
       if (frame.kind === 'end') return resolve(decodeJson(contentSchema, frame.body));
-      if (frame.kind !== 'block') throw new Error(reasonFor(frame.body));
+      if (frame.kind !== 'block') throw new Refusal(reasonFor(frame.body));
       if (frame.block.index !== expectedIndex) throw new Error('it sent a block out of turn');
       sink.timed(performance.now() - frameBeganMs);
       if (!frame.block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${expectedIndex}`);
@@ -79,6 +80,14 @@ export class BlockClient {
       signal.removeEventListener('abort', abort);
       clearInterval(watchdog);
       socket.destroy();
+    });
+  }
+
+  /** Resolves if the peer's block port answers, which it shows by refusing a file that nobody has. */
+  async knock(peer: Address): Promise<void> {
+    const nothing = { key: 'k', first: 0, step: 1 } as const;
+    await this.subscribe(peer, nothing, () => undefined, new AbortController().signal).catch((error) => {
+      if (!(error instanceof Refusal)) throw error;
     });
   }
 

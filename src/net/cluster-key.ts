@@ -16,13 +16,14 @@ export function newKeyFile(): string {
   return keyFile(randomBytes(KEY_BYTES));
 }
 
-export function parseKeyFile(text: string, path: string): ClusterKey {
+/** Agents whose `terms` differ get different keys, and so cannot meet. */
+export function parseKeyFile(text: string, path: string, terms = ''): ClusterKey {
   const words = text.toLowerCase().match(/\S+/g) ?? [];
   const hex = words.pop() ?? '';
   if (words.join() !== PREAMBLE.join() || !/^[\da-f]{64}$/.test(hex)) {
     throw new DcacheError('CONFIG', `${path} is not a cluster key; make one with "dcache-p2p keygen FILE"`);
   }
-  const derive = (use: string) => Buffer.from(hkdfSync('sha256', Buffer.from(hex, 'hex'), '', use, KEY_BYTES));
+  const derive = (use: string) => Buffer.from(hkdfSync('sha256', Buffer.from(hex, 'hex'), terms, use, KEY_BYTES));
   return { control: Buffer.from(keyFile(derive('dcache-p2p control'))), blocks: derive('dcache-p2p blocks') };
 }
 

@@ -100,6 +100,23 @@ const errands = [
   message('errandDone', { ticket: token, failure: v.optional(v.picklist(ERROR_CODES)) }),
 ] as const;
 
+const figures = v.object({
+  usedBytes: count,
+  quotaBytes: count,
+  entryCount: count,
+  transferCount: count,
+  originBytes: count,
+  savedBytes: count,
+});
+const inquiries = [
+  message('inquiry', { ticket: token, dialBack: v.boolean() }),
+  message('report', {
+    ticket: token,
+    figures: v.optional(figures),
+    reached: v.optional(v.object({ control: v.boolean(), blocks: v.boolean() })),
+  }),
+] as const;
+
 export const messageSchema = v.variant('type', [
   ...membershipMessages,
   ...toCoordinator,
@@ -108,6 +125,7 @@ export const messageSchema = v.variant('type', [
   ...succession,
   ...rounds,
   ...errands,
+  ...inquiries,
 ]);
 
 /** Asks for blocks `first`, `first + step`, and so on to the end. */

@@ -7,6 +7,7 @@ import { fileURLToPath, pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
+import type { AllowList } from './allow-list.ts';
 import { inParallel, type Listing, listDirectory } from './directory.ts';
 import { changed, goneIsChanged, stillChanging } from './failures.ts';
 import type { Mounts } from './mounts.ts';
@@ -23,6 +24,8 @@ const COARSE_TICK_MS = 2_000;
 const NAMES_PER_CALL = 1024;
 /** Does not wait for a writer, should a FIFO have taken the file's place. */
 const OPEN_FLAGS = fs.constants.O_RDONLY | fs.constants.O_NONBLOCK;
+/** Names a file without opening it, which for a device could have effects. Node has no constant for it. */
+const O_PATH = 0o10000000;
 
 // Bare descriptors cost half as much as FileHandles, which shows over thousands of small files.
 const open = promisify(fs.open);
@@ -43,11 +46,14 @@ interface Seen extends Stamped {
 export class FileOrigin {
   private readonly settler = new Settler();
 
-  constructor(private readonly mounts: Mounts) {}
+  constructor(
+    private readonly mounts: Mounts,
+    private readonly allow: AllowList | undefined,
+  ) {}
 
   async probe(uri: string, signal: AbortSignal): Promise<OriginResource> {
     const path = pathOf(new URL(uri));
-    const kind = await this.mounts.run(path, signal, () => stat(path));
+    const kind = await this.mounts.run(path, signal, () => this.through(path, stat));
     if (kind.isFile()) return (await this.probeFile({ path, flags: OPEN_FLAGS }, signal)).file;
     if (!kind.isDirectory()) throw irregular(path);
     const identity = pathToFileURL(join(path, '/')).href;
@@ -72,13 +78,17 @@ export class FileOrigin {
 
   private async *list(root: string, prefix: string, listing: Listing, signal: AbortSignal): AsyncIterable<OriginEntry> {
     const directory = join(root, prefix);
-    const children = await this.mounts.run(directory, signal, () => childrenOf(directory, listing));
+    const children = await this.mounts.run(directory, signal, () =>
+      this.through(directory, (checked) => childrenOf(checked, listing)),
+    );
     yield* await inParallel(children, async (child): Promise<OriginEntry> => {
       const path = prefix + checked(child.name, directory);
       const full = join(root, path);
       if (child.isDirectory()) return { type: 'directory', path };
       if (child.isSymbolicLink()) {
-        const target = await this.mounts.run(full, signal, () => readlink(full));
+        const target = await this.mounts.run(full, signal, () =>
+          this.through(directory, (checked) => readlink(join(checked, child.name))),
+        );
         return { type: 'symlink', path, target: checked(target, directory) };
       }
       if (!child.isFile()) throw irregular(full);
@@ -88,7 +98,24 @@ export class FileOrigin {
   }
 
   private look(place: Place, signal: AbortSignal): Promise<Seen> {
-    return this.mounts.run(place.path, signal, () => look(place));
+    return this.mounts.run(place.path, signal, async () => {
+      // Opening proves the right to read, and makes NFS drop its cached attributes.
+      const fd = await this.open(place);
+      return describe(place.path, await fstat(fd, { bigint: true }).finally(() => close(fd)));
+    });
+  }
+
+  private async open({ path, flags }: Place): Promise<number> {
+    const fd = await open(path, flags);
+    await this.allow?.checkOpened(fd, path).catch((error) => close(fd).then(() => Promise.reject(error)));
+    return fd;
+  }
+
+  /** On a shared agent, `use` gets a name for the very thing that was checked, which no swapped link can redirect. */
+  private async through<T>(path: string, use: (path: string) => Promise<T>): Promise<T> {
+    if (!this.allow) return use(path);
+    const fd = await this.open({ path, flags: O_PATH });
+    return use(`/proc/self/fd/${fd}`).finally(() => close(fd));
   }
 
   private async *read(place: Place, seen: Seen, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
@@ -116,7 +143,7 @@ export class FileOrigin {
     let running: Promise<unknown> = Promise.resolve();
     const fill = async () => {
       if (fd === undefined) {
-        fd = await open(path, flags);
+        fd = await this.open({ path, flags });
         if (describe(path, await fstat(fd, { bigint: true })).version !== seen.version) throw changed(path);
       }
       // The byte too many shows a file that is longer than it says.
@@ -154,12 +181,6 @@ export class FileOrigin {
         .catch(() => {});
     }
   }
-}
-
-/** Opening proves the right to read, and makes NFS drop its cached attributes. */
-async function look({ path, flags }: Place): Promise<Seen> {
-  const fd = await open(path, flags);
-  return describe(path, await fstat(fd, { bigint: true }).finally(() => close(fd)));
 }
 
 function describe(path: string, stats: BigIntStats): Seen {

@@ -8,6 +8,7 @@ import { createSecureContext, rootCertificates, type SecureContext } from 'node:
 import { type buildConnector, Client, type Dispatcher, EnvHttpProxyAgent } from 'undici';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { percentDecode } from '../model/percent.ts';
+import type { AllowList } from './allow-list.ts';
 import { guarded, refusal, unreachable } from './failures.ts';
 import type { Patience } from './patience.ts';
 import type { Settings } from './settings.ts';
@@ -116,13 +117,14 @@ export class HttpClient {
   }
 
   /** Sends the request and follows its redirects. */
-  async follow(first: URL, request: HttpRequest): Promise<Reply> {
+  async follow(first: URL, request: HttpRequest, allow?: AllowList): Promise<Reply> {
     let url = first;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
       const reply = await this.send(url, request);
       const location = reply.location();
       if (location === undefined) return reply;
       reply.discard();
+      allow?.check(location.href, request.name);
       url = location;
     }
     throw new DcacheError('ORIGIN_DOWN', `${request.name} redirects more than ${MAX_REDIRECTS} times`);

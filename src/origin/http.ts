@@ -3,6 +3,7 @@
 import { Readable } from 'node:stream';
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
+import type { AllowList } from './allow-list.ts';
 import { changed, stillChanging } from './failures.ts';
 import type { HttpClient, HttpRequest, Reply } from './http-client.ts';
 import { type Description, describe, extentOf, rangeHeader, UNVERSIONED } from './http-version.ts';
@@ -18,12 +19,13 @@ export class HttpOrigin {
   constructor(
     private readonly client: HttpClient,
     private readonly remotes: Remotes,
+    private readonly allow: AllowList | undefined,
   ) {}
 
   async probe(uri: string, signal: AbortSignal): Promise<OriginFile> {
     const url = new URL(uri);
     const identity = identityOf(url);
-    const target = new Target(this.client, url);
+    const target = new Target(this.client, url, this.allow);
     const look = () => this.remotes.retrying(signal, () => target.look(signal));
     const { seen, settled } = await this.settler.settle(identity, signal, look);
     if (!settled && seen.stampsWrites) throw stillChanging(target.name);
@@ -47,6 +49,7 @@ class Target {
   constructor(
     private readonly client: HttpClient,
     private readonly url: URL,
+    private readonly allow: AllowList | undefined,
   ) {
     this.name = redact(url.href);
     this.location = url;
@@ -99,7 +102,7 @@ class Target {
     const from = this.location;
     const detoured = from !== this.url;
     try {
-      const reply = await this.client.follow(from, { ...request, name: this.name });
+      const reply = await this.client.follow(from, { ...request, name: this.name }, this.allow);
       if (reply.hasContent) this.location = reply.url;
       if (reply.status < 400 || reply.status === 429 || !detoured) return reply;
       reply.discard();

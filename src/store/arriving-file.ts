@@ -120,10 +120,14 @@ export class ArrivingFile {
     return { read: (index, signal) => this.read(index, signal), close: this.addReader() };
   }
 
+  begun(signal: AbortSignal): Promise<void> {
+    return this.until(() => this.receivedBytes > 0 || this.content !== undefined, signal);
+  }
+
   /** For reading the file from its start while it grows. */
   async openGrowing(signal: AbortSignal): Promise<GrowingFile> {
     // Until a block comes, the file may turn out to be here already, and must claim no room.
-    await this.until(() => this.receivedBytes > 0 || this.content !== undefined, signal);
+    await this.begun(signal);
     const close = this.addReader();
     const availableBytes = () => Math.min(this.written.prefix * BLOCK_BYTES, this.extentBytes);
     const waitBeyond = async (bytes: number, signal: AbortSignal) => {

@@ -1,6 +1,6 @@
 /** Where things are in a cache directory, and whether a directory may be one. */
 import { randomUUID } from 'node:crypto';
-import { chmod, mkdir, readdir, realpath, stat } from 'node:fs/promises';
+import { mkdir, readdir, realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DcacheError } from '../model/errors.ts';
 import { networkFileSystemOf } from '../model/network-file-system.ts';
@@ -12,11 +12,13 @@ export type Area = (typeof AREAS)[number];
 
 export class Layout {
   readonly lock: string;
-  private readonly root: string;
+  readonly audience: string;
+  readonly root: string;
 
   private constructor(readonly cacheDir: string) {
     this.root = join(cacheDir, FORMAT);
     this.lock = join(this.root, 'lock');
+    this.audience = join(this.root, 'audience.json');
   }
 
   static async prepare(cacheDir: string): Promise<Layout> {
@@ -28,14 +30,14 @@ export class Layout {
       throw new DcacheError('CONFIG', `${cacheDir} holds a cache of format ${newer}, which needs a later release`);
 
     const layout = new Layout(await realpath(cacheDir));
-    for (const area of [...AREAS, 'scratch'] as const) await mkdir(layout.area(area), { recursive: true, mode: 0o700 });
+    await mkdir(layout.area('scratch'), { recursive: true, mode: 0o700 });
+    for (const area of AREAS) await mkdir(layout.area(area), { recursive: true });
     if ((await stat(layout.root)).uid !== process.geteuid?.()) {
       throw new DcacheError(
         'CONFIG',
         `${layout.root} belongs to another user; give each user's agent its own --cache-dir`,
       );
     }
-    await chmod(layout.root, 0o700);
     return layout;
   }
 

@@ -1,4 +1,5 @@
 /** What keeps entries from eviction once their request has ended: links, names and processes. All outlive the agent. */
+import { randomUUID } from 'node:crypto';
 import { readlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import * as v from 'valibot';
@@ -16,17 +17,24 @@ const MAX_HUNG_CHECKS = 2;
 
 const cids = v.array(v.string());
 const leaseSchema = v.variant('type', [
-  v.object({ type: v.literal('link'), cids, path: v.string(), target: v.string() }),
+  v.object({ type: v.literal('link'), cids, path: v.string(), target: v.string(), uid: v.optional(v.number()) }),
   v.object({ type: v.literal('name'), cids, name: v.string(), expiresAtMs: v.optional(v.number()) }),
   v.object({ type: v.literal('process'), cids, pid: v.number(), start: v.string() }),
 ]);
 
 export type Lease = v.InferOutput<typeof leaseSchema>;
 
+type LinkLease = Extract<Lease, { type: 'link' }>;
+
+/** The requests for a link, which may not have made it yet. Each new one changes the ticket. */
+interface Makers {
+  readonly holds: readonly Hold[];
+  readonly ticket: string;
+}
+
 export class Leases {
   private readonly journal: Journal<Lease>;
-  /** The latest request for each link, which may not have made it yet. */
-  private readonly makers = new WeakMap<Lease, Hold[]>();
+  private readonly makers = new WeakMap<Lease, Makers>();
   private readonly sweeps = new SharedCalls<void>();
   /** Directories in which a check has not come back. */
   private readonly hung = new Set<string>();
@@ -40,12 +48,27 @@ export class Leases {
   }
 
   /** The link counts as made for as long as the request's hold lasts. */
-  addLink(path: string, target: string, cid: string, request: Hold): void {
-    const lease: Lease = { type: 'link', cids: [cid], path, target };
+  addLink(link: Omit<LinkLease, 'type'>, request: Hold): void {
+    const lease: Lease = { type: 'link', ...link };
     const known = this.journal.get(idOf(lease));
     if (!known) this.journal.set(idOf(lease), lease);
-    const others = known ? (this.makers.get(known) ?? []).filter(({ isActive }) => isActive) : [];
-    this.makers.set(known ?? lease, [...others, request]);
+    const others = (known && this.makers.get(known)?.holds.filter(({ isActive }) => isActive)) ?? [];
+    this.makers.set(known ?? lease, { holds: [...others, request], ticket: randomUUID() });
+  }
+
+  /** The links that a user has made, each with the ticket by which it can be reported gone. */
+  linksOf(uid: number): (LinkLease & { ticket: string })[] {
+    return [...this.all()].flatMap((lease) => {
+      const ticket = this.ticketOf(lease);
+      return lease.type === 'link' && lease.uid === uid && ticket !== undefined ? [{ ...lease, ticket }] : [];
+    });
+  }
+
+  /** Does nothing if a request has come for the link since the ticket was given. */
+  forgetLink(path: string, target: string, ticket: string): void {
+    const id = idOf({ type: 'link', path, target, cids: [] });
+    const lease = this.journal.get(id);
+    if (lease && this.ticketOf(lease) === ticket) this.journal.delete(id);
   }
 
   /** Adds to whatever a lease of the same name or process holds already, and renews it. */
@@ -68,11 +91,11 @@ export class Leases {
   sweep(): Promise<void> {
     return this.sweeps.join('', async () => {
       for (const [id, lease] of [...this.journal.all]) {
-        const makers = this.makers.get(lease);
-        if (makers?.some(({ isActive }) => isActive)) continue;
+        const ticket = this.ticketOf(lease);
+        if (ticket === undefined) continue;
         const ended = lease.type === 'link' ? await this.isUnlinked(lease.path, lease.target) : hasExpired(lease);
         // A request may have come for the same lease meanwhile.
-        if (ended && this.journal.get(id) === lease && this.makers.get(lease) === makers) this.journal.delete(id);
+        if (ended && this.journal.get(id) === lease && this.ticketOf(lease) === ticket) this.journal.delete(id);
       }
     });
   }
@@ -83,6 +106,12 @@ export class Leases {
 
   close(): void {
     this.journal.close();
+  }
+
+  /** Undefined while a request may be about to make the link. */
+  private ticketOf(lease: Lease): string | undefined {
+    const { holds = [], ticket = '' } = this.makers.get(lease) ?? {};
+    return holds.some(({ isActive }) => isActive) ? undefined : ticket;
   }
 
   /** Only "no such file" or another target ends a link's lease. Any other error, or no answer, means in use. */

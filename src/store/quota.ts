@@ -22,12 +22,15 @@ export interface Claim {
   /** Leaves this much charged, by default all, for the caller to give back. Returns the amount. */
   keep(bytes?: number): number;
   release(): void;
+  /** A yielding claim, such as a replica's, counts as younger than all others. */
+  setYielding(yields: boolean): void;
 }
 
 interface Account {
   readonly label: string;
   readonly revocation: AbortController;
   bytes: number;
+  yields: boolean;
 }
 
 export class Quota {
@@ -44,7 +47,7 @@ export class Quota {
 
   /** `label` says what the room is for, in the error if there is none. `chargedBytes` of it are counted already. */
   claim(label: string, chargedBytes = 0): Claim {
-    const account = { label, revocation: new AbortController(), bytes: chargedBytes };
+    const account = { label, revocation: new AbortController(), bytes: chargedBytes, yields: false };
     this.accounts.add(account);
     return {
       revoked: account.revocation.signal,
@@ -52,6 +55,9 @@ export class Quota {
       keep: (bytes = account.bytes) => {
         account.bytes -= bytes;
         return bytes;
+      },
+      setYielding: (yields) => {
+        account.yields = yields;
       },
       release: () => {
         if (this.accounts.delete(account)) this.charge(-account.bytes);
@@ -97,7 +103,7 @@ export class Quota {
 
   /** Evicts, and if that is not enough fails the youngest requests. Does neither if it would not help. */
   private makeRoom(account: Account, totalBytes: number, shortfallBytes: () => number): void {
-    const accounts = [...this.accounts];
+    const accounts = [...this.accounts].sort((a, b) => Number(a.yields) - Number(b.yields));
     const younger = accounts
       .slice(accounts.indexOf(account) + 1)
       .filter((other) => !isRevoked(other) && other.bytes > 0);

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
+import { type Audience, admit } from './audience.ts';
 import { tryLock } from './cache-lock.ts';
 import { Catalog, type RemoveTree } from './catalog.ts';
 import { type Entry, totalDiskBytes } from './entry.ts';
@@ -28,6 +29,8 @@ const KEEP_LEFTOVERS_MS = 10 * 60_000;
 export interface StoreOptions {
   cacheDir: string;
   quotaBytes: number;
+  /** Unset for a private cache. */
+  audience?: Audience;
   pool: BlockPool;
   removeTree: RemoveTree;
   log: Logger;
@@ -40,6 +43,7 @@ export class Store implements Reclaimer {
   readonly files: Files;
   readonly leases: Leases;
   readonly leftovers: Leftovers;
+  evictionCount = 0;
   private readonly openedAtMs = performance.now();
   private isStopping = false;
   private readonly closing = new AbortController();
@@ -66,6 +70,7 @@ export class Store implements Reclaimer {
           `another agent is using the cache ${options.cacheDir}; give each its own --cache-dir`,
         );
       }
+      await admit(layout, options.audience);
       const store = new Store(layout, unlock, options);
       await store.catalog.recover(store.leftovers.recover(layout));
       if (store.excessBytes > 0) await store.shrinkToQuota();
@@ -120,6 +125,7 @@ export class Store implements Reclaimer {
     if (this.leftovers.bytes + bytesOf(victims) < leastBytes) return false;
     this.leftovers.discardAll();
     for (const victim of victims) this.catalog.drop(victim);
+    this.evictionCount += victims.length;
     return true;
   }
 

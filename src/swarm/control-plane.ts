@@ -142,6 +142,9 @@ export class ControlPlane {
       case 'errandDone':
         this.errands.receive(from, message);
         break;
+      case 'inquiry':
+      case 'report':
+        break; // These decide nothing, and the network answers them.
       default:
         this.whenJoined(() => this.coordinator.receive(from, message));
     }

@@ -2,11 +2,14 @@
 import type { Logger } from 'pino';
 import { Seeds } from '../cluster/seeds.ts';
 import type { BlockPool } from '../content/block.ts';
+import type { NodeFigures } from '../model/api.ts';
+import { messageOf } from '../model/errors.ts';
 import { Condition } from '../model/waiting.ts';
 import { type Address, blockAddress, formatAddress, type Peer } from '../net/address.ts';
 import { BlockClient } from '../net/block-client.ts';
 import { BlockServer, type OpenSource } from '../net/block-server.ts';
 import type { ClusterKey } from '../net/cluster-key.ts';
+import { Inquiries } from '../net/inquiries.ts';
 import { Links } from '../net/links.ts';
 import type { ControlPlane } from './control-plane.ts';
 
@@ -25,6 +28,9 @@ export interface NetworkOptions {
 
 export class Network {
   readonly client: BlockClient;
+  readonly inquiries: Inquiries;
+  /** Set by the agent. */
+  figures: (() => NodeFigures) | undefined;
   private server: BlockServer | undefined;
   private seeds: Seeds | undefined;
   /** Seeds that have been greeted, and have not yet answered with their members. */
@@ -38,6 +44,10 @@ export class Network {
     private readonly log: Logger,
   ) {
     this.client = new BlockClient(options.key.blocks, pool);
+    this.inquiries = new Inquiries((to, message) => links.send(to, message), {
+      figures: () => this.figures?.(),
+      reach: (peer) => this.tryPorts(peer).then(({ control, blocks }) => ({ control: !control, blocks: !blocks })),
+    });
   }
 
   static async create(options: NetworkOptions, pool: BlockPool, log: Logger): Promise<Network> {
@@ -50,6 +60,25 @@ export class Network {
     return Object.fromEntries(this.seeds?.problems ?? []);
   }
 
+  replaceSeeds(seeds: readonly Address[]): void {
+    this.seeds?.replace(seeds);
+  }
+
+  /** Greets the seeds now, and returns what is wrong with them. */
+  async trySeeds(): Promise<Record<string, string>> {
+    await this.seeds?.greetSeeds(performance.now() + GREETING_TIMEOUT_MS);
+    return this.seedProblems;
+  }
+
+  /** What is wrong with each of the peer's ports, if anything. */
+  async tryPorts(peer: Peer): Promise<{ control?: string; blocks?: string }> {
+    const [control, blocks] = await Promise.all([
+      this.links.dial(peer).then(({ id }) => (id === peer.id ? undefined : 'another agent answers there'), messageOf),
+      this.client.knock(peer).then(() => undefined, messageOf),
+    ]);
+    return { control, blocks };
+  }
+
   /** Resolves once both ports are open. Joining goes on in the background. */
   async start(control: ControlPlane, openSource: OpenSource): Promise<void> {
     this.server = new BlockServer(this.options.key.blocks, this.pool, openSource);
@@ -57,12 +86,14 @@ export class Network {
     await this.links.listen({
       received: (from, message) => {
         control.receive(from, message);
+        if (message.type === 'inquiry' || message.type === 'report') void this.inquiries.receive(from, message);
         if (message.type === 'members' && this.awaited.delete(from.id)) this.answered.notify();
       },
       broken: (peer) => control.linkBroke(peer),
       unreachable: (peer, reason) => {
         this.log.warn(`cannot reach ${formatAddress(peer)}: ${reason}`);
         control.unreachable(peer);
+        this.inquiries.unreachable(peer);
       },
     });
     const contact = {

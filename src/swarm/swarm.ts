@@ -81,6 +81,10 @@ export class Swarm {
     return this.control.hasJoined;
   }
 
+  joined(): Promise<void> {
+    return new Promise((resolve) => this.control.whenJoined(resolve));
+  }
+
   members(): Peer[] {
     return this.control.membership.members();
   }

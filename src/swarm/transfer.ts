@@ -64,6 +64,7 @@ export class Transfer implements Worker {
   private readonly participant: Participant;
   private readonly subscriptions: Subscriptions | undefined;
   private readonly hold: Hold;
+  private readonly beganAtMs = performance.now();
   /** Settles if the transfer turns out to be needless, or fails. */
   private readonly cutShort = Promise.withResolvers<Entry>();
   private reading: AbortController | undefined;
@@ -98,7 +99,8 @@ export class Transfer implements Worker {
         ended: (content) => this.expect(content),
         failed: (parent, error) => this.lostParent(parent, error),
       });
-    if (wanted.replica !== 'later') this.hurry();
+    if (wanted.replica === 'later') this.staging.claim.setYielding(true);
+    else this.hurry();
     this.participant = control.participate(wanted.key, this);
     this.result = this.run();
     this.result.catch(() => {}); // Callers see it through `wait`, and there may be none left.
@@ -110,6 +112,16 @@ export class Transfer implements Worker {
 
   get isReading(): boolean {
     return this.reading !== undefined;
+  }
+
+  /** "origin", or its parents' addresses. */
+  get parents(): string[] {
+    return this.reading ? ['origin'] : [...new Set(this.order?.parents.map(formatAddress))];
+  }
+
+  get bytesPerSecond(): number {
+    const bytes = Object.values(this.bytesFrom).reduce((sum, part) => sum + part, 0);
+    return Math.round((1000 * bytes) / Math.max(1, performance.now() - this.beganAtMs));
   }
 
   /** Pins the entry for the caller. A caller that gives up stops nothing that others need. */
@@ -127,6 +139,7 @@ export class Transfer implements Worker {
   /** A task is waiting for these blocks, here or further down, so they no longer give way. */
   hurry(): void {
     if (this.releaseDownlink || this.isDecided) return;
+    this.staging.claim.setYielding(false);
     this.releaseDownlink = this.context.downlink.claim();
     this.subscriptions?.close();
     if (this.order) this.follow(this.order);

@@ -168,7 +168,7 @@ test('a link holds its entry from before it is made until it points elsewhere', 
   const hold = store.pins.hold();
   const entry = await put(store, Buffer.from('a'), hold);
   const [link, target] = [join(dir, 'link'), store.files.pathOf(entry)];
-  store.leases.addLink(link, target, entry.cid, hold);
+  store.leases.addLink({ path: link, target, cids: [entry.cid] }, hold);
   expect(await store.isLeased(entry.cid)).toBe(true);
   fs.symlinkSync(target, link);
   hold.release();
@@ -179,7 +179,7 @@ test('a link holds its entry from before it is made until it points elsewhere', 
 
   // A loop is an error other than "no such file", which proves nothing.
   fs.symlinkSync('loop', join(dir, 'loop'));
-  store.leases.addLink(join(dir, 'loop/link'), target, entry.cid, hold);
+  store.leases.addLink({ path: join(dir, 'loop/link'), target, cids: [entry.cid] }, hold);
   expect(await store.isLeased(entry.cid)).toBe(true);
   await store.close();
 });
@@ -208,5 +208,16 @@ test('a disk that is smaller than the quota is made room on like the quota', asy
   hold.release();
   const { cid } = await put(store, noise(400 * KiB, 2), store.pins.hold());
   expect([...store.catalog.entries.keys()]).toEqual([cid]);
+  await store.close();
+});
+
+test("a replica's room goes to a task that comes later", async () => {
+  const store = await open(await directoryOf({}), 100 * KiB);
+  const [replica, task] = [store.quota.claim('replica'), store.quota.claim('task')];
+  replica.setYielding(true);
+  replica.revoked.addEventListener('abort', () => setImmediate(replica.release));
+  await replica.growTo(80 * KiB);
+  await task.growTo(80 * KiB);
+  expect(replica.revoked.aborted).toBe(true);
   await store.close();
 });

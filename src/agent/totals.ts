@@ -1,0 +1,62 @@
+/** What this agent has done since it started, for `status`, the metrics and the log. */
+import { EventEmitter } from 'node:events';
+import type { Logger } from 'pino';
+import type { Fetched } from '../model/api.ts';
+import type { DcacheError, ErrorCode } from '../model/errors.ts';
+import type { Transfer } from '../swarm/transfer.ts';
+import type { Step } from './activity.ts';
+
+/** A hit takes a round trip to the origin. One that takes this long had a reason that an admin will want to know. */
+const SLOW_HIT_MS = 500;
+
+export class Totals extends EventEmitter<{
+  fetched: [source: Fetched['source'], seconds: number];
+  failed: [code: ErrorCode];
+}> {
+  private readonly running = new Set<Transfer>();
+  private readonly ended = { originBytes: 0, peerBytes: 0 };
+
+  constructor(private readonly log: Logger) {
+    super();
+  }
+
+  /** What callers' transfers have brought. Each byte from a peer is one that the origin did not have to send. */
+  bytes(): { originBytes: number; peerBytes: number } {
+    return [...this.running].reduce(plus, this.ended);
+  }
+
+  count(transfer: Transfer): void {
+    if (this.running.has(transfer)) return;
+    this.running.add(transfer);
+    const end = () => {
+      this.running.delete(transfer);
+      Object.assign(this.ended, plus(this.ended, transfer));
+    };
+    transfer.result.then(end, end);
+  }
+
+  failed({ code, message, cause }: DcacheError): void {
+    this.emit('failed', code);
+    if (code === 'BUG') this.log.error({ code, stack: (cause as Error | undefined)?.stack }, message);
+    else this.log.info({ code }, message);
+  }
+
+  /** A fetch that moved bytes or was slow gets one line in the log, which says where its time went. */
+  fetched({ uri, cid, sizeBytes, source, bytesFrom }: Fetched, step: Step): void {
+    const { totalMs, ...phasesMs } = step.timings();
+    this.emit('fetched', source, totalMs / 1000);
+    if (source === 'cache' && totalMs < SLOW_HIT_MS) return;
+    this.log.info(
+      { uri, cid, sizeBytes, source, bytesFrom, totalMs, ...phasesMs },
+      source === 'cache' ? 'slow hit' : 'cold fetch',
+    );
+  }
+}
+
+function plus(sum: { originBytes: number; peerBytes: number }, { bytesFrom }: Transfer) {
+  const { origin = 0, ...peers } = bytesFrom;
+  return {
+    originBytes: sum.originBytes + origin,
+    peerBytes: Object.values(peers).reduce((a, b) => a + b, sum.peerBytes),
+  };
+}

@@ -1,0 +1,58 @@
+/** The agent's settings. Each is defined once, here, and may come from a flag, a variable or `config.toml`. */
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Command, Option } from 'commander';
+import type { AgentOptions } from '../agent/config.ts';
+import { configPath, readConfigFile } from '../model/config-file.ts';
+import { parseCount, parseDurationMs, parseSize } from '../model/units.ts';
+import { parseAddress } from '../net/address.ts';
+import { refuseUnknownKeys, valuesFrom } from './config.ts';
+import { commaList, setting } from './options.ts';
+
+/** The name under which systemd hands the key over. */
+export const KEY_CREDENTIAL = 'cluster-key';
+
+export function withAgentOptions(command: Command): Command {
+  for (const option of agentSettings()) command.addOption(option);
+  return command.addOption(
+    setting(
+      '--config <file>',
+      'a TOML file whose keys are these flags (default: config.toml in ~/.config/dcache-p2p or /etc/dcache-p2p)',
+    ),
+  );
+}
+
+/** Reads the file afresh at each call. */
+export async function agentOptionsOf(command: Command): Promise<AgentOptions> {
+  const file = await readConfigFile(configPath(command.opts().config, process.env));
+  const settings = agentSettings();
+  await refuseUnknownKeys(file, settings);
+  const given = command.opts<AgentOptions>();
+  const options = { ...given, ...valuesFrom(file, command, settings) };
+  // The file may name a key that only systemd can read.
+  const credential = process.env.CREDENTIALS_DIRECTORY && join(process.env.CREDENTIALS_DIRECTORY, KEY_CREDENTIAL);
+  return !given.keyFile && credential && existsSync(credential) ? { ...options, keyFile: credential } : options;
+}
+
+function agentSettings(): Option[] {
+  const address = (text: string) => parseAddress(text) && text;
+  const addresses = (text: string, earlier?: string[]) => commaList(text, earlier).map(address);
+  const repeated = (text: string, earlier: string[] = []) => [...earlier, text];
+  return [
+    setting('--cache-dir <directory>', 'on a local disk (default: ~/.cache/dcache-p2p)'),
+    setting('--socket <path>', 'where clients reach the agent'),
+    setting('--quota <size>', 'the most that the cache may hold', parseSize).default(10 * 2 ** 30, '10GiB'),
+    setting('--key-file <file>', 'the cluster key; without one, the agent is alone and opens no port'),
+    setting('--listen <host:port>', 'the control port; blocks use the next one', address).default('0.0.0.0:7400'),
+    setting('--advertise <host>', 'where peers reach this node (default: as its seeds see it)', address),
+    setting('--peers <host[:port],...>', 'seeds: any agents of the cluster, this one included', addresses),
+    setting('--peers-file <file>', 'seeds, one to a line; SIGHUP reads it again'),
+    setting('--replicas <count>', 'how many nodes keep each file', parseCount).default(3),
+    setting('--no-hold', 'take no replicas, as on a login node'),
+    setting('--hdfs-http <url>', "the NameNode's HTTP address, for hdfs:// URIs"),
+    setting('--metrics-listen <host:port>', 'serve /metrics, /healthz and /readyz there', address),
+    setting('--share-group <group>', 'serve this Unix group, and not just this user'),
+    setting('--allow <prefix>', 'a URI or path under which a shared agent may read; repeatable', repeated),
+    setting('--exit-when-idle <duration>', 'stop after this long with no client', parseDurationMs),
+  ];
+}

@@ -1,0 +1,45 @@
+/** Lays `config.toml` under a command's flags and variables, by the same definitions. */
+import type { Command, Option, OptionValues } from 'commander';
+import type { ConfigFile, ConfigValue } from '../model/config-file.ts';
+import { DcacheError, messageOf } from '../model/errors.ts';
+import { isOn } from './options.ts';
+
+/** What clients take from the file, beside the socket. One job's own options, such as its lease, have no place there. */
+export const CLIENT_KEYS = ['timeout', 'max-age'];
+
+/** The values that the file gives for those of `options` that neither a flag nor a variable has set. */
+export function valuesFrom(file: ConfigFile, command: Command, options: readonly Option[]): OptionValues {
+  const values: OptionValues = {};
+  for (const option of options) {
+    const value = file.get(option.name());
+    const parsed = value && parseValue(option, value);
+    if (value && (command.getOptionValueSource(option.attributeName()) ?? 'default') === 'default')
+      values[option.attributeName()] = parsed;
+  }
+  return values;
+}
+
+export async function refuseUnknownKeys(file: ConfigFile, options: readonly Option[]): Promise<void> {
+  const known = [...options.map((option) => option.name()), ...CLIENT_KEYS];
+  for (const [key, { place }] of file) {
+    if (known.includes(key)) continue;
+    const { closest } = await import('fastest-levenshtein');
+    throw new DcacheError('CONFIG', `${place}: there is no setting "${key}"; the nearest is "${closest(key, known)}"`);
+  }
+}
+
+function parseValue(option: Option, { texts, place }: ConfigValue): unknown {
+  const bad = (why: string) => new DcacheError('CONFIG', `${place}: ${option.name()}: ${why}`);
+  if (!option.required) {
+    if (!/^(true|false)$/i.test(texts.join())) throw bad('write true or false');
+    return isOn(texts[0]) !== option.negate;
+  }
+  let value: unknown;
+  try {
+    for (const text of texts) value = option.parseArg ? option.parseArg(text, value) : text;
+  } catch (error) {
+    throw bad(messageOf(error));
+  }
+  if (texts.length > 1 && !Array.isArray(value)) throw bad('write one value, not a list');
+  return value;
+}

@@ -1,0 +1,31 @@
+/** A shared agent cannot see into a user's closed directories, so that user's clients tell it which links are gone. */
+import { readlinkSync, statSync } from 'node:fs';
+import type { HiddenLink } from '../model/api.ts';
+import { hasCode } from '../model/errors.ts';
+import type { Call } from './session.ts';
+
+/** Comes before the client's own request, which may need the room. */
+export async function reportGoneLinks(call: Call, socketPath: string): Promise<void> {
+  const uid = process.geteuid?.();
+  if (statSync(socketPath, { throwIfNoEntry: false })?.uid === uid) return;
+  const { links } = await call<{ links: HiddenLink[] }>('/v1/hidden-links', { uid });
+  const gone = links.filter((link) => seesGate(link) && isGone(link));
+  if (gone.length > 0) await call('/v1/gone-links', { links: gone });
+}
+
+function seesGate({ gate, gateId }: HiddenLink): boolean {
+  try {
+    const { dev, ino } = statSync(gate, { bigint: true });
+    return `${dev}:${ino}` === gateId;
+  } catch {
+    return false;
+  }
+}
+
+function isGone({ path, target }: HiddenLink): boolean {
+  try {
+    return readlinkSync(path) !== target;
+  } catch (error) {
+    return hasCode(error, 'ENOENT', 'ENOTDIR', 'EINVAL');
+  }
+}

@@ -1,0 +1,9 @@
+/** The package's entry point: what the command does, for Node programs. */
+export type { Fetched, Listing, Progress, Status, WarmReply } from '../model/api.ts';
+export { DcacheError, type ErrorCode } from '../model/errors.ts';
+export type { LockFile } from '../model/lock-file.ts';
+export { type FetchOptions, fetch } from './fetch.ts';
+export type { Placed } from './placing.ts';
+export { list, lock, release, status, warm } from './queries.ts';
+export type { JobResources } from './resources.ts';
+export type { ClientOptions } from './session.ts';

@@ -1,0 +1,92 @@
+/** What a shared agent may read. All that it reads is readable by its whole group, whoever asked for it. */
+import { type BigIntStats, realpathSync, statSync } from 'node:fs';
+import { readlink, stat } from 'node:fs/promises';
+import { dirname, isAbsolute } from 'node:path';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import { DcacheError } from '../model/errors.ts';
+import { percentDecode } from '../model/percent.ts';
+import { redact } from '../model/redact.ts';
+
+/** The URL parser has taken the dot segments out of these, and what it gives is what is read. */
+const NORMALISED_SCHEMES = ['http:', 'https:', 'file:'];
+const OTHERS_READ = 0o004;
+const OTHERS_ENTER = 0o001;
+
+export class AllowList {
+  /** In one spelling, sorted, and each ending in a slash, so that a prefix is whole segments. */
+  readonly prefixes: readonly string[];
+  private readonly realPrefixes: readonly string[];
+  private readonly secretIds: readonly string[];
+
+  /** `secrets` are the agent's own files, which nobody gets even if their modes and the list would let them. */
+  constructor(prefixes: readonly string[], secrets: readonly string[] = []) {
+    this.prefixes = [...new Set(prefixes.map(parsePrefix))].sort();
+    this.realPrefixes = this.prefixes.filter((prefix) => prefix.startsWith('file:')).map(resolvedPrefix);
+    this.secretIds = secrets.map((path) => idOf(statSync(path, { bigint: true })));
+  }
+
+  /** `name` is what the caller asked for, which for a redirect is not `uri`. */
+  check(uri: string, name = redact(uri)): void {
+    if (this.covers(uri, this.prefixes)) return;
+    const how = name === redact(uri) ? 'is not under' : 'leads outside';
+    throw new DcacheError('FORBIDDEN', `${name} ${how} what this shared agent may read: ${this.prefixes.join(', ')}`);
+  }
+
+  /** Judges what was really opened, whatever links led to it and whatever has happened to its name since. */
+  async checkOpened(fd: number, name: string): Promise<void> {
+    const descriptor = `/proc/self/fd/${fd}`;
+    const [path, stats] = await Promise.all([readlink(descriptor), stat(descriptor, { bigint: true })]);
+    if (!this.covers(pathToFileURL(path).href, this.realPrefixes) || this.secretIds.includes(idOf(stats))) {
+      throw new DcacheError('FORBIDDEN', `${name} leads outside what this shared agent may read`);
+    }
+    const needed = stats.isDirectory() ? OTHERS_READ | OTHERS_ENTER : OTHERS_READ;
+    let isPublic = (Number(stats.mode) & needed) === needed;
+    for (let below = path; isPublic && below !== '/'; below = dirname(below)) {
+      isPublic = ((await stat(dirname(below))).mode & OTHERS_ENTER) !== 0;
+    }
+    if (!isPublic)
+      throw new DcacheError('FORBIDDEN', `${name} is not readable by everyone, so a shared agent will not take it`);
+  }
+
+  private covers(uri: string, prefixes: readonly string[]): boolean {
+    const place = placeOf(uri);
+    return place !== undefined && prefixes.some((prefix) => place.startsWith(prefix));
+  }
+}
+
+/** Undefined if some server might take the path for one that leads upwards. */
+function placeOf(uri: string): string | undefined {
+  if (!URL.canParse(uri)) return undefined;
+  const { protocol, host, pathname } = new URL(uri);
+  const path = NORMALISED_SCHEMES.includes(protocol) ? pathname : uri.replace(/^[^:]*:(\/\/[^/?]*)?|\?.*/gs, '');
+  let decoded = path;
+  for (let before = ''; before !== decoded; decoded = percentDecode(decoded)) before = decoded;
+  if (/(^|[/\\])\.\.([/\\;]|$)|\p{Cc}/u.test(decoded)) return undefined;
+  const segments = path
+    .replace(/^\/|\/$/g, '')
+    .split('/')
+    .map((segment) => encodeURIComponent(percentDecode(segment).toWellFormed()));
+  return `${protocol.replace(/^s3[an]:/, 's3:')}//${host}/${segments.join('/')}/`.replace(/(?<=\/\/[^/]*\/)\/$/, '');
+}
+
+function parsePrefix(text: string): string {
+  const place = placeOf(isAbsolute(text) ? pathToFileURL(text).href : text);
+  if (place && /^[a-z][a-z\d]*:\/\/[^?#@]*$|^\//i.test(text)) return place;
+  throw new DcacheError(
+    'CONFIG',
+    `--allow ${redact(text)} must be an absolute path, or a URI with no user, query or ".."`,
+  );
+}
+
+/** The prefix itself may be a link, such as /data to /mnt/data. One that is not there yet is taken as it is. */
+function resolvedPrefix(prefix: string): string {
+  try {
+    return parsePrefix(realpathSync(fileURLToPath(prefix)));
+  } catch {
+    return prefix;
+  }
+}
+
+function idOf({ dev, ino }: BigIntStats): string {
+  return `${dev}:${ino}`;
+}

@@ -1,0 +1,50 @@
+/** Who may read a cache: its owner alone, or one Unix group as well. */
+import { chmod, chown, readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
+import * as v from 'valibot';
+import { DcacheError, hasCode } from '../model/errors.ts';
+import type { Layout } from './layout.ts';
+
+const audienceSchema = v.object({ gid: v.number(), prefixes: v.array(v.string()) });
+
+/** A group, and the prefixes that everything in the cache came from. */
+export interface Audience {
+  readonly gid: number;
+  readonly prefixes: readonly string[];
+}
+
+/** One directory is the gate to all the rest. It opens only if nothing behind it was cached under stricter terms. */
+export async function admit(layout: Layout, audience: Audience | undefined): Promise<void> {
+  if (!audience) {
+    await chmod(layout.root, 0o700);
+    await rm(layout.audience, { force: true });
+    return;
+  }
+  const earlier = await readAudience(layout.audience);
+  const covers = (old: string) => audience.prefixes.some((prefix) => old.startsWith(prefix));
+  const isCovered = earlier?.gid === audience.gid && earlier.prefixes.every(covers);
+  if (!isCovered && (await readdir(layout.area('files'))).length > 0) {
+    const problem = `${layout.cacheDir} holds files that were cached privately, or for another group or --allow list`;
+    throw new DcacheError('CONFIG', `${problem}. Purge it under its old settings, or use another --cache-dir.`);
+  }
+  await writeFile(layout.audience, JSON.stringify(audience), { mode: 0o600, flush: true });
+  await chown(layout.root, -1, audience.gid);
+  await chmod(layout.root, 0o750);
+  await letGroupPass(layout.cacheDir, audience.gid);
+}
+
+export async function letGroupPass(directory: string, gid: number): Promise<void> {
+  const { mode } = await stat(directory);
+  if (mode & 0o001) return;
+  await chown(directory, -1, gid);
+  await chmod(directory, (mode & 0o7707) | 0o010);
+}
+
+async function readAudience(path: string): Promise<Audience | undefined> {
+  try {
+    const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), audienceSchema), await readFile(path, 'utf8'));
+    return parsed.success ? parsed.output : undefined;
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return undefined;
+    throw error;
+  }
+}
