@@ -86,9 +86,11 @@ export class BlockClient {
   /** Resolves if the peer's block port answers, which it shows by refusing a file that nobody has. */
   async knock(peer: Address): Promise<void> {
     const nothing = { key: 'k', first: 0, step: 1 } as const;
-    await this.subscribe(peer, nothing, () => undefined, new AbortController().signal).catch((error) => {
-      if (!(error instanceof Refusal)) throw error;
-    });
+    await this.subscribe(peer, nothing, { take: () => undefined, timed() {} }, new AbortController().signal).catch(
+      (error) => {
+        if (!(error instanceof Refusal)) throw error;
+      },
+    );
   }
 
   private connect(parent: Address, reader: FrameReader, onRecord: (lengthBytes: number) => boolean): TLSSocket {
