@@ -50,6 +50,10 @@ export class Reply {
     return Array.isArray(value) ? value[0] : value;
   }
 
+  get headerNames(): string[] {
+    return Object.keys(this.response.headers);
+  }
+
   get contentLength(): number | undefined {
     const length = this.header('content-length') ?? '';
     return /^\d+$/.test(length) ? Number(length) : undefined;

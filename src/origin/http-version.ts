@@ -5,18 +5,24 @@ import { DcacheError } from '../model/errors.ts';
 import type { Reply } from './http-client.ts';
 import type { Piece } from './ranges.ts';
 import type { Stamped } from './settle.ts';
+import { identityOf } from './signed-url.ts';
 
 /** HTTP dates count whole seconds, and the kernel's clock for files runs a few milliseconds behind. */
 const TICK_MS = 1_020;
 /** nginx's ETag: the modification time in seconds and the length, in hex. */
 const CLOCK_ETAG = /^"([0-9a-f]{8})-[0-9a-f]+"$/;
-/** An ETag that holds a digest of the content, as object stores give. Any other may be made from the clock. */
+/** An ETag that looks like a digest. Some servers make theirs of the time and the length. */
 const DIGEST_ETAG = /^"[^"]*[0-9a-f]{32}/i;
+/** Headers of S3, Google and Azure. CloudFront adds its own to the replies of any server. */
+const STORE_HEADER = /^x-(amz-(?!cf-)|goog-|ms-)/;
 
 export interface Description extends Stamped {
   readonly sizeBytes: number | undefined;
   /** The version without the length, which some replies leave out. */
   readonly validator: string | undefined;
+  readonly strongEtag?: string;
+  /** Whether the version holds only for the place that a redirect led to. */
+  readonly detoured?: boolean;
   readonly joinable: boolean;
   /** Whether the stamp is surely a file's own, and not the moment at which a page was made. */
   readonly stampsWrites: boolean;
@@ -40,23 +46,31 @@ export function describe(reply: Reply, asked: URL): Description {
   const strong = etag !== '' && !weak;
   if (!strong && modifiedMs === undefined) return { ...UNVERSIONED, sizeBytes };
 
-  const isDigest = DIGEST_ETAG.test(etag);
-  const validator = (strong ? etag : `${modifiedMs} ${etag}`) + (isDigest ? '' : detourOf(reply, asked));
+  const isStored = strong && reply.headerNames.some((name) => STORE_HEADER.test(name));
+  const isDigest = DIGEST_ETAG.test(etag) && (isStored || modifiedMs === undefined);
+  const detour = isDigest ? '' : detourOf(reply.url, asked, isStored);
+  const validator = (strong ? etag : `${modifiedMs} ${etag}`) + detour;
   const nowMs = timeOf(reply, 'date') ?? Date.now();
   return {
     validator,
     version: `${validator} ${sizeBytes ?? ''}`,
     sizeBytes,
+    strongEtag: strong ? etag : undefined,
+    detoured: detour !== '',
     joinable: !weak,
     stampsWrites: etagSeconds !== undefined,
     stamp: isDigest || modifiedMs === undefined ? undefined : { ageMs: nowMs - modifiedMs, tickMs: TICK_MS },
   };
 }
 
-/** A redirect may move between two files of one time and length. Its path may hold a token, so it is hashed. */
-function detourOf({ url }: Reply, asked: URL): string {
-  if (url.pathname === asked.pathname) return '';
-  return ` ${createHash('sha256').update(url.pathname).digest('base64url')}`;
+/**
+ * A redirect may move between two files with one validator, so its target counts too. That may hold a token, so it is
+ * hashed. A store names an object by its path alone.
+ */
+function detourOf(reached: URL, asked: URL, isStored: boolean): string {
+  const placeOf = (url: URL) => (isStored ? url.origin + url.pathname : identityOf(url).replace(/#.*/s, ''));
+  if (placeOf(reached) === placeOf(asked)) return '';
+  return ` ${createHash('sha256').update(placeOf(reached)).digest('base64url')}`;
 }
 
 export function rangeHeader(start: number, end: number): string {

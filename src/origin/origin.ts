@@ -14,6 +14,8 @@ export interface OriginFile {
    * version to resume under. A chunk is valid until the next one is asked for.
    */
   read(offset: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
+  /** Notes that another node's read of this version ended as CHANGED, so that the next probe takes less on trust. */
+  doubt?(): void;
 }
 
 /** A path is relative to the directory, with "/" between its segments, and never leads out of it. */

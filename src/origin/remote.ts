@@ -8,6 +8,8 @@ import { RangeReader, type RangeSource, ReadAheadBudget } from './ranges.ts';
 
 /** What a protocol must supply. Each call is one attempt, and throws a TransientError if another may succeed. */
 export interface Remote extends RangeSource, Pick<OriginFile, 'identity' | 'version'> {
+  /** Whether each reply proves its own version, so that none need be asked for after the last byte. */
+  readonly selfConfirming?: boolean;
   currentVersion(signal: AbortSignal): Promise<string | undefined>;
 }
 
@@ -37,6 +39,7 @@ export class Remotes {
       const suspect = hasCode(error, 'ORIGIN_DOWN', 'USAGE') && !(await isCurrent().catch(() => true));
       goneIsChanged(remote.name)(suspect ? changed(remote.name) : error);
     }
+    if (remote.selfConfirming && offset < (remote.sizeBytes ?? 0)) return;
     if (!(await this.retrying(signal, isCurrent).catch(goneIsChanged(remote.name)))) throw changed(remote.name);
   }
 }
