@@ -24,7 +24,7 @@ export const PATIENCE: Patience = {
 const MAX_FAILURES = 5;
 /** A timeout has used up much of the caller's time already, so only one is retried. */
 const MAX_TIMEOUTS = 2;
-/** A longer Retry-After is for the job's scheduler to wait out. */
+/** For all of an operation's Retry-After waits together. More is for the job's scheduler to wait out. */
 const MAX_RETRY_AFTER_MS = 30_000;
 
 /** A failure that may pass if the same request is sent again. */
@@ -42,13 +42,16 @@ export class TransientError extends DcacheError {
 export class BackOff {
   private failures = 0;
   private timeouts = 0;
+  private askedWaitMs = 0;
 
   constructor(private readonly patience: Patience) {}
 
   /** Returns when it is time for the next attempt, or throws `error` if there is to be none. */
   async after(error: unknown, signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
-    if (!(error instanceof TransientError) || error.retryAfterMs > MAX_RETRY_AFTER_MS) throw error;
+    if (!(error instanceof TransientError)) throw error;
+    this.askedWaitMs += error.retryAfterMs;
+    if (this.askedWaitMs > MAX_RETRY_AFTER_MS) throw error;
     if (++this.failures >= MAX_FAILURES) throw error;
     if (error.code === 'TIMEOUT' && ++this.timeouts >= MAX_TIMEOUTS) throw error;
     // Jitter keeps the nodes of a cluster from coming back in step.
@@ -59,6 +62,7 @@ export class BackOff {
   progressed(): void {
     this.failures = 0;
     this.timeouts = 0;
+    this.askedWaitMs = 0;
   }
 }
 
