@@ -42,11 +42,12 @@ export function unreachable(name: string, error: unknown): DcacheError {
   const { code = (error as Error).name } = error as NodeJS.ErrnoException;
   const problem = `cannot read ${name}: ${NETWORK_PROBLEMS[code] ?? 'the connection failed'} (${code})`;
   if (/CERT|UNABLE_TO_VERIFY/.test(code)) {
-    const remedy = "for a private CA, name its file in the agent's SSL_CERT_FILE";
-    return new DcacheError('FORBIDDEN', `the TLS certificate for ${name} is not trusted (${code}); ${remedy}`);
+    const fault = CERTIFICATE_FAULTS[code] ?? 'is not trusted; for a private CA, name its file in SSL_CERT_FILE';
+    return new DcacheError('FORBIDDEN', `the TLS certificate for ${name} ${fault} (${code})`);
   }
   const proxyStatus = /^Proxy \D+(\d+)\)/.exec((error as Error).message)?.[1];
   if (proxyStatus !== undefined) return refusal(name, Number(proxyStatus), `HTTP ${proxyStatus} from the proxy`);
+  if (code in MISTAKES) return new DcacheError('CONFIG', `cannot read ${name}: ${MISTAKES[code]} (${code})`);
   // The resolver and the kernel have already tried these several times.
   if (/^(ENOTFOUND|EAI_|EHOSTUNREACH|UND_ERR_CONNECT_TIMEOUT)/.test(code))
     return new DcacheError('ORIGIN_DOWN', problem);
@@ -71,4 +72,18 @@ const NETWORK_PROBLEMS: Readonly<Record<string, string>> = {
   UND_ERR_HEADERS_TIMEOUT: 'the origin did not answer in time',
   UND_ERR_BODY_TIMEOUT: 'the origin stopped sending',
   UND_ERR_SOCKET: 'the origin closed the connection early',
+};
+
+const CERTIFICATE_FAULTS: Readonly<Record<string, string>> = {
+  ERR_TLS_CERT_ALTNAME_INVALID: 'is for another host name',
+  CERT_HAS_EXPIRED: 'has expired',
+  CERT_NOT_YET_VALID: "is not valid yet by this node's clock",
+};
+
+const NOT_TLS = 'the server does not speak TLS on that port; check the scheme and the port';
+/** Failures that no retry mends. */
+const MISTAKES: Readonly<Record<string, string>> = {
+  ERR_SSL_WRONG_VERSION_NUMBER: NOT_TLS,
+  ERR_SSL_PACKET_LENGTH_TOO_LONG: NOT_TLS,
+  UND_ERR_INVALID_ARG: 'a credential or setting holds a character that HTTP cannot carry',
 };

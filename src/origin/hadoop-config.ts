@@ -1,6 +1,6 @@
 /** Reads Hadoop's own XML configuration. */
 
-import { readFile } from 'node:fs/promises';
+import { access, readFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { XMLParser } from 'fast-xml-parser';
 import { DcacheError, hasCode, messageOf } from '../model/errors.ts';
@@ -44,6 +44,16 @@ export async function loadHadoopConfig(settings: Settings, mounts: Mounts, signa
 
   const directory = settings.HADOOP_CONF_DIR ?? (settings.HADOOP_HOME && `${settings.HADOOP_HOME}/etc/hadoop`);
   if (directory !== undefined) {
+    try {
+      await mounts.run(directory, signal, () => access(directory));
+    } catch (error) {
+      if (!hasCode(error, 'NOT_FOUND', 'FORBIDDEN')) throw error;
+      const variable = settings.HADOOP_CONF_DIR ? 'HADOOP_CONF_DIR' : 'HADOOP_HOME';
+      // A URI that needs no configuration still works.
+      return () => {
+        throw new DcacheError('CONFIG', `${variable} leads to no configuration: ${messageOf(error)}`);
+      };
+    }
     for (const file of ['core-site.xml', 'hdfs-site.xml']) await load(resolve(directory, file), 0, true);
   }
 

@@ -12,9 +12,9 @@ import { inParallel, type Listing, listDirectory } from './directory.ts';
 import { goneIsChanged } from './failures.ts';
 import { loadHadoopConfig } from './hadoop-config.ts';
 import { tokenFor } from './hadoop-tokens.ts';
-import type { HttpClient } from './http-client.ts';
+import type { HttpClients } from './http-client.ts';
 import type { Mounts } from './mounts.ts';
-import { type NameService, nameServiceOf } from './namenodes.ts';
+import { absoluteUriOf, type NameService, nameServiceOf } from './namenodes.ts';
 import type { OriginEntry, OriginFile, OriginResource } from './origin.ts';
 import { TransientError } from './patience.ts';
 import type { Piece } from './ranges.ts';
@@ -48,7 +48,7 @@ export class HdfsOrigin {
   private readonly active = new LRUCache<string, string>({ max: MAX_NAME_SERVICES });
 
   constructor(
-    private readonly http: HttpClient,
+    private readonly http: HttpClients,
     private readonly remotes: Remotes,
     private readonly mounts: Mounts,
     private readonly hdfsHttp: string | undefined,
@@ -62,11 +62,13 @@ export class HdfsOrigin {
     ) {
       throw new DcacheError('USAGE', `${redact(uri)} is not of the form hdfs://[HOST[:PORT]]/PATH; write "?" as %3F`);
     }
-    const nameService = nameServiceOf(url, await loadHadoopConfig(settings, this.mounts, signal), this.hdfsHttp);
+    const config = await loadHadoopConfig(settings, this.mounts, signal);
+    const nameService = nameServiceOf(url, config, this.hdfsHttp);
     const authentication = await this.authentication(url, nameService, settings, signal);
-    const session = new WebHdfs(this.http, nameService.addresses, authentication, this.active);
+    const session = new WebHdfs(this.http.for(settings), nameService.addresses, authentication, this.active);
     const path = posix.resolve('/', percentDecode(url.pathname));
-    return new Tree(session, this.remotes, `${url.protocol}//${url.host}`).probe(path, signal);
+    const resource = await new Tree(session, this.remotes, `${url.protocol}//${url.host}`).probe(path, signal);
+    return { ...resource, absoluteUri: absoluteUriOf(url, config) };
   }
 
   private async authentication(

@@ -1,23 +1,25 @@
 /** Sends HTTP requests for origins: proxies, redirects, timeouts, and errors that keep secrets. Never decodes a body. */
 
-import { readFileSync } from 'node:fs';
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
-import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
-import { type buildConnector, Client, type Dispatcher, EnvHttpProxyAgent } from 'undici';
-import { DcacheError, messageOf } from '../model/errors.ts';
+import { LRUCache } from 'lru-cache';
+import { type buildConnector, Client, type Dispatcher } from 'undici';
+import { DcacheError } from '../model/errors.ts';
 import { percentDecode } from '../model/percent.ts';
 import type { AllowList } from './allow-list.ts';
 import { guarded, refusal, unreachable } from './failures.ts';
+import { dispatcherFor, proxyFor } from './http-route.ts';
 import type { Patience } from './patience.ts';
-import type { Settings } from './settings.ts';
+import { isNetworkSetting, keyOf, type Settings } from './settings.ts';
 
 /** As many as browsers follow. */
 const MAX_REDIRECTS = 20;
 const REDIRECT_STATUSES = [301, 302, 303, 307, 308];
 /** An unwanted body up to this size is read to keep its connection; a longer one is cut off. */
 const MAX_DRAINED_BYTES = 16 * 1024;
+/** They expire so that an edited CA file is read again. One that is dropped closes its connections as they fall idle. */
+const CLIENTS = { max: 32, ttl: 5 * 60_000 };
 
 export interface HttpRequest {
   /** The redacted URI that the user gave, for messages. */
@@ -105,19 +107,36 @@ export class Reply {
   }
 }
 
+/** One client for each set of proxies and CAs that callers bring. */
+export class HttpClients {
+  private readonly clients = new LRUCache<string, HttpClient>(CLIENTS);
+
+  constructor(private readonly patience: Patience) {}
+
+  for(settings: Settings): HttpClient {
+    const key = keyOf(settings, isNetworkSetting);
+    const client = this.clients.get(key) ?? new HttpClient(settings, this.patience);
+    this.clients.set(key, client, { noUpdateTTL: this.clients.has(key) });
+    return client;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all([...this.clients.values()].map((client) => client.close()));
+  }
+}
+
 export class HttpClient {
-  /** Apart, so that plain HTTP does not wait for CA certificates to be parsed. */
-  private readonly dispatchers: { plain?: Dispatcher; secure?: Dispatcher } = {};
+  private readonly dispatchers = new Map<string, Dispatcher>();
 
   constructor(
     private readonly env: Settings,
     private readonly patience: Patience,
   ) {}
 
-  /** A client that trusts this file's CAs too. It needs no closing, since idle connections end by themselves. */
-  trusting(caFile: string | undefined): HttpClient {
-    if (caFile === this.env.AWS_CA_BUNDLE) return this;
-    return new HttpClient({ ...this.env, AWS_CA_BUNDLE: caFile }, this.patience);
+  /** For messages: names the proxy that leads to `url`, if one does. */
+  via(url: URL): string {
+    const proxy = proxyFor(url, this.env);
+    return proxy === undefined ? '' : ` through the proxy ${proxy.host}`;
   }
 
   /** Sends the request and follows its redirects. */
@@ -135,7 +154,8 @@ export class HttpClient {
   }
 
   async send(url: URL, request: HttpRequest): Promise<Reply> {
-    const { method, signal, name } = request;
+    const { method, signal } = request;
+    const name = request.name + this.via(url);
     const headers = {
       'user-agent': 'dcache-p2p',
       accept: '*/*',
@@ -147,7 +167,11 @@ export class HttpClient {
     };
     try {
       const path = url.pathname + url.search;
-      return new Reply(url, request, await this.raw({ origin: url.origin, path, method, headers, signal }));
+      return new Reply(
+        url,
+        { ...request, name },
+        await this.raw({ origin: url.origin, path, method, headers, signal }),
+      );
     } catch (error) {
       signal.throwIfAborted();
       throw unreachable(name, error);
@@ -156,29 +180,18 @@ export class HttpClient {
 
   /** Sends a request exactly as it is, for one that is signed. */
   raw(options: Dispatcher.RequestOptions & { origin: string }): Promise<Dispatcher.ResponseData> {
-    const kind = options.origin.startsWith('https:') ? 'secure' : 'plain';
-    this.dispatchers[kind] ??= dispatcherFor(this.env, this.patience, kind === 'secure' ? trustOf(this.env) : {});
+    const url = new URL(options.origin);
+    const proxy = proxyFor(url, this.env);
+    const route = `${url.protocol} ${proxy ?? 'direct'}`;
+    const dispatcher = this.dispatchers.get(route) ?? dispatcherFor(url, proxy, this.env, this.patience);
+    this.dispatchers.set(route, dispatcher);
     // undici would otherwise close the connection after each HEAD.
-    return this.dispatchers[kind].request({ ...options, reset: false });
+    return dispatcher.request({ ...options, reset: false });
   }
 
   async close(): Promise<void> {
-    await Promise.all(Object.values(this.dispatchers).map((dispatcher) => dispatcher.destroy()));
+    await Promise.all([...this.dispatchers.values()].map((dispatcher) => dispatcher.destroy()));
   }
-}
-
-function dispatcherFor(env: Settings, patience: Patience, trust: { secureContext?: SecureContext }): Dispatcher {
-  return new EnvHttpProxyAgent({
-    httpProxy: proxyUrl(env.http_proxy ?? env.HTTP_PROXY),
-    httpsProxy: proxyUrl(env.https_proxy ?? env.HTTPS_PROXY),
-    noProxy: env.no_proxy ?? env.NO_PROXY ?? '',
-    // Proxies commonly refuse to tunnel to port 80.
-    proxyTunnel: false,
-    proxyTls: { timeout: patience.connectTimeoutMs, ...trust },
-    connect: { timeout: patience.connectTimeoutMs, ...trust },
-    headersTimeout: patience.stallTimeoutMs,
-    bodyTimeout: patience.stallTimeoutMs,
-  });
 }
 
 /** Has undici compile its parser, which it does on its first reply. This one comes from memory. */
@@ -194,26 +207,6 @@ export async function warmUp(): Promise<void> {
   const client = new Client('http://localhost', { connect });
   await (await client.request({ method: 'GET', path: '/' })).body.dump();
   await client.destroy();
-}
-
-/** As for curl, the scheme may be left out. */
-function proxyUrl(setting: string | undefined): string {
-  if (setting === undefined) return '';
-  const url = setting.includes('://') ? setting : `http://${setting}`;
-  if (/^(https?|socks5?):/i.test(url) && URL.canParse(url)) return url;
-  throw new DcacheError('CONFIG', 'HTTP_PROXY or HTTPS_PROXY is not the URL of an HTTP or SOCKS5 proxy');
-}
-
-/** Node reads NODE_EXTRA_CA_CERTS by itself, but drops it once it is given a list. */
-function trustOf(env: Settings): { secureContext?: SecureContext } {
-  const files = [env.SSL_CERT_FILE, env.CURL_CA_BUNDLE, env.AWS_CA_BUNDLE];
-  if (files.every((file) => file === undefined)) return {};
-  try {
-    const extra = [...files, env.NODE_EXTRA_CA_CERTS].flatMap((file) => (file ? [readFileSync(file)] : []));
-    return { secureContext: createSecureContext({ ca: [...rootCertificates, ...extra] }) };
-  } catch (error) {
-    throw new DcacheError('CONFIG', `cannot load the CA certificates: ${messageOf(error)}`);
-  }
 }
 
 function basicAuthorization({ username, password }: URL): { authorization?: string } {

@@ -3,11 +3,12 @@
 import { LRUCache } from 'lru-cache';
 import { hasCode } from '../model/errors.ts';
 import { stillChanging } from './failures.ts';
-import type { HttpClient } from './http-client.ts';
+import type { HttpClients } from './http-client.ts';
 import { Target } from './http-target.ts';
 import { type Description, UNVERSIONED } from './http-version.ts';
 import type { OriginFile } from './origin.ts';
 import type { Remotes } from './remote.ts';
+import type { Settings } from './settings.ts';
 import { Settler } from './settle.ts';
 import { identityOf, isSigned } from './signed-url.ts';
 
@@ -22,12 +23,12 @@ export class HttpOrigin {
   private readonly refuted = new LRUCache<string, readonly (string | undefined)[]>(DOUBTS);
 
   constructor(
-    private readonly client: HttpClient,
+    private readonly clients: HttpClients,
     private readonly remotes: Remotes,
   ) {}
 
-  async probe(uri: string, signal: AbortSignal): Promise<OriginFile> {
-    const { client } = this;
+  async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginFile> {
+    const client = this.clients.for(settings);
     const url = new URL(uri);
     const identity = identityOf(url);
     const refuted = this.refuted.get(identity);

@@ -15,8 +15,7 @@ export interface NameService {
 }
 
 export function nameServiceOf(url: URL, config: HadoopConfig, hdfsHttp: string | undefined): NameService {
-  const defaultFs = defaultFsOf(config);
-  const authority = url.host === '' ? defaultFs : url;
+  const authority = url.host === '' ? defaultFsOf(config) : url;
   const isRpc = url.protocol === 'hdfs:';
   if (isRpc && hdfsHttp) {
     return { host: authority?.hostname ?? '', addresses: listOf(hdfsHttp).map((each) => baseUrl('http', each)) };
@@ -30,7 +29,7 @@ export function nameServiceOf(url: URL, config: HadoopConfig, hdfsHttp: string |
   const scheme = secure ? 'https' : 'http';
   if (!isRpc && url.port !== '') return { host, addresses: [baseUrl(scheme, url.host)] };
 
-  const configured = suffixesFor(authority, defaultFs, config).flatMap((suffix) => {
+  const configured = suffixesFor(authority, defaultFsOf(config), config).flatMap((suffix) => {
     const rpcHost = config(`dfs.namenode.rpc-address${suffix}`)?.replace(/:\d+$/, '');
     const address = config(`dfs.namenode.${scheme}-address${suffix}`);
     if (address !== undefined) return [address.replace(/^0\.0\.0\.0/, rpcHost ?? host)];
@@ -38,6 +37,15 @@ export function nameServiceOf(url: URL, config: HadoopConfig, hdfsHttp: string |
   });
   const addresses = configured.length > 0 ? configured : DEFAULT_PORTS[scheme].map((port) => `${host}:${port}`);
   return { host, addresses: addresses.map((address) => baseUrl(scheme, address)) };
+}
+
+/** For a URI that leaves the file system to the configuration: one that means the same without it. */
+export function absoluteUriOf(url: URL, config: HadoopConfig): string | undefined {
+  const defaultFs = url.host === '' ? defaultFsOf(config) : undefined;
+  // The port is for RPC.
+  return (
+    defaultFs && `${url.protocol}//${url.protocol === 'hdfs:' ? defaultFs.host : defaultFs.hostname}${url.pathname}`
+  );
 }
 
 /** How the properties of this authority's NameNodes end: "", ".SERVICE" or ".SERVICE.NODE". None if it is unknown. */

@@ -5,6 +5,8 @@ export interface OriginFile {
   readonly type: 'file';
   /** What names the file on every node: its URI, less any signature that differs from caller to caller. */
   readonly identity: string;
+  /** Set if the URI left its server to the configuration, as `hdfs:///path` does. It names it, and has no secrets. */
+  readonly absoluteUri?: string;
   /** Proof that the bytes are unchanged, or undefined if the origin gives none. */
   readonly version: string | undefined;
   readonly sizeBytes: number | undefined;
@@ -34,6 +36,8 @@ export type OriginEntry =
 export interface OriginDirectory {
   readonly type: 'directory';
   readonly identity: string;
+  /** As for a file. */
+  readonly absoluteUri?: string;
   /** A digest of the entries, with each file's version. */
   readonly version: string;
   /** Sorted by path. Each path occurs once, after its parent, which is always a directory. */

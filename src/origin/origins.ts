@@ -2,8 +2,7 @@
 
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
-import type { AllowList } from './allow-list.ts';
-import type { HttpClient } from './http-client.ts';
+import type { HttpClients } from './http-client.ts';
 import { Mounts } from './mounts.ts';
 import type { OriginResource } from './origin.ts';
 import { PATIENCE, type Patience } from './patience.ts';
@@ -13,8 +12,6 @@ import { overlay, type Settings } from './settings.ts';
 export interface OriginsOptions {
   /** The NameNode's HTTP address for hdfs:// URIs; several, with commas between them, for HA. */
   readonly hdfsHttp?: string;
-  /** For a shared agent: checked again at every redirect, and on every local file that is opened. */
-  readonly allow?: AllowList;
   readonly patience?: Patience;
 }
 
@@ -27,7 +24,7 @@ export class Origins {
   private readonly mounts: Mounts;
   private readonly remotes: Remotes;
   private readonly loaded: { [family in 'file' | 'http' | 's3' | 'hdfs']?: Promise<Scheme> } = {};
-  private client: Promise<HttpClient> | undefined;
+  private clients: Promise<HttpClients> | undefined;
 
   constructor(
     env: NodeJS.ProcessEnv,
@@ -38,7 +35,7 @@ export class Origins {
     this.remotes = new Remotes(options.patience ?? PATIENCE);
   }
 
-  /** Asks the origin what `uri` is now. `settings` are the caller's own AWS_* and HADOOP_* variables. */
+  /** Asks the origin what `uri` is now. `settings` are the caller's own variables. */
   async probe(uri: string, signal: AbortSignal, settings: Settings = {}): Promise<OriginResource> {
     // A password with a bare "/" in it is the usual reason, and nothing then shows where it ends.
     if (!URL.canParse(uri))
@@ -52,22 +49,19 @@ export class Origins {
   }
 
   async close(): Promise<void> {
-    await (await this.client)?.close();
+    await (await this.clients)?.close();
   }
 
   private schemeOf(uri: string): Promise<Scheme> {
     const { loaded, mounts, remotes } = this;
-    const { allow } = this.options;
     const { protocol } = new URL(uri);
     switch (protocol) {
       case 'file:':
-        loaded.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(mounts, allow));
+        loaded.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(mounts));
         return loaded.file;
       case 'http:':
       case 'https:':
-        loaded.http ??= import('./http.ts').then(
-          async ({ HttpOrigin }) => new HttpOrigin(await this.http(), remotes, allow),
-        );
+        loaded.http ??= import('./http.ts').then(async ({ HttpOrigin }) => new HttpOrigin(await this.http(), remotes));
         return loaded.http;
       case 's3:':
       case 's3a:':
@@ -88,10 +82,8 @@ export class Origins {
     }
   }
 
-  private http(): Promise<HttpClient> {
-    this.client ??= import('./http-client.ts').then(
-      ({ HttpClient }) => new HttpClient(this.env, this.remotes.patience),
-    );
-    return this.client;
+  private http(): Promise<HttpClients> {
+    this.clients ??= import('./http-client.ts').then(({ HttpClients }) => new HttpClients(this.remotes.patience));
+    return this.clients;
   }
 }

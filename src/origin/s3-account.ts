@@ -20,6 +20,8 @@ export interface Account {
 }
 
 export async function accountFor(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<Account> {
+  const garbled = Object.keys(settings).find((name) => name.startsWith('AWS_') && /\p{Cc}/u.test(settings[name] ?? ''));
+  if (garbled) throw new DcacheError('CONFIG', `${garbled} holds a line break or another control character`);
   const home = settings.HOME ?? homedir();
   const files = {
     filepath: settings.AWS_SHARED_CREDENTIALS_FILE ?? `${home}/.aws/credentials`,
@@ -28,6 +30,10 @@ export async function accountFor(settings: Settings, mounts: Mounts, signal: Abo
     ignoreCache: true,
   };
   const sections = await mounts.run(files.filepath, signal, () => parseKnownFiles(files));
+  if (files.profile !== 'default' && sections[files.profile] === undefined) {
+    const where = `neither ${files.configFilepath} nor ${files.filepath}`;
+    throw new DcacheError('CONFIG', `AWS_PROFILE names ${JSON.stringify(files.profile)}, which is in ${where}`);
+  }
   const profile = sections[files.profile] ?? {};
   const endpoint =
     settings.AWS_ENDPOINT_URL_S3 ??
@@ -37,7 +43,7 @@ export async function accountFor(settings: Settings, mounts: Mounts, signal: Abo
   return {
     endpoint: endpoint && checkedEndpoint(endpoint),
     // Any region will do to start with, since S3 names the bucket's own.
-    region: settings.AWS_REGION ?? settings.AWS_DEFAULT_REGION ?? profile.region ?? 'us-east-1',
+    region: checkedRegion(settings.AWS_REGION ?? settings.AWS_DEFAULT_REGION ?? profile.region ?? 'us-east-1'),
     credentials: credentialsFor(settings, files),
   };
 }
@@ -68,6 +74,11 @@ function credentialsFor(settings: Settings, files: Parameters<typeof fromIni>[0]
     });
   }
   return settings.AWS_SHARED_CREDENTIALS_FILE ? fromIni(files) : defaultProvider(files);
+}
+
+function checkedRegion(region: string): string {
+  if (/^[a-z\d]+(-+[a-z\d]+)*$/i.test(region)) return region;
+  throw new DcacheError('CONFIG', `${JSON.stringify(region)} is not an S3 region; check AWS_REGION or the profile`);
 }
 
 function checkedEndpoint(endpoint: string): string {

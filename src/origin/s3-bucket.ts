@@ -20,6 +20,7 @@ export class Bucket {
   private readonly client: S3Client;
   readonly endpoint: string | undefined;
   private region: string;
+  private via = '';
 
   constructor(
     readonly name: string,
@@ -45,22 +46,34 @@ export class Bucket {
     });
   }
 
+  /** For messages: the resource `name`, with any endpoint or proxy on the way to it. */
+  locate(name: string): string {
+    return `${name}${this.endpoint === undefined ? '' : ` at ${this.endpoint}`}${this.via}`;
+  }
+
+  /** The id of the key that signs now. */
+  async signer(name: string, signal: AbortSignal): Promise<string> {
+    return (await this.call(name, signal, (client) => client.config.credentials())).accessKeyId;
+  }
+
   /** Makes one attempt at a call about the resource `name`. */
   async call<T>(name: string, signal: AbortSignal, send: (client: S3Client) => Promise<T>): Promise<T> {
     // The HTTP client has timeouts of its own, but a source of credentials may not.
-    const late = () => new DcacheError('TIMEOUT', `no credentials or answer came in time for ${name}`);
+    const late = () => new DcacheError('TIMEOUT', `no credentials or answer came in time for ${this.locate(name)}`);
     try {
       return await deadline(send(this.client), 2 * this.patience.stallTimeoutMs, signal, late);
     } catch (error) {
       signal.throwIfAborted();
-      throw failureOf(name, error);
+      throw failureOf(this.locate(name), error);
     }
   }
 
   private async handle(request: HttpRequest, { abortSignal }: { abortSignal?: AbortSignal } = {}) {
     const query = buildQueryString(request.query);
+    const origin = `${request.protocol}//${request.hostname}${request.port ? `:${request.port}` : ''}`;
+    this.via = this.http.via(new URL(origin));
     const response = await this.http.raw({
-      origin: `${request.protocol}//${request.hostname}${request.port ? `:${request.port}` : ''}`,
+      origin,
       path: query === '' ? request.path : `${request.path}?${query}`,
       method: request.method,
       headers: request.headers,

@@ -1,6 +1,5 @@
 /** The s3://, s3a:// and s3n:// origin: objects and prefixes. */
 
-import { createHash } from 'node:crypto';
 import type { Readable } from 'node:stream';
 import { GetObjectCommand, HeadObjectCommand, ListObjectsV2Command } from '@aws-sdk/client-s3';
 import { LRUCache } from 'lru-cache';
@@ -8,16 +7,17 @@ import { DcacheError, hasCode } from '../model/errors.ts';
 import { encodePath, percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import { type Listing, listDirectory } from './directory.ts';
-import { changed, guarded } from './failures.ts';
-import type { HttpClient } from './http-client.ts';
+import { changed, goneIsChanged, guarded } from './failures.ts';
+import type { HttpClients } from './http-client.ts';
 import { extentOf, rangeHeader } from './http-version.ts';
 import type { Mounts } from './mounts.ts';
-import type { OriginFile, OriginResource } from './origin.ts';
+import type { OriginDirectory, OriginFile, OriginResource } from './origin.ts';
 import type { Piece } from './ranges.ts';
 import type { Remotes } from './remote.ts';
 import { accountFor } from './s3-account.ts';
 import { Bucket } from './s3-bucket.ts';
-import type { Settings } from './settings.ts';
+import { Rights } from './s3-rights.ts';
+import { isCallerSetting, keyOf, type Settings } from './settings.ts';
 
 /** One client for each bucket and set of settings. They expire so that edited credential files are read again. */
 const CLIENTS = { max: 64, ttl: 5 * 60_000 };
@@ -26,22 +26,20 @@ const FOLDER_MARKER = /(\/|_\$folder\$)$/;
 
 export class S3Origin {
   private readonly buckets = new LRUCache<string, Bucket>(CLIENTS);
+  private readonly rights = new Rights();
 
   constructor(
-    private readonly http: HttpClient,
+    private readonly http: HttpClients,
     private readonly remotes: Remotes,
     private readonly mounts: Mounts,
   ) {}
 
   async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource> {
     const { bucketName, key, versionId } = parse(uri);
-    const aws = Object.entries(settings).filter(([name]) => name.startsWith('AWS_'));
-    const id = createHash('sha256')
-      .update(JSON.stringify([bucketName, aws.sort()]))
-      .digest('hex');
+    const id = bucketName + keyOf(settings, isCallerSetting);
     const bucket = this.buckets.get(id) ?? (await this.connect(id, bucketName, settings, signal));
     try {
-      return await new Key(bucket, this.remotes, key, versionId).probe(signal);
+      return await new Key(bucket, this.remotes, key, versionId).probe(this.rights, signal);
     } catch (error) {
       // The caller may mend a credentials file and try again at once.
       if (hasCode(error, 'FORBIDDEN')) this.buckets.delete(id);
@@ -50,7 +48,7 @@ export class S3Origin {
   }
 
   private async connect(id: string, name: string, settings: Settings, signal: AbortSignal): Promise<Bucket> {
-    const http = this.http.trusting(settings.AWS_CA_BUNDLE);
+    const http = this.http.for(settings);
     const bucket = new Bucket(name, await accountFor(settings, this.mounts, signal), http, this.remotes.patience);
     this.buckets.set(id, bucket);
     return bucket;
@@ -72,16 +70,18 @@ class Key {
     private readonly versionId?: string,
   ) {}
 
-  async probe(signal: AbortSignal): Promise<OriginResource> {
-    if (this.key === '' || this.key.endsWith('/')) return this.directory(signal);
+  async probe(rights: Rights, signal: AbortSignal): Promise<OriginResource> {
+    if (this.key === '' || this.key.endsWith('/')) return this.readable(await this.directory(signal), rights, signal);
     try {
       return this.file(await this.remotes.retrying(signal, () => this.stat(signal)));
     } catch (error) {
       if (!hasCode(error, 'NOT_FOUND') || this.versionId !== undefined) throw error;
       // Hadoop names directories without the slash.
-      return this.child('/')
+      const prefix = this.child('/');
+      const directory = await prefix
         .directory(signal)
         .catch((inner) => Promise.reject(hasCode(inner, 'NOT_FOUND', 'FORBIDDEN') ? error : inner));
+      return prefix.readable(directory, rights, signal);
     }
   }
 
@@ -143,19 +143,21 @@ class Key {
       // Some servers ignore the condition.
       if (etag && unquoted(reply.ETag) !== unquoted(etag)) throw changed(this.name);
       const extent = extentOf(this.name, start, reply.ContentRange, reply.ContentLength);
-      return { ...extent, body: guarded(this.name, body, signal) };
+      return { ...extent, body: guarded(this.bucket.locate(this.name), body, signal) };
     } catch (error) {
       body.destroy();
       throw error;
     }
   }
 
-  private async directory(signal: AbortSignal): Promise<OriginResource> {
+  private directory(signal: AbortSignal): Promise<OriginDirectory> {
     const { name, identity } = this;
-    const directory = await listDirectory({ name, identity }, signal, (listing, signal) => this.list(listing, signal));
-    // The right to list is not the right to read, and the bytes may come from a peer.
-    const first = directory.entries.find(({ type }) => type === 'file');
-    if (first !== undefined) await this.remotes.retrying(signal, () => this.child(first.path).stat(signal));
+    return listDirectory({ name, identity }, signal, (listing, signal) => this.list(listing, signal));
+  }
+
+  private async readable(directory: OriginDirectory, rights: Rights, signal: AbortSignal): Promise<OriginDirectory> {
+    const ask = (path: string) => this.remotes.retrying(signal, () => this.child(path).stat(signal));
+    await rights.prove(await this.bucket.signer(this.name, signal), directory, ask).catch(goneIsChanged(this.name));
     return directory;
   }
 
@@ -169,7 +171,8 @@ class Key {
         listing.add({ type: 'directory', path: path.replace(FOLDER_MARKER, '') });
       } else listing.add({ type: 'file', path, sizeBytes: stat.sizeBytes, file: this.child(path).file(stat) });
     }
-    if (!found) throw new DcacheError('NOT_FOUND', `${this.name} was not found (no key has this prefix)`);
+    if (!found)
+      throw new DcacheError('NOT_FOUND', `${this.bucket.locate(this.name)} was not found (no key has this prefix)`);
   }
 
   private async *objects(abortSignal: AbortSignal) {
@@ -198,7 +201,10 @@ class Key {
   }
 
   private badListing(): DcacheError {
-    return new DcacheError('ORIGIN_DOWN', `the listing of ${this.name} does not follow ListObjectsV2`);
+    return new DcacheError(
+      'ORIGIN_DOWN',
+      `the listing of ${this.bucket.locate(this.name)} does not follow ListObjectsV2`,
+    );
   }
 }
 

@@ -1,6 +1,9 @@
-/** Lays a caller's AWS_* and HADOOP_* variables over the agent's environment. */
+/** Lays a caller's own variables over the agent's environment. */
 
 export type Settings = Readonly<Record<string, string | undefined>>;
+
+const PROXIES = /^((HTTPS?|NO)_PROXY|(https?|no)_proxy)$/;
+export const CA_VARIABLES = ['SSL_CERT_FILE', 'CURL_CA_BUNDLE', 'AWS_CA_BUNDLE', 'NODE_EXTRA_CA_CERTS'];
 
 /** Variables that make sense only together. A caller who sets one of a group replaces the whole group. */
 const GROUPS = [
@@ -9,11 +12,28 @@ const GROUPS = [
   /^AWS_(DEFAULT_)?REGION$/,
   /^HADOOP_(USER_NAME|TOKEN|TOKEN_FILE_LOCATION)$/,
   /^HADOOP_(CONF_DIR|HOME)$/,
+  PROXIES,
 ];
+
+/** Whether a variable decides how a server is reached. */
+export function isNetworkSetting(name: string): boolean {
+  return PROXIES.test(name) || CA_VARIABLES.includes(name);
+}
+
+/** Whether a caller's value of a variable is used. */
+export function isCallerSetting(name: string): boolean {
+  return /^(AWS|HADOOP)_/.test(name) || isNetworkSetting(name);
+}
+
+/** Tells apart settings that differ in the chosen variables. It holds their secrets. */
+export function keyOf(settings: Settings, chosen: (name: string) => boolean): string {
+  const entries = Object.entries(settings).filter(([name]) => chosen(name));
+  return JSON.stringify(entries.sort());
+}
 
 /** An empty variable counts as unset. */
 export function overlay(agent: Settings, caller: Settings): Settings {
-  const theirs = Object.entries(caller).filter(([name, value]) => value && /^(AWS|HADOOP)_/.test(name));
+  const theirs = Object.entries(caller).filter(([name, value]) => value && isCallerSetting(name));
   const replaced = GROUPS.filter((group) => theirs.some(([name]) => group.test(name)));
   const ours = Object.entries(agent).filter(([name, value]) => value && !replaced.some((group) => group.test(name)));
   return Object.fromEntries([...ours, ...theirs]);

@@ -105,6 +105,8 @@ export async function fakeS3({ region = 'us-east-1', listOnly = false } = {}) {
     if (signedFor !== region) fail(301, 'PermanentRedirect', { 'x-amz-bucket-region': region });
     else if (keyId === 'expired') fail(400, 'ExpiredToken');
     else if (keyId === 'guest' || (listOnly && !query.has('list-type'))) fail(403, 'AccessDenied');
+    else if (file?.owner && file.owner !== keyId) fail(403, 'AccessDenied');
+    else if (file?.slowDowns && file.slowDowns--) fail(503, 'SlowDown');
     else if (query.has('list-type')) response.end(list(query));
     else if (file === undefined) fail(404, 'NoSuchKey');
     else fake.wire.sendFile(request, response, file);

@@ -104,6 +104,35 @@ test('a fail-over in mid-read is followed, and the active NameNode is remembered
   expect(await failure(origins.probe('hdfs:///a', signal), 'ORIGIN_DOWN')).toContain('StandbyException');
 });
 
+test('a HADOOP_CONF_DIR that does not exist is named, where the URI needs it', async () => {
+  const { uri, put } = await fakeHdfs();
+  await put('a', 'text');
+  const HADOOP_CONF_DIR = `${scratch()}/none`;
+  const origins = originsWith({ HADOOP_CONF_DIR });
+  for (const needy of ['hdfs:///a', 'hdfs://127.0.0.1/a']) {
+    expect(await failure(origins.probe(needy, signal), 'CONFIG')).toContain(HADOOP_CONF_DIR);
+  }
+  expect((await origins.probe(uri('a'), signal)).sizeBytes).toBe(4);
+});
+
+test('a URI with no authority is given that of the default file system, and keeps no token', async () => {
+  const { base, put } = await fakeHdfs();
+  await put('d/a b', 'text');
+  const xml = `<configuration>${property('fs.defaultFS', 'hdfs://me:hush@nn:9000/')}</configuration>`;
+  const origins = originsWith(configured({ 'core-site.xml': xml }), { hdfsHttp: base });
+  const absolute = async (uri) => (await origins.probe(uri, signal)).absoluteUri;
+  expect(await absolute('hdfs:///d/a%20b?delegation=hush')).toBe('hdfs://nn:9000/d/a%20b');
+  expect(await absolute('hdfs:///d')).toBe('hdfs://nn:9000/d');
+  expect(await absolute('hdfs://nn/d')).toBeUndefined();
+});
+
+test('one closed file among open ones closes its directory', async () => {
+  const { env, uri, put, intruder } = await fakeHdfs();
+  for (const path of ['d/a', 'd/sub/a', 'd/sub/z']) await put(path, 'text');
+  const { settings } = await intruder('d/sub/z');
+  expect(await failure(originsWith(env).probe(uri('d'), signal, settings), 'FORBIDDEN')).toContain('sub/z');
+});
+
 test('a DataNode that fails is excluded', async () => {
   const { base, put, node } = await fakeHdfs();
   let asked = 0;

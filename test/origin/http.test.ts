@@ -7,6 +7,7 @@ import { createServer as createTlsServer } from 'node:https';
 import { connect } from 'node:net';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
+import { proxyFor } from '../../src/origin/http-route.ts';
 import { fakeHttp } from './fakes.ts';
 import { failure, HASTY, MiB, originsWith, readAll, scratch, serve, signal } from './harness.ts';
 
@@ -209,6 +210,34 @@ describe('the way there', () => {
     await failure(probe(direct, { HTTP_PROXY: await serve((_, reply) => reply.writeHead(407).end()) }), 'FORBIDDEN');
   });
 
+  test("a caller's proxy serves that caller alone, and is named in errors without its password", async () => {
+    const origins = originsWith();
+    const uri = await serve((_, response) => response.end('direct'));
+    const { host } = new URL(await serve((_, response) => response.writeHead(502).end()));
+    const http_proxy = `me:hush@${host}`;
+    expect(await failure(origins.probe(uri, signal, { http_proxy }), 'ORIGIN_DOWN')).toContain(`proxy ${host}`);
+    expect(`${await readAll(await origins.probe(uri, signal))}`).toBe('direct');
+  });
+
+  test.each([
+    ['*', true],
+    ['x, Example.test', true],
+    ['.example.test', true],
+    ['*.example.test:443', true],
+    ['example.test:80', false],
+    ['ample.test,', false],
+  ])('NO_PROXY=%s exempts https://www.example.test: %s', (NO_PROXY, exempt) => {
+    expect(proxyFor(new URL('https://www.example.test'), { HTTPS_PROXY: 'p', NO_PROXY }) === undefined).toBe(exempt);
+  });
+
+  test.each(['https', 'swebhdfs'])('%s to a plain port is a mistake, and is not retried', async (scheme) => {
+    let connections = 0;
+    const server = createServer().on('connection', () => connections++);
+    const uri = `${await serve(undefined, server)}/a`.replace('http', scheme);
+    expect(await failure(probe(uri), 'CONFIG')).toContain('TLS');
+    expect(connections).toBe(1);
+  });
+
   test("a private CA is trusted once it is named, also through a proxy's tunnel", async () => {
     const dir = scratch();
     const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test';
@@ -223,6 +252,13 @@ describe('the way there', () => {
     expect(await failure(probe(uri), 'FORBIDDEN')).toContain('SSL_CERT_FILE');
     await failure(probe(uri, { SSL_CERT_FILE: `${dir}/none` }), 'CONFIG');
     expect(await text(uri, { SSL_CERT_FILE })).toBe('secure');
+    const origins = originsWith();
+    for (const name of ['SSL_CERT_FILE', 'CURL_CA_BUNDLE', 'NODE_EXTRA_CA_CERTS']) {
+      expect(`${await readAll(await origins.probe(uri, signal, { [name]: SSL_CERT_FILE }))}`).toBe('secure');
+    }
+    await failure(origins.probe(uri, signal), 'FORBIDDEN');
+    const misnamed = probe(uri.replace('127.0.0.1', 'localhost'), { SSL_CERT_FILE });
+    expect(await failure(misnamed, 'FORBIDDEN')).toContain('another host name');
 
     const proxy = createServer().on('connect', ({ headers }, socket) => {
       if (!headers['proxy-authorization']) return socket.end('HTTP/1.1 407 No\r\n\r\n');

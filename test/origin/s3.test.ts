@@ -46,6 +46,48 @@ test('the right to list is not taken for the right to read', async () => {
   await failure((await given(['d/a'], { listOnly: true })).probe('d/'), 'FORBIDDEN');
 });
 
+test('every key of a prefix is checked, once for each signer and version', async () => {
+  const { probe, files, wire, put } = await given(['d/a', 'd/b', 'd/c']);
+  const checked = async () => {
+    wire.requests.length = 0;
+    await probe('d/');
+    return wire.requests.flatMap(({ method, url }) => (method === 'HEAD' ? [url.at(-1)] : [])).sort();
+  };
+  expect(await checked()).toEqual(['a', 'b', 'c']);
+  await put('d/b', 'new');
+  expect(await checked()).toEqual(['a', 'b']);
+  files.get('d/c').owner = 'owner';
+  const other = { AWS_ACCESS_KEY_ID: 'other', AWS_SECRET_ACCESS_KEY: 'hush' };
+  for (const key of ['d/', 'd']) expect(await failure(probe(key, other), 'FORBIDDEN')).toContain('d/c');
+});
+
+test('a throttled check goes on while other keys get through, and no longer', async () => {
+  const { probe, files } = await given(['d/a', 'd/b']);
+  files.get('d/a').slowDowns = 6;
+  await probe('d/');
+  expect(files.get('d/a').slowDowns).toBe(0);
+  files.get('d/a').slowDowns = Infinity;
+  await failure(probe('d/'), 'ORIGIN_DOWN');
+});
+
+test.each([
+  ['AWS_ACCESS_KEY_ID', 'owner\r'],
+  ['AWS_SECRET_ACCESS_KEY', 'hush\r'],
+  ['AWS_SESSION_TOKEN', 'hush\n'],
+  ['AWS_REGION', 'us east'],
+])('a garbled %s is named, and nothing is sent', async (name, value) => {
+  const { probe, env, wire } = await given(['a']);
+  expect(await failure(probe('a', { ...env, [name]: value }), 'CONFIG')).toContain(name);
+  expect(wire.requests).toEqual([]);
+});
+
+test("errors name the endpoint, and a caller's proxy", async () => {
+  const { probe, base } = await given([]);
+  for (const key of ['a', 'd/']) expect(await failure(probe(key), 'NOT_FOUND')).toContain(base);
+  const HTTP_PROXY = await serve((_, response) => response.writeHead(502).end());
+  expect(await failure(probe('a', { HTTP_PROXY }), 'ORIGIN_DOWN')).toContain(`proxy ${new URL(HTTP_PROXY).host}`);
+});
+
 test('an expired token is named', async () => {
   const settings = { AWS_ACCESS_KEY_ID: 'expired', AWS_SECRET_ACCESS_KEY: 'hush', AWS_SESSION_TOKEN: 'hush' };
   expect(await failure((await given(['a'])).probe('a', settings), 'FORBIDDEN')).toContain('ExpiredToken');
@@ -55,7 +97,7 @@ test("a caller's unusable credentials never fall back on the agent's", async () 
   const { probe, wire } = await given(['a']);
   await failure(probe('a', { AWS_ACCESS_KEY_ID: 'caller' }), 'CONFIG');
   await failure(probe('a', { AWS_SESSION_TOKEN: 'hush' }), 'CONFIG');
-  await failure(probe('a', { AWS_PROFILE: 'none' }), 'FORBIDDEN');
+  expect(await failure(probe('a', { AWS_PROFILE: 'none' }), 'CONFIG')).toContain('"none"');
   await failure(probe('a', { AWS_WEB_IDENTITY_TOKEN_FILE: '/nonexistent', AWS_ROLE_ARN: 'role' }), 'FORBIDDEN');
   expect(wire.requests).toEqual([]);
 });

@@ -16,5 +16,9 @@ test("a caller's variable beats the agent's, though the agent's ranks higher", (
 });
 
 test('empty and foreign variables of a caller change nothing', () => {
-  expect(overlay(agent, { AWS_PROFILE: '', HTTPS_PROXY: 'theirs' })).toEqual(agent);
+  expect(overlay(agent, { AWS_PROFILE: '', HOME: 'theirs' })).toEqual(agent);
+});
+
+test("a caller's proxy hides all of the agent's, in either case", () => {
+  expect(overlay({ https_proxy: 'ours', NO_PROXY: '*' }, { HTTPS_PROXY: 'theirs' })).toEqual({ HTTPS_PROXY: 'theirs' });
 });
