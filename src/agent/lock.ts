@@ -20,10 +20,16 @@ export async function lockAll(
     const named = { kind, name, uri, sha256, redacted: resource.redacted || uri !== resource.uri || undefined };
     if (request.read === false) return { ...named, ...(await withoutReading(resource, versions, caller)) };
 
-    const { entry, parts, version = resource.version } = await pipeline.fetch(resource, { ...caller, unpacks: false });
+    const { entry, parts, origin } = await pipeline.fetch(resource, { ...caller, unpacks: false });
     caller.step.enter('replicas');
     await Promise.all([entry, ...(parts ?? [])].map((file) => swarm.replicate(file, caller.signal)));
-    return { ...named, version, cid: entry.cid, directory: parts && true };
+    return {
+      ...named,
+      uri: origin?.absoluteUri ?? uri,
+      version: origin?.version ?? resource.version,
+      cid: entry.cid,
+      directory: parts && true,
+    };
   });
   return { lockVersion: LOCK_VERSION, resources };
 }
@@ -36,5 +42,5 @@ async function withoutReading(resource: Resource, versions: Versions, asker: Ask
   if (lockedUri(uri) !== uri) throw refuse('needs its password or query, which a lock file never holds');
   const origin = await versions.current(uri, asker);
   if (origin.version === undefined) throw refuse('has no version at its origin');
-  return { version: origin.version };
+  return { uri: origin.absoluteUri ?? uri, version: origin.version };
 }

@@ -40,8 +40,8 @@ export interface Acquired {
   readonly entry: Entry;
   /** A directory's large files. Unset for a file. */
   readonly parts?: readonly Entry[];
-  /** The origin's, if it was asked and has one. */
-  readonly version?: string;
+  /** What the origin said, if it was asked. */
+  readonly origin?: OriginResource;
   /** What a link should point at. */
   readonly path: string;
 }
@@ -93,8 +93,9 @@ export class Pipeline {
     const wanted = { ...namesOf(resource), key: await this.keyFor(origin, caller), origin };
     try {
       const entry = await this.obtain(wanted, caller, treeSpec(resource, undefined, caller));
-      return { ...(await this.expose(entry, undefined, resource, caller)), version: origin.version };
+      return { ...(await this.expose(entry, undefined, resource, caller)), origin };
     } catch (error) {
+      if (hasCode(error, 'CHANGED')) origin.doubt?.();
       if (hasCode(error, 'BAD_ARCHIVE')) await throwIfChanged(origin, caller.signal);
       // With no length to check it by, a copy that was cut short passes for whole, and only a new read can tell.
       const isDoubtful = origin.sizeBytes === undefined && origin.version !== undefined;
@@ -122,7 +123,7 @@ export class Pipeline {
       origin: packOf(directory, new Map(large)),
     };
     const entry = await this.obtain(pack, caller, treeSpec(resource, parts, caller));
-    return { ...(await this.expose(entry, parts, resource, caller)), version: directory.version };
+    return { ...(await this.expose(entry, parts, resource, caller)), origin: directory };
   }
 
   private async fromCluster(cidText: string, resource: Resource, caller: Caller): Promise<Acquired> {

@@ -1,11 +1,11 @@
 /** Asks origins what their resources are now, on behalf of many callers. */
 import { LRUCache } from 'lru-cache';
+import type { Settings } from '../model/settings.ts';
 import { SharedCalls } from '../model/shared-call.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import type { AllowList } from '../origin/allow-list.ts';
 import type { OriginResource } from '../origin/origin.ts';
 import type { Origins } from '../origin/origins.ts';
-import type { Settings } from '../origin/settings.ts';
 
 /** Files remembered for `--max-age`, at about a kilobyte each. A directory counts as its entries. */
 const MAX_REMEMBERED_FILES = 20_000;

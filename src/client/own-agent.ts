@@ -5,11 +5,12 @@ import { join } from 'node:path';
 import type { Failure } from '../model/api.ts';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { socketIn } from '../model/places.ts';
+import { isCallerSetting } from '../model/settings.ts';
 import { unlessAborted } from '../model/waiting.ts';
 
 const IDLE_EXIT = '5m';
 /** Settings that would make it a member of some cluster, or that each caller sends for itself. */
-const NOT_INHERITED = /^(DCACHE_P2P_(KEY_FILE|PEERS|PEERS_FILE|SHARE_GROUP|ALLOW|METRICS_LISTEN)|AWS_.*|HADOOP_.*)$/;
+const NOT_INHERITED = /^(DCACHE_P2P_(KEY_FILE|PEERS|PEERS_FILE|SHARE_GROUP|ALLOW|METRICS_LISTEN))$/;
 const START_TIMEOUT_MS = 30_000;
 
 /** Resolves once the agent is ready, or with the reason why it would not start. */
@@ -24,7 +25,9 @@ export async function startOwnAgent(cacheDir: string, signal?: AbortSignal): Pro
     return new DcacheError('CONFIG', `cannot use ${cacheDir} as the cache (${messageOf(cause)}); ${remedy}`, { cause });
   }
   const command = join(import.meta.dirname, '../bin/dcache-p2p.cjs');
-  const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name)));
+  const env = Object.fromEntries(
+    Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name) && !isCallerSetting(name)),
+  );
   // Its socket is in its cache, so that logins with and without a runtime directory find the same agent.
   const agent = spawn(process.execPath, [command, 'agent', '--cache-dir', cacheDir, '--socket', socketIn(cacheDir)], {
     env: { DCACHE_P2P_EXIT_WHEN_IDLE: IDLE_EXIT, ...env },

@@ -4,10 +4,11 @@ import type { ResourcesRequest } from '../model/api.ts';
 import { DcacheError, hasCode } from '../model/errors.ts';
 import { lockedUri, parseLockFile } from '../model/lock-file.ts';
 import { distinct, isJarWildcard, type Kind, parseResource, type Resource } from '../model/resource.ts';
+import { isCallerSetting } from '../model/settings.ts';
 import { readTextFile } from '../model/text-file.ts';
 
 /** The agent has another working directory. */
-const NAMES_A_PATH = /_(FILE|DIR|HOME|BUNDLE|FILE_LOCATION)$/;
+const NAMES_A_PATH = /_(FILE|DIR|HOME|BUNDLE|FILE_LOCATION|CA_CERTS)$/;
 
 /** Each resource is written `URI[#NAME]`. */
 export interface JobResources {
@@ -55,7 +56,7 @@ function readLock(path: string): Resource[] {
 }
 
 export function originSettings(): Record<string, string> {
-  const names = Object.keys(process.env).filter((name) => /^(AWS|HADOOP)_/.test(name) && process.env[name]);
+  const names = Object.keys(process.env).filter((name) => isCallerSetting(name) && process.env[name]);
   const settingOf = (name: string, value = process.env[name] ?? '') =>
     NAMES_A_PATH.test(name) && !value.startsWith('~') ? resolve(value) : value;
   return Object.fromEntries(names.sort().map((name) => [name, settingOf(name)]));

@@ -7,7 +7,7 @@ export const JSON_LINES = 'application/x-ndjson';
 
 export interface ResourcesRequest {
   resources: Resource[];
-  /** The caller's AWS_* and HADOOP_* variables. */
+  /** The caller's variables for origins: AWS_*, HADOOP_*, proxies and CAs. */
   settings?: Record<string, string>;
   /** Trusts a version that was checked this recently. */
   maxAgeMs?: number;

@@ -4,8 +4,8 @@ import { access, readFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { XMLParser } from 'fast-xml-parser';
 import { DcacheError, hasCode, messageOf } from '../model/errors.ts';
+import type { Settings } from '../model/settings.ts';
 import type { Mounts } from './mounts.ts';
-import type { Settings } from './settings.ts';
 
 /** A property's value, with its variables filled in. */
 export type HadoopConfig = (name: string) => string | undefined;

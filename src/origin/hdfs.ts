@@ -8,6 +8,7 @@ import * as v from 'valibot';
 import { DcacheError, hasCode } from '../model/errors.ts';
 import { encodePath, percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
+import type { Settings } from '../model/settings.ts';
 import { inParallel, type Listing, listDirectory } from './directory.ts';
 import { goneIsChanged } from './failures.ts';
 import { loadHadoopConfig } from './hadoop-config.ts';
@@ -19,7 +20,6 @@ import type { OriginEntry, OriginFile, OriginResource } from './origin.ts';
 import { TransientError } from './patience.ts';
 import type { Piece } from './ranges.ts';
 import type { Remotes } from './remote.ts';
-import type { Settings } from './settings.ts';
 import { type Call, WebHdfs } from './webhdfs.ts';
 
 /** Forgetting which NameNode is active costs one request. */

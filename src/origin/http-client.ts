@@ -7,11 +7,11 @@ import { LRUCache } from 'lru-cache';
 import { type buildConnector, Client, type Dispatcher } from 'undici';
 import { DcacheError } from '../model/errors.ts';
 import { percentDecode } from '../model/percent.ts';
+import { isNetworkSetting, keyOf, type Settings } from '../model/settings.ts';
 import type { AllowList } from './allow-list.ts';
 import { guarded, refusal, unreachable } from './failures.ts';
 import { dispatcherFor, proxyFor } from './http-route.ts';
 import type { Patience } from './patience.ts';
-import { isNetworkSetting, keyOf, type Settings } from './settings.ts';
 
 /** As many as browsers follow. */
 const MAX_REDIRECTS = 20;

@@ -4,8 +4,8 @@ import { readFileSync } from 'node:fs';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
 import { Agent, type Dispatcher, ProxyAgent } from 'undici';
 import { DcacheError, messageOf } from '../model/errors.ts';
+import { CA_VARIABLES, type Settings } from '../model/settings.ts';
 import type { Patience } from './patience.ts';
-import { CA_VARIABLES, type Settings } from './settings.ts';
 
 /** Chosen here, since undici would not tell which way a failed request went. */
 export function proxyFor(url: URL, env: Settings): URL | undefined {

@@ -3,6 +3,7 @@
 import { Readable } from 'node:stream';
 import { DcacheError, hasCode } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
+import type { AllowList } from './allow-list.ts';
 import { changed } from './failures.ts';
 import type { HttpClient, HttpRequest, Reply } from './http-client.ts';
 import { type Description, describe, extentOf, rangeHeader } from './http-version.ts';
@@ -25,6 +26,7 @@ export class Target {
     private readonly client: HttpClient,
     private readonly url: URL,
     private readonly trustsHead: boolean,
+    private readonly allow: AllowList | undefined,
   ) {
     this.name = redact(url.href);
     this.location = url;
@@ -90,7 +92,7 @@ export class Target {
     const from = this.location;
     const detoured = from !== this.url;
     try {
-      const reply = await this.client.follow(from, { ...request, name: this.name });
+      const reply = await this.client.follow(from, { ...request, name: this.name }, this.allow);
       if (reply.hasContent) this.location = reply.url;
       if (reply.status < 400 || reply.status === 429 || !detoured) return reply;
       reply.discard();

@@ -2,13 +2,14 @@
 
 import { LRUCache } from 'lru-cache';
 import { hasCode } from '../model/errors.ts';
+import type { Settings } from '../model/settings.ts';
+import type { AllowList } from './allow-list.ts';
 import { stillChanging } from './failures.ts';
 import type { HttpClients } from './http-client.ts';
 import { Target } from './http-target.ts';
 import { type Description, UNVERSIONED } from './http-version.ts';
 import type { OriginFile } from './origin.ts';
 import type { Remotes } from './remote.ts';
-import type { Settings } from './settings.ts';
 import { Settler } from './settle.ts';
 import { identityOf, isSigned } from './signed-url.ts';
 
@@ -25,6 +26,7 @@ export class HttpOrigin {
   constructor(
     private readonly clients: HttpClients,
     private readonly remotes: Remotes,
+    private readonly allow: AllowList | undefined,
   ) {}
 
   async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginFile> {
@@ -32,7 +34,7 @@ export class HttpOrigin {
     const url = new URL(uri);
     const identity = identityOf(url);
     const refuted = this.refuted.get(identity);
-    const newTarget = () => new Target(client, url, refuted === undefined);
+    const newTarget = () => new Target(client, url, refuted === undefined, this.allow);
     const target = newTarget();
     const seen = await this.settled(identity, target, signal);
     // A version that came back after it was gone proves nothing, and nor does one that is new at each look.

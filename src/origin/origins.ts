@@ -2,16 +2,19 @@
 
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
+import { overlay, type Settings } from '../model/settings.ts';
+import type { AllowList } from './allow-list.ts';
 import type { HttpClients } from './http-client.ts';
 import { Mounts } from './mounts.ts';
 import type { OriginResource } from './origin.ts';
 import { PATIENCE, type Patience } from './patience.ts';
 import { Remotes } from './remote.ts';
-import { overlay, type Settings } from './settings.ts';
 
 export interface OriginsOptions {
   /** The NameNode's HTTP address for hdfs:// URIs; several, with commas between them, for HA. */
   readonly hdfsHttp?: string;
+  /** For a shared agent: checked again at every redirect, and on every local file that is opened. */
+  readonly allow?: AllowList;
   readonly patience?: Patience;
 }
 
@@ -54,14 +57,17 @@ export class Origins {
 
   private schemeOf(uri: string): Promise<Scheme> {
     const { loaded, mounts, remotes } = this;
+    const { allow } = this.options;
     const { protocol } = new URL(uri);
     switch (protocol) {
       case 'file:':
-        loaded.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(mounts));
+        loaded.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(mounts, allow));
         return loaded.file;
       case 'http:':
       case 'https:':
-        loaded.http ??= import('./http.ts').then(async ({ HttpOrigin }) => new HttpOrigin(await this.http(), remotes));
+        loaded.http ??= import('./http.ts').then(
+          async ({ HttpOrigin }) => new HttpOrigin(await this.http(), remotes, allow),
+        );
         return loaded.http;
       case 's3:':
       case 's3a:':

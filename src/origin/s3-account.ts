@@ -9,8 +9,8 @@ import { fromTokenFile } from '@aws-sdk/credential-provider-web-identity';
 import { parseKnownFiles } from '@smithy/core/config';
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
+import type { Settings } from '../model/settings.ts';
 import type { Mounts } from './mounts.ts';
-import type { Settings } from './settings.ts';
 
 export interface Account {
   /** Undefined for AWS itself. */

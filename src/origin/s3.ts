@@ -6,6 +6,7 @@ import { LRUCache } from 'lru-cache';
 import { DcacheError, hasCode } from '../model/errors.ts';
 import { encodePath, percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
+import { isCallerSetting, keyOf, type Settings } from '../model/settings.ts';
 import { type Listing, listDirectory } from './directory.ts';
 import { changed, goneIsChanged, guarded } from './failures.ts';
 import type { HttpClients } from './http-client.ts';
@@ -17,7 +18,6 @@ import type { Remotes } from './remote.ts';
 import { accountFor } from './s3-account.ts';
 import { Bucket } from './s3-bucket.ts';
 import { Rights } from './s3-rights.ts';
-import { isCallerSetting, keyOf, type Settings } from './settings.ts';
 
 /** One client for each bucket and set of settings. They expire so that edited credential files are read again. */
 const CLIENTS = { max: 64, ttl: 5 * 60_000 };

@@ -13,6 +13,17 @@ const MAX_DETOURS = 4;
 /** A shorter lead would be used up on the way down the trees. */
 const MIN_WAVE_BLOCKS = 8;
 
+/** Each node in a chain adds one block's time. Up to this share of the file, that costs less than the trees do. */
+const CHAIN_FRACTION = 1 / 32;
+
+/**
+ * How many nodes are simply put in a row, as waves of one. A link that carries a single flow stays full, where two flows
+ * that share it each lose time that no later node can make up.
+ */
+export function chainLength(sizeBytes: number | undefined): number {
+  return blockCount(sizeBytes ?? 0) * CHAIN_FRACTION;
+}
+
 export function waveLeadBlocks(sizeBytes: number | undefined): number {
   return Math.max(MIN_WAVE_BLOCKS, blockCount(sizeBytes ?? 0) * WAVE_FRACTION);
 }
@@ -58,7 +69,7 @@ export class Plan {
   }
 
   /** Gives each newcomer an idle holder of its own while there is one, and a place in the last wave after that. */
-  add(newcomers: readonly string[], random: () => number): void {
+  add(newcomers: readonly string[], random: () => number, chainLength = 0): void {
     for (const node of newcomers) if (this.holders.has(node)) this.remove(node);
     const busy = new Set([...this.placements().values()].flatMap(({ parents }) => parents ?? []));
     const idle = [...this.holders].filter((holder) => !busy.has(holder) && !this.demoted.has(holder));
@@ -66,7 +77,8 @@ export class Plan {
       if (this.waiting.has(node)) continue;
       this.waiting.add(node);
       const [source] = idle.splice(Math.floor(random() * idle.length), 1);
-      this.seat(node, source);
+      if (this.waves.length < chainLength) this.waves.push({ members: [node], open: true, source });
+      else this.seat(node, source);
     }
   }
 

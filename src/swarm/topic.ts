@@ -8,7 +8,7 @@ import type { Copy, MessageOf, Pace, ParticipantMessage } from '../net/messages.
 import { Complaints } from './complaints.ts';
 import { isCidKey } from './keys.ts';
 import { findSlowNode } from './pace.ts';
-import { type Placement, Plan, waveLeadBlocks } from './plan.ts';
+import { chainLength, type Placement, Plan, waveLeadBlocks } from './plan.ts';
 import type { Replicator } from './replicator.ts';
 
 /** A failure may be the reader's own (its credentials or route), so this many get a try. */
@@ -317,7 +317,7 @@ export class Topic {
       const [head, { blocks, sizeBytes }] = joins[0];
       const behind = joins.findIndex(([, join]) => blocks - join.blocks > waveLeadBlocks(sizeBytes));
       const wave = joins.splice(0, behind < 0 ? joins.length : behind).map(([node]) => node);
-      this.plan.add(wave, this.env.random);
+      this.plan.add(wave, this.env.random, chainLength(sizeBytes ?? this.content?.sizeBytes));
       if (behind >= 0) this.plan.closeWaveOf(head);
     }
   }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { overlay } from '../../src/origin/settings.ts';
+import { overlay } from '../../src/model/settings.ts';
 
 const agent = { AWS_ACCESS_KEY_ID: 'a', AWS_SECRET_ACCESS_KEY: 'b', AWS_SESSION_TOKEN: 'c', AWS_REGION: 'r' };
 
