@@ -157,7 +157,7 @@ test('a flag beats its variable, and a variable that is empty or false is not se
   const desk = await newDesk();
   desk.write('f');
   const env = { DCACHE_P2P_TIMEOUT: 'soon', DCACHE_P2P_MAX_AGE: '', DCACHE_P2P_COPY: 'false' };
-  expect((await desk.start(['fetch', '--dir', 'task', 'f'], env).exited).status).toBe(64);
+  expect((await desk.start(['fetch', '--dir', 'task', 'f'], env).exited).status).toBe(78);
   await desk.start(['fetch', '--dir', 'task', 'f', '--timeout', '1m'], env).output();
   expect(fs.lstatSync(join(desk.task, 'f')).isSymbolicLink()).toBe(true);
 });

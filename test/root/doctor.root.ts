@@ -31,7 +31,7 @@ test('an advertised address that peers cannot reach is found', async () => {
   expect(await problems(scope, nodes[1])).toEqual([expect.stringContaining('advertised address 127.0.0.9:7400')]);
 });
 
-test('a noexec or too small cache is found, and a full disk fails only the fetch that fills it', async () => {
+test('a noexec or too small cache is found, and only a file that does not fit fails', async () => {
   const scope = newScope();
   const [disk, big] = [await scope.directory(), process.execPath];
   const mounted = ['unshare', '--mount', 'sh', '-c', 'mount -t tmpfs -o noexec,size=8m none "$0" && exec "$@"', disk];
@@ -41,6 +41,8 @@ test('a noexec or too small cache is found, and a full disk fails only the fetch
     expect.stringContaining('noexec'),
   ]);
   const fetch = (path) => node.ask('/v1/fetch', { resources: [{ uri: `file://${path}`, name: 'it' }] });
-  expect(await fetch(big)).toMatchObject({ error: { code: 'NO_ROOM', message: expect.stringContaining('ENOSPC') } });
+  expect(await fetch(big)).toMatchObject({
+    error: { code: 'NO_ROOM', message: expect.stringContaining('disk has only') },
+  });
   expect(await fetch('/etc/passwd')).toMatchObject({ httpStatus: 200 });
 });
