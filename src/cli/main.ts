@@ -16,6 +16,7 @@ import { addPurge } from './purge.ts';
 import { addRelease } from './release.ts';
 import { respell } from './resource-options.ts';
 import { addRun, RUN_FAILED } from './run.ts';
+import { addService } from './service.ts';
 import { addStatus } from './status.ts';
 import { addVerify } from './verify.ts';
 import { addWarm } from './warm.ts';
@@ -43,6 +44,7 @@ export async function main(args: string[]): Promise<void> {
     addVerify,
     addDoctor,
     addAgent,
+    addService,
     addKeygen,
   ])
     add(program);
