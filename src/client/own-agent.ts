@@ -9,8 +9,11 @@ import { isCallerSetting } from '../model/settings.ts';
 import { unlessAborted } from '../model/waiting.ts';
 
 const IDLE_EXIT = '5m';
-/** Settings that would make it a member of some cluster, or that each caller sends for itself. */
-const NOT_INHERITED = /^(DCACHE_P2P_(KEY_FILE|PEERS|PEERS_FILE|SHARE_GROUP|ALLOW|METRICS_LISTEN))$/;
+/** Settings that would make it a member of some cluster, or of the caller's own service. */
+const NOT_INHERITED =
+  /^(DCACHE_P2P_(KEY_FILE|PEERS|PEERS_FILE|SHARE_GROUP|ALLOW|METRICS_LISTEN)|NOTIFY_SOCKET|CREDENTIALS_DIRECTORY)$/;
+/** In NODE_OPTIONS, what a program that uses the library loads for itself. The agent could not even find it. */
+const CALLERS_HOOKS = /(^|\s)((-r|--require|--import|--(experimental-)?loader)(=|\s+)("[^"]*"|\S)+|--inspect\S*)/g;
 const START_TIMEOUT_MS = 30_000;
 
 /** Resolves once the agent is ready, or with the reason why it would not start. */
@@ -30,7 +33,7 @@ export async function startOwnAgent(cacheDir: string, signal?: AbortSignal): Pro
   );
   // Its socket is in its cache, so that logins with and without a runtime directory find the same agent.
   const agent = spawn(process.execPath, [command, 'agent', '--cache-dir', cacheDir, '--socket', socketIn(cacheDir)], {
-    env: { DCACHE_P2P_EXIT_WHEN_IDLE: IDLE_EXIT, ...env },
+    env: { DCACHE_P2P_EXIT_WHEN_IDLE: IDLE_EXIT, ...env, NODE_OPTIONS: env.NODE_OPTIONS?.replace(CALLERS_HOOKS, '') },
     cwd: '/',
     detached: true,
     stdio: ['ignore', 'ignore', log, 'ipc'],

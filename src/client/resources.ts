@@ -2,7 +2,7 @@
 import { resolve } from 'node:path';
 import type { ResourcesRequest } from '../model/api.ts';
 import { DcacheError, hasCode } from '../model/errors.ts';
-import { lockedUri, parseLockFile } from '../model/lock-file.ts';
+import { type LockFile, lockedUri, parseLockFile } from '../model/lock-file.ts';
 import { distinct, isJarWildcard, type Kind, parseResource, type Resource } from '../model/resource.ts';
 import { isCallerSetting } from '../model/settings.ts';
 import { readTextFile } from '../model/text-file.ts';
@@ -18,8 +18,8 @@ export interface JobResources {
   archives?: readonly string[];
   /** Linked, and put on the classpath by `run`. */
   libjars?: readonly string[];
-  /** Paths of lock files. */
-  lock?: readonly string[];
+  /** Paths of lock files, or what `lock` has returned. */
+  lock?: string | LockFile | readonly (string | LockFile)[];
   /** Trusts a version that was checked this recently. */
   maxAgeMs?: number;
 }
@@ -31,7 +31,7 @@ export function requestFor(job: JobResources): ResourcesRequest {
     ...parseAll(job.archives, 'archive'),
     ...parseAll(job.libjars, 'libjar'),
   ];
-  const locked = (job.lock ?? []).flatMap(readLock);
+  const locked = [job.lock ?? []].flat().flatMap(readLock);
   // A lock holds no password or query. Naming the resource beside it supplies them, and the lock still binds.
   const completing = new Set<Resource>();
   const completed = locked.map((resource) => {
@@ -49,10 +49,11 @@ export function requestFor(job: JobResources): ResourcesRequest {
   return { resources: all, settings: originSettings(), maxAgeMs: job.maxAgeMs };
 }
 
-function readLock(path: string): Resource[] {
+function readLock(lock: string | LockFile): Resource[] {
+  if (typeof lock !== 'string') return parseLockFile(JSON.stringify(lock), 'the given object');
   const codeFor = (cause: unknown) =>
     hasCode(cause, 'ENOENT') ? 'NOT_FOUND' : hasCode(cause, 'EACCES') ? 'FORBIDDEN' : 'USAGE';
-  return parseLockFile(readTextFile(path, codeFor), path);
+  return parseLockFile(readTextFile(lock, codeFor), lock);
 }
 
 export function originSettings(): Record<string, string> {
