@@ -26,8 +26,8 @@ import { Versions } from './versions.ts';
 import { runErrand, warmAll } from './warm.ts';
 
 export interface Agent {
-  /** How long it has had no client and no transfer. */
-  idleMs(): number;
+  /** Whether it has had no client and no transfer for as long as it was asked to wait. */
+  hasIdledEnough(): boolean;
   hasLostItsCache(): boolean;
   replaceSeeds(seeds: readonly Address[]): void;
   close(): Promise<void>;
@@ -66,7 +66,15 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
       throw error;
     });
 
-  const server = new SocketServer(routesOf(services), store.pins, (error) => totals.failed(error));
+  let idleExitMs = config.idleExitMs ?? Infinity;
+  const retire = () => {
+    if (idleExitMs === Infinity || config.network) throw new DcacheError('FORBIDDEN', 'this agent was started to stay');
+    idleExitMs = 0;
+    return {};
+  };
+  const server = new SocketServer({ ...routesOf(services), 'POST /v1/retire': retire }, store.pins, (error) =>
+    totals.failed(error),
+  );
   const metrics =
     config.metricsListen && (await (await import('./metrics.ts')).serveMetrics(config.metricsListen, services));
   await server.listen(config.socket, sharing?.gid);
@@ -74,7 +82,7 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   log.info({ id, address, socket: config.socket, cache }, 'ready');
 
   return {
-    idleMs: () => (swarm.transfers.size > 0 ? 0 : server.idleMs),
+    hasIdledEnough: () => swarm.transfers.size === 0 && server.idleMs > idleExitMs,
     hasLostItsCache: () => store.isGone,
     replaceSeeds: (seeds) => swarm.network?.replaceSeeds(seeds),
     async close() {

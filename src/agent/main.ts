@@ -6,6 +6,7 @@ import { destination, pino, stdTimeFunctions } from 'pino';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { startAgent } from './agent.ts';
 import { type AgentOptions, loadConfig } from './config.ts';
+import { startDisplacing } from './displace.ts';
 
 /** Everything on disk is safe against a kill, so a stop that drags on is simply cut short. */
 const STOP_TIMEOUT_MS = 5000;
@@ -27,7 +28,8 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
 
   const load = async () => loadConfig(await readOptions(), process.env);
   const config = await load();
-  const starting = startAgent(config, process.env, log);
+  const start = () => startAgent(config, process.env, log);
+  const starting = config.idleExitMs === undefined ? startDisplacing(config.cacheDir, start) : start();
   process.on('SIGHUP', async () => {
     try {
       const seeds = (await load()).network?.seeds ?? [];
@@ -38,10 +40,11 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
     }
   });
   const agent = await starting;
-  const { idleExitMs } = config;
-  if (idleExitMs !== undefined) setInterval(() => agent.idleMs() >= idleExitMs && stop('idle'), CHECK_MS);
   const cacheLost = 'its cache was deleted';
-  setInterval(() => agent.hasLostItsCache() && stop(cacheLost), CHECK_MS);
+  setInterval(() => {
+    if (agent.hasLostItsCache()) stop(cacheLost);
+    if (agent.hasIdledEnough()) stop('idle');
+  }, CHECK_MS);
   // Whoever started this process over an IPC channel is waiting to hear.
   process.send?.({ ready: true }, () => {});
   // Node has no Unix datagram sockets.

@@ -29,9 +29,11 @@ export async function agentOptionsOf(command: Command): Promise<AgentOptions> {
   await refuseUnknownKeys(file, settings);
   const given = command.opts<AgentOptions>();
   const options = { ...given, ...valuesFrom(file, command, settings) };
-  // The file may name a key that only systemd can read.
+  // The file or the variable may name a key that only systemd can read.
   const credential = process.env.CREDENTIALS_DIRECTORY && join(process.env.CREDENTIALS_DIRECTORY, KEY_CREDENTIAL);
-  return !given.keyFile && credential && existsSync(credential) ? { ...options, keyFile: credential } : options;
+  return command.getOptionValueSource('keyFile') !== 'cli' && credential && existsSync(credential)
+    ? { ...options, keyFile: credential }
+    : options;
 }
 
 function agentSettings(): Option[] {

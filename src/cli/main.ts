@@ -11,7 +11,7 @@ import { addKeygen } from './keygen.ts';
 import { addLock } from './lock.ts';
 import { addLs } from './ls.ts';
 import { isOn } from './options.ts';
-import { printJson, say } from './output.ts';
+import { printJson, printLines, say } from './output.ts';
 import { addPurge } from './purge.ts';
 import { addRelease } from './release.ts';
 import { respell } from './resource-options.ts';
@@ -28,7 +28,7 @@ export async function main(args: string[]): Promise<void> {
     .description("Brings read-only files to a cluster's nodes from one read of their origin.")
     .version(packageJson.version)
     .exitOverride()
-    .configureOutput({ outputError() {} });
+    .configureOutput({ outputError() {}, writeOut: (text) => printLines([text.trimEnd()]) });
   const dashesAt = args.includes('--') ? args.indexOf('--') : args.length;
   const [options, literal] = [args.slice(0, dashesAt).map(respell), args.slice(dashesAt)];
   const isRun = args[0] === 'run';

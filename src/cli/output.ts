@@ -27,7 +27,7 @@ export function printJson(value: unknown, indent?: number): void {
   printLines([JSON.stringify(value, null, indent).replace(/[\x7f-\x9f]/g, escaped)]);
 }
 
-function printLines(lines: readonly string[]): void {
+export function printLines(lines: readonly string[]): void {
   if (lines.length === 0) return;
   process.stdout.once('error', (cause) => {
     if (hasCode(cause, 'EPIPE')) return; // A reader such as `head` may stop early.

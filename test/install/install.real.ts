@@ -97,10 +97,9 @@ test("the README's commands run as written, with this machine as every host", as
   const env = { ...aws, ...hdfs.env, HADOOP_CONF_DIR: '/srv', NODE_EXTRA_CA_CERTS: '/srv/tls.crt' };
 
   const outputs = [];
-  // Each block is for another setting, so each has a home of its own.
+  const user = userWith(`${INSTALLS}/link/bin`, { ...env, AWS_EC2_METADATA_DISABLED: true });
+  await user.sh('echo task > task.py');
   for (const block of examplesOf('README.md', 'sh')) {
-    const user = userWith(`${INSTALLS}/link/bin`, { ...env, AWS_EC2_METADATA_DISABLED: true });
-    await user.sh('echo task > task.py');
     for (const line of block.trim().split('\n')) {
       // CI runs the first two as steps of their own, and run.sh has run the others.
       if (/^npm (start|test|ci|link)\b/.test(line)) continue;
