@@ -30,6 +30,7 @@ export interface AgentConfig {
   cacheDir: string;
   socket: string;
   quotaBytes: number;
+  keyFile: string | undefined;
   /** Unset for a single-node cache. */
   network: NetworkOptions | undefined;
   /** Unset for a private agent. */
@@ -48,6 +49,7 @@ export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): Agent
     cacheDir,
     socket: resolve(options.socket || defaultSocket(env, cacheDir)),
     quotaBytes: options.quota,
+    keyFile: options.keyFile,
     network: loadNetwork(options, key),
     sharing,
     metricsListen: options.metricsListen ? parseAddress(options.metricsListen) : undefined,

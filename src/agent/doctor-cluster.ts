@@ -35,7 +35,7 @@ export async function examineCluster(swarm: Swarm): Promise<Finding[]> {
   const members: Finding = {
     check: 'members',
     level: others.length > 0 ? 'ok' : 'note',
-    message: `this agent knows ${others.length} others`,
+    message: `members beside this one: ${others.length}`,
   };
   return [members, ...findings.flat()];
 }
@@ -75,7 +75,9 @@ async function examinePorts(network: Network, peers: readonly Peer[]): Promise<F
     ];
   });
   if (peers.length === 0 || problems.flat().length > 0) return problems.flat();
-  return [{ check: 'ports', level: 'ok', message: `both ports answer on the ${peers.length} that were tried` }];
+  return [
+    { check: 'ports', level: 'ok', message: `both ports answer on each member that was tried (${peers.length})` },
+  ];
 }
 
 async function examineOwnAddress(network: Network, self: Peer, peers: readonly Peer[]): Promise<Finding[]> {

@@ -1,12 +1,13 @@
 /** Looks for what would make this node slow or useless, and says how to mend it. */
 
-import { existsSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { access, constants, rm, statfs, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import type { Finding } from '../model/api.ts';
 import { hasCode, messageOf } from '../model/errors.ts';
 import { overlay, type Settings } from '../model/settings.ts';
 import { formatSize } from '../model/units.ts';
+import { canPass } from '../store/audience.ts';
 import type { Store } from '../store/store.ts';
 import type { AgentConfig } from './config.ts';
 import { examineCluster } from './doctor-cluster.ts';
@@ -21,7 +22,15 @@ export async function doctor(
 ): Promise<{ findings: Finding[] }> {
   const settings = overlay(env, config.sharing ? {} : callerSettings);
   const [disk, cluster] = await Promise.all([examineDisk(store), examineCluster(swarm)]);
-  return { findings: [...cluster, ...disk, examineS3(settings, config), examineHdfs(settings, config)] };
+  return {
+    findings: [
+      ...cluster,
+      ...disk,
+      ...examineRights(config),
+      examineS3(settings, config),
+      examineHdfs(settings, config),
+    ],
+  };
 }
 
 async function examineDisk({ layout, quota }: Store): Promise<Finding[]> {
@@ -56,6 +65,31 @@ async function examineDisk({ layout, quota }: Store): Promise<Finding[]> {
     findings.push({ check: 'cache', level: 'problem', message, remedy: 'Mount it otherwise, or move --cache-dir.' });
   } finally {
     await rm(trial, { force: true });
+  }
+  return findings;
+}
+
+function examineRights({ keyFile, sharing, cacheDir, socket }: AgentConfig): Finding[] {
+  const findings: Finding[] = [];
+  if (keyFile && ((statSync(keyFile, { throwIfNoEntry: false })?.mode ?? 0) & 0o004) !== 0) {
+    findings.push({
+      check: 'key',
+      level: 'warning',
+      message: `everyone may read ${keyFile}`,
+      remedy: 'Give it mode 0600.',
+    });
+  }
+  const above = (path: string): string[] => (path === '/' ? [] : [path, ...above(dirname(path))]);
+  const closed =
+    sharing && [cacheDir, dirname(socket)].flatMap(above).find((path) => !canPass(statSync(path), sharing.gid));
+  if (closed) {
+    const remedy = 'Unless an ACL lets them, open it with "chmod o+x", or move the cache and the socket.';
+    findings.push({
+      check: 'sharing',
+      level: 'warning',
+      message: `members of ${sharing.group} cannot pass through ${closed}`,
+      remedy,
+    });
   }
   return findings;
 }

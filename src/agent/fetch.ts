@@ -13,7 +13,7 @@ import type { Call } from './socket-server.ts';
 export async function fetchAll(
   request: FetchRequest,
   call: Call,
-  { store, versions, pipeline, totals }: Services,
+  { store, versions, pipeline }: Services,
 ): Promise<FetchReply> {
   const { dir, dirId, lease, process: owner } = request;
   const subdirs = new Map(Object.entries(request.subdirs ?? {}));
@@ -28,7 +28,7 @@ export async function fetchAll(
   const resources = await eachResource(request, call, versions, async (resource, caller): Promise<Fetched> => {
     const { entry, parts, path } = await pipeline.fetch(resource, { ...caller, unpacks: true });
     const { name, kind } = resource;
-    const fetched = {
+    return {
       uri: redact(resource.uri),
       name,
       link: dir && join(dir, name),
@@ -39,9 +39,6 @@ export async function fetchAll(
       sizeBytes: [entry, ...(parts ?? [])].reduce((sum, { sizeBytes }) => sum + sizeBytes, 0),
       ...caller.step.provenance(),
     };
-    caller.step.enter();
-    totals.fetched(fetched, caller.step);
-    return fetched;
   });
 
   const cids = resources.map(({ cid }) => cid);

@@ -5,12 +5,13 @@ import pLimit from 'p-limit';
 import { canonicalCid } from '../content/manifest.ts';
 import { readStoredEntries } from '../materialize/pack.ts';
 import type { TreeSpec, Trees } from '../materialize/trees.ts';
-import { DcacheError, hasCode } from '../model/errors.ts';
+import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { encodePath } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import { cidOfUri, fileNameOf, type Resource } from '../model/resource.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import type { OriginDirectory, OriginFile, OriginResource } from '../origin/origin.ts';
+import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
 import type { Hold } from '../store/pins.ts';
 import type { Store } from '../store/store.ts';
@@ -56,6 +57,17 @@ export class Pipeline {
   ) {}
 
   async fetch(resource: Resource, caller: Caller): Promise<Acquired> {
+    try {
+      const acquired = await this.fetchCurrent(resource, caller);
+      this.totals.fetched(caller.step, contentOf(acquired.entry));
+      return acquired;
+    } catch (error) {
+      this.totals.unfinished(caller.step, classify(error).code);
+      throw error;
+    }
+  }
+
+  private async fetchCurrent(resource: Resource, caller: Caller): Promise<Acquired> {
     for (let attempt = 1; ; attempt++) {
       try {
         return await this.fetchOnce(resource, attempt === 1 ? caller : { ...caller, maxAgeMs: 0 });

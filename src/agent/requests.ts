@@ -9,9 +9,12 @@ const leaseName = v.pipe(v.string(), v.regex(/^\P{Cc}{1,255}$/u, 'expected 1 to 
 
 const resources = {
   resources: v.array(
-    v.object(
+    v.strictObject(
       {
-        uri: v.string('expected a URI'),
+        uri: v.pipe(
+          v.string('expected a URI'),
+          v.excludes('#', 'expected no fragment; use the fields name and sha256'),
+        ),
         name: v.string(),
         kind: v.optional(v.picklist(KINDS), 'file'),
         sha256: v.optional(v.pipe(v.string(), v.toLowerCase(), v.regex(/^[\da-f]{64}$/, 'expected 64 hex digits'))),
@@ -20,7 +23,7 @@ const resources = {
         directory: v.optional(v.boolean()),
         redacted: v.optional(v.boolean()),
       },
-      'expected an object with a uri and a name',
+      'expected an object with a uri, a name and no unknown field',
     ),
     'expected a list',
   ),

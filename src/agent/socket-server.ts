@@ -2,7 +2,7 @@
 import { chmod, chown, lstat, mkdir, rm } from 'node:fs/promises';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { dirname } from 'node:path';
+import { basename, dirname } from 'node:path';
 import { text } from 'node:stream/consumers';
 import * as v from 'valibot';
 import { JSON_LINES } from '../model/api.ts';
@@ -68,7 +68,8 @@ export class SocketServer {
       if (await isListening(path)) throw new Error('another agent is listening there');
       await rm(path, { force: true });
       await listenUnix(this.server, path);
-      if (gid !== undefined) await Promise.all([chown(path, -1, gid), letGroupPass(dirname(path), gid)]);
+      if (gid !== undefined)
+        await Promise.all([chown(path, -1, gid), letGroupPass(dirname(path), gid, basename(path))]);
       await chmod(path, gid === undefined ? 0o600 : 0o660);
     } catch (cause) {
       throw new DcacheError('CONFIG', `cannot use the socket ${path}: ${messageOf(cause)}`, { cause });
@@ -122,10 +123,13 @@ function lineOf(value: object): string {
 }
 
 async function readBody<T>(request: IncomingMessage, schema: v.GenericSchema<unknown, T>): Promise<T> {
-  if (!(Number(request.headers['content-length']) <= MAX_BODY_BYTES)) {
+  if (request.headers['transfer-encoding'] || Number(request.headers['content-length']) > MAX_BODY_BYTES) {
     throw new DcacheError('USAGE', `a request needs a Content-Length of at most ${MAX_BODY_BYTES} bytes`);
   }
-  const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(undefined, 'expected JSON'), schema), await text(request));
+  const parsed = v.safeParse(
+    v.pipe(v.string(), v.parseJson(undefined, 'expected JSON'), schema),
+    (await text(request)) || '{}',
+  );
   if (parsed.success) return parsed.output;
   const [issue] = parsed.issues;
   throw new DcacheError('USAGE', `bad request: ${v.getDotPath(issue) ?? 'body'}: ${issue.message}`);

@@ -1,6 +1,7 @@
 /** What this agent has done since it started, for `status`, the metrics and the log. */
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
+import type { Content } from '../content/manifest.ts';
 import type { Fetched } from '../model/api.ts';
 import type { DcacheError, ErrorCode } from '../model/errors.ts';
 import type { Transfer } from '../swarm/transfer.ts';
@@ -42,14 +43,24 @@ export class Totals extends EventEmitter<{
   }
 
   /** A fetch that moved bytes or was slow gets one line in the log, which says where its time went. */
-  fetched({ uri, cid, sizeBytes, source, bytesFrom }: Fetched, step: Step): void {
-    const { totalMs, ...phasesMs } = step.timings();
-    this.emit('fetched', source, totalMs / 1000);
-    if (source === 'cache' && totalMs < SLOW_HIT_MS) return;
+  fetched(step: Step, content: Content): void {
+    step.enter();
+    const [timings, { source, bytesFrom }] = [step.timings(), step.provenance()];
+    this.emit('fetched', source, timings.totalMs / 1000);
+    if (source === 'cache' && timings.totalMs < SLOW_HIT_MS) return;
     this.log.info(
-      { uri, cid, sizeBytes, source, bytesFrom, totalMs, ...phasesMs },
+      { uri: step.label, ...content, source, bytesFrom, ...timings },
       source === 'cache' ? 'slow hit' : 'cold fetch',
     );
+  }
+
+  /** The slowest fetches are those that fail, or whose callers give up. */
+  unfinished(step: Step, code: ErrorCode): void {
+    const { label: uri, waitingFor } = step;
+    step.enter();
+    const timings = step.timings();
+    if (timings.totalMs < SLOW_HIT_MS) return;
+    this.log.warn({ uri, code, waitingFor, bytesFrom: step.provenance().bytesFrom, ...timings }, 'unfinished fetch');
   }
 }
 

@@ -6,7 +6,7 @@ import type { AgentOptions } from '../agent/config.ts';
 import { configPath, readConfigFile } from '../model/config-file.ts';
 import { parseCount, parseDurationMs, parseSize } from '../model/units.ts';
 import { parseAddress } from '../net/address.ts';
-import { refuseUnknownKeys, valuesFrom } from './config.ts';
+import { refuseMisspeltVariables, refuseUnknownKeys, valuesFrom } from './config.ts';
 import { commaList, setting } from './options.ts';
 
 /** The name under which systemd hands the key over. */
@@ -27,6 +27,7 @@ export async function agentOptionsOf(command: Command): Promise<AgentOptions> {
   const file = await readConfigFile(configPath(command.opts().config, process.env));
   const settings = agentSettings();
   await refuseUnknownKeys(file, settings);
+  await refuseMisspeltVariables(settings);
   const given = command.opts<AgentOptions>();
   const options = { ...given, ...valuesFrom(file, command, settings) };
   // The file or the variable may name a key that only systemd can read.
@@ -39,14 +40,17 @@ export async function agentOptionsOf(command: Command): Promise<AgentOptions> {
 function agentSettings(): Option[] {
   const address = (text: string) => parseAddress(text) && text;
   const addresses = (text: string, earlier?: string[]) => commaList(text, earlier).map(address);
-  const repeated = (text: string, earlier: string[] = []) => [...earlier, text];
+  const hostAlone = (text: string) => {
+    if (/^[^:]*:\d+$|\]:/.test(text)) throw new Error('give a host alone; peers use the ports of --listen');
+    return address(text);
+  };
   return [
     setting('--cache-dir <directory>', 'on a local disk (default: ~/.cache/dcache-p2p)'),
     setting('--socket <path>', 'where clients reach the agent'),
     setting('--quota <size>', 'the most that the cache may hold', parseSize).default(10 * 2 ** 30, '10GiB'),
     setting('--key-file <file>', 'the cluster key; without one, the agent is alone and opens no port'),
     setting('--listen <host:port>', 'the control port; blocks use the next one', address).default('0.0.0.0:7400'),
-    setting('--advertise <host>', 'where peers reach this node (default: as its seeds see it)', address),
+    setting('--advertise <host>', 'where peers reach this node (default: as its seeds see it)', hostAlone),
     setting('--peers <host[:port],...>', 'seeds: any agents of the cluster, this one included', addresses),
     setting('--peers-file <file>', 'seeds, one to a line; SIGHUP reads it again'),
     setting('--replicas <count>', 'how many nodes keep each file', parseCount).default(3),
@@ -54,7 +58,7 @@ function agentSettings(): Option[] {
     setting('--hdfs-http <url>', "the NameNode's HTTP address, for hdfs:// URIs"),
     setting('--metrics-listen <host:port>', 'serve /metrics, /healthz and /readyz there', address),
     setting('--share-group <group>', 'serve this Unix group, and not just this user'),
-    setting('--allow <prefix>', 'a URI or path under which a shared agent may read; repeatable', repeated),
+    setting('--allow <prefix,...>', 'a URI or path under which a shared agent may read; repeatable', commaList),
     setting('--exit-when-idle <duration>', 'stop after this long with no client', parseDurationMs),
   ];
 }

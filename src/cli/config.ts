@@ -2,7 +2,7 @@
 import type { Command, Option, OptionValues } from 'commander';
 import type { ConfigFile, ConfigValue } from '../model/config-file.ts';
 import { DcacheError, messageOf } from '../model/errors.ts';
-import { isOn } from './options.ts';
+import { isOn, variableOf } from './options.ts';
 
 /** What clients take from the file, beside the socket. One job's own options, such as its lease, have no place there. */
 export const CLIENT_KEYS = ['timeout', 'max-age'];
@@ -25,6 +25,18 @@ export async function refuseUnknownKeys(file: ConfigFile, options: readonly Opti
     if (known.includes(key)) continue;
     const { closest } = await import('fastest-levenshtein');
     throw new DcacheError('CONFIG', `${place}: there is no setting "${key}"; the nearest is "${closest(key, known)}"`);
+  }
+}
+
+/** Other variables with the prefix are a client's, or none of ours, so only near misses are refused. */
+export async function refuseMisspeltVariables(options: readonly Option[]): Promise<void> {
+  const known = options.map((option) => variableOf(option.name()));
+  for (const name of Object.keys(process.env)) {
+    if (!name.startsWith(variableOf('')) || known.includes(name) || name === variableOf('quiet')) continue;
+    const { closest, distance } = await import('fastest-levenshtein');
+    const nearest = closest(name, known);
+    if (distance(name, nearest) <= 2)
+      throw new DcacheError('CONFIG', `there is no variable ${name}; the nearest is ${nearest}`);
   }
 }
 

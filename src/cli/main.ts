@@ -21,11 +21,19 @@ import { addStatus } from './status.ts';
 import { addVerify } from './verify.ts';
 import { addWarm } from './warm.ts';
 
+const EXAMPLES = `
+Examples:
+  dcache-p2p fetch https://example.org/model.bin --dir job
+  dcache-p2p run --archives s3://bucket/env.tgz#env -- env/bin/python task.py
+  dcache-p2p keygen cluster.key && dcache-p2p agent --key-file cluster.key --peers node1
+  dcache-p2p status --cluster`;
+
 export async function main(args: string[]): Promise<void> {
   // Schedulers send this as a warning, and Node would open its debugger to every local user.
   process.on('SIGUSR1', () => {});
   const program = new Command('dcache-p2p')
     .description("Brings read-only files to a cluster's nodes from one read of their origin.")
+    .addHelpText('after', EXAMPLES)
     .version(packageJson.version)
     .exitOverride()
     .configureOutput({ outputError() {}, writeOut: (text) => printLines([text.trimEnd()]) });

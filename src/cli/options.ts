@@ -15,7 +15,7 @@ export interface ClientFlags {
 /** An option that `DCACHE_P2P_<FLAG>` can also give. An empty variable counts as unset. */
 export function setting<T>(flags: string, description: string, parse?: (text: string, previous: T) => T): Option {
   const option = new Option(flags, description);
-  const variable = `DCACHE_P2P_${option.name().toUpperCase().replaceAll('-', '_')}`;
+  const variable = variableOf(option.name());
   const value = process.env[variable];
   // The parser would take any value at all, "false" too, as turning a switch on.
   if (value === undefined || (option.required ? value !== '' : isOn(value))) option.env(variable);
@@ -27,6 +27,10 @@ export function setting<T>(flags: string, description: string, parse?: (text: st
       throw new InvalidArgumentError(messageOf(error));
     }
   });
+}
+
+export function variableOf(flagName: string): string {
+  return `DCACHE_P2P_${flagName.toUpperCase().replaceAll('-', '_')}`;
 }
 
 export function isOn(value = ''): boolean {

@@ -30,7 +30,13 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
     ? ''
     : resolve(env.DCACHE_P2P_CACHE_DIR || file.get('cache-dir')?.texts[0] || userCacheDir(env));
   // Somebody who has set up a cluster means to use it, and a lone agent would read the origin behind its back.
-  const mayStartOwn = !configured && !existsSync(SYSTEM_CONFIG) && !file.has('key-file') && !file.has('share-group');
+  const mayStartOwn =
+    !configured &&
+    !existsSync(SYSTEM_CONFIG) &&
+    !file.has('key-file') &&
+    !file.has('share-group') &&
+    !env.DCACHE_P2P_KEY_FILE &&
+    !env.DCACHE_P2P_SHARE_GROUP;
   const paths = configured
     ? [configured]
     : [...new Set([userSocket(env, cacheDir), SYSTEM_SOCKET, socketIn(cacheDir)])];

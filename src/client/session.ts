@@ -28,7 +28,7 @@ export async function withAgent<T>(options: ClientOptions, talk: (session: Sessi
   let { signal } = options;
   let waitingFor = 'the agent';
   let timer: NodeJS.Timeout | undefined;
-  if (timeoutMs !== undefined) {
+  if (timeoutMs) {
     const deadline = new AbortController();
     const late = () => new DcacheError('TIMEOUT', `timed out after ${timeoutMs / 1000} s, waiting for ${waitingFor}`);
     timer = setTimeout(() => deadline.abort(late()), Math.min(timeoutMs, MAX_TIMEOUT_MS));

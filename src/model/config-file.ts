@@ -1,5 +1,6 @@
 /** Finds and reads `config.toml`, whose keys are the names of flags. */
 import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
 import { dirname, resolve } from 'node:path';
 import { DcacheError, messageOf } from './errors.ts';
 import { SYSTEM_CONFIG, userConfig } from './places.ts';
@@ -45,8 +46,10 @@ export async function readConfigFile(path: string | undefined): Promise<ConfigFi
     if (items.some((item) => typeof item === 'object'))
       throw new DcacheError('CONFIG', `${place}: "${written}" must be a value or a list; there are no sections`);
     if (values.has(key)) throw new DcacheError('CONFIG', `${place}: "${key}" is set twice`);
-    const texts = items.map((item) => (NAMES_A_PATH.test(key) ? resolve(dirname(path), `${item}`) : `${item}`));
-    values.set(key, { texts, place });
+    const asPath = (text: string) => resolve(dirname(path), text.replace(/^~(?=\/|$)/, homedir));
+    const texts = items.map(String).filter(Boolean);
+    // As for a variable, empty is unset.
+    if (texts.length > 0) values.set(key, { texts: NAMES_A_PATH.test(key) ? texts.map(asPath) : texts, place });
   }
   return values;
 }

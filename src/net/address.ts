@@ -28,7 +28,7 @@ export function parseAddress(text: string): Address {
   const [, bracketed, plain, digits] = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d+))?$/i.exec(text) ?? [];
   const host = bracketed ?? plain;
   const port = Number(digits ?? DEFAULT_PORT);
-  if (!host || port < 1 || port > 65_534) {
+  if (!host || /^\d+$/.test(host) || port < 1 || port > 65_534) {
     throw new DcacheError('USAGE', `"${text}" is not HOST or HOST:PORT, with a port from 1 to 65534`);
   }
   return { host: host.toLowerCase(), port };

@@ -1,6 +1,6 @@
 /** What a shared agent may read. All that it reads is readable by its whole group, whoever asked for it. */
 import { type BigIntStats, realpathSync, statSync } from 'node:fs';
-import { readlink, stat } from 'node:fs/promises';
+import { lstat, readlink, realpath, stat } from 'node:fs/promises';
 import { dirname, isAbsolute } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { DcacheError } from '../model/errors.ts';
@@ -27,9 +27,21 @@ export class AllowList {
 
   /** `name` is what the caller asked for, which for a redirect is not `uri`. */
   check(uri: string, name = redact(uri)): void {
+    // There, a query says who is asking.
+    if (/^\w*hdfs:.*\?/is.test(uri))
+      throw new DcacheError('FORBIDDEN', `${name} has a query, but a shared agent reads HDFS only as itself`);
     if (this.covers(uri, this.prefixes)) return;
     const how = name === redact(uri) ? 'is not under' : 'leads outside';
     throw new DcacheError('FORBIDDEN', `${name} ${how} what this shared agent may read: ${this.prefixes.join(', ')}`);
+  }
+
+  /** For a path that cannot be opened. Why not would tell a caller what exists where a link leads. */
+  async checkUnopened(path: string, name = path): Promise<void> {
+    const stats = await lstat(path).catch(() => undefined);
+    if (!stats) return this.checkUnopened(dirname(path), name);
+    const real = await realpath(path).catch(() => undefined);
+    if (real === path || (real && this.covers(pathToFileURL(real).href, this.realPrefixes))) return;
+    throw new DcacheError('FORBIDDEN', `${name} leads outside what this shared agent may read`);
   }
 
   /** Judges what was really opened, whatever links led to it and whatever has happened to its name since. */

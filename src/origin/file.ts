@@ -106,7 +106,10 @@ export class FileOrigin {
   }
 
   private async open({ path, flags }: Place): Promise<number> {
-    const fd = await open(path, flags);
+    const fd = await open(path, flags).catch(async (error) => {
+      await this.allow?.checkUnopened(path);
+      throw error;
+    });
     await this.allow?.checkOpened(fd, path).catch((error) => close(fd).then(() => Promise.reject(error)));
     return fd;
   }

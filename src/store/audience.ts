@@ -1,4 +1,5 @@
 /** Who may read a cache: its owner alone, or one Unix group as well. */
+import type { Stats } from 'node:fs';
 import { chmod, chown, readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
 import * as v from 'valibot';
 import { DcacheError, hasCode } from '../model/errors.ts';
@@ -32,11 +33,21 @@ export async function admit(layout: Layout, audience: Audience | undefined): Pro
   await letGroupPass(layout.cacheDir, audience.gid);
 }
 
-export async function letGroupPass(directory: string, gid: number): Promise<void> {
-  const { mode } = await stat(directory);
-  if (mode & 0o001) return;
+export function canPass({ mode, gid }: Stats, group: number): boolean {
+  return (mode & (gid === group ? 0o010 : 0o001)) !== 0;
+}
+
+/** Changes only a directory that is the agent's own, which it shows by holding nothing else. */
+export async function letGroupPass(directory: string, gid: number, socketName = ''): Promise<void> {
+  const stats = await stat(directory);
+  if (canPass(stats, gid)) return;
+  const isOwn = (name: string) => name === socketName || /^(v\d+|agent\.log|.*\.sock)$/.test(name);
+  if (!(await readdir(directory)).every(isOwn)) {
+    const problem = `the group cannot enter ${directory}, which holds other files too`;
+    throw new DcacheError('CONFIG', `${problem}. Let it, or give the agent a directory of its own.`);
+  }
   await chown(directory, -1, gid);
-  await chmod(directory, (mode & 0o7707) | 0o010);
+  await chmod(directory, (stats.mode & 0o7707) | 0o010);
 }
 
 async function readAudience(path: string): Promise<Audience | undefined> {

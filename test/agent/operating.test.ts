@@ -36,6 +36,8 @@ test('a bad setting is refused with its place, and an unknown one with the neare
     'peers = ["a", "b:c"]': /line 1: peers: "b:c" is not HOST/,
     'listen = ["a", "b"]': /one value, not a list/,
     '[agent]\nquota = 1': /line 1: .*no sections/,
+    'listen = 7400': /"7400" is not HOST/,
+    'advertise = "h:1"': /a host alone/,
     'allow = ["/data"]': /needs --share-group/,
   };
   const start = (args, env) => new Child(newScope(), [...DCACHE_P2P, 'agent', ...args], { env }).exited;
@@ -47,6 +49,23 @@ test('a bad setting is refused with its place, and an unknown one with the neare
     status: 78,
     stderr: expect.stringContaining('DCACHE_P2P_REPLICAS'),
   });
+});
+
+test('a misspelt variable is refused', async () => {
+  const { status, stderr } = await new Child(newScope(), [...DCACHE_P2P, 'agent'], { env: { DCACHE_P2P_KEYFILE: 'k' } })
+    .exited;
+  expect([status, stderr]).toEqual([78, expect.stringContaining('the nearest is DCACHE_P2P_KEY_FILE')]);
+});
+
+test('a lock, and a fetch whose caller gives up, are in the log too', async () => {
+  const [node, server] = [await single(), await origin()];
+  await node.cli('lock', server.put('locked', 'a'));
+  server.pauseAt = 1;
+  const giving = node.spawn('fetch', '--dir', node.newDir(), server.put('slow', 'abc'));
+  await eventually(() => server.paused).toHaveLength(1);
+  await node.tryFetch(`${server.base}/slow`, '--timeout', '1s');
+  giving.kill('SIGKILL');
+  await eventually(() => node.agent.stderr).toMatch(/locked.*cold fetch[\s\S]*slow.*its first block.*unfinished fetch/);
 });
 
 test('SIGHUP reloads the peers, and a broken list changes nothing', async () => {
@@ -166,6 +185,7 @@ test('an allowed prefix is whole segments, however a URI is spelt', () => {
   ];
   for (const uri of allowed) expect(() => list.check(uri), uri).not.toThrow();
   for (const uri of refused) expect(() => list.check(uri), uri).toThrow('is not under');
+  expect(() => list.check('hdfs:///data/x?user.name=hdfs')).toThrow('only as itself');
   for (const prefix of ['relative', 'https://u:p@h/', 's3://b/a/../c', 'https://h/?q'])
     expect(() => new AllowList([prefix]), prefix).toThrow('--allow');
 });

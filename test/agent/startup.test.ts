@@ -95,6 +95,8 @@ test('garbage on the socket costs only that request', async () => {
     '{',
     '[]',
     { resources: 7 },
+    { resources: [{ uri: 'file:///etc/passwd#sha256=00', name: 'a' }] },
+    { resources: [{ uri: 'file:///etc/passwd', name: 'a', sha265: '00' }] },
     { resources: [{ uri: 'x', name: '../a' }] },
     { resources: [], dir: 'relative' },
     { resources: [], typo: 1 },

@@ -1,5 +1,5 @@
 import * as fs from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { endpoint, loopbackHosts } from '../../bench/rig/host.ts';
 import { newKeyFile } from '../../src/net/cluster-key.ts';
@@ -56,6 +56,7 @@ test('no caller gets anything outside the list', async () => {
   );
   const keyFile = put('data/cluster.key', newKeyFile());
   fs.linkSync(keyFile, join(root, 'data/same-key'));
+  fs.symlinkSync(`${outside}-not`, join(root, 'data/dangling'));
   fs.symlinkSync(outside, join(root, 'data/link'));
   fs.symlinkSync(join(root, 'data-private'), join(root, 'data/door'));
   fs.symlinkSync(put('data/open', 'fine'), join(root, 'data/inner-link'));
@@ -86,9 +87,18 @@ test('no caller gets anything outside the list', async () => {
     [outside],
     [`file://${root}/data/../data-private/a`],
     [`file://${root}/data/%2e%2e/data-private/a`],
-    ...['link', 'door', 'door/a', 'own', 'mixed', 'closed/a', 'cluster.key', 'same-key'].map((name) => [
-      join(root, 'data', name),
-    ]),
+    ...[
+      'link',
+      'door',
+      'door/a',
+      'door/missing',
+      'dangling',
+      'own',
+      'mixed',
+      'closed/a',
+      'cluster.key',
+      'same-key',
+    ].map((name) => [join(root, 'data', name)]),
     ['--libjars', join(root, 'data/door/*')],
     [secretUrl],
     ...['..', '%2e%2e', '..%2F', '%252e%252e', '..;'].map((up) => [`${server.base}/public/${up}/public-not/a`]),
@@ -131,6 +141,10 @@ test('a private cache is not opened to a group, and agents on other terms do not
   before.child.kill('SIGTERM');
   await before.child.exited;
   await expect(agent('a', shared(data))).rejects.toThrow(/exit status 78[\s\S]*cached privately/);
+
+  fs.chownSync(dirname(put('service/busy/mine', '')), 1, 1);
+  fs.chmodSync(join(root, 'service/busy'), 0o700);
+  await expect(agent('busy', shared(data))).rejects.toThrow(/holds other files too/);
 
   const hosts = await loopbackHosts(3);
   const member = (index) => [
