@@ -9,6 +9,7 @@ import type { Address } from '../net/address.ts';
 import { Origins } from '../origin/origins.ts';
 import { Store } from '../store/store.ts';
 import { Swarm } from '../swarm/swarm.ts';
+import { Acquaintances } from './acquaintances.ts';
 import type { AgentConfig } from './config.ts';
 import { doctor } from './doctor.ts';
 import { fetchAll } from './fetch.ts';
@@ -45,7 +46,10 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   const origins = new Origins(env, { hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
   if (config.network) await origins.preload();
-  const swarm = await Swarm.start(config.network, store, pool, log);
+  const acquaintances = new Acquaintances(store.layout.members, config.network?.seeds ?? []);
+  const network = config.network && { ...config.network, acquaintances: acquaintances.recall() };
+  const swarm = await Swarm.start(network, store, pool, log);
+  const stopRemembering = network && acquaintances.keepUp(swarm);
   const trees = new Trees(store, unpacker);
   const versions = new Versions(origins, sharing?.allow, stopping.signal);
   const totals = new Totals(log);
@@ -88,6 +92,7 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
     async close() {
       server.close();
       metrics?.close();
+      stopRemembering?.();
       stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
       store.keepPartialFiles();
       await swarm.close();

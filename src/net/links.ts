@@ -96,6 +96,22 @@ export class Links {
 
   /** Finds out who is at an address, which may be this agent. The error says what is likely to be wrong. */
   async dial(address: Address): Promise<Peer> {
+    const open = async (connection: Connection, signal: AbortSignal) =>
+      this.adopt(await connection.newStream(PROTOCOL, { signal }), connection);
+    return (await this.connect(address, open)) ?? this.self;
+  }
+
+  /** As `dial`, but leaves no link open. */
+  async identify(address: Address): Promise<string> {
+    const look = (connection: Connection) => connection.close().then(() => connection.remotePeer.toString());
+    return (await this.connect(address, look)) ?? this.self.id;
+  }
+
+  /** Undefined if the address is this agent's own. */
+  private async connect<T>(
+    address: Address,
+    use: (connection: Connection, signal: AbortSignal) => Promise<T>,
+  ): Promise<T | undefined> {
     const signal = AbortSignal.timeout(DIAL_TIMEOUT_MS);
     let connected = false;
     const onProgress = ({ type }: { type: string }) => {
@@ -103,10 +119,10 @@ export class Links {
     };
     try {
       const connection = await this.node.dial(toMultiaddr(address), { signal, onProgress, force: true });
-      return await this.adopt(await connection.newStream(PROTOCOL, { signal }), connection);
+      return await use(connection, signal);
     } catch (cause) {
       if (cause instanceof VersionError) throw cause;
-      if ((cause as Error).name === 'InvalidPeerIdError') return this.self;
+      if ((cause as Error).name === 'InvalidPeerIdError') return undefined;
       if (hasCode(cause, 'ECONNREFUSED')) throw new Error('nothing listens there', { cause });
       if (!connected) throw new Error(signal.aborted ? 'it does not answer' : messageOf(cause), { cause });
       throw new Error('it took the connection but not the handshake: its cluster key may differ', { cause });

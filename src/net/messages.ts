@@ -48,7 +48,7 @@ const toCoordinator = [
   message('readFailed', { key: token, code: v.picklist(ERROR_CODES) }),
   message('have', { copies: v.array(copy) }),
   /** The sender neither has nor wants these any more. */
-  message('leave', { keys: v.array(token) }),
+  message('leave', { keys: v.array(token), damaged: v.optional(v.boolean()) }),
 ] as const;
 
 const toParticipant = [

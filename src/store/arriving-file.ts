@@ -28,6 +28,7 @@ export class ArrivingFile {
   private content: Content | undefined;
   private checked = false;
   private writing: Promise<void> | undefined;
+  private writeBeganAtMs = 0;
   private readerCount = 0;
 
   constructor(
@@ -52,6 +53,11 @@ export class ArrivingFile {
   /** How many blocks are here beyond the first gap. */
   get scatteredBlocks(): number {
     return this.received.scattered;
+  }
+
+  /** How long the write that is under way has taken. */
+  get writingMs(): number {
+    return this.writing ? performance.now() - this.writeBeganAtMs : 0;
   }
 
   get hasFailed(): boolean {
@@ -174,6 +180,7 @@ export class ArrivingFile {
   private async writeAll(): Promise<void> {
     try {
       do {
+        this.writeBeganAtMs = performance.now();
         const run = this.nextRun();
         await writeRun(await this.staging.writer(this.extentBytes), run);
         for (const block of run) {

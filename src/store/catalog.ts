@@ -20,7 +20,10 @@ const MAX_ALIASES = 256;
 /** Deletes a read-only tree, following no link. */
 export type RemoveTree = (path: string) => Promise<void>;
 
-export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Content]; keyRemoved: [key: string] }> {
+export class Catalog extends EventEmitter<{
+  keyAdded: [key: string, content: Content];
+  keyRemoved: [key: string, damaged?: boolean];
+}> {
   private readonly journal: Journal<Entry>;
   private readonly cidsByKey = new Map<string, string>();
   private readonly unrecordedUses = new Set<Entry>();
@@ -105,6 +108,12 @@ export class Catalog extends EventEmitter<{ keyAdded: [key: string, content: Con
   /** Takes the entry out of sight at once. Its room comes back when the deletion ends. */
   drop(entry: Entry): void {
     if (this.dropFile(entry)) this.discardTree(entry);
+  }
+
+  /** Peers must not count on a copy that is known to be damaged. */
+  withdraw(entry: Entry): void {
+    if (this.entries.get(entry.cid) !== entry) return;
+    for (const key of [entry.cid, ...entry.keys]) this.emit('keyRemoved', key, true);
   }
 
   /** Leaves its tree standing until the file is back, or `clearRemains` finds it unused. */

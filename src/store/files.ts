@@ -89,6 +89,7 @@ export class Files {
     const isWhole = stamp?.split(':')[1] === `${entry.sizeBytes}` && others.every((other) => other === stamp);
     const isIntact = isWhole && (await this.matchesCid(entry));
     this.catalog.update(entry, { stamp: isIntact ? stamp : '', unsyncedBootId: entry.unsyncedBootId && this.bootId });
+    if (!isIntact) this.catalog.withdraw(entry);
     return isIntact;
   }
 

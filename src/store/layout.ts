@@ -13,12 +13,14 @@ export type Area = (typeof AREAS)[number];
 export class Layout {
   readonly lock: string;
   readonly audience: string;
+  readonly members: string;
   readonly root: string;
 
   private constructor(readonly cacheDir: string) {
     this.root = join(cacheDir, FORMAT);
     this.lock = join(this.root, 'lock');
     this.audience = join(this.root, 'audience.json');
+    this.members = join(this.root, 'members');
   }
 
   static async prepare(cacheDir: string): Promise<Layout> {

@@ -61,10 +61,11 @@ export class Announcer {
     this.doubt(copy.key);
   }
 
-  remove(key: string): void {
+  /** A `damaged` copy is made up for, as an evicted one is not. */
+  remove(key: string, damaged?: boolean): void {
     const toldTo = this.holdings.get(key)?.toldTo;
     this.holdings.delete(key);
-    if (toldTo) this.env.send(toldTo, { type: 'leave', keys: [key] });
+    if (toldTo) this.env.send(toldTo, { type: 'leave', keys: [key], damaged });
   }
 
   dropped(key: string): void {

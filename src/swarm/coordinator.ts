@@ -38,7 +38,10 @@ export class Coordinator {
         for (const copy of message.copies) (this.topics.get(copy.key) ?? this.open(copy.key)).have(from, copy);
         break;
       case 'leave':
-        for (const key of message.keys) this.topics.get(key)?.leave(from.id);
+        for (const key of message.keys) {
+          if (message.damaged) this.topics.get(key)?.died(from.id);
+          else this.topics.get(key)?.leave(from.id);
+        }
         break;
       case 'ahead':
         this.topics.get(message.key)?.ahead(from);
@@ -70,6 +73,7 @@ export class Coordinator {
   /** Forgets, in a while, the records that have passed to newcomers. */
   memberArrived(): void {
     this.lastArrivalMs = this.env.clock.nowMs();
+    for (const topic of this.topics.values()) topic.memberArrived();
     this.handOver.set(HAND_OVER_MS, () => {
       for (const [key, topic] of this.topics) {
         if (topic.isIdle && this.view.coordinatorOf(key).id !== this.env.self.id) this.close(key, topic);

@@ -20,6 +20,8 @@ export interface NetworkOptions {
   listen: Address;
   advertise: string | undefined;
   seeds: readonly Address[];
+  /** Greeted at the start, if the seeds have led to nobody. */
+  acquaintances?: readonly Address[];
   /** How many copies each file should have; 3 by default. */
   replicas?: number;
   /** False for a node that takes no replicas. */
@@ -73,7 +75,7 @@ export class Network {
   /** What is wrong with each of the peer's ports, if anything. */
   async tryPorts(peer: Peer): Promise<{ control?: string; blocks?: string }> {
     const [control, blocks] = await Promise.all([
-      this.links.dial(peer).then(({ id }) => (id === peer.id ? undefined : 'another agent answers there'), messageOf),
+      this.links.identify(peer).then((id) => (id === peer.id ? undefined : 'another agent answers there'), messageOf),
       this.client.knock(peer).then(() => undefined, messageOf),
     ]);
     return { control, blocks };
@@ -101,7 +103,12 @@ export class Network {
       greet: (seed: Address) => this.greet(seed, control),
     };
     this.seeds = new Seeds(this.options.seeds, contact, this.log);
-    void this.seeds.join().then((joined) => joined && control.markJoined());
+    void this.seeds.join().then(async (joined) => {
+      if (!joined) return;
+      const acquaintances = control.membership.members().length > 1 ? [] : (this.options.acquaintances ?? []);
+      await Promise.any(acquaintances.map((address) => this.greet(address, control))).catch(() => {});
+      control.markJoined();
+    });
   }
 
   async close(): Promise<void> {

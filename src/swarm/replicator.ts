@@ -11,8 +11,8 @@ import type { Errands } from './errands.ts';
 
 /** Files being spread in the background: enough to hide the round trips of small ones. */
 const BACKGROUND_FILES = 4;
-/** Keys being looked at by an agent that is stopping. Most need no more than one round trip. */
-const PARTING_KEYS = 64;
+/** Files being looked at by an agent that is stopping. Most need no more than two round trips. */
+const PARTING_FILES = 64;
 /** If this many nodes have no room, the cluster is full, and asking on would dial all of it. */
 const MAX_REFUSALS = 64;
 
@@ -50,21 +50,19 @@ export class Replicator {
     this.startQueued();
   }
 
-  /** Gives one other node each of the keys that no other node has. */
+  /** Has one other node vouch for each file. A listed holder may be stopping too, and then declines. */
   handOn(keys: readonly string[], done: () => void): void {
+    const byCid = new Map(
+      keys.flatMap((key) => this.holdings.contentOf(key) ?? []).map((content) => [content.cid, content]),
+    );
+    const files = [...byCid.values()];
     let [started, ended] = [0, 0];
-    const end = () => (++ended === keys.length ? done() : startNext());
     const startNext = (): void => {
-      const key = keys[started++];
-      if (key === undefined) return;
-      this.census.ask(key, 1, (holders) => {
-        const content = holders.length === 0 && this.holdings.contentOf(key);
-        if (content) this.spread(content, 1, 'now', end);
-        else end();
-      });
+      const content = files[started++];
+      if (content) this.spread(content, 1, 'now', () => (++ended === files.length ? done() : startNext()));
     };
-    if (keys.length === 0) done();
-    for (let lane = 0; lane < PARTING_KEYS; lane++) startNext();
+    if (files.length === 0) done();
+    for (let lane = 0; lane < PARTING_FILES; lane++) startNext();
   }
 
   /** Has one node that is not among `except` take the file, for a node that can reach none of its holders. */

@@ -139,17 +139,18 @@ export class Swarm {
     const { catalog } = this.store;
     const { announcer } = this.control;
     for (const entry of catalog.entries.values()) {
+      if (entry.stamp === '') continue; // Known to be damaged.
       for (const key of [entry.cid, ...entry.keys]) announcer.add(key, contentOf(entry));
     }
     catalog.on('keyAdded', (key, content) => {
       announcer.add(key, content);
       void this.transfers.get(key)?.useStored(key);
     });
-    catalog.on('keyRemoved', (key) => announcer.remove(key));
+    catalog.on('keyRemoved', (key, damaged) => announcer.remove(key, damaged));
   }
 
   private async takeReplica({ content: { cid, sizeBytes }, keys, replica }: Errand): Promise<void> {
-    const { catalog, files, pins } = this.store;
+    const { catalog, files, leftovers, pins } = this.store;
     const { signal } = this.stopping;
     const fetch = () => {
       signal.throwIfAborted();
@@ -157,7 +158,10 @@ export class Swarm {
       const wanted = { key: cid, label: `a replica of ${cid}`, fileName: 'replica', sizeBytes, replica };
       return this.transfer(wanted).wait(hold, signal);
     };
-    const obtain = async () => (await files.find(cid, hold)) ?? fetch();
+    const obtain = async () => {
+      await leftovers.verify(cid);
+      return (await files.find(cid, hold)) ?? fetch();
+    };
     signal.throwIfAborted();
     if (!isCidKey(cid)) throw new DcacheError('USAGE', `${cid} is no CID`);
     const hold = pins.hold();
@@ -173,7 +177,7 @@ export class Swarm {
 
   private recheck(key: string): void {
     const entry = this.store.catalog.byKey(key);
-    this.log.warn({ key }, 'a peer was sent a damaged block; checking the copy here');
+    this.log.warn({ key }, 'a peer could not be sent a sound block; checking the copy here');
     this.transfers.get(key)?.suspect();
     if (entry) this.store.files.rehash(entry).catch((err) => this.log.error({ err, key }, 'cannot check the copy'));
   }
@@ -185,10 +189,16 @@ export class Swarm {
       if (!background) transfer?.hurry();
       return transfer?.file.openBlocks();
     }
+    const failed = (error: unknown): never => {
+      this.recheck(entry.cid);
+      throw error;
+    };
     // An open file can be read to its end even if it is evicted meanwhile.
     const hold = this.store.pins.hold();
     try {
-      return (await this.store.files.find(entry.cid, hold)) && (await this.store.files.openBlocks(entry));
+      const source =
+        (await this.store.files.find(entry.cid, hold)) && (await this.store.files.openBlocks(entry).catch(failed));
+      return source && { ...source, read: (index) => source.read(index).catch(failed) };
     } finally {
       hold.release();
     }

@@ -58,6 +58,7 @@ export class Topic {
   private readonly recounting: Alarm;
   private content: Content | undefined;
   private failedReaders = 0;
+  private isOwedCopy = false;
   /** Until it is known that no other node has the file or is reading it, joins are held. */
   private settled = false;
 
@@ -186,8 +187,16 @@ export class Topic {
 
   /** Unlike an eviction, a death is made up for. */
   died(nodeId: string): void {
-    if (this.plan.holders.has(nodeId)) this.recount('loss');
+    if (this.plan.holders.has(nodeId)) {
+      this.isOwedCopy ||= this.plan.holders.size === this.context.replicas;
+      this.recount('loss');
+    }
     this.leave(nodeId);
+  }
+
+  /** A loss that no node was there to make up for is made up for now. Mere growth moves nothing. */
+  memberArrived(): void {
+    if (this.isOwedCopy) this.recount('loss');
   }
 
   leave(nodeId: string): void {
@@ -266,6 +275,7 @@ export class Topic {
     this.placeJoins();
     if (!this.hasHolders) this.content = undefined;
     if (this.isIdle) this.failedReaders = 0;
+    if (this.plan.holders.size >= this.context.replicas) this.isOwedCopy = false;
     if (!this.content && isCidKey(this.key)) {
       this.dismissAll({ type: 'abort', key: this.key, code: 'NOT_FOUND' });
       return;

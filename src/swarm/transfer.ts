@@ -26,6 +26,10 @@ const CHECK_MS = 1000;
 const MAX_UNWANTED_MS = 3000;
 /** The last resort. Every known way to stall, a reader's retries included, has a shorter deadline of its own. */
 const NO_PROGRESS_TIMEOUT_MS = 5 * 60_000;
+/** Long enough for a write that first waits for a large eviction. */
+const WRITE_TIMEOUT_MS = 2 * 60_000;
+/** A hung disk must not keep the failure from its callers. */
+const CLEAN_UP_WAIT_MS = 5000;
 
 export interface Wanted {
   readonly key: string;
@@ -218,7 +222,7 @@ export class Transfer implements Worker {
       const error = classify(cause, `cannot store ${this.wanted.label}`);
       control.giveUp(this.participant, this.isReading && this.unwantedMs === 0 ? error.code : undefined);
       this.end();
-      await this.discard(error);
+      await unlessAborted(this.discard(error), AbortSignal.timeout(CLEAN_UP_WAIT_MS)).catch(() => {});
       throw error;
     } finally {
       stopChecking();
@@ -304,6 +308,8 @@ export class Transfer implements Worker {
     this.stalledMs = this.isReading ? 0 : this.stalledMs + CHECK_MS;
     const { label } = this.wanted;
     if (this.unwantedMs > MAX_UNWANTED_MS) this.fail(new DcacheError('TIMEOUT', `nobody was waiting for ${label}`));
+    if (this.file.writingMs > WRITE_TIMEOUT_MS)
+      this.fail(new DcacheError('DISK', `the cache's disk has hung on ${label}`));
     if (this.stalledMs > NO_PROGRESS_TIMEOUT_MS) {
       const coordinator = formatAddress(this.participant.coordinator);
       this.fail(

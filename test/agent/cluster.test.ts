@@ -193,3 +193,29 @@ test('no password or query reaches a log, an error, a listing, a lock file or th
   expect(JSON.stringify(said)).toContain('/a.bin');
   expect(JSON.stringify(said)).not.toContain('SECRET');
 });
+
+test('a restarted agent that is its own only seed finds its cluster before it reads the origin', async () => {
+  const [[seed, other], server] = [await cluster(2), await origin()];
+  const url = server.put('a', 'hello');
+  await other.fetch(url);
+  await eventually(() => fs.existsSync(join(seed.cacheDir, 'v1/members'))).toBe(true);
+  await seed.kill();
+  await eventually(async () => (await other.ask('/v1/status')).memberCount).toBe(1);
+  // Frozen, it cannot greet the seed first.
+  other.agent.kill('SIGSTOP');
+  await seed.start();
+  const fetching = seed.fetch(url);
+  await eventually(() => server.requests).toBeGreaterThan(3);
+  other.agent.kill('SIGCONT');
+  expect([(await fetching).source, server.reads]).toEqual(['peers', 1]);
+});
+
+test('holders that are stopped together hand their file on', async () => {
+  const [nodes, server] = [await cluster(3, '--replicas', '2'), await origin()];
+  const [{ cid }] = (await nodes[0].cli('lock', server.put('a', noise(MiB)))).resources;
+  const holds = await Promise.all(nodes.map(async (node) => (await node.cids()).includes(cid)));
+  const holders = nodes.filter((_, index) => holds[index]);
+  expect(holders).toHaveLength(2);
+  await Promise.all(holders.map((node) => node.kill('SIGTERM')));
+  expect(await nodes[holds.indexOf(false)].cids()).toEqual([cid]);
+});

@@ -153,3 +153,12 @@ test('an agent whose cache is deleted stops, so that it can be started afresh', 
   fs.rmSync(node.cacheDir, { recursive: true });
   expect(await node.agent.exited).toMatchObject({ status: 74, stderr: expect.stringContaining('was deleted') });
 });
+
+test('a holder that cannot read its copy for a peer checks it, and drops it', async () => {
+  const [[a, b], server] = [await cluster(2), await origin()];
+  const url = server.put('a', noise(MiB));
+  const { cid } = await a.fetch(url);
+  fs.rmSync(join(a.cacheDir, 'v1/manifests', cid));
+  expectBytes((await b.fetch(url)).link, noise(MiB));
+  await eventually(() => a.agent.stderr).toContain('dropping a cached file');
+});

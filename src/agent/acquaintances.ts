@@ -1,0 +1,47 @@
+/**
+ * A few members that this node knew when it last ran. An agent that is its own only seed finds its cluster again through
+ * them; alone, it would read the origin for what its peers have.
+ */
+import { readFileSync, writeFileSync } from 'node:fs';
+import { every, systemClock } from '../model/clock.ts';
+import { type Address, formatAddress, parseAddress } from '../net/address.ts';
+import type { Swarm } from '../swarm/swarm.ts';
+
+const MAX_REMEMBERED = 8;
+const CHECK_MS = 1000;
+
+export class Acquaintances {
+  /** Other seeds may mean another cluster, which the old one must not be joined to. */
+  private readonly heading: string;
+
+  constructor(
+    private readonly path: string,
+    seeds: readonly Address[],
+  ) {
+    this.heading = seeds.map(formatAddress).sort().join();
+  }
+
+  /** They are only a hint, so a file that is missing or torn gives none. */
+  recall(): Address[] {
+    try {
+      const [heading, ...addresses] = readFileSync(this.path, 'utf8').split('\n');
+      return heading === this.heading ? addresses.map(parseAddress) : [];
+    } catch {
+      return [];
+    }
+  }
+
+  /** Returns the way to stop. */
+  keepUp(swarm: Swarm): () => void {
+    let written = '';
+    return every(systemClock, CHECK_MS, () => {
+      const others = swarm.members().filter(({ id }) => id !== swarm.self.id);
+      const text = [this.heading, ...others.slice(0, MAX_REMEMBERED).map(formatAddress)].join('\n');
+      if (others.length === 0 || text === written) return;
+      try {
+        writeFileSync(this.path, text, { mode: 0o600 });
+        written = text;
+      } catch {} // A full disk fails fetches with its own message.
+    });
+  }
+}
