@@ -1,8 +1,9 @@
 /** Runs a command as if this process were it: the standard streams, the signals and the ending are the command's. */
 import { type ChildProcess, type SpawnOptions, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, existsSync, openSync } from 'node:fs';
 import { constants } from 'node:os';
+import { delimiter, resolve } from 'node:path';
 import { hasCode, messageOf } from '../model/errors.ts';
 
 const FORWARDED = [
@@ -45,7 +46,13 @@ export async function execute(
     const [status, signal] = (await once(child, 'exit')) as [number, NodeJS.Signals | null];
     return signal ? { status: 128 + constants.signals[signal], signal } : { status };
   } catch (error) {
-    if (hasCode(error, 'ENOENT')) return { status: 127, problem: `${program}: command or interpreter not found` };
+    // A directory in PATH that may not be entered gives "permission denied" too, whether or not it has the program.
+    const isInPath = () =>
+      (options.env?.PATH ?? '')
+        .split(delimiter)
+        .some((directory) => existsSync(resolve(`${options.cwd}`, directory, program)));
+    if (hasCode(error, 'ENOENT') || (hasCode(error, 'EACCES') && !program.includes('/') && !isInPath()))
+      return { status: 127, problem: `${program}: command or interpreter not found` };
     return { status: 126, problem: `${program}: cannot be run (${messageOf(error)})` };
   } finally {
     for (const signal of FORWARDED) process.off(signal, forward);
