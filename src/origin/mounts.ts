@@ -1,4 +1,4 @@
-/** Rations Node's four file threads. A call into a hung mount cannot be cancelled, and keeps its thread. */
+/** Rations Node's file threads, of which there may be as few as four. A call into a hung mount cannot be cancelled, and keeps its thread. */
 
 import { readFileSync } from 'node:fs';
 import { LRUCache } from 'lru-cache';
