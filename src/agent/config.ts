@@ -19,6 +19,8 @@ export interface AgentOptions {
   peersFile?: string;
   replicas: number;
   hold: boolean;
+  zone?: string;
+  uploadLimit?: number;
   hdfsHttp?: string;
   metricsListen?: string;
   shareGroup?: string;
@@ -66,8 +68,16 @@ function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): Networ
     if (peers.length === 0 && !peersFile) return undefined;
     throw new DcacheError('CONFIG', 'an agent with --peers needs --key-file; make a key with "dcache-p2p keygen FILE"');
   }
-  const copies = { replicas: options.replicas, holds: options.hold };
-  return { key, listen, seeds, advertise: advertise ? parseAddress(advertise).host : undefined, ...copies };
+  return {
+    key,
+    listen,
+    seeds,
+    advertise: advertise ? parseAddress(advertise).host : undefined,
+    replicas: options.replicas,
+    holds: options.hold,
+    zone: options.zone,
+    uploadBytesPerSecond: options.uploadLimit,
+  };
 }
 
 /** Hosts are separated by lines, spaces or commas, and `#` begins a comment. */

@@ -4,13 +4,15 @@ import { join } from 'node:path';
 import type { Command, Option } from 'commander';
 import type { AgentOptions } from '../agent/config.ts';
 import { configPath, readConfigFile } from '../model/config-file.ts';
-import { parseCount, parseDurationMs, parseSize } from '../model/units.ts';
+import { parseCount, parseDurationMs, parseRate, parseSize } from '../model/units.ts';
 import { parseAddress } from '../net/address.ts';
 import { refuseMisspeltVariables, refuseUnknownKeys, valuesFrom } from './config.ts';
 import { commaList, setting } from './options.ts';
 
 /** The name under which systemd hands the key over. */
 export const KEY_CREDENTIAL = 'cluster-key';
+/** Below this, one block takes longer than a child waits for it. Such a limit has most likely lost its unit. */
+const MIN_UPLOAD_BYTES_PER_SECOND = 1000;
 
 export function withAgentOptions(command: Command): Command {
   for (const option of agentSettings()) command.addOption(option);
@@ -55,10 +57,24 @@ function agentSettings(): Option[] {
     setting('--peers-file <file>', 'seeds, one to a line; SIGHUP reads it again'),
     setting('--replicas <count>', 'how many nodes keep each file', parseCount).default(3),
     setting('--no-hold', 'take no replicas, as on a login node'),
+    setting('--zone <name>', "this node's rack or availability zone; one copy of a file enters each", parseZone),
+    setting('--upload-limit <rate>', 'the most that it sends to all peers together, such as 50MB/s', parseUploadLimit),
     setting('--hdfs-http <url>', "the NameNode's HTTP address, for hdfs:// URIs"),
     setting('--metrics-listen <host:port>', 'serve /metrics, /healthz and /readyz there', address),
     setting('--share-group <group>', 'serve this Unix group, and not just this user'),
     setting('--allow <prefix,...>', 'a URI or path under which a shared agent may read; repeatable', commaList),
     setting('--exit-when-idle <duration>', 'stop after this long with no client', parseDurationMs),
   ];
+}
+
+function parseZone(text: string): string {
+  const name = text.trim();
+  if (/^[\w.-]{1,63}$/.test(name)) return name.toLowerCase();
+  throw new Error(`"${text}" is not a zone's name; use 1 to 63 letters, digits, dots, dashes or underscores`);
+}
+
+function parseUploadLimit(text: string): number {
+  const bytesPerSecond = parseRate(text);
+  if (bytesPerSecond >= MIN_UPLOAD_BYTES_PER_SECOND) return bytesPerSecond;
+  throw new Error(`"${text}" is under the lowest limit, 1kB/s; a bare number is bytes a second`);
 }

@@ -5,11 +5,13 @@ import { createServer, type Server, type TLSSocket } from 'node:tls';
 import * as v from 'valibot';
 import { Block, type BlockPool } from '../content/block.ts';
 import type { BlockSource } from '../content/source.ts';
+import { systemClock } from '../model/clock.ts';
 import { type Address, cannotListen } from './address.ts';
 import { HEARTBEAT_MS, TLS_OPTIONS } from './block-channel.ts';
 import { blockFrame, FrameReader, jsonFrame } from './frames.ts';
 import { decodeJson, PROTOCOL_VERSION, type Subscription, subscriptionSchema } from './messages.ts';
 import { RightOfWay } from './right-of-way.ts';
+import { UploadLimit, type Urgency } from './upload-limit.ts';
 
 /** A node has about two children for each running transfer. */
 const MAX_CONNECTIONS = 2048;
@@ -21,17 +23,21 @@ const CHILD_STALL_TIMEOUT_MS = 60_000;
 const READ_AHEAD_BLOCKS = 4;
 
 export type OpenSource = (subscription: Subscription) => Promise<BlockSource | undefined>;
+type SendBlock = (block: Block, urgency: Urgency) => Promise<void>;
 
 export class BlockServer {
   private readonly server: Server;
   private readonly sockets = new Set<Socket>();
   private readonly uplink = new RightOfWay();
+  private readonly limit: UploadLimit | undefined;
 
   constructor(
     key: Buffer,
     private readonly pool: BlockPool,
     private readonly openSource: OpenSource,
+    uploadBytesPerSecond?: number,
   ) {
+    this.limit = uploadBytesPerSecond ? new UploadLimit(uploadBytesPerSecond, systemClock) : undefined;
     this.server = createServer({
       ...TLS_OPTIONS,
       pskCallback: () => key,
@@ -62,11 +68,19 @@ export class BlockServer {
     socket.on('error', () => socket.destroy()).once('close', () => closed.abort());
     const request = await this.firstFrame(socket);
     socket.setTimeout(CHILD_STALL_TIMEOUT_MS, () => socket.destroy());
+    const write = (bytes: Buffer) => new Promise((sent) => socket.write(bytes, sent));
+    let isInsideBlock = false;
+    const send: SendBlock = async (block, urgency) => {
+      const frame = blockFrame(block);
+      isInsideBlock = true;
+      await (this.limit ? this.limit.send(frame, urgency, write, closed.signal) : write(frame));
+      isInsideBlock = false;
+    };
     const heartbeat = setInterval(() => {
-      if (socket.writable && socket.writableLength === 0) socket.write(jsonFrame('heartbeat'));
+      if (!isInsideBlock && socket.writable && socket.writableLength === 0) socket.write(jsonFrame('heartbeat'));
     }, HEARTBEAT_MS);
     try {
-      socket.end(await this.answer(request, socket, closed.signal));
+      socket.end(await this.answer(request, send, closed.signal));
     } finally {
       clearInterval(heartbeat);
     }
@@ -96,7 +110,7 @@ export class BlockServer {
   }
 
   /** Sends the blocks that were asked for, and returns the closing frame. */
-  private async answer(request: Buffer, socket: TLSSocket, signal: AbortSignal): Promise<Buffer> {
+  private async answer(request: Buffer, send: SendBlock, signal: AbortSignal): Promise<Buffer> {
     const { version } = decodeJson(v.pick(subscriptionSchema, ['version']), request);
     if (version !== PROTOCOL_VERSION) return jsonFrame('refusal', { speaks: PROTOCOL_VERSION });
     const subscription = decodeJson(subscriptionSchema, request);
@@ -118,7 +132,7 @@ export class BlockServer {
         const next = await ahead.shift();
         if (!(next instanceof Block)) return jsonFrame('end', next);
         ahead.push(readNext());
-        await new Promise((sent) => socket.write(blockFrame(next), sent));
+        await send(next, subscription.background ? 'background' : 'task');
         next.release();
         signal.throwIfAborted();
       }

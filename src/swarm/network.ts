@@ -26,6 +26,10 @@ export interface NetworkOptions {
   replicas?: number;
   /** False for a node that takes no replicas. */
   holds?: boolean;
+  /** In lower case. */
+  zone?: string;
+  /** Over all children together; no limit by default. */
+  uploadBytesPerSecond?: number;
 }
 
 export class Network {
@@ -83,7 +87,7 @@ export class Network {
 
   /** Resolves once both ports are open. Joining goes on in the background. */
   async start(control: ControlPlane, openSource: OpenSource): Promise<void> {
-    this.server = new BlockServer(this.options.key.blocks, this.pool, openSource);
+    this.server = new BlockServer(this.options.key.blocks, this.pool, openSource, this.options.uploadBytesPerSecond);
     await this.server.listen(blockAddress(this.options.listen));
     await this.links.listen({
       received: (from, message) => {

@@ -1,0 +1,34 @@
+import { join } from 'node:path';
+import { Command } from 'commander';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { loadConfig } from '../../src/agent/config.ts';
+import { agentOptionsOf, withAgentOptions } from '../../src/cli/agent-options.ts';
+import { newKeyFile } from '../../src/net/cluster-key.ts';
+import { directoryOf } from '../agent/rig.ts';
+
+async function networkOf({ flags = [], env = {}, toml = '' }) {
+  const dir = await directoryOf({ key: newKeyFile(), 'config.toml': `key-file = "key"\n${toml}` });
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+  onTestFinished(() => vi.unstubAllEnvs());
+  const command = withAgentOptions(new Command().exitOverride().configureOutput({ writeErr() {} }));
+  command.parse(['--config', join(dir, 'config.toml'), ...flags], { from: 'user' });
+  return loadConfig(await agentOptionsOf(command), {}).network;
+}
+
+test.each([
+  { flags: ['--zone', 'EU-West_1.a', '--upload-limit', '50MB/s'] },
+  { env: { DCACHE_P2P_ZONE: 'eu-west_1.A\r', DCACHE_P2P_UPLOAD_LIMIT: '50mb' } },
+  { toml: 'zone = "Eu-West_1.a"\nupload-limit = 50_000_000' },
+])('the zone and the upload limit come from %j', async (given) => {
+  expect(await networkOf(given)).toMatchObject({ zone: 'eu-west_1.a', uploadBytesPerSecond: 50e6 });
+});
+
+test.each([
+  [{ flags: ['--zone', ''] }, "not a zone's name"],
+  [{ flags: ['--zone', 'z'.repeat(64)] }, "not a zone's name"],
+  [{ env: { DCACHE_P2P_ZONE: 'rack 1' } }, "not a zone's name"],
+  [{ flags: ['--upload-limit', '50'] }, 'under the lowest limit'],
+  [{ toml: 'upload-limit = 0' }, 'line 2: upload-limit: "0" is not a rate above zero'],
+])('%j is refused', async (given, cause) => {
+  await expect(networkOf(given)).rejects.toThrow(cause);
+});
