@@ -1,10 +1,11 @@
 /** `npm run bench`: runs the chosen cases and prints their figures. */
 import { availableParallelism, machine } from 'node:os';
 import prettyBytes from 'pretty-bytes';
-import { entries, ready, unpack } from './cases/archives.ts';
+import { entries, hugeFiles, ready, tinyArchive, tinyFiles, unpack } from './cases/archives.ts';
 import { boot } from './cases/boot.ts';
 import { cold } from './cases/cold.ts';
-import { gigabit, hdfs, paced, s3 } from './cases/origins.ts';
+import { directory, hdfsDirectory, s3Prefix, shard } from './cases/directories.ts';
+import { gigabit, hdfs, origins, paced, s3 } from './cases/origins.ts';
 import { pair } from './cases/pair.ts';
 import { sizes } from './cases/sizes.ts';
 import { staggered } from './cases/staggered.ts';
@@ -22,6 +23,14 @@ const { chosen, json } = parseCommandLine([
   unpack,
   ready,
   entries,
+  hugeFiles,
+  tinyFiles,
+  tinyArchive,
+  directory,
+  s3Prefix,
+  hdfsDirectory,
+  shard,
+  origins,
   s3,
   hdfs,
   paced,

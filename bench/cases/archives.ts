@@ -1,21 +1,19 @@
-/** A Python installation as an archive: from a local disk, across a cluster, and ten times over. */
+/** Archives: a Python installation from a local disk, across a cluster and ten times over; and every format and shape. */
 import prettyBytes from 'pretty-bytes';
-import { alternate, type Case } from '../case.ts';
+import { alternate, type Case, type Settings } from '../case.ts';
 import { curlOnOneNode } from '../contestants/curl.ts';
 import { type DcacheOutcome, unpackOnEveryNode } from '../contestants/dcache.ts';
 import { untar, unzip } from '../contestants/unpackers.ts';
-import { compared, dcacheCosts, type Figure, oneDownload, peakMemory, seconds } from '../report.ts';
-import { type Archive, chooseTree, pack } from '../rig/archives.ts';
+import { compared, dcacheCosts, type Figure, oneDownload, peakMemory, seconds, type Target } from '../report.ts';
+import { type Archive, chooseTree, type Format, pack, type Tree } from '../rig/archives.ts';
 import { localDisk } from '../rig/origin.ts';
+import type { Scope } from '../rig/scope.ts';
 import { stageFor } from '../rig/stage.ts';
+import { createTree } from '../rig/trees.ts';
 
 const ONE_NODE = { nodes: 1, rate: Number.POSITIVE_INFINITY, sizeBytes: 200e6 };
 const MAX_UNPACKING_MEMORY_MIB = 400;
-const RIVALS = [
-  { format: 'tgz', name: 'tar -xzf', rival: 'tar', target: { atLeast: 1.5 } },
-  { format: 'zip', name: 'unzip', rival: 'unzip', target: { atLeast: 1.5 } },
-  { format: 'tar', name: 'tar -xf', rival: 'tar', target: undefined },
-] as const;
+const FORMATS = ['tar', 'tgz', 'zip', 'jar', 'tar.zst', 'tar.bz2', 'tar.xz'] as const;
 
 export const unpack: Case = {
   name: 'unpack',
@@ -24,21 +22,17 @@ export const unpack: Case = {
 
   async measure(scope, settings) {
     const tree = await chooseTree(scope, settings);
-    const field = { tar: untar, unzip, dcache: unpackOnEveryNode };
-    const figures: Figure[] = [];
-    for (const { format, name, rival, target } of RIVALS) {
-      const stage = await stageFor(scope, settings, await pack(scope, tree, format), localDisk);
-      const only = settings.only.filter((contestant) => contestant === rival || contestant === 'dcache');
-      const outcomes = await alternate(scope, stage, { ...settings, only }, field);
-      const speed = { to: `the speed of ${name}`, runs: seconds(outcomes[rival]), inverse: true };
-      figures.push(
-        ...compared(`${name}: ${contents(stage.file)}`, 's', speed.runs),
-        ...compared(`dcache-p2p: ${format}`, 's', seconds(outcomes.dcache), speed, target),
-      );
-    }
-    return figures;
+    return [
+      ...(await againstNativeTool(scope, settings, tree, 'tgz', { atLeast: 1.5 })),
+      ...(await againstNativeTool(scope, settings, tree, 'zip', { atLeast: 1.5 })),
+      ...(await againstNativeTool(scope, settings, tree, 'tar')),
+    ];
   },
 };
+
+export const hugeFiles = everyFormat('huge-files', 'three large files', 96e6, () => 3);
+export const tinyFiles = everyFormat('tiny-files', 'very many tiny files', 4e6, (sizeBytes) => sizeBytes / 200);
+export const tinyArchive = everyFormat('tiny-archive', 'ten small files', 20e3, () => 10);
 
 export const ready: Case = {
   name: 'ready',
@@ -88,6 +82,35 @@ export const entries: Case = {
     ];
   },
 };
+
+function everyFormat(name: string, holds: string, sizeBytes: number, fileCountOf: (sizeBytes: number) => number): Case {
+  return {
+    name,
+    summary: `a local archive of ${holds} in each format, against the format's own tool`,
+    defaults: { ...ONE_NODE, sizeBytes, runs: 3 },
+
+    async measure(scope, settings) {
+      const fileCount = Math.ceil(fileCountOf(settings.sizeBytes));
+      const tree = await createTree(scope, fileCount, settings.sizeBytes / fileCount);
+      const figures: Figure[] = [];
+      for (const format of FORMATS) figures.push(...(await againstNativeTool(scope, settings, tree, format)));
+      return figures;
+    },
+  };
+}
+
+async function againstNativeTool(scope: Scope, settings: Settings, tree: Tree, format: Format, target?: Target) {
+  const stage = await stageFor(scope, settings, await pack(scope, tree, format), localDisk);
+  const field = { tar: untar, unzip, dcache: unpackOnEveryNode };
+  const tool = format === 'zip' || format === 'jar' ? 'unzip' : 'tar';
+  const only = settings.only.filter((contestant) => contestant === tool || contestant === 'dcache');
+  const { dcache, [tool]: outcomes } = await alternate(scope, stage, { ...settings, only }, field);
+  const speed = { to: `the speed of ${tool}`, runs: seconds(outcomes), inverse: true };
+  return [
+    ...compared(`${tool}: ${contents(stage.file)}`, 's', speed.runs),
+    ...compared(`dcache-p2p: ${format}`, 's', seconds(dcache), speed, target),
+  ];
+}
 
 function contents({ tree, roots, sizeBytes }: Archive): string {
   const unpacked = prettyBytes(roots.length * tree.sizeBytes);

@@ -2,10 +2,10 @@
 import { alternate, type Case, type Settings } from '../case.ts';
 import { curlOnOneNode } from '../contestants/curl.ts';
 import { fetchOnEveryNode } from '../contestants/dcache.ts';
-import { compared, dcacheCosts, oneDownload, originBytes, peakMemory, seconds } from '../report.ts';
+import { compared, dcacheCosts, type Figure, oneDownload, originBytes, peakMemory, seconds } from '../report.ts';
 import { MiB } from '../rig/data.ts';
 import { pacedNginx, startNginx } from '../rig/nginx.ts';
-import type { StartOrigin } from '../rig/origin.ts';
+import { localDisk, type StartOrigin } from '../rig/origin.ts';
 import type { Scope } from '../rig/scope.ts';
 import { startCeph, startHdfs } from '../rig/servers.ts';
 import { createStage } from '../rig/stage.ts';
@@ -46,6 +46,29 @@ export const gigabit: Case = {
       ...compared('dcache-p2p', 's', seconds(dcache), oneDownload(curl), { atMost: 1.1 }),
       ...dcacheCosts(dcache, settings),
     ];
+  },
+};
+
+export const origins: Case = {
+  name: 'origins',
+  summary: 'one node, from each kind of origin, with no limit on the link',
+  defaults: { nodes: 1, rate: Number.POSITIVE_INFINITY, sizeBytes: 256 * MiB, runs: 3 },
+
+  async measure(scope, settings) {
+    const figures: Figure[] = [];
+    for (const [name, start] of Object.entries({
+      file: localDisk,
+      nginx: startNginx,
+      s3: startCeph,
+      hdfs: startHdfs,
+    })) {
+      const { curl, dcache } = await scope.nested((inner) => againstCurl(inner, settings, start));
+      figures.push(
+        ...compared(`curl: ${name}`, 's', seconds(curl)),
+        ...compared(`dcache-p2p: ${name}`, 's', seconds(dcache), oneDownload(curl)),
+      );
+    }
+    return figures;
   },
 };
 

@@ -11,7 +11,12 @@ const PACKERS = {
   /** For archives that would take minutes at the usual level. */
   'fast.tgz': ['tar', '--hard-dereference', '--use-compress-program=gzip -1', '-cf'],
   tar: ['tar', '--hard-dereference', '-cf'],
+  'tar.zst': ['tar', '--hard-dereference', '--zstd', '-cf'],
+  'tar.bz2': ['tar', '--hard-dereference', '--bzip2', '-cf'],
+  /** The usual level would take minutes. */
+  'tar.xz': ['tar', '--hard-dereference', '--use-compress-program=xz -1', '-cf'],
   zip: ['zip', '--quiet', '--recurse-paths', '--symlinks'],
+  jar: ['jar', '--create', '--no-manifest', '--file'],
 };
 export type Format = keyof typeof PACKERS;
 
@@ -38,7 +43,7 @@ export async function chooseTree(scope: Scope, { tree, sizeBytes }: { tree?: str
 /** With `copies`, the archive holds the tree that many times, side by side. */
 export async function pack(scope: Scope, tree: Tree, format: Format, copies?: number): Promise<Archive> {
   const directory = await scope.directory();
-  const path = join(directory, `python.${format}`);
+  const path = join(directory, `tree.${format}`);
   const roots = copies ? Array.from({ length: copies }, (_, index) => `copy${index}/.`) : ['.'];
   const cwd = copies ? join(directory, 'copies') : tree.path;
   if (copies) {
@@ -50,7 +55,7 @@ export async function pack(scope: Scope, tree: Tree, format: Format, copies?: nu
 }
 
 /** Compares every name, file and symlink. */
-export async function checkTrees(scope: Scope, { tree, roots }: Archive, paths: readonly string[]): Promise<void> {
+export async function checkTrees(scope: Scope, { tree, roots }: Pick<Archive, 'tree' | 'roots'>, paths: string[]) {
   for (const copy of paths.flatMap((path) => roots.map((root) => `${path}/${root}`))) {
     await run(scope, ['diff', '--recursive', '--brief', '--no-dereference', `${tree.path}/.`, copy]);
   }

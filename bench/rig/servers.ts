@@ -4,10 +4,11 @@
  * What they sent is read from their host's network card, so it includes headers, probes and repeated packets.
  */
 import { randomUUID } from 'node:crypto';
-import { readFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { readdir, stat } from 'node:fs/promises';
+import { join, relative } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Host } from './host.ts';
+import { bytesOnWire } from './network.ts';
 import { CURL, type Origin } from './origin.ts';
 import { Child, OWN_PROCESSES, run } from './process.ts';
 import type { Scope } from './scope.ts';
@@ -23,7 +24,7 @@ export async function startCeph(scope: Scope, host: Host): Promise<Origin> {
     ...['--aws-sigv4', `aws:amz:${S3.region}:s3`, '--user', `${S3.key}:${S3.secret}`],
     ...['--header', 'x-amz-content-sha256: UNSIGNED-PAYLOAD'],
   ];
-  await server.curl(...signed, '--request', 'PUT', `${endpoint}/bench`);
+  await server.curl([...signed, '--request', 'PUT', `${endpoint}/bench`]);
   return {
     env: {
       AWS_ENDPOINT_URL: endpoint,
@@ -37,7 +38,7 @@ export async function startCeph(scope: Scope, host: Host): Promise<Origin> {
     async publish(path) {
       const name = `bench/${randomUUID()}`;
       const url = `${endpoint}/${name}`;
-      await server.curl(...signed, '--header', 'x-amz-acl: public-read', '--upload-file', path, url);
+      await server.upload(path, (suffix) => url + suffix, ...signed, '--header', 'x-amz-acl: public-read');
       return { url, uri: `s3://${name}`, bytesSent: await server.countFromNow() };
     },
   };
@@ -49,10 +50,11 @@ export async function startHdfs(scope: Scope, host: Host): Promise<Origin> {
     env: { HADOOP_CONF_DIR: join(server.stateDir, 'conf'), HADOOP_USER_NAME: HDFS.user },
     async publish(path) {
       const name = randomUUID();
-      const call = `http://${host.address}:${HDFS.httpPort}/webhdfs/v1/${name}?user.name=${HDFS.user}&op=`;
-      await server.curl('--upload-file', path, `${call}CREATE`);
+      const call = (op: string, suffix = '') =>
+        `http://${host.address}:${HDFS.httpPort}/webhdfs/v1/${name}${suffix}?user.name=${HDFS.user}&op=${op}`;
+      await server.upload(path, (suffix) => call('CREATE', suffix));
       const uri = `hdfs://${host.address}:${HDFS.rpcPort}/${name}`;
-      return { url: `${call}OPEN`, uri, bytesSent: await server.countFromNow() };
+      return { url: call('OPEN'), uri, bytesSent: await server.countFromNow() };
     },
   };
 }
@@ -65,17 +67,27 @@ async function serve(scope: Scope, host: Host, kind: 's3' | 'hdfs') {
   const server = new Child(scope, [...host.enter, ...OWN_PROCESSES, ...command]);
   await server.nextLine();
 
-  async function bytesOnWire(): Promise<number> {
-    // Eight counters of what was received come first.
-    return Number(/eth0:(?:\s*\d+\s){8}\s*(\d+)/.exec(await readFile(`/proc/${server.pid}/net/dev`, 'utf8'))?.[1]);
-  }
+  // From the server's own host, so that the link carries none of it.
+  const curl = (args: string[], input?: string) => run(scope, [...host.enter, ...CURL, ...args], input);
   return {
     stateDir,
-    /** From the server's own host, so that the link carries none of it. */
-    curl: (...args: string[]) => run(scope, [...host.enter, ...CURL, ...args]),
+    curl,
+    /** A file, or each file of a directory. `urlOf` is given what its path adds to `path`. */
+    async upload(path: string, urlOf: (suffix: string) => string, ...args: string[]) {
+      const lines = (await suffixesOf(path)).map(
+        (suffix) => `upload-file "${path}${suffix}"\nurl "${urlOf(suffix)}"\n`,
+      );
+      await curl([...args, '--parallel', '--parallel-max', '8', '--config', '-'], lines.join(''));
+    },
     async countFromNow() {
-      const before = await bytesOnWire();
-      return async () => (await bytesOnWire()) - before;
+      const before = await bytesOnWire(server.pid);
+      return async () => (await bytesOnWire(server.pid)) - before;
     },
   };
+}
+
+async function suffixesOf(path: string): Promise<string[]> {
+  if ((await stat(path)).isFile()) return [''];
+  const files = (await readdir(path, { recursive: true, withFileTypes: true })).filter((entry) => entry.isFile());
+  return files.map(({ parentPath, name }) => `/${relative(path, join(parentPath, name))}`);
 }
