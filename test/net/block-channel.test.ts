@@ -30,13 +30,14 @@ async function freeAddress() {
 }
 
 /** A real parent, whose file is under the key "k". */
-async function parent({ onTestFinished }, beforeRead = async (_request) => {}) {
+async function parent({ onTestFinished }, beforeRead = async (_request) => {}, uploadBytesPerSecond = undefined) {
   const requests = [];
-  const server = new BlockServer(key, pool, async (request) => {
+  const openSource = async (request) => {
     requests.push(request);
     const read = (index) => beforeRead(request).then(() => (index < 6 ? blockAt(index) : content));
     return request.key === 'k' ? { read, close: async () => {} } : undefined;
-  });
+  };
+  const server = new BlockServer(key, pool, openSource, uploadBytesPerSecond);
   const address = await freeAddress();
   await server.listen(blockAddress(address));
   onTestFinished(() => server.close());
@@ -162,4 +163,14 @@ test('a background copy waits while a task is being served', async (context) => 
   task.resolve();
   await Promise.all([foreground, copy]);
   expect(blocks).toBe(6);
+});
+
+test('a limited parent trickles a block out for longer than a child bears silence, and it arrives intact', async (context) => {
+  const { address } = await parent(context, undefined, 150_000);
+  const [blocks, timings] = [[], []];
+  const sink = { take: (block) => void blocks.push(block.index), timed: (blockMs) => timings.push(blockMs) };
+  await new BlockClient(key, pool).subscribe(address, { key: 'k', first: 5, step: 1 }, sink, never);
+  expect(blocks).toEqual([5]);
+  // Only a block that is still arriving is timed more than once.
+  expect(timings.length).toBeGreaterThan(1);
 });
