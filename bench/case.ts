@@ -15,17 +15,21 @@ export interface Settings extends Shape {
   libtorrent: Tuning;
   /** What the archives hold, in place of a Python installation. */
   tree?: string;
+  /** The node counts of a case that takes several. */
+  counts?: readonly number[];
+  /** Whether to keep the points for the plots. */
+  record: boolean;
 }
 
 export interface Case {
   name: string;
   summary: string;
   /** The targets are set for these. */
-  defaults: Shape & { runs: number };
+  defaults: Shape & Pick<Settings, 'runs' | 'counts'>;
   measure(scope: Scope, settings: Settings): Promise<Figure[]>;
 }
 
-type Contestant<S extends Stage> = (scope: Scope, stage: S) => Promise<Outcome>;
+type Contestant<S extends Stage> = (scope: Scope, stage: S) => Promise<Pick<Outcome, 'seconds'>>;
 
 /** Runs the chosen contestants in turn, `runs` times over, so that a drift in the machine's speed hits them alike. */
 export async function alternate<S extends Stage, Field extends Partial<Record<ContestantName, Contestant<S>>>>(
@@ -34,7 +38,7 @@ export async function alternate<S extends Stage, Field extends Partial<Record<Co
   { runs, only }: Settings,
   field: Field,
 ) {
-  const outcomes: Record<string, Outcome[]> = Object.fromEntries(CONTESTANTS.map((name) => [name, []]));
+  const outcomes: Record<string, unknown[]> = Object.fromEntries(CONTESTANTS.map((name) => [name, []]));
   for (let run = 1; run <= runs; run++) {
     for (const name of CONTESTANTS) {
       const contestant = field[name];

@@ -1,23 +1,36 @@
 /** `npm run bench`: runs the chosen cases and prints their figures. */
 import { availableParallelism, machine } from 'node:os';
-import prettyBytes from 'pretty-bytes';
+import type { Settings } from './case.ts';
 import { entries, hugeFiles, ready, tinyArchive, tinyFiles, unpack } from './cases/archives.ts';
 import { boot } from './cases/boot.ts';
-import { cold } from './cases/cold.ts';
+import { cold, wide } from './cases/cold.ts';
 import { directory, hdfsDirectory, s3Prefix, shard } from './cases/directories.ts';
+import { idle } from './cases/idle.ts';
+import { many, several, tiny } from './cases/jobs.ts';
+import { limit, throttled } from './cases/limits.ts';
 import { gigabit, hdfs, origins, paced, s3 } from './cases/origins.ts';
 import { pair } from './cases/pair.ts';
+import { scale } from './cases/scale.ts';
 import { sizes } from './cases/sizes.ts';
 import { staggered } from './cases/staggered.ts';
+import { zones } from './cases/zones.ts';
 import { parseCommandLine } from './options.ts';
-import { formatFigures } from './report.ts';
+import { formatFigures, formatLinkAndFile } from './report.ts';
 import { runProgram } from './rig/scope.ts';
-import type { Shape } from './rig/stage.ts';
 
 const { chosen, json } = parseCommandLine([
   cold,
   boot,
   staggered,
+  wide,
+  scale,
+  idle,
+  zones,
+  limit,
+  throttled,
+  tiny,
+  many,
+  several,
   pair,
   sizes,
   unpack,
@@ -51,7 +64,7 @@ await runProgram(async (scope) => {
   return cases.some(({ figures }) => figures.some(({ target }) => target?.met === false)) ? 1 : 0;
 });
 
-function describe({ nodes, rate, sizeBytes }: Shape): string {
-  const link = Number.isFinite(rate) ? `${prettyBytes(rate, { bits: true })}/s` : 'unlimited links';
-  return `${nodes} ${nodes === 1 ? 'node' : 'nodes'}, ${link}, ${prettyBytes(sizeBytes, { binary: true })}`;
+function describe(settings: Settings): string {
+  const nodes = settings.counts?.join(', ') ?? `${settings.nodes}`;
+  return `${nodes} ${nodes === '1' ? 'node' : 'nodes'}, ${formatLinkAndFile(settings)}`;
 }

@@ -8,6 +8,8 @@ import { GiB, KiB, MiB } from './rig/data.ts';
 const SIZE_UNITS = { '': 1, b: 1, kb: 1e3, mb: 1e6, gb: 1e9, kib: KiB, mib: MiB, gib: GiB };
 const RATE_UNITS = { kbit: 1e3, mbit: 1e6, gbit: 1e9 };
 
+type Flags = Omit<Settings, 'sizeBytes' | 'nodes'> & { size?: number; nodes?: number[]; json: boolean };
+
 export interface Plan {
   chosen: { benchmark: Case; settings: Settings }[];
   json: boolean;
@@ -19,7 +21,9 @@ export function parseCommandLine(cases: readonly Case[]): Plan {
   const command = new Command('npm run bench --')
     .description('Times dcache-p2p and its peers in network namespaces, as root. Exits 1 if a target is missed.')
     .addArgument(new Argument('[cases...]', 'all of them by default').choices(names))
-    .option('--nodes <count>', 'not counting the origin', countFrom(1))
+    .option('--nodes <count>', 'not counting the origin; scale takes several, as in 2,4,8', (text) =>
+      text.split(',').map(countFrom(1)),
+    )
     .option('--rate <rate>', 'of each link, each way: 100Mbit, 1Gbit, unlimited', parseRate)
     .option('--size <size>', 'of the file: 4096, 128MiB, 3GB', (text) => parseQuantity(text, SIZE_UNITS))
     .option('--runs <count>', 'times are the median run; bytes and memory are the worst', countFrom(1))
@@ -29,17 +33,21 @@ export function parseCommandLine(cases: readonly Case[]): Plan {
     .option('--tree <directory>', 'to archive; by default the Python installation nearest to --size', (path) =>
       resolve(path),
     )
+    .option('--record', 'for scale: replace the real points in docs/plots/scale.json, for npm run plot', false)
     .option('--json', 'print one JSON object', false)
     .addHelpText('after', `\nCases:\n${summaries.join('\n')}`)
     .parse();
 
-  const { json, size, ...given } = command.opts<Omit<Settings, 'sizeBytes'> & { size?: number; json: boolean }>();
+  const { json, size, nodes, ...given } = command.opts<Flags>();
   const chosen = cases
     .filter(({ name }) => command.args.length === 0 || command.args.includes(name))
-    .map((benchmark) => ({
-      benchmark,
-      settings: { ...benchmark.defaults, ...given, sizeBytes: size ?? benchmark.defaults.sizeBytes },
-    }));
+    .map((benchmark) => {
+      const { name, defaults } = benchmark;
+      if (nodes && nodes.length > 1 && !defaults.counts) command.error(`error: ${name} takes one count of --nodes`);
+      const counts = defaults.counts && (nodes ?? defaults.counts);
+      const shape = { nodes: nodes ? Math.max(...nodes) : defaults.nodes, sizeBytes: size ?? defaults.sizeBytes };
+      return { benchmark, settings: { ...defaults, ...given, ...shape, counts } };
+    });
   return { chosen, json };
 }
 

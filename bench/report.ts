@@ -1,16 +1,19 @@
 /** Figures, their targets, and the table that shows them. */
+import prettyBytes from 'pretty-bytes';
 import type { DcacheOutcome } from './contestants/dcache.ts';
 import { MiB } from './rig/data.ts';
 import type { Outcome, Shape } from './rig/stage.ts';
 
 const MAX_AGENT_MEMORY_MIB = 250;
+/** Each unit, and the decimals that it is shown with. */
+const DECIMALS = { s: 2, ms: 0, bytes: 0, 'kB/s': 0, 'MB/s': 0, MiB: 0, '% of a core': 2, connections: 0 };
 
 export type Target = { atMost: number } | { atLeast: number };
 
 export interface Figure {
   label: string;
   value: number;
-  unit: 's' | 'bytes' | 'MB/s' | 'MiB';
+  unit: keyof typeof DECIMALS;
   ratio?: { value: number; to: string };
   /** For the ratio, or for the value where no ratio is meant. `met` is null if the ratio's other side was not run. */
   target?: Target & { met: boolean | null };
@@ -48,7 +51,21 @@ export function compared(
   return [{ label, value, unit, ratio, target: target && judged(target, ratio?.value), runs }];
 }
 
-export function seconds(outcomes: readonly Outcome[]): number[] {
+/** The median of the runs, where the target is for the value itself. */
+export function typical(label: string, unit: Figure['unit'], runs: number[], target?: Target): Figure[] {
+  return absolute(label, unit, runs, median(runs), target);
+}
+
+/** The highest of the runs, where the target is for the value itself. */
+export function worst(label: string, unit: Figure['unit'], runs: number[], target?: Target): Figure[] {
+  return absolute(label, unit, runs, Math.max(...runs), target);
+}
+
+function absolute(label: string, unit: Figure['unit'], runs: number[], value: number, target?: Target): Figure[] {
+  return runs.length === 0 ? [] : [{ label, value, unit, target: target && judged(target, value), runs }];
+}
+
+export function seconds(outcomes: readonly Pick<Outcome, 'seconds'>[]): number[] {
   return outcomes.map((outcome) => outcome.seconds);
 }
 
@@ -58,13 +75,16 @@ export function oneDownload(curl: readonly Outcome[]): Comparison {
 
 /** Of the worst run. */
 export function originBytes(name: string, outcomes: readonly Outcome[], shape: Shape, target?: Target): Figure[] {
-  if (outcomes.length === 0) return [];
   const runs = outcomes.map((outcome) => outcome.originBytes);
+  return copies(`${name}: origin`, runs, shape, target);
+}
+
+/** The most bytes of any run, over the file's size. */
+export function copies(label: string, runs: number[], { sizeBytes }: Shape, target?: Target): Figure[] {
+  if (runs.length === 0) return [];
   const value = Math.max(...runs);
-  const ratio = { value: value === shape.sizeBytes ? 1 : value / shape.sizeBytes, to: 'the file' };
-  return [
-    { label: `${name}: origin`, value, unit: 'bytes', ratio, target: target && judged(target, ratio.value), runs },
-  ];
+  const ratio = { value: value === sizeBytes ? 1 : value / sizeBytes, to: 'the file' };
+  return [{ label, value, unit: 'bytes', ratio, target: target && judged(target, ratio.value), runs }];
 }
 
 /** What every case holds dcache-p2p to, in its worst run: one read of the origin, and bounded memory. */
@@ -74,11 +94,8 @@ export function dcacheCosts(outcomes: readonly DcacheOutcome[], shape: Shape, na
 
 /** Of the worst run. */
 export function peakMemory(name: string, outcomes: readonly DcacheOutcome[], maxMiB = MAX_AGENT_MEMORY_MIB): Figure[] {
-  if (outcomes.length === 0) return [];
   const runs = outcomes.map((outcome) => outcome.peakMemoryBytes / MiB);
-  const value = Math.max(...runs);
-  const target = judged({ atMost: maxMiB }, value);
-  return [{ label: `${name}: peak agent memory`, value, unit: 'MiB', target, runs }];
+  return worst(`${name}: peak agent memory`, 'MiB', runs, { atMost: maxMiB });
 }
 
 function judged(target: Target, value: number | undefined): Figure['target'] {
@@ -86,12 +103,17 @@ function judged(target: Target, value: number | undefined): Figure['target'] {
   return { ...target, met: 'atMost' in target ? value <= target.atMost : value >= target.atLeast };
 }
 
+export function formatLinkAndFile({ rate, sizeBytes }: Pick<Shape, 'rate' | 'sizeBytes'>): string {
+  const link = Number.isFinite(rate) ? `${prettyBytes(rate, { bits: true })}/s` : 'unlimited links';
+  return `${link}, ${prettyBytes(sizeBytes, { binary: true })}`;
+}
+
 export function formatFigures(figures: readonly Figure[]): string {
   return formatTable([
     ['', 'measured', 'ratio', 'target'],
     ...figures.map((figure) => [
       figure.label,
-      `${figure.value.toFixed({ s: 2, bytes: 0, 'MB/s': 0, MiB: 0 }[figure.unit])} ${figure.unit}`,
+      `${figure.value.toFixed(DECIMALS[figure.unit])} ${figure.unit}`,
       figure.ratio ? `${figure.ratio.value.toFixed(3)}x ${figure.ratio.to}` : '',
       formatTarget(figure),
     ]),

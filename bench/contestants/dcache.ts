@@ -1,4 +1,5 @@
 /** Real `dcache-p2p fetch` commands against agents with empty caches, in each pattern of arrival. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { type Archive, checkTrees } from '../rig/archives.ts';
 import { type Cluster, type ClusterNode, parseFetched, planCluster, startCluster } from '../rig/cluster.ts';
 import { checkCopies } from '../rig/data.ts';
@@ -7,6 +8,9 @@ import type { Child } from '../rig/process.ts';
 import { atGate, type Finish, race, slowestSeconds } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
 import { flushDisks, type Outcome, type Stage } from '../rig/stage.ts';
+
+/** Enough for a command to start, and for its node to be made the reader. */
+const HEAD_START_MS = 400;
 
 export interface DcacheOutcome extends Outcome {
   /** Of the agent that used most. */
@@ -19,6 +23,35 @@ export async function fetchOnEveryNode(scope: Scope, stage: Stage, spreadSeconds
   const published = await stage.origin.publish(stage.file.path);
   const finishes = await race(scope, await fetchesAtGate(scope, cluster.nodes, published), spreadSeconds);
   return judge(scope, stage, cluster, published, finishes);
+}
+
+/** The same, with the bytes that meanwhile crossed into the zone that took most. */
+export async function fetchInZones(scope: Scope, stage: Stage): Promise<DcacheOutcome & { zoneBytes: number }> {
+  const cluster = await startCluster(scope, stage.hosts, { agentArgs: roomFor(stage) });
+  const published = await stage.origin.publish(stage.file.path);
+  const zones = [...new Set(stage.hosts.flatMap((host) => host.zone ?? []))];
+  const before = await Promise.all(zones.map((zone) => zone.bytesEntered()));
+  const finishes = await race(scope, await fetchesAtGate(scope, cluster.nodes, published));
+  const outcome = await judge(scope, stage, cluster, published, finishes);
+  const entered = await Promise.all(
+    zones.map(async (zone, index) => (await zone.bytesEntered()) - (before[index] ?? 0)),
+  );
+  return { ...outcome, zoneBytes: Math.max(...entered) };
+}
+
+/** Every node fetches, but one that has an upload limit starts a moment sooner, and so begins as the reader. */
+export async function fetchBehindLimit(scope: Scope, stage: Stage, bytesPerSecond: number): Promise<DcacheOutcome> {
+  const options = { agentArgs: roomFor(stage), firstAgentArgs: ['--upload-limit', `${bytesPerSecond}`] };
+  const cluster = await startCluster(scope, stage.hosts, options);
+  const published = await stage.origin.publish(stage.file.path);
+  const fetches = await fetchesAtGate(scope, cluster.nodes, published);
+  const [limited, others] = await Promise.all([
+    race(scope, fetches.slice(0, 1)),
+    sleep(HEAD_START_MS, undefined, { signal: scope.signal }).then(() => race(scope, fetches.slice(1))),
+  ]);
+  if (!limited.every((finish) => parseFetched(finish.stdout).bytesFrom.origin))
+    throw new Error("the limited node never read the origin, so it may have been in nobody's way");
+  return judge(scope, stage, cluster, published, [...limited, ...others]);
 }
 
 /** Every node of a running cluster fetches an archive at once, and is done when its tree is ready. */
@@ -54,7 +87,7 @@ export async function fetchFromPeer(scope: Scope, stage: Stage): Promise<DcacheO
   return judge(scope, stage, cluster, published, finishes);
 }
 
-function roomFor({ file }: Stage): string[] {
+export function roomFor({ file }: Stage): string[] {
   return ['--quota', String(2 * file.sizeBytes + 2 ** 30)];
 }
 
@@ -82,9 +115,9 @@ function linksOf(finishes: readonly Finish[]): string[] {
   return finishes.map((finish) => parseFetched(finish.stdout).link);
 }
 
-async function outcomeOf(
+export async function outcomeOf(
   { agents }: Cluster,
-  published: Published,
+  published: Pick<Published, 'bytesSent'>,
   finishes: readonly Finish[],
 ): Promise<DcacheOutcome> {
   return {

@@ -31,6 +31,8 @@ export interface ClusterOptions extends ChildOptions {
   seeds?: 'one' | 'all';
   /** More options for every agent. */
   agentArgs?: readonly string[];
+  /** Still more for the first. */
+  firstAgentArgs?: readonly string[];
 }
 
 /** One node's place in a cluster. Its agent may or may not be running. */
@@ -50,6 +52,7 @@ export class ClusterNode {
     this.cacheDir = join(directory, 'cache');
     this.taskDir = join(directory, 'task');
     this.agentCommand = this.command('agent', '--cache-dir', this.cacheDir, '--listen', endpoint(host), ...agentArgs);
+    if (host.zone) this.agentCommand.push('--zone', host.zone.name);
   }
 
   /** The command line of a subcommand that uses this node's socket. */
@@ -70,6 +73,10 @@ export class ClusterNode {
     );
     return v.parse(Status, await json(response));
   }
+
+  async knows(memberCount: number): Promise<boolean> {
+    return (await this.status()).memberCount >= memberCount;
+  }
 }
 
 export interface Cluster {
@@ -82,14 +89,15 @@ export interface Cluster {
 export async function planCluster(
   scope: Scope,
   hosts: readonly Host[],
-  { seeds = 'one', agentArgs = [] }: ClusterOptions = {},
+  { seeds = 'one', agentArgs = [], firstAgentArgs = [] }: ClusterOptions = {},
 ): Promise<ClusterNode[]> {
   const keyFile = join(await scope.directory(), 'cluster.key');
   await run(scope, [...DCACHE_P2P, 'keygen', keyFile]);
   const peers = (seeds === 'all' ? hosts : hosts.slice(0, 1)).map(endpoint).join(',');
   const args = ['--key-file', keyFile, '--peers', peers, ...agentArgs];
   const nodes: ClusterNode[] = [];
-  for (const host of hosts) nodes.push(new ClusterNode(host, await scope.directory(), args));
+  for (const host of hosts)
+    nodes.push(new ClusterNode(host, await scope.directory(), host === hosts[0] ? [...args, ...firstAgentArgs] : args));
   return nodes;
 }
 
@@ -100,8 +108,26 @@ export async function startCluster(
   options: ClusterOptions = {},
 ): Promise<Cluster> {
   const nodes = await planCluster(scope, hosts, options);
-  const agents = await Promise.all(nodes.map((node) => startAgent(scope, node, nodes.length, options)));
+  const agents = nodes.map((node) => new Child(scope, [...node.host.enter, ...node.agentCommand], options));
+  await untilAllAreReady(agents);
+  await untilAllKnowAll({ nodes, agents });
   return { nodes, agents };
+}
+
+/** Reads their logs, which costs the agents nothing. */
+export async function untilAllAreReady(agents: readonly Child[]): Promise<void> {
+  const isReady = async (agent: Child) => agent.stderr.includes('"msg":"ready"');
+  await Promise.all(agents.map((agent) => agent.until('an agent to be ready', () => isReady(agent))));
+}
+
+/** Polls only one laggard at a time, since polling all would take the CPU that they need to meet. */
+export async function untilAllKnowAll({ nodes, agents }: Cluster): Promise<void> {
+  for (let laggards = nodes; laggards[0]; ) {
+    await untilKnows(agents[nodes.indexOf(laggards[0])] as Child, laggards[0], nodes.length);
+    const others = laggards.slice(1);
+    const know = await Promise.all(others.map((node) => node.knows(nodes.length).catch(() => false)));
+    laggards = others.filter((_, index) => !know[index]);
+  }
 }
 
 /** Starts or restarts one node's agent, and waits until it knows `memberCount` members. */
@@ -112,12 +138,21 @@ export async function startAgent(
   options?: ChildOptions,
 ): Promise<Child> {
   const agent = new Child(scope, [...node.host.enter, ...node.agentCommand], options);
-  const awaited = `the agent at ${endpoint(node.host)} to know ${memberCount} members`;
-  await agent.until(awaited, async () => (await node.status()).memberCount >= memberCount);
+  await untilKnows(agent, node, memberCount);
   return agent;
+}
+
+function untilKnows(agent: Child, node: ClusterNode, memberCount: number): Promise<void> {
+  const awaited = `the agent at ${endpoint(node.host)} to know ${memberCount} members`;
+  return agent.until(awaited, () => node.knows(memberCount));
 }
 
 /** The one resource in the output of a successful `fetchCommand`. */
 export function parseFetched(stdout: string): Fetched {
   return v.parse(v.object({ resources: v.strictTuple([Fetched]) }), JSON.parse(stdout)).resources[0];
+}
+
+/** The same for several resources, in the order in which they were named. */
+export function parseAllFetched(stdout: string): Fetched[] {
+  return v.parse(v.object({ resources: v.array(Fetched) }), JSON.parse(stdout)).resources;
 }

@@ -13,6 +13,13 @@ export interface Host {
   port: number;
   /** Put before a command to run it on this host. The command keeps the process id. */
   enter: readonly string[];
+  zone?: Zone;
+}
+
+export interface Zone {
+  name: string;
+  /** All that its one link to the outside has brought in, with headers and repeats. */
+  bytesEntered(): Promise<number>;
 }
 
 export function endpoint(host: Host): string {

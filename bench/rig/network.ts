@@ -1,11 +1,12 @@
 /**
- * Hosts in network namespaces, joined by a bridge that has a namespace of its own.
+ * Hosts in network namespaces, joined by a bridge that has a namespace of its own. A zone has a bridge of its own, with
+ * one link to the main one.
  *
  * The namespaces have no names. Each is held by a process, so runs cannot collide, and the kernel removes the
  * network even if the benchmark is killed outright.
  */
 import { readFile } from 'node:fs/promises';
-import type { Host } from './host.ts';
+import type { Host, Zone } from './host.ts';
 import { Child, run } from './process.ts';
 import type { Scope } from './scope.ts';
 
@@ -31,23 +32,31 @@ export interface NetworkHost extends Host {
   bytesOnWire(): Promise<number>;
 }
 
-export async function createNetwork(scope: Scope, hostCount: number, rate: LinkRate): Promise<NetworkHost[]> {
+/** The first host is in no zone, and the others are dealt out to the zones in turn. */
+export async function createNetwork(
+  scope: Scope,
+  hostCount: number,
+  rate: LinkRate,
+  zoneCount = 0,
+): Promise<NetworkHost[]> {
   if (process.getuid?.() !== 0) throw new Error('network namespaces need root');
   if (hostCount > MAX_HOSTS) throw new Error(`a network has at most ${MAX_HOSTS} hosts`);
   const bridge = await createNamespace(scope);
   await bridge.ip(['link add name switch up type bridge']);
+  const zones = await Promise.all(Array.from({ length: zoneCount }, (_, index) => addZone(bridge, `zone${index}`)));
 
   const cards = Array.from({ length: hostCount }, (_, index) => ({
     bridgePort: `port${index}`,
     address: `10.74.0.${index + 1}`,
     mac: `02:00:00:00:00:${(index + 1).toString(16).padStart(2, '0')}`,
+    zone: index > 0 ? zones[index % zoneCount] : undefined,
   }));
   const hosts: NetworkHost[] = [];
-  for (const { bridgePort, address, mac } of cards) {
+  for (const { bridgePort, address, mac, zone } of cards) {
     const host = await createNamespace(scope);
     await bridge.ip([
       `link add ${bridgePort} type veth peer name eth0 address ${mac} netns ${host.pid}`,
-      `link set ${bridgePort} master switch up`,
+      `link set ${bridgePort} master ${zone?.name ?? 'switch'} up`,
     ]);
     // All namespaces share one table of learnt neighbours, which overflows at about 32 hosts.
     const neighbours = (lost: readonly Host[]) =>
@@ -63,6 +72,7 @@ export async function createNetwork(scope: Scope, hostCount: number, rate: LinkR
       address,
       port: PORT,
       enter: host.enter,
+      zone,
       cutOffFrom: (others) => host.ip(neighbours(others)),
       setRate,
       bytesOnWire: () => bytesOnWire(host.pid),
@@ -71,11 +81,24 @@ export async function createNetwork(scope: Scope, hostCount: number, rate: LinkR
   return hosts;
 }
 
-/** What the host on which the process runs has sent. */
-export async function bytesOnWire(pid: number | undefined): Promise<number> {
-  // Eight counters of what was received come first.
-  return Number(/eth0:(?:\s*\d+\s){8}\s*(\d+)/.exec(await readFile(`/proc/${pid}/net/dev`, 'utf8'))?.[1]);
+async function addZone(bridge: Namespace, name: string): Promise<Zone> {
+  await bridge.ip([
+    `link add name ${name} up type bridge`,
+    `link add to-${name} type veth peer name from-${name}`,
+    `link set to-${name} master switch up`,
+    `link set from-${name} master ${name} up`,
+  ]);
+  return { name, bytesEntered: () => bytesOnWire(bridge.pid, `to-${name}`) };
 }
+
+/** What the host on which the process runs has sent. */
+export async function bytesOnWire(pid: number | undefined, device = 'eth0'): Promise<number> {
+  // Eight counters of what was received come first.
+  const sent = new RegExp(String.raw`${device}:(?:\s*\d+\s){8}\s*(\d+)`);
+  return Number(sent.exec(await readFile(`/proc/${pid}/net/dev`, 'utf8'))?.[1]);
+}
+
+type Namespace = Awaited<ReturnType<typeof createNamespace>>;
 
 async function createNamespace(scope: Scope) {
   const holder = new Child(scope, [...DIE_WITH_PARENT, 'unshare', '--net', 'sh', '-c', 'echo && exec cat']);

@@ -1,7 +1,7 @@
 /** Child processes that never outlive their scope. */
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFile } from 'node:fs/promises';
+import { readdir, readFile } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Scope } from './scope.ts';
@@ -117,10 +117,38 @@ export class Child {
   }
 
   /** The most memory that the running child has had resident. */
-  async peakMemoryBytes(): Promise<number> {
+  peakMemoryBytes(): Promise<number> {
+    return this.#statusBytes('VmHWM');
+  }
+
+  residentBytes(): Promise<number> {
+    return this.#statusBytes('VmRSS');
+  }
+
+  /** Of its living threads, by the scheduler's count, which is finer than the ticks of `stat`. */
+  async cpuSeconds(): Promise<number> {
+    const threads = await readdir(await this.#procPath('task'));
+    const counts = await Promise.all(threads.map((thread) => this.#readProc(`task/${thread}/schedstat`)));
+    return counts.reduce((sum, nanoseconds) => sum + Number.parseInt(nanoseconds, 10) / 1e9, 0);
+  }
+
+  /** The established TCP connections of the host that it runs on. */
+  async connectionsOfHost(): Promise<number> {
+    return (await this.#readProc('net/tcp')).match(/^\s*\d+: \S+ \S+ 01 /gm)?.length ?? 0;
+  }
+
+  async #statusBytes(field: string): Promise<number> {
+    const kibibytes = new RegExp(String.raw`^${field}:\s*(\d+) kB`, 'm').exec(await this.#readProc('status'))?.[1];
+    return Number(kibibytes) * 1024;
+  }
+
+  async #readProc(name: string): Promise<string> {
+    return readFile(await this.#procPath(name), 'utf8');
+  }
+
+  async #procPath(name: string): Promise<string> {
     if (!this.running) throw await this.#failure();
-    const status = await readFile(`/proc/${this.pid}/status`, 'utf8');
-    return Number(/^VmHWM:\s*(\d+) kB/m.exec(status)?.[1]) * 1024;
+    return `/proc/${this.pid}/${name}`;
   }
 
   async #failure(): Promise<Error> {

@@ -16,6 +16,8 @@ export interface Shape {
   nodes: number;
   rate: LinkRate;
   sizeBytes: number;
+  /** The origin is outside all of them. */
+  zones?: number;
 }
 
 export interface Stage<File extends TestFile = TestFile> {
@@ -44,7 +46,7 @@ export async function stageFor<File extends TestFile>(
   file: File,
   startOrigin: StartOrigin = startNginx,
 ): Promise<Stage<File>> {
-  const [originHost, ...hosts] = await createNetwork(scope, shape.nodes + 1, shape.rate);
+  const [originHost, ...hosts] = await createNetwork(scope, shape.nodes + 1, shape.rate, shape.zones);
   if (!originHost) throw new Error('a stage needs a host for its origin');
   return { shape: { ...shape, sizeBytes: file.sizeBytes }, hosts, origin: await startOrigin(scope, originHost), file };
 }
