@@ -86,7 +86,11 @@ const [, ...bundles] = await Promise.all([
   }),
   build({
     ...common,
-    entryPoints: { agent: 'src/agent/main.ts', worker: 'src/materialize/worker.ts' },
+    entryPoints: {
+      agent: 'src/agent/main.ts',
+      worker: 'src/materialize/worker.ts',
+      'disk-worker': 'src/origin/disk-worker.ts',
+    },
     format: 'esm',
     splitting: true,
     // Some libraries are CommonJS, and load Node's own modules with `require`.

@@ -43,7 +43,8 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   const { cacheDir, quotaBytes, sharing } = config;
   const audience = sharing && { gid: sharing.gid, prefixes: sharing.allow.prefixes };
   const store = await Store.open({ cacheDir, quotaBytes, audience, pool, removeTree, log });
-  const origins = new Origins(env, { hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
+  const workerUrl = new URL('./disk-worker.js', import.meta.url);
+  const origins = new Origins(env, { workerUrl, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
   if (config.network) await origins.preload();
   const acquaintances = new Acquaintances(store.layout.members, config.network?.seeds ?? []);

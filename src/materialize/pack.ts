@@ -7,28 +7,14 @@
  * the same files uploaded again have the same CID.
  */
 
-import { setMaxListeners } from 'node:events';
 import * as v from 'valibot';
-import { DcacheError } from '../model/errors.ts';
-import { byteString } from './names.ts';
 import { readAt } from './read-at.ts';
-import { badArchive, checkEntryCount, quoted, truncated } from './refusal.ts';
+import { badArchive, checkEntryCount, truncated } from './refusal.ts';
 
 export const PACK_MAGIC = Buffer.from('dcache-p2p pack 1\n');
 export const LENGTH_BYTES = 4;
 /** A listing is parsed whole. This is room for the entry limit at about a hundred bytes a path. */
 const MAX_LISTING_BYTES = 128 * 2 ** 20;
-/** Hides an object store's latency, in at most 32 MiB. */
-const MAX_FILES_AHEAD = 32;
-
-export interface PackedFile {
-  readonly type: 'file';
-  readonly path: string;
-  /** Under 1 MiB: the file is held in memory. */
-  readonly sizeBytes: number;
-  /** A chunk is valid until the next is asked for. */
-  read(signal: AbortSignal): AsyncIterable<Uint8Array>;
-}
 
 /** A large file, which the store holds under its own CID. */
 export interface StoredEntry {
@@ -38,7 +24,7 @@ export interface StoredEntry {
 }
 
 export type PackEntry =
-  | PackedFile
+  | { readonly type: 'file'; readonly path: string; readonly sizeBytes: number }
   | { readonly type: 'directory'; readonly path: string }
   | { readonly type: 'symlink'; readonly path: string; readonly target: string }
   | ({ readonly type: 'stored' } & StoredEntry);
@@ -52,40 +38,6 @@ export const MemberListing = v.array(
     v.strictTuple([v.literal('l'), v.string(), v.string()]),
   ]),
 );
-
-export function packSizeBytes(entries: readonly PackEntry[]): number {
-  return smallFiles(entries).reduce((sum, file) => sum + file.sizeBytes, packHead(entries).length);
-}
-
-/** The same entries always give the same bytes. Throws CHANGED if a file is not of its listed size. */
-export async function* writePack(entries: readonly PackEntry[], signal: AbortSignal): AsyncIterable<Uint8Array> {
-  signal.throwIfAborted();
-  yield packHead(entries);
-  const files = smallFiles(entries);
-  const finished = new AbortController();
-  const stop = AbortSignal.any([signal, finished.signal]);
-  // Every read that is under way listens to it, which is more than Node allows without a warning.
-  setMaxListeners(0, stop);
-  const ahead: Promise<Buffer>[] = [];
-  let started = 0;
-  try {
-    for (;;) {
-      for (; ahead.length < MAX_FILES_AHEAD && started < files.length; started++) {
-        const reading = readWhole(files[started] as PackedFile, stop);
-        // A failure is thrown when its file's turn comes.
-        reading.catch(() => {});
-        ahead.push(reading);
-      }
-      const bytes = await ahead.shift();
-      signal.throwIfAborted();
-      if (bytes === undefined) return;
-      if (bytes.length > 0) yield bytes;
-    }
-  } finally {
-    finished.abort();
-    await Promise.allSettled(ahead);
-  }
-}
 
 /** The large files that a pack needs from the store, or undefined if the file is no pack. */
 export async function readStoredEntries(fd: number): Promise<StoredEntry[] | undefined> {
@@ -115,11 +67,8 @@ function checkedListingLength(length: number): number {
   throw badArchive(`the listing of the directory is over the limit of ${MAX_LISTING_BYTES} bytes`);
 }
 
-function smallFiles(entries: readonly PackEntry[]): PackedFile[] {
-  return entries.filter((entry) => entry.type === 'file');
-}
-
-function packHead(entries: readonly PackEntry[]): Buffer {
+/** All that comes before the small files' bytes. The same entries always give the same head. */
+export function packHead(entries: readonly PackEntry[]): Buffer {
   checkEntryCount(entries.length);
   const stored: StoredEntry[] = [];
   const members: v.InferOutput<typeof MemberListing> = [];
@@ -137,16 +86,4 @@ function encodeListing(listing: readonly unknown[]): Buffer[] {
   const field = Buffer.alloc(LENGTH_BYTES);
   field.writeUInt32BE(checkedListingLength(json.length));
   return [field, json];
-}
-
-async function readWhole(file: PackedFile, signal: AbortSignal): Promise<Buffer> {
-  const bytes = Buffer.allocUnsafe(file.sizeBytes);
-  let length = 0;
-  for await (const chunk of file.read(signal)) {
-    length += chunk.length;
-    if (length > bytes.length) break;
-    bytes.set(chunk, length - chunk.length);
-  }
-  if (length === bytes.length) return bytes;
-  throw new DcacheError('CHANGED', `${quoted(byteString(file.path))} changed size while its directory was being read`);
 }

@@ -13,12 +13,16 @@ export interface Ring {
   readonly consumed: Gauge;
 }
 
-export function newRingMemory(): SharedArrayBuffer {
-  return new SharedArrayBuffer(RING_BYTES);
-}
+/** Reuses memory, since shared memory is freed only after every thread that saw it has collected its garbage. */
+export class Rings {
+  readonly #memoryByReader = new WeakMap<object, SharedArrayBuffer>();
 
-export function newRing(memory: SharedArrayBuffer): Ring {
-  return { memory, written: newGauge(), consumed: newGauge() };
+  /** An empty ring, in the place of any that this thread had before. */
+  for(reader: object): Ring {
+    const memory = this.#memoryByReader.get(reader) ?? new SharedArrayBuffer(RING_BYTES);
+    this.#memoryByReader.set(reader, memory);
+    return { memory, written: newGauge(), consumed: newGauge() };
+  }
 }
 
 export class RingWriter {

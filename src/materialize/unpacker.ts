@@ -4,8 +4,10 @@ import { chmod } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { classify, DcacheError } from '../model/errors.ts';
+import { ThreadPool } from '../threads/pool.ts';
+import { Rings } from './ring.ts';
 import { fingerprintOf } from './tally.ts';
-import { ThreadPool } from './threads.ts';
+import type { Tasks } from './tasks.ts';
 import { OPEN_MODE } from './tree.ts';
 import type { Written } from './tree-writer.ts';
 import { Unpacking, type UnpackJob } from './unpacking.ts';
@@ -29,7 +31,8 @@ export interface UnpackedTree {
 }
 
 export class Unpacker {
-  readonly #threads: ThreadPool;
+  readonly #threads: ThreadPool<Tasks>;
+  readonly #rings = new Rings();
   readonly #arriving = pLimit(MAX_ARRIVING_JOBS);
   readonly #complete = pLimit(MAX_COMPLETE_JOBS);
   readonly #checks = pLimit(MAX_WALKS);
@@ -57,8 +60,7 @@ export class Unpacker {
   /** Never follows a link. A tree that is already gone is success. */
   remove(treeDir: string): Promise<void> {
     // Not ended by `close`: a job that it aborts must still leave nothing behind.
-    const erase = () => this.#threads.lend(new AbortController().signal, (take) => take().run('erase', treeDir));
-    return this.#track(this.#removals(erase));
+    return this.#track(this.#removals(() => this.#threads.run('erase', treeDir)));
   }
 
   /** Aborts the jobs, waits for their trees to be removed, and ends the threads. */
@@ -69,7 +71,7 @@ export class Unpacker {
   }
 
   async #unpack(job: UnpackJob): Promise<UnpackedTree> {
-    const unpacking = new Unpacking(job, this.#closing.signal);
+    const unpacking = new Unpacking(job, this.#rings, this.#closing.signal);
     try {
       unpacking.signal.throwIfAborted();
       // A thread starts while the first bytes arrive.

@@ -1,14 +1,14 @@
 /** One job as the main thread sees it: tells its threads what has arrived and what room they have, and deals out work. */
 
 import { Condition } from '../model/waiting.ts';
+import type { Thread } from '../threads/pool.ts';
 import type { ArrivingFile } from './byte-reader.ts';
 import { type Format, formatOf, HEAD_BYTES } from './format.ts';
 import { newGauge, raise } from './gauge.ts';
 import { readAt } from './read-at.ts';
-import { newRing } from './ring.ts';
+import type { Rings } from './ring.ts';
 import { combine } from './tally.ts';
-import type { Destination } from './tasks.ts';
-import type { Thread } from './threads.ts';
+import type { Destination, Tasks } from './tasks.ts';
 import type { Written } from './tree-writer.ts';
 
 /** About 200 Mbit/s. One thread easily keeps up with a slower tgz, and takes less CPU and memory than two. */
@@ -48,6 +48,7 @@ export class Unpacking {
 
   constructor(
     private readonly job: UnpackJob,
+    private readonly rings: Rings,
     closing: AbortSignal,
   ) {
     this.signal = AbortSignal.any([job.signal, closing, this.#stop.signal]);
@@ -82,7 +83,7 @@ export class Unpacking {
     }
   }
 
-  async write(format: Format, take: () => Thread): Promise<Written> {
+  async write(format: Format, take: () => Thread<Tasks>): Promise<Written> {
     const [written] = await Promise.all([this.#deal(format, take), this.download()]);
     await this.#reserving;
     return written;
@@ -94,14 +95,14 @@ export class Unpacking {
     await this.#reserving;
   }
 
-  async #deal(format: Format, take: () => Thread): Promise<Written> {
+  async #deal(format: Format, take: () => Thread<Tasks>): Promise<Written> {
     const writer = take();
-    writer.onRoomWanted = (totalBytes) => this.#reserve(totalBytes);
+    writer.onTotal = (totalBytes) => this.#reserve(totalBytes);
     if (format === 'zip') return this.#writeZip(writer, take);
     if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
     if (format === 'tar') return writer.run('unpackTar', this.#file, this.#to);
     if (format === 'gzip' && (await this.#arrivesSlowly())) return writer.run('unpackTgz', this.#file, this.#to);
-    const ring = newRing(writer.ringMemory);
+    const ring = this.rings.for(writer);
     const decompressing = take().run('decompress', format, this.#file, ring);
     const [written] = await Promise.all([writer.run('unpackTar', ring, this.#to), decompressing]);
     return written;
@@ -114,7 +115,7 @@ export class Unpacking {
     return !isBrisk();
   }
 
-  async #writeZip(first: Thread, take: () => Thread): Promise<Written> {
+  async #writeZip(first: Thread<Tasks>, take: () => Thread<Tasks>): Promise<Written> {
     const { treeDir } = this.job;
     const file = { fd: this.#file.fd, sizeBytes: this.#availableBytes };
     const { work, directories, diskBytes } = await first.run('planZip', file, this.#to);

@@ -1,11 +1,12 @@
 /** What a shared agent may read. All that it reads is readable by its whole group, whoever asked for it. */
 import { type BigIntStats, realpathSync, statSync } from 'node:fs';
-import { lstat, readlink, realpath, stat } from 'node:fs/promises';
+import { lstat, realpath } from 'node:fs/promises';
 import { dirname, isAbsolute } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { DcacheError } from '../model/errors.ts';
 import { percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
+import type { SystemCalls } from './system-calls.ts';
 
 /** The URL parser has taken the dot segments out of these, and what it gives is what is read. */
 const NORMALISED_SCHEMES = ['http:', 'https:', 'file:'];
@@ -23,6 +24,11 @@ export class AllowList {
     this.prefixes = [...new Set(prefixes.map(parsePrefix))].sort();
     this.realPrefixes = this.prefixes.filter((prefix) => prefix.startsWith('file:')).map(resolvedPrefix);
     this.secretIds = secrets.map((path) => idOf(statSync(path, { bigint: true })));
+  }
+
+  /** From the copy that a worker thread is sent, which has no methods. Nothing is resolved a second time. */
+  static revive(copy: AllowList): AllowList {
+    return Object.assign(new AllowList([]), copy);
   }
 
   /** `name` is what the caller asked for, which for a redirect is not `uri`. */
@@ -45,16 +51,17 @@ export class AllowList {
   }
 
   /** Judges what was really opened, whatever links led to it and whatever has happened to its name since. */
-  async checkOpened(fd: number, name: string): Promise<void> {
+  async checkOpened(fd: number, name: string, { readlink, stat }: SystemCalls): Promise<void> {
     const descriptor = `/proc/self/fd/${fd}`;
-    const [path, stats] = await Promise.all([readlink(descriptor), stat(descriptor, { bigint: true })]);
+    const path = await readlink(descriptor);
+    const stats = await stat(descriptor);
     if (!this.covers(pathToFileURL(path).href, this.realPrefixes) || this.secretIds.includes(idOf(stats))) {
       throw new DcacheError('FORBIDDEN', `${name} leads outside what this shared agent may read`);
     }
     const needed = stats.isDirectory() ? OTHERS_READ | OTHERS_ENTER : OTHERS_READ;
     let isPublic = (Number(stats.mode) & needed) === needed;
     for (let below = path; isPublic && below !== '/'; below = dirname(below)) {
-      isPublic = ((await stat(dirname(below))).mode & OTHERS_ENTER) !== 0;
+      isPublic = (Number((await stat(dirname(below))).mode) & OTHERS_ENTER) !== 0;
     }
     if (!isPublic)
       throw new DcacheError('FORBIDDEN', `${name} is not readable by everyone, so a shared agent will not take it`);

@@ -1,7 +1,23 @@
 /** The errors that all origins word alike. `name` is always a redacted URI or a path. */
 
-import { DcacheError, hasCode } from '../model/errors.ts';
+import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { TransientError } from './patience.ts';
+
+/** Every node holds a directory's listing in memory and repeats it at each fetch. More belongs in an archive. */
+export const MAX_ENTRIES = 200_000;
+
+export function checkEntryCount(name: string, count: number): void {
+  if (count <= MAX_ENTRIES) return;
+  throw new DcacheError('USAGE', `${name} has more than ${MAX_ENTRIES} entries; pack it as an archive`);
+}
+
+/** Words a failure of a file system. */
+export function unreadable(path: string, error: unknown): DcacheError {
+  if (!hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG', 'ESTALE')) {
+    return classify(error, `cannot read ${path}`);
+  }
+  return new DcacheError('NOT_FOUND', `${path} was not found`, { cause: error });
+}
 
 export function changed(name: string): DcacheError {
   return new DcacheError('CHANGED', `${name} changed while it was being read`);

@@ -9,7 +9,7 @@ import { DcacheError, hasCode } from '../model/errors.ts';
 import { encodePath, percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import type { Settings } from '../model/settings.ts';
-import { inParallel, type Listing, listDirectory } from './directory.ts';
+import { type Listing, listDirectory } from './directory.ts';
 import { goneIsChanged } from './failures.ts';
 import { loadHadoopConfig } from './hadoop-config.ts';
 import { tokenFor } from './hadoop-tokens.ts';
@@ -17,6 +17,7 @@ import type { HttpClients } from './http-client.ts';
 import type { Mounts } from './mounts.ts';
 import { absoluteUriOf, type NameService, nameServiceOf } from './namenodes.ts';
 import type { OriginEntry, OriginFile, OriginResource } from './origin.ts';
+import { inParallel } from './parallel.ts';
 import { TransientError } from './patience.ts';
 import type { Piece } from './ranges.ts';
 import type { Remotes } from './remote.ts';
@@ -168,36 +169,28 @@ class Tree {
 
   private directory(root: string, signal: AbortSignal): Promise<OriginResource> {
     const name = this.nameOf(root);
-    const fill = async (listing: Listing, signal: AbortSignal) => {
+    const list = async (listing: Listing, signal: AbortSignal) => {
       // Files with one owner, group and mode are readable alike, so one of them answers for all.
       const samples = new Map<string, string>();
       await listing.walk((prefix) => this.entries(root, prefix, samples, signal));
       await inParallel([...samples.values()], (path) => this.proveReadable(path, signal));
     };
-    return listDirectory({ name, identity: this.identityOf(root) }, signal, (listing, signal) =>
-      fill(listing, signal).catch(goneIsChanged(name)),
-    );
+    const fill = (listing: Listing, signal: AbortSignal) => list(listing, signal).catch(goneIsChanged(name));
+    return listDirectory({ name, identity: this.identityOf(root), fill, readWhole: this.remotes.readWhole }, signal);
   }
 
-  private async *entries(
-    root: string,
-    prefix: string,
-    samples: Map<string, string>,
-    signal: AbortSignal,
-  ): AsyncIterable<OriginEntry> {
-    for await (const status of this.children(root + prefix, signal)) {
+  private async *entries(root: string, prefix: string, samples: Map<string, string>, signal: AbortSignal) {
+    const entryOf = (status: Status): OriginEntry => {
       const path = prefix + status.pathSuffix;
-      if (status.type === 'DIRECTORY') yield { type: 'directory', path };
-      else if (status.type === 'SYMLINK') yield { type: 'symlink', path, target: status.symlink };
-      else {
-        samples.set(status.aclBit ? `/${path}` : `${status.permission} ${status.owner} ${status.group}`, root + path);
-        const file = this.file(root + path, status);
-        yield { type: 'file', path, sizeBytes: status.length, file };
-      }
-    }
+      if (status.type === 'DIRECTORY') return { type: 'directory', path };
+      if (status.type === 'SYMLINK') return { type: 'symlink', path, target: status.symlink };
+      samples.set(status.aclBit ? `/${path}` : `${status.permission} ${status.owner} ${status.group}`, root + path);
+      return { type: 'file', path, sizeBytes: status.length, file: this.file(root + path, status) };
+    };
+    for await (const page of this.children(root + prefix, signal)) yield page.map(entryOf);
   }
 
-  private async *children(path: string, signal: AbortSignal): AsyncIterable<Status> {
+  private async *children(path: string, signal: AbortSignal): AsyncIterable<Status[]> {
     const ask = <T>(query: Call['query'], schema: v.GenericSchema<unknown, T>) =>
       this.remotes.retrying(signal, () => this.session.json(this.call(path, query, signal), schema));
     for (let after = {}; this.canPage; ) {
@@ -208,12 +201,12 @@ class Tree {
       });
       if (page === undefined) break;
       const statuses = page.DirectoryListing.partialListing.FileStatuses.FileStatus;
-      yield* statuses;
+      yield statuses;
       const startAfter = statuses.at(-1)?.pathSuffix;
       if (page.DirectoryListing.remainingEntries === 0 || startAfter === undefined) return;
       after = { startAfter };
     }
-    yield* (await ask({ op: 'LISTSTATUS' }, ListReply)).FileStatuses.FileStatus;
+    yield (await ask({ op: 'LISTSTATUS' }, ListReply)).FileStatuses.FileStatus;
   }
 }
 

@@ -3,7 +3,8 @@
 import { readFileSync } from 'node:fs';
 import { LRUCache } from 'lru-cache';
 import pLimit, { type LimitFunction } from 'p-limit';
-import { classify, DcacheError, hasCode } from '../model/errors.ts';
+import { DcacheError } from '../model/errors.ts';
+import { unreadable } from './failures.ts';
 import { deadline, type Patience } from './patience.ts';
 
 /** However many mounts hang, one thread is left for the cache. */
@@ -36,10 +37,7 @@ export class Mounts {
     } catch (error) {
       abandoned = true;
       signal.throwIfAborted();
-      if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG', 'ESTALE')) {
-        throw new DcacheError('NOT_FOUND', `${path} was not found`, { cause: error });
-      }
-      throw classify(error, `cannot read ${path}`);
+      throw unreadable(path, error);
     }
   }
 

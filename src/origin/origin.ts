@@ -20,15 +20,17 @@ export interface OriginFile {
   doubt?(): void;
 }
 
+export interface FileEntry {
+  readonly type: 'file';
+  readonly path: string;
+  readonly sizeBytes: number;
+  /** Has the identity and version that a probe of this file alone would give. */
+  readonly file: OriginFile;
+}
+
 /** A path is relative to the directory, with "/" between its segments, and never leads out of it. */
 export type OriginEntry =
-  | {
-      readonly type: 'file';
-      readonly path: string;
-      readonly sizeBytes: number;
-      /** Has the identity and version that a probe of this file alone would give. */
-      readonly file: OriginFile;
-    }
+  | FileEntry
   | { readonly type: 'directory'; readonly path: string }
   | { readonly type: 'symlink'; readonly path: string; readonly target: string };
 
@@ -42,6 +44,11 @@ export interface OriginDirectory {
   readonly version: string;
   /** Sorted by path. Each path occurs once, after its parent, which is always a directory. */
   readonly entries: readonly OriginEntry[];
+  /**
+   * Yields the bytes of these files, one after another, holding some in memory. Each has its listed length, but only
+   * a `confirm` afterwards shows that it had its listed version.
+   */
+  readWhole(files: readonly FileEntry[], signal: AbortSignal): AsyncIterable<Uint8Array>;
   /** Lists again, and throws CHANGED if that gives another version. */
   confirm(signal: AbortSignal): Promise<void>;
 }

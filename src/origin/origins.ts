@@ -3,7 +3,9 @@
 import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
 import { overlay, type Settings } from '../model/settings.ts';
+import { ThreadPool } from '../threads/pool.ts';
 import type { AllowList } from './allow-list.ts';
+import type { Disk } from './disk.ts';
 import type { HttpClients } from './http-client.ts';
 import { Mounts } from './mounts.ts';
 import type { OriginResource } from './origin.ts';
@@ -11,6 +13,8 @@ import { PATIENCE, type Patience } from './patience.ts';
 import { Remotes } from './remote.ts';
 
 export interface OriginsOptions {
+  /** That of `disk-worker.ts`, as built. */
+  readonly workerUrl: URL;
   /** The NameNode's HTTP address for hdfs:// URIs; several, with commas between them, for HA. */
   readonly hdfsHttp?: string;
   /** For a shared agent: checked again at every redirect, and on every local file that is opened. */
@@ -25,16 +29,18 @@ interface Scheme {
 export class Origins {
   private readonly env: Settings;
   private readonly mounts: Mounts;
+  private readonly threads: ThreadPool<Disk>;
   private readonly remotes: Remotes;
   private readonly loaded: { [family in 'file' | 'http' | 's3' | 'hdfs']?: Promise<Scheme> } = {};
   private clients: Promise<HttpClients> | undefined;
 
   constructor(
     env: NodeJS.ProcessEnv,
-    private readonly options: OriginsOptions = {},
+    private readonly options: OriginsOptions,
   ) {
     this.env = overlay(env, {});
     this.mounts = new Mounts(options.patience ?? PATIENCE);
+    this.threads = new ThreadPool(options.workerUrl, options.allow);
     this.remotes = new Remotes(options.patience ?? PATIENCE);
   }
 
@@ -53,6 +59,7 @@ export class Origins {
 
   async close(): Promise<void> {
     await (await this.clients)?.close();
+    await this.threads.close();
   }
 
   private schemeOf(uri: string): Promise<Scheme> {
@@ -61,7 +68,7 @@ export class Origins {
     const { protocol } = new URL(uri);
     switch (protocol) {
       case 'file:':
-        loaded.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(mounts, allow));
+        loaded.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(mounts, this.threads, allow));
         return loaded.file;
       case 'http:':
       case 'https:':

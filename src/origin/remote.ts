@@ -2,9 +2,13 @@
 
 import { hasCode } from '../model/errors.ts';
 import { changed, goneIsChanged } from './failures.ts';
-import type { OriginFile } from './origin.ts';
+import type { OriginDirectory, OriginFile } from './origin.ts';
+import { inOrder } from './parallel.ts';
 import { type Patience, retrying } from './patience.ts';
 import { RangeReader, type RangeSource, ReadAheadBudget } from './ranges.ts';
+
+/** Of a directory's small files. Hides an object store's latency, in at most 32 MiB. */
+const MAX_FILES_AHEAD = 32;
 
 /** What a protocol must supply. Each call is one attempt, and throws a TransientError if another may succeed. */
 export interface Remote extends RangeSource, Pick<OriginFile, 'identity' | 'version'> {
@@ -16,13 +20,26 @@ export interface Remote extends RangeSource, Pick<OriginFile, 'identity' | 'vers
 /** The patience and the memory that all reads over the network share. */
 export class Remotes {
   private readonly budget = new ReadAheadBudget();
+  private readonly remotesByFile = new WeakMap<OriginFile, Remote>();
 
   constructor(readonly patience: Patience) {}
 
   file(remote: Remote): OriginFile {
     const { identity, version, sizeBytes } = remote;
-    return { type: 'file', identity, version, sizeBytes, read: (offset, signal) => this.read(remote, offset, signal) };
+    const read = (offset: number, signal: AbortSignal) => this.read(remote, offset, signal);
+    const file: OriginFile = { type: 'file', identity, version, sizeBytes, read };
+    this.remotesByFile.set(file, remote);
+    return file;
   }
+
+  /** For files that `file` made. None is confirmed by itself, since a second listing confirms them all at once. */
+  readonly readWhole: OriginDirectory['readWhole'] = (files, signal) =>
+    inOrder(files, MAX_FILES_AHEAD, signal, async ({ file, sizeBytes }, signal) => {
+      const remote = { ...(this.remotesByFile.get(file) as Remote), selfConfirming: true };
+      const chunks: Uint8Array[] = [];
+      if (sizeBytes > 0) for await (const chunk of this.read(remote, 0, signal)) chunks.push(chunk);
+      return Buffer.concat(chunks);
+    });
 
   retrying<T>(signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
     return retrying(this.patience, signal, attempt);

@@ -5,8 +5,9 @@
 
 import { createHash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
-import { inParallel, MAX_ENTRIES } from './directory.ts';
+import { MAX_ENTRIES } from './failures.ts';
 import type { OriginDirectory, OriginFile } from './origin.ts';
+import { inParallel } from './parallel.ts';
 import { TransientError } from './patience.ts';
 
 export class Rights {

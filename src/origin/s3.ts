@@ -152,7 +152,8 @@ class Key {
 
   private directory(signal: AbortSignal): Promise<OriginDirectory> {
     const { name, identity } = this;
-    return listDirectory({ name, identity }, signal, (listing, signal) => this.list(listing, signal));
+    const fill = (listing: Listing, signal: AbortSignal) => this.list(listing, signal);
+    return listDirectory({ name, identity, fill, readWhole: this.remotes.readWhole }, signal);
   }
 
   private async readable(directory: OriginDirectory, rights: Rights, signal: AbortSignal): Promise<OriginDirectory> {

@@ -14,6 +14,10 @@ const MAX_LOOKS = 3;
 /** Forgetting a version costs only one more wait. */
 const MAX_REMEMBERED = 4096;
 
+export function isOldEnough({ stamp }: Stamped): boolean {
+  return stamp === undefined || stamp.ageMs >= stamp.tickMs;
+}
+
 export class Settler {
   /** A version seen a whole tick ago is settled whatever its stamp says, so a stamp in the future is waited for once. */
   private readonly firstSeenAtMs = new LRUCache<string, number>({ max: MAX_REMEMBERED });
@@ -33,8 +37,9 @@ export class Settler {
     }
   }
 
-  private waitMs(identity: string, { version, stamp }: Stamped): number {
-    if (version === undefined || stamp === undefined || stamp.ageMs >= stamp.tickMs) return 0;
+  private waitMs(identity: string, seen: Stamped): number {
+    const { version, stamp } = seen;
+    if (version === undefined || stamp === undefined || isOldEnough(seen)) return 0;
     const key = `${identity}\n${version}`;
     const writtenByMs = Math.min(this.firstSeenAtMs.get(key) ?? Infinity, performance.now() - Math.max(stamp.ageMs, 0));
     this.firstSeenAtMs.set(key, writtenByMs);

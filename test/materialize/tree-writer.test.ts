@@ -5,21 +5,22 @@ import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { writePack } from '../../src/materialize/pack.ts';
+import { packHead } from '../../src/materialize/pack.ts';
 import { flipped, noise, tarOf, zipOf } from './builders.ts';
 import { DIR, file, readTree, symlink, useRig } from './rig.ts';
 
 const rig = useRig();
 const SEED = 20240607;
 
-async function packOf(members) {
-  const entries = members.map(({ name, type, target, content = '' }) => {
-    const bytes = Buffer.from(content);
-    return { type, path: name, target, sizeBytes: bytes.length, mtimeMs: 0, read: () => [bytes] };
-  });
-  const chunks = [];
-  for await (const chunk of writePack(entries, new AbortController().signal)) chunks.push(chunk);
-  return Buffer.concat(chunks);
+function packOf(members) {
+  const contents = members.map(({ type, content = '' }) => Buffer.from(type === 'file' ? content : ''));
+  const entries = members.map(({ name, type, target }, n) => ({
+    type,
+    path: name,
+    target,
+    sizeBytes: contents[n].length,
+  }));
+  return Buffer.concat([packHead(entries), ...contents]);
 }
 
 const pathOf = (segments, maxLength) =>

@@ -7,8 +7,8 @@
 
 import { randomBytes, randomUUID } from 'node:crypto';
 import { expect, test } from 'vitest';
-import { inParallel } from '../../src/origin/directory.ts';
-import { failure, HASTY, MiB, originsWith, readAll, signal } from './harness.ts';
+import { inParallel } from '../../src/origin/parallel.ts';
+import { failure, HASTY, MiB, originsWith, readAll, readFiles, signal } from './harness.ts';
 
 const ODD_NAMES = ['a b', 'a+b', 'a;b', 'a#b', 'a?b&c=d', 'a,b', "!'()*~", 'é日本', '.hidden', '<&">'];
 const PERCENT_NAMES = ['a%b', 'a%20b'];
@@ -140,6 +140,16 @@ export function conformance({ directories = true, intruders = true, faults = fal
         const after = await probe('');
         expect(after.version).not.toBe(before.version);
         expect(after.entries[0].file.version).toBe(before.entries[0].file.version);
+      }
+    });
+
+    test('small files are read one after another, and one that changes fails the read or the confirmation', async () => {
+      const { probe, put, remove } = await given({ a: 'one', b: '', 'sub/c': 'three' });
+      expect(`${await readFiles(await probe(''))}`).toBe('onethree');
+      for (const change of [() => put('a', 'two'), () => put('a', 'longer'), () => put('a', '1'), () => remove('a')]) {
+        const before = await probe('');
+        await change();
+        await failure(readFiles(before), 'CHANGED');
       }
     });
 

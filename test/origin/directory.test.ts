@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Listing, MAX_ENTRIES } from '../../src/origin/directory.ts';
+import { Listing } from '../../src/origin/directory.ts';
+import { MAX_ENTRIES } from '../../src/origin/failures.ts';
 
 test('whatever an origin lists, each accepted path stays inside and comes after its parent directory', () => {
   const path = fc.array(fc.constantFrom('a', 'b', 'a-', 'a.b', '...', '..', '.', '', '\0'), { maxLength: 3 });
@@ -29,7 +30,7 @@ test('whatever an origin lists, each accepted path stays inside and comes after 
 test('an endless listing stops at the limit', async () => {
   let listed = 0;
   const walk = new Listing('x').walk(async function* () {
-    for (;;) yield { type: 'symlink', path: `${listed++}`, target: '' };
+    for (;;) yield [{ type: 'symlink', path: `${listed++}`, target: '' }];
   });
   await expect(walk).rejects.toThrow('pack it as an archive');
   expect(listed).toBe(MAX_ENTRIES + 1);

@@ -1,7 +1,17 @@
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, readdirSync, readlinkSync, rmSync, symlinkSync, utimesSync, writeFileSync } from 'node:fs';
+import {
+  chmodSync,
+  mkdirSync,
+  readdirSync,
+  readlinkSync,
+  rmSync,
+  symlinkSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs';
 import { expect, test } from 'vitest';
-import { failure, MiB, originsWith, readAll, scratch, signal } from './harness.ts';
+import { AllowList } from '../../src/origin/allow-list.ts';
+import { failure, MiB, originsWith, readAll, readFiles, scratch, signal } from './harness.ts';
 
 const probe = (path) => originsWith().probe(`file://${path}`, signal);
 
@@ -77,4 +87,36 @@ test('a read takes two buffers, and closes its file when it is dropped', async (
   }
   expect(new Set(buffers).size).toBe(2);
   await expect.poll(isOpen).toBe(false);
+});
+
+/** Enough files for a worker thread, in several batches. Returns their bytes in the order of their names. */
+function crowd(dir) {
+  const names = Array.from({ length: 600 }, (_, n) => `f${n}`).sort();
+  for (const name of names) writeFileSync(`${dir}/${name}`, name.repeat(1000));
+  return names.map((name) => name.repeat(1000)).join('');
+}
+
+test('a large directory is read whole, and its faults keep their codes and names', async () => {
+  const dir = scratch();
+  const text = crowd(dir);
+  symlinkSync('f1', `${dir}/link`);
+  const listed = await probe(dir);
+  expect(listed.entries.at(-1)).toEqual({ type: 'symlink', path: 'link', target: 'f1' });
+  expect(`${await readFiles(listed)}` === text).toBe(true);
+  rmSync(`${dir}/f500`);
+  await failure(readFiles(listed), 'CHANGED');
+  mkdirSync(`${dir}/sub`);
+  execFileSync('mkfifo', [`${dir}/sub/fifo`]);
+  expect(await failure(probe(dir), 'USAGE')).toContain(`${dir}/sub/fifo`);
+});
+
+test("a shared agent's rules hold for each file of a large directory", async () => {
+  const dir = scratch();
+  crowd(dir);
+  execFileSync('chmod', ['-R', 'a+rX', dir]);
+  const probeWith = (allow) => originsWith({}, { allow }).probe(`file://${dir}`, signal);
+  const listed = await probeWith(new AllowList([dir]));
+  expect(await failure(probeWith(new AllowList([dir], [`${dir}/f7`])), 'FORBIDDEN')).toContain('f7 leads outside');
+  chmodSync(`${dir}/f300`, 0o600);
+  expect(await failure(readFiles(listed), 'FORBIDDEN')).toContain('f300 is not readable by everyone');
 });

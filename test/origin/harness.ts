@@ -14,9 +14,11 @@ export const MiB = 1024 * 1024;
 /** Every made-up password, token and signature contains this. */
 export const SECRET = 'hush';
 
+const workerUrl = new URL('../../dist/disk-worker.js', import.meta.url);
+
 /** Origins that are closed when the test ends. */
 export function originsWith(env = {}, options = {}) {
-  const origins = new Origins(env, { patience: HASTY, ...options });
+  const origins = new Origins(env, { workerUrl, patience: HASTY, ...options });
   onTestFinished(() => origins.close());
   return origins;
 }
@@ -37,6 +39,15 @@ export async function serve(handler, server = createServer(handler)) {
 export async function readAll(file, offset = 0) {
   const chunks = [];
   for await (const chunk of file.read(offset, signal)) chunks.push(Buffer.from(chunk));
+  return Buffer.concat(chunks);
+}
+
+/** All the files of a directory, joined and confirmed. */
+export async function readFiles(directory) {
+  const chunks = [];
+  const files = directory.entries.filter(({ type }) => type === 'file');
+  for await (const chunk of directory.readWhole(files, signal)) chunks.push(Buffer.from(chunk));
+  await directory.confirm(signal);
   return Buffer.concat(chunks);
 }
 

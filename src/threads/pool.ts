@@ -2,36 +2,36 @@
 
 import { Worker } from 'node:worker_threads';
 import { DcacheError, type ErrorCode } from '../model/errors.ts';
-import { newRingMemory } from './ring.ts';
-import type { Tasks } from './tasks.ts';
 
 /** Starting a thread takes tens of milliseconds; keeping one takes over 10 MiB. */
 const IDLE_TIMEOUT_MS = 10_000;
 /** Tasks make only short-lived garbage, for which V8 would otherwise grow each thread by 48 MiB. */
 const YOUNG_HEAP_MIB = 8;
 
-export interface Request {
+/** An object whose methods a thread runs. Every argument and result can be sent between threads. */
+export type TaskSet<Tasks> = Record<keyof Tasks, (...args: never[]) => unknown>;
+
+export interface Request<Tasks> {
   readonly task: keyof Tasks;
   readonly args: readonly unknown[];
 }
 
 export type Report =
-  | { readonly type: 'room'; readonly totalBytes: number }
+  | { readonly type: 'total'; readonly total: number }
   | { readonly type: 'done'; readonly result: unknown }
   | { readonly type: 'failed'; readonly code: ErrorCode; readonly message: string; readonly cause: unknown };
 
-type Result<Name extends keyof Tasks> = Awaited<ReturnType<Tasks[Name]>>;
+type Result<Task extends (...args: never[]) => unknown> = Awaited<ReturnType<Task>>;
 
-export class Thread {
-  /** Called when the running task asks for room. */
-  onRoomWanted: ((totalBytes: number) => void) | undefined;
+export class Thread<Tasks extends TaskSet<Tasks>> {
+  /** Called when the running task announces a total. */
+  onTotal: ((total: number) => void) | undefined;
   readonly #worker: Worker;
   #running: { resolve(result: unknown): void; reject(error: unknown): void } | undefined;
   #death: Error | undefined;
-  #ringMemory: SharedArrayBuffer | undefined;
 
-  constructor(url: URL) {
-    this.#worker = new Worker(url, { resourceLimits: { maxYoungGenerationSizeMb: YOUNG_HEAP_MIB } })
+  constructor(url: URL, workerData: unknown) {
+    this.#worker = new Worker(url, { workerData, resourceLimits: { maxYoungGenerationSizeMb: YOUNG_HEAP_MIB } })
       .on('message', (report: Report) => this.#receive(report))
       .on('error', (error) => this.#die(error))
       .on('exit', () => this.#die(new Error('the worker thread ended')));
@@ -41,18 +41,12 @@ export class Thread {
     return this.#death === undefined;
   }
 
-  /** Reused, since shared memory is freed only after every thread that saw it has collected its garbage. */
-  get ringMemory(): SharedArrayBuffer {
-    this.#ringMemory ??= newRingMemory();
-    return this.#ringMemory;
-  }
-
-  run<Name extends keyof Tasks>(task: Name, ...args: Parameters<Tasks[Name]>): Promise<Result<Name>> {
+  run<Name extends keyof Tasks>(task: Name, ...args: Parameters<Tasks[Name]>): Promise<Result<Tasks[Name]>> {
     return new Promise<unknown>((resolve, reject) => {
       if (this.#death !== undefined) throw this.#death;
       this.#running = { resolve, reject };
-      this.#worker.postMessage({ task, args } satisfies Request);
-    }) as Promise<Result<Name>>;
+      this.#worker.postMessage({ task, args } satisfies Request<Tasks>);
+    }) as Promise<Result<Tasks[Name]>>;
   }
 
   /** An idle thread does not keep the process alive. */
@@ -67,7 +61,7 @@ export class Thread {
   }
 
   #receive(report: Report): void {
-    if (report.type === 'room') this.onRoomWanted?.(report.totalBytes);
+    if (report.type === 'total') this.onTotal?.(report.total);
     else if (report.type === 'done') this.#running?.resolve(report.result);
     else this.#running?.reject(new DcacheError(report.code, report.message, { cause: report.cause }));
   }
@@ -78,23 +72,32 @@ export class Thread {
   }
 }
 
-export class ThreadPool {
-  readonly #idle: { thread: Thread; timer: NodeJS.Timeout }[] = [];
+export class ThreadPool<Tasks extends TaskSet<Tasks>> {
+  readonly #idle: { thread: Thread<Tasks>; timer: NodeJS.Timeout }[] = [];
 
-  constructor(private readonly workerUrl: URL) {}
+  /** `workerUrl` is that of a built module that calls `serve`. */
+  constructor(
+    private readonly workerUrl: URL,
+    private readonly workerData?: unknown,
+  ) {}
 
   /** Starts threads that will be needed shortly. */
   warm(count: number): void {
-    while (this.#idle.length < count) this.#rest(new Thread(this.workerUrl));
+    while (this.#idle.length < count) this.#rest(new Thread(this.workerUrl, this.workerData));
+  }
+
+  /** Runs one task to its end. */
+  run<Name extends keyof Tasks>(task: Name, ...args: Parameters<Tasks[Name]>): Promise<Result<Tasks[Name]>> {
+    return this.lend(new AbortController().signal, (take) => take().run(task, ...args));
   }
 
   /**
    * Runs `job`, which may `take` threads. If it fails or is aborted they have all stopped before this rejects, since
    * one may be blocked on another or hold a half-written file.
    */
-  async lend<T>(signal: AbortSignal, job: (take: () => Thread) => Promise<T>): Promise<T> {
+  async lend<T>(signal: AbortSignal, job: (take: () => Thread<Tasks>) => Promise<T>): Promise<T> {
     signal.throwIfAborted();
-    const lent: Thread[] = [];
+    const lent: Thread<Tasks>[] = [];
     const endAll = () => Promise.all(lent.map((thread) => thread.end()));
     const take = () => {
       signal.throwIfAborted();
@@ -125,22 +128,22 @@ export class ThreadPool {
   }
 
   /** The thread that worked last is taken first, so that spare ones time out. */
-  #wake(): Thread {
+  #wake(): Thread<Tasks> {
     for (let idle = this.#idle.pop(); idle !== undefined; idle = this.#idle.pop()) {
       clearTimeout(idle.timer);
       idle.thread.setIdle(false);
       if (idle.thread.alive) return idle.thread;
     }
-    return new Thread(this.workerUrl);
+    return new Thread(this.workerUrl, this.workerData);
   }
 
-  #rest(thread: Thread): void {
+  #rest(thread: Thread<Tasks>): void {
     const retire = () => {
       this.#idle.splice(this.#idle.indexOf(idle), 1);
       void thread.end();
     };
     const idle = { thread, timer: setTimeout(retire, IDLE_TIMEOUT_MS).unref() };
-    thread.onRoomWanted = undefined;
+    thread.onTotal = undefined;
     thread.setIdle(true);
     this.#idle.push(idle);
   }

@@ -1,0 +1,47 @@
+/** Works on several of a directory's entries at a time, to hide an origin's latency. */
+
+import { shared } from './patience.ts';
+
+/** Hides a server's latency without crowding out its other clients. */
+const PARALLEL_CALLS = 8;
+
+/** Maps a few items at a time, and starts no more after a failure. */
+export async function inParallel<T, R>(items: readonly T[], map: (item: T) => Promise<R>): Promise<R[]> {
+  const results: R[] = [];
+  // A generator ends for all its consumers when one of them throws.
+  const queue = (function* () {
+    yield* items.entries();
+  })();
+  const work = async () => {
+    for (const [index, item] of queue) results[index] = await map(item);
+  };
+  await Promise.all(Array.from({ length: Math.min(PARALLEL_CALLS, items.length) }, work));
+  return results;
+}
+
+/** Maps up to `maxAhead` items before the consumer asks for them. Once this has ended, none is being mapped. */
+export async function* inOrder<T, R>(
+  items: readonly T[],
+  maxAhead: number,
+  signal: AbortSignal,
+  map: (item: T, signal: AbortSignal) => Promise<R>,
+): AsyncIterable<R> {
+  const finished = new AbortController();
+  const stop = shared(AbortSignal.any([signal, finished.signal]));
+  const ahead: Promise<R>[] = [];
+  try {
+    for (let started = 0; started < items.length || ahead.length > 0; ) {
+      signal.throwIfAborted();
+      for (; ahead.length < maxAhead && started < items.length; started++) {
+        const mapping = map(items[started] as T, stop);
+        // A failure is thrown when its item's turn comes.
+        mapping.catch(() => {});
+        ahead.push(mapping);
+      }
+      yield await (ahead.shift() as Promise<R>);
+    }
+  } finally {
+    finished.abort();
+    await Promise.allSettled(ahead);
+  }
+}
