@@ -1,0 +1,190 @@
+/** What a task pays for resources that its node has already: by command, library and socket, and on a busy agent. */
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { LockFile } from '../../src/model/lock-file.ts';
+import type { Case } from '../case.ts';
+import {
+  call,
+  command,
+  connectTo,
+  fetchFrom,
+  ONE_NODE,
+  planLoneAgent,
+  repeated,
+  smallFiles,
+  startEmptyServer,
+  startLoneAgent,
+  takeTurns,
+} from '../contestants/lone-agent.ts';
+import { compared, type Figure } from '../report.ts';
+import { chooseTree, pack } from '../rig/archives.ts';
+import { createTestFile, GiB, KiB } from '../rig/data.ts';
+import { loopbackHosts } from '../rig/host.ts';
+import { startNginx } from '../rig/nginx.ts';
+import { run } from '../rig/process.ts';
+import type { Scope } from '../rig/scope.ts';
+
+const LIBRARY = new URL('../../dist/index.js', import.meta.url).href;
+const COMMANDS_PER_RUN = 5;
+const REQUESTS_PER_RUN = 5000;
+const LIBRARY_CALLS_PER_RUN = 500;
+const JOB_RESOURCES = 200;
+const PYTHON_BYTES = 200e6;
+const MAX_P99_SECONDS = 0.05;
+
+export const hit: Case = {
+  name: 'hit',
+  summary: 'commands whose resources are cached, each into a new directory, against starting Node',
+  defaults: { ...ONE_NODE, sizeBytes: KiB, runs: 7 },
+
+  async measure(scope, { sizeBytes, runs }) {
+    const { node } = await startLoneAgent(scope, await planLoneAgent(scope));
+    const url = await served(scope, sizeBytes);
+    const scratch = await scope.directory();
+    const tree = join(scratch, 'tree');
+    const [archive, lock, jobLock] = [`${tree}.tgz`, `${tree}.lock`, join(scratch, 'job.lock')];
+    const job = smallFiles(tree, JOB_RESOURCES, sizeBytes).map(({ uri }) => uri);
+    await run(scope, ['tar', '-czf', archive, '-C', tree, '.']);
+    await writeFile(lock, await run(scope, node.command('lock', url)));
+    await writeFile(jobLock, await run(scope, node.command('lock', ...job)));
+
+    let taskCount = 0;
+    const task = (name: string, ...args: string[]) =>
+      command(scope, () => node.command(name, '--dir', join(node.taskDir, `${++taskCount}`), ...args));
+    const commands = {
+      'node -e 0': command(scope, () => [process.execPath, '-e', '0']),
+      'fetch of a URL': task('fetch', url),
+      'fetch --lock': task('fetch', '--lock', lock),
+      'run -- true': task('run', url, '--', 'true'),
+      [`fetch of an archive of ${JOB_RESOURCES} files`]: task('fetch', '--archives', archive),
+      [`fetch of a directory of ${JOB_RESOURCES} files`]: task('fetch', tree),
+      [`fetch --lock of ${JOB_RESOURCES} files`]: task('fetch', '--lock', jobLock),
+      'lock of a URL': command(scope, () => node.command('lock', url)),
+      'warm of a URL': command(scope, () => node.command('warm', url)),
+      status: command(scope, () => node.command('status')),
+    };
+    await takeTurns(1, commands);
+    const field = Object.entries(commands).map(([name, timed]) => [name, repeated(COMMANDS_PER_RUN, timed)] as const);
+    const times = await takeTurns(runs, Object.fromEntries(field));
+    const floor = { to: 'node -e 0', runs: times['node -e 0'] ?? [] };
+    return Object.entries(times).flatMap(([name, seconds]) => {
+      const target = name === 'fetch of a URL' ? { atMost: 2.2 } : undefined;
+      return compared(
+        `${name}, ${COMMANDS_PER_RUN} times`,
+        's',
+        seconds,
+        name === floor.to ? undefined : floor,
+        target,
+      );
+    });
+  },
+};
+
+export const socket: Case = {
+  name: 'socket',
+  summary: 'hits on one kept connection, and through the library, against an empty HTTP server',
+  defaults: { ...ONE_NODE, sizeBytes: KiB, runs: 5 },
+
+  async measure(scope, { sizeBytes, runs }) {
+    const { node, ask } = await startLoneAgent(scope, await planLoneAgent(scope));
+    const askEmpty = await startEmptyServer(scope);
+    const byUrl = { resources: [{ uri: await served(scope, sizeBytes), name: 'data' }] };
+    const lock = await ask<LockFile>('/v1/lock', byUrl);
+    const locked = { resources: lock.resources };
+    const library: typeof import('../../src/client/index.ts') = await import(LIBRARY);
+    let taskCount = 0;
+    const inLibrary = () => library.fetch({ lock, socket: node.socket, dir: join(node.taskDir, `${++taskCount}`) });
+
+    const requests = (work: () => Promise<unknown>, count = REQUESTS_PER_RUN) => repeated(count, call(work));
+    const field = {
+      empty: requests(() => askEmpty('/v1/fetch', locked)),
+      locked: requests(() => fetchFrom('cache', ask, locked)),
+      leased: requests(() => fetchFrom('cache', ask, { ...locked, lease: { name: 'job' } })),
+      byUrl: requests(() => fetchFrom('cache', ask, byUrl)),
+      library: requests(inLibrary, LIBRARY_CALLS_PER_RUN),
+    };
+    await takeTurns(1, field);
+    const times = await takeTurns(runs, field);
+    const floor = { to: 'the rate of the empty server', runs: times.empty, inverse: true };
+    const fewer = {
+      ...floor,
+      runs: times.empty.map((seconds) => (seconds * LIBRARY_CALLS_PER_RUN) / REQUESTS_PER_RUN),
+    };
+    return [
+      ...compared(`empty server: ${REQUESTS_PER_RUN} requests`, 's', times.empty),
+      ...compared('locked fetches', 's', times.locked, floor, { atLeast: 0.25 }),
+      ...compared('locked fetches with a lease', 's', times.leased, floor),
+      ...compared('fetches that ask nginx for the version', 's', times.byUrl, floor),
+      ...compared(`library: ${LIBRARY_CALLS_PER_RUN} locked fetches, linked`, 's', times.library, fewer),
+    ];
+  },
+};
+
+export const loaded: Case = {
+  name: 'loaded',
+  summary: 'locked hits while the same agent downloads a file and unpacks an archive, both from loopback',
+  defaults: { ...ONE_NODE, sizeBytes: GiB, runs: 3 },
+
+  async measure(scope, settings) {
+    const origin = await startNginx(scope, await loopbackHost());
+    const file = await createTestFile(scope, settings.sizeBytes);
+    const archive = await pack(scope, await chooseTree(scope, { ...settings, sizeBytes: PYTHON_BYTES }), 'fast.tgz');
+    const small = smallFiles(await scope.directory(), 1, KiB);
+    const [idle, busy]: [number[], number[]] = [[], []];
+    for (let round = 0; round < settings.runs; round++) {
+      await scope.nested(async (scope) => {
+        const { node, agent, ask } = await startLoneAgent(scope, await planLoneAgent(scope));
+        const { resources } = await ask<LockFile>('/v1/lock', { resources: small });
+        const oneHit = call(() => fetchFrom('cache', ask, { resources }));
+        idle.push(await pacedP99(oneHit, new Promise((resolve) => setTimeout(resolve, 1000))));
+        const cold = [
+          { uri: (await origin.publish(file.path)).url, name: 'file' },
+          { uri: (await origin.publish(archive.path)).url, name: 'tree', kind: 'archive' },
+        ];
+        const load = fetchFrom('origin', await connectTo(scope, node.socket, agent), { resources: cold });
+        busy.push(await pacedP99(oneHit, load));
+      });
+    }
+    const worst = Math.max(...busy);
+    const target = { atMost: MAX_P99_SECONDS, met: worst <= MAX_P99_SECONDS };
+    const underLoad: Figure = {
+      label: 'p99 under load, in the worst run',
+      value: worst,
+      unit: 's',
+      target,
+      runs: busy,
+    };
+    return [...compared('p99 when idle', 's', idle), underLoad];
+  },
+};
+
+/** A hit is due every few milliseconds and is timed from then, so a stall counts against all that it holds up. */
+async function pacedP99(oneHit: () => Promise<unknown>, until: Promise<unknown>): Promise<number> {
+  const periodMs = 5;
+  let isOver = false;
+  const end = () => {
+    isOver = true;
+  };
+  until.then(end, end);
+  const seconds: number[] = [];
+  for (let dueMs = performance.now(); !isOver; dueMs += periodMs) {
+    const earlyMs = dueMs - performance.now();
+    if (earlyMs > 0) await new Promise((resolve) => setTimeout(resolve, earlyMs));
+    const startMs = Math.min(dueMs, performance.now());
+    await oneHit();
+    seconds.push((performance.now() - startMs) / 1000);
+  }
+  await until;
+  return seconds.sort((a, b) => a - b)[Math.floor(0.99 * seconds.length)] ?? Number.NaN;
+}
+
+async function served(scope: Scope, sizeBytes: number): Promise<string> {
+  const origin = await startNginx(scope, await loopbackHost());
+  return (await origin.publish((await createTestFile(scope, sizeBytes)).path)).url;
+}
+
+async function loopbackHost() {
+  const [host] = await loopbackHosts(1);
+  if (!host) throw new Error('found no free port on loopback');
+  return host;
+}
