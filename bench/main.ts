@@ -5,6 +5,7 @@ import { entries, hugeFiles, ready, tinyArchive, tinyFiles, unpack } from './cas
 import { boot } from './cases/boot.ts';
 import { cold, wide } from './cases/cold.ts';
 import { directory, hdfsDirectory, s3Prefix, shard } from './cases/directories.ts';
+import { hit, loaded, socket } from './cases/hits.ts';
 import { idle } from './cases/idle.ts';
 import { many, several, tiny } from './cases/jobs.ts';
 import { limit, throttled } from './cases/limits.ts';
@@ -13,6 +14,7 @@ import { pair } from './cases/pair.ts';
 import { scale } from './cases/scale.ts';
 import { sizes } from './cases/sizes.ts';
 import { staggered } from './cases/staggered.ts';
+import { chores, crowded, huge } from './cases/store.ts';
 import { zones } from './cases/zones.ts';
 import { parseCommandLine } from './options.ts';
 import { formatFigures, formatLinkAndFile } from './report.ts';
@@ -48,6 +50,12 @@ const { chosen, json } = parseCommandLine([
   hdfs,
   paced,
   gigabit,
+  hit,
+  socket,
+  loaded,
+  chores,
+  crowded,
+  huge,
 ]);
 
 await runProgram(async (scope) => {
