@@ -45,9 +45,13 @@ export class Step {
   }
 
   /** Of the phases that have ended. */
+  get totalMs(): number {
+    return this.phaseBeganAtMs - this.beganAtMs;
+  }
+
   timings(): { totalMs: number } & Partial<Record<`${Phase}Ms`, number>> {
     const phases = [...this.spentMs].map(([phase, ms]) => [`${phase}Ms`, Math.round(ms)]);
-    return { totalMs: Math.round(this.phaseBeganAtMs - this.beganAtMs), ...Object.fromEntries(phases) };
+    return { totalMs: Math.round(this.totalMs), ...Object.fromEntries(phases) };
   }
 
   provenance(): Pick<Fetched, 'source' | 'bytesFrom'> {

@@ -11,20 +11,13 @@ import { Store } from '../store/store.ts';
 import { Swarm } from '../swarm/swarm.ts';
 import { Acquaintances } from './acquaintances.ts';
 import type { AgentConfig } from './config.ts';
-import { doctor } from './doctor.ts';
-import { fetchAll } from './fetch.ts';
-import { hiddenLinksOf } from './hidden-links.ts';
-import { lockAll } from './lock.ts';
 import { Pipeline } from './pipeline.ts';
-import { purge } from './purge.ts';
-import { clusterStatusOf, figuresOf, listingOf, statusOf } from './reports.ts';
-import * as requests from './requests.ts';
-import type { Services } from './services.ts';
-import { type Routes, SocketServer } from './socket-server.ts';
+import { figuresOf, statusOf } from './reports.ts';
+import { routesOf } from './routes.ts';
+import { SocketServer } from './socket-server.ts';
 import { Totals } from './totals.ts';
-import { verify } from './verify.ts';
 import { Versions } from './versions.ts';
-import { runErrand, warmAll } from './warm.ts';
+import { runErrand } from './warm.ts';
 
 export interface Agent {
   /** Whether it has had no client and no transfer for as long as it was asked to wait. */
@@ -101,29 +94,5 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
       await unpacker.close();
       await store.close();
     },
-  };
-}
-
-function routesOf(services: Services): Routes {
-  const { store } = services;
-  return {
-    'POST /v1/fetch': async (call) => fetchAll(await call.body(requests.fetchRequest), call, services),
-    'POST /v1/lock': async (call) => lockAll(await call.body(requests.lockRequest), call, services),
-    'POST /v1/warm': async (call) => warmAll(await call.body(requests.warmRequest), call, services),
-    'POST /v1/release': async (call) => ({
-      released: store.leases.release((await call.body(requests.releaseRequest)).lease),
-    }),
-    'POST /v1/purge': async (call) => purge((await call.body(requests.purgeRequest)).uris, store),
-    'POST /v1/verify': async (call) => verify((await call.body(requests.verifyRequest)).repair, call, services),
-    'POST /v1/doctor': async (call) => doctor((await call.body(requests.doctorRequest)).settings ?? {}, services),
-    'POST /v1/hidden-links': async (call) => hiddenLinksOf((await call.body(requests.hiddenLinksRequest)).uid, store),
-    'POST /v1/gone-links': async (call) => {
-      for (const { path, target, ticket } of (await call.body(requests.goneLinksRequest)).links)
-        store.leases.forgetLink(path, target, ticket);
-      return {};
-    },
-    'GET /v1/status': () => statusOf(services),
-    'GET /v1/status?cluster': async () => ({ ...statusOf(services), cluster: await clusterStatusOf(services) }),
-    'GET /v1/entries': () => listingOf(store),
   };
 }

@@ -6,6 +6,7 @@ import { readTextFile } from '../model/text-file.ts';
 import { type Address, parseAddress } from '../net/address.ts';
 import { type ClusterKey, parseKeyFile } from '../net/cluster-key.ts';
 import type { NetworkOptions } from '../swarm/network.ts';
+import { requireConsistent } from './consistency.ts';
 import { loadSharing, type Sharing, termsOf } from './sharing.ts';
 
 export interface AgentOptions {
@@ -43,6 +44,7 @@ export interface AgentConfig {
 }
 
 export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): AgentConfig {
+  requireConsistent(options);
   const cacheDir = resolve(options.cacheDir || defaultCacheDir(env));
   const keyText = options.keyFile ? readText(options.keyFile) : undefined;
   const sharing = loadSharing(options.shareGroup, options.allow ?? [], options.keyFile);
@@ -64,10 +66,7 @@ function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): Networ
   const { peers = [], peersFile, advertise } = options;
   const listen = parseAddress(options.listen);
   const seeds = [...peers.map(parseAddress), ...(peersFile ? parsePeersFile(readText(peersFile), peersFile) : [])];
-  if (!key) {
-    if (peers.length === 0 && !peersFile) return undefined;
-    throw new DcacheError('CONFIG', 'an agent with --peers needs --key-file; make a key with "dcache-p2p keygen FILE"');
-  }
+  if (!key) return undefined;
   return {
     key,
     listen,

@@ -1,8 +1,7 @@
 /** What fetching, locking and warming share: going through a request's resources, a few at a time. */
-import { setMaxListeners } from 'node:events';
-import pLimit from 'p-limit';
 import type { ResourcesRequest } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
+import { inTurns } from '../model/in-turns.ts';
 import { encodePath } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import { checkName, distinct, isJarWildcard, type Resource } from '../model/resource.ts';
@@ -18,16 +17,15 @@ export async function eachResource<T>(
   request: ResourcesRequest,
   { hold, signal, activity }: Call,
   versions: Versions,
-  work: (resource: Resource, caller: Omit<Caller, 'unpacks'>) => Promise<T>,
+  work: (resource: Resource, caller: Caller) => Promise<T>,
 ): Promise<T[]> {
-  setMaxListeners(0, signal);
-  const asker = { settings: request.settings ?? {}, maxAgeMs: request.maxAgeMs ?? 0, signal };
+  const { settings = {}, maxAgeMs = 0 } = request;
+  const asker = { settings, maxAgeMs, signal };
   const expanded = await Promise.all(request.resources.map((resource) => expand(resource, versions, asker)));
   const resources = distinct(expanded.flat().map((resource) => ({ ...resource, name: checkName(resource.name) })));
   const steps = resources.map((resource) => ({ resource, step: activity.begin(redact(resource.uri)) }));
-  return pLimit(CONCURRENT_RESOURCES).map(steps, async ({ resource, step }) => {
-    signal.throwIfAborted();
-    const result = await work(resource, { ...asker, hold, step });
+  return inTurns(steps, CONCURRENT_RESOURCES, signal, async ({ resource, step }) => {
+    const result = await work(resource, { settings, maxAgeMs, signal, hold, step });
     step.enter();
     return result;
   });

@@ -1,11 +1,14 @@
 /** One fetch request: all of its resources or none, each leased before the reply. */
 import { stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import type { Fetched, FetchReply, FetchRequest } from '../model/api.ts';
+import type { Fetched, FetchReply, FetchRequest, LeaseRequest } from '../model/api.ts';
 import { DcacheError, hasCode } from '../model/errors.ts';
+import { fileIdOf } from '../model/file-id.ts';
 import { processStart } from '../model/process-id.ts';
 import { redact } from '../model/redact.ts';
 import { unlessAborted } from '../model/waiting.ts';
+import type { Hold } from '../store/pins.ts';
+import type { Store } from '../store/store.ts';
 import { eachResource } from './each-resource.ts';
 import type { Services } from './services.ts';
 import type { Call } from './socket-server.ts';
@@ -17,16 +20,15 @@ export async function fetchAll(
 ): Promise<FetchReply> {
   const { dir, dirId, lease, process: owner } = request;
   const subdirs = new Map(Object.entries(request.subdirs ?? {}));
-  const places = dir === undefined ? [] : [{ path: dir, id: dirId }, ...subdirs.values()];
-  const seen = await unlessAborted(Promise.all(places.map(({ path, id }) => isVisible(path, id))), call.signal);
-  const unseen = places[seen.indexOf(false)];
-  if (unseen && !lease && !owner) {
-    const problem = `the agent cannot see ${unseen.path}, so links there would not keep their files in the cache`;
+  const unseen =
+    dir && (await unlessAborted(firstUnseen([{ path: dir, id: dirId }, ...subdirs.values()]), call.signal));
+  if (unseen && !lease && !request.leasesLater && !owner) {
+    const problem = `the agent cannot see ${unseen}, so links there would not keep their files in the cache`;
     throw new DcacheError('USAGE', `${problem}. From a container, add --lease NAME or --copy.`);
   }
 
   const resources = await eachResource(request, call, versions, async (resource, caller): Promise<Fetched> => {
-    const { entry, parts, path } = await pipeline.fetch(resource, { ...caller, unpacks: true });
+    const { entry, parts, path } = await pipeline.fetch(resource, caller);
     const { name, kind } = resource;
     return {
       uri: redact(resource.uri),
@@ -49,13 +51,19 @@ export async function fetchAll(
         call.hold,
       );
   }
-  if (lease) {
-    const expiresAtMs = lease.ttlMs === undefined ? undefined : Date.now() + lease.ttlMs;
-    store.leases.extend({ type: 'name', cids, name: lease.name, expiresAtMs });
-  }
+  if (lease) extendLease({ ...lease, cids }, call.hold, store);
   const watchesProcess = owner !== undefined && processStart(owner.pid) === owner.start;
   if (watchesProcess) store.leases.extend({ type: 'process', cids, ...owner });
   return { resources, cacheDir: store.layout.cacheDir, watchesProcess };
+}
+
+/** Makes the lease or adds to it, and renews it. Pins too, as a fetch does, for a run that outlasts the lease. */
+export function extendLease({ name, ttlMs, cids }: LeaseRequest, hold: Hold, { leases, catalog }: Store): object {
+  const expiresAtMs = ttlMs === undefined ? undefined : Date.now() + ttlMs;
+  const known = cids.filter((cid) => catalog.knows(cid));
+  leases.extend({ type: 'name', name, expiresAtMs, cids: known });
+  for (const cid of known) hold.add(cid);
+  return {};
 }
 
 /** Where the link will really be, which is what must be watched if a directory on the way is itself a link. */
@@ -67,11 +75,16 @@ function realPlaceOf(name: string, dir: string, subdirs: ReadonlyMap<string, { p
   return join(dir, name);
 }
 
+async function firstUnseen(directories: readonly { path: string; id?: string }[]): Promise<string | undefined> {
+  const seen = await Promise.all(directories.map(({ path, id }) => isVisible(path, id)));
+  return directories[seen.indexOf(false)]?.path;
+}
+
 /** A link that the agent cannot see would look removed, and its entry would be evicted from under the task. */
 async function isVisible(dir: string, dirId: string | undefined): Promise<boolean> {
   try {
-    const { dev, ino } = await stat(dir, { bigint: true });
-    return dirId === undefined || dirId === `${dev}:${ino}`;
+    const seenId = fileIdOf(await stat(dir, { bigint: true }));
+    return dirId === undefined || dirId === seenId;
   } catch (error) {
     // A directory that the agent may not enter keeps its entries, since only "no such file" releases one.
     return !hasCode(error, 'ENOENT', 'ENOTDIR');

@@ -3,6 +3,7 @@ import { access, constants, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { HiddenLink } from '../model/api.ts';
 import { hasCode } from '../model/errors.ts';
+import { fileIdOf } from '../model/file-id.ts';
 import type { Store } from '../store/store.ts';
 
 export async function hiddenLinksOf(uid: number, store: Store): Promise<{ links: HiddenLink[] }> {
@@ -17,6 +18,11 @@ export async function hiddenLinksOf(uid: number, store: Store): Promise<{ links:
   return { links };
 }
 
+export function forgetLinks(links: readonly Omit<HiddenLink, 'gate' | 'gateId'>[], store: Store): object {
+  for (const { path, target, ticket } of links) store.leases.forgetLink(path, target, ticket);
+  return {};
+}
+
 function isClosed(directory: string): Promise<boolean> {
   return access(directory, constants.X_OK).then(
     () => false,
@@ -27,8 +33,7 @@ function isClosed(directory: string): Promise<boolean> {
 /** The last directory on the way that the agent can see. A client in a container would see another, and must not judge. */
 async function gateOf(path: string): Promise<Pick<HiddenLink, 'gate' | 'gateId'>> {
   try {
-    const { dev, ino } = await stat(path, { bigint: true });
-    return { gate: path, gateId: `${dev}:${ino}` };
+    return { gate: path, gateId: fileIdOf(await stat(path, { bigint: true })) };
   } catch (error) {
     if (path === '/') throw error;
     return gateOf(dirname(path));

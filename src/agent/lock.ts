@@ -20,7 +20,7 @@ export async function lockAll(
     const named = { kind, name, uri, sha256, redacted: resource.redacted || uri !== resource.uri || undefined };
     if (request.read === false) return { ...named, ...(await withoutReading(resource, versions, caller)) };
 
-    const { entry, parts, origin } = await pipeline.fetch(resource, { ...caller, unpacks: false });
+    const { entry, parts, origin } = await pipeline.fetch(resource, { ...caller, bytesOnly: true });
     caller.step.enter('replicas');
     await Promise.all([entry, ...(parts ?? [])].map((file) => swarm.replicate(file, caller.signal)));
     return {

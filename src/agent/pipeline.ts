@@ -1,11 +1,14 @@
-/** The fetch of one resource: from its URI to its version, to its bytes, and to a path that a task can use. */
+/**
+ * The fetch of one resource, in the order in which it happens: ask the origin for the version, look in the cache, else
+ * join the swarm's one transfer, and give the bytes a path. Directories and CIDs, further down, use the same steps.
+ */
 import { open } from 'node:fs/promises';
 import { basename } from 'node:path';
-import pLimit from 'p-limit';
 import { canonicalCid } from '../content/manifest.ts';
 import { readStoredEntries } from '../materialize/pack.ts';
 import type { TreeSpec, Trees } from '../materialize/trees.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
+import { inTurns } from '../model/in-turns.ts';
 import { encodePath } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import { cidOfUri, fileNameOf, type Resource } from '../model/resource.ts';
@@ -31,8 +34,8 @@ const CONCURRENT_LARGE_FILES = 4;
 export interface Caller extends Asker {
   readonly hold: Hold;
   readonly step: Step;
-  /** False when only the bytes are wanted, as for a lock. */
-  readonly unpacks: boolean;
+  /** Nothing is unpacked, as for a lock. */
+  readonly bytesOnly?: boolean;
 }
 
 /** A resource that is on this node, and pinned. */
@@ -67,6 +70,7 @@ export class Pipeline {
     }
   }
 
+  /** Starts again if the origin changes under a read. */
   private async fetchCurrent(resource: Resource, caller: Caller): Promise<Acquired> {
     for (let attempt = 1; ; attempt++) {
       try {
@@ -80,14 +84,15 @@ export class Pipeline {
   }
 
   private async fetchOnce(resource: Resource, caller: Caller): Promise<Acquired> {
-    if (cidOfUri(resource.uri) === undefined) this.versions.requireAllowed(resource.uri);
-    const cid = resource.cid ?? cidOfUri(resource.uri);
+    const bareCid = cidOfUri(resource.uri);
+    if (bareCid === undefined) this.versions.requireAllowed(resource.uri);
+    const cid = resource.cid ?? bareCid;
     if (cid !== undefined) {
       try {
         return await this.fromCluster(cid, resource, caller);
       } catch (error) {
         // A lock whose bytes the cluster has lost can still be met by its origin.
-        if (!hasCode(error, 'NOT_FOUND') || cidOfUri(resource.uri) !== undefined) throw error;
+        if (!hasCode(error, 'NOT_FOUND') || bareCid !== undefined) throw error;
         if (resource.redacted) throw lostWithoutSecrets(resource);
         caller.step.transfers.clear();
       }
@@ -117,49 +122,7 @@ export class Pipeline {
     }
   }
 
-  private async directoryFromOrigin(directory: OriginDirectory, resource: Resource, caller: Caller): Promise<Acquired> {
-    const { label, fileName } = namesOf(resource);
-    refuseAsFile(resource);
-    const large = await inTurns(largeFilesOf(directory), caller, async ({ path, file }) => {
-      const uri = `${label.replace(/\/$/, '')}/${encodePath(path)}`;
-      const key = await this.keyFor(file, caller);
-      const entry = await this.obtain({ key, label: uri, fileName: basename(path), origin: file }, caller);
-      this.store.catalog.addUri(entry, uri);
-      return [path, entry] as const;
-    });
-    const parts = large.map(([, entry]) => entry);
-    const pack = {
-      key: await this.keyFor(directory, caller),
-      label,
-      fileName,
-      origin: packOf(directory, new Map(large)),
-    };
-    const entry = await this.obtain(pack, caller, treeSpec(resource, parts, caller));
-    return { ...(await this.expose(entry, parts, resource, caller)), origin: directory };
-  }
-
-  private async fromCluster(cidText: string, resource: Resource, caller: Caller): Promise<Acquired> {
-    const key = canonicalCid(cidText);
-    if (!key) throw new DcacheError('USAGE', `${JSON.stringify(cidText)} is not a CID`);
-    const names = namesOf(resource);
-    // A lock says whether it is a directory. A bare CID does not, and its first bytes must.
-    const mayBePack = resource.directory ?? resource.cid === undefined;
-    const early = resource.kind === 'archive' ? treeSpec(resource, undefined, caller) : undefined;
-    const entry = await this.obtain({ key, ...names }, caller, early);
-    const stored = mayBePack ? await this.storedFilesOf(entry) : undefined;
-    if (stored) refuseAsFile(resource);
-    const parts =
-      stored &&
-      (await inTurns(stored, caller, ({ cid, path, sizeBytes }) => {
-        // The pack came from a peer, so its words reach no path unchecked.
-        const part = { key: canonicalCid(cid) ?? '', label: `${path} in ${names.label}`, fileName: 'part', sizeBytes };
-        if (!part.key) throw new DcacheError('BAD_ARCHIVE', `the listing of ${names.label} is damaged`);
-        return this.obtain(part, caller);
-      }));
-    return this.expose(entry, parts, resource, caller);
-  }
-
-  /** The key's entry: from the cache, or else by this node's one transfer of it, unpacking meanwhile if `tree` asks. */
+  /** The key's entry: from the cache, or else by a transfer. */
   private async obtain(wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
     const { hold, step, signal } = caller;
     step.enter('check');
@@ -174,6 +137,12 @@ export class Pipeline {
       await unlessAborted(this.swarm.joined(), signal);
       return this.obtain(wanted, caller, tree);
     }
+    return this.receive(wanted, caller, tree);
+  }
+
+  /** Waits for this node's one transfer of the key, unpacking meanwhile if `tree` asks. */
+  private async receive(wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
+    const { hold, step, signal } = caller;
     step.enter('firstBlock');
     const transfer = this.swarm.transfer(wanted);
     step.transfers.add(transfer);
@@ -204,12 +173,7 @@ export class Pipeline {
     if (resource.sha256 !== undefined) {
       caller.step.enter('digest');
       const actual = await unlessAborted(this.store.files.sha256Of(entry), caller.signal);
-      if (actual !== resource.sha256) {
-        throw new DcacheError(
-          'DIGEST_MISMATCH',
-          `${label} has sha256=${actual}, and not the demanded ${resource.sha256}`,
-        );
-      }
+      if (actual !== resource.sha256) throw wrongDigest(resource, actual);
     }
     const tree = treeSpec(resource, parts, caller);
     if (tree) caller.step.enter('unpack');
@@ -218,6 +182,55 @@ export class Pipeline {
       parts,
       path: tree ? await this.trees.pathOf(entry, tree, caller.signal) : this.store.files.pathOf(entry, fileName),
     };
+  }
+
+  /** Each large file travels by itself, and one pack brings all the rest. */
+  private async directoryFromOrigin(directory: OriginDirectory, resource: Resource, caller: Caller): Promise<Acquired> {
+    const { label, fileName } = namesOf(resource);
+    refuseAsFile(resource);
+    const large = await inTurns(
+      largeFilesOf(directory),
+      CONCURRENT_LARGE_FILES,
+      caller.signal,
+      async ({ path, file }) => {
+        const uri = `${label.replace(/\/$/, '')}/${encodePath(path)}`;
+        const key = await this.keyFor(file, caller);
+        const entry = await this.obtain({ key, label: uri, fileName: basename(path), origin: file }, caller);
+        this.store.catalog.addUri(entry, uri);
+        return [path, entry] as const;
+      },
+    );
+    const parts = large.map(([, entry]) => entry);
+    const pack = {
+      key: await this.keyFor(directory, caller),
+      label,
+      fileName,
+      origin: packOf(directory, new Map(large)),
+    };
+    const entry = await this.obtain(pack, caller, treeSpec(resource, parts, caller));
+    return { ...(await this.expose(entry, parts, resource, caller)), origin: directory };
+  }
+
+  /** By CID, which asks the origin nothing. */
+  private async fromCluster(cidText: string, resource: Resource, caller: Caller): Promise<Acquired> {
+    const key = canonicalCid(cidText);
+    if (!key) throw new DcacheError('USAGE', `${JSON.stringify(cidText)} is not a CID`);
+    const names = namesOf(resource);
+    // A lock says whether it is a directory. A bare CID does not, and its first bytes must.
+    const mayBePack = resource.directory ?? resource.cid === undefined;
+    const early = resource.kind === 'archive' ? treeSpec(resource, undefined, caller) : undefined;
+    const entry = await this.obtain({ key, ...names }, caller, early);
+    const stored = mayBePack ? await this.storedFilesOf(entry) : undefined;
+    if (stored) refuseAsFile(resource);
+    const parts =
+      stored &&
+      (await inTurns(stored, CONCURRENT_LARGE_FILES, caller.signal, ({ cid, path, sizeBytes }) => {
+        // The pack came from a peer, so its words reach no path unchecked.
+        const part = { key: canonicalCid(cid) ?? '', label: `${path} in ${names.label}`, fileName: 'part', sizeBytes };
+        if (!part.key) throw new DcacheError('BAD_ARCHIVE', `the listing of ${names.label} is damaged`);
+        return this.obtain(part, caller);
+      }));
+    return this.expose(entry, parts, resource, caller);
   }
 
   private async keyFor({ identity, version }: OriginResource, { signal }: Caller): Promise<string> {
@@ -244,8 +257,8 @@ function namesOf({ uri, name }: Resource): { label: string; fileName: string } {
 }
 
 /** Undefined for a resource that is used as the file that it is. */
-function treeSpec(resource: Resource, parts: Acquired['parts'], { unpacks }: Caller): TreeSpec | undefined {
-  if (!unpacks || (!parts && resource.kind !== 'archive')) return undefined;
+function treeSpec(resource: Resource, parts: Acquired['parts'], { bytesOnly }: Caller): TreeSpec | undefined {
+  if (bytesOnly || (!parts && resource.kind !== 'archive')) return undefined;
   const { label, fileName } = namesOf(resource);
   return { format: parts ? 'pack' : 'archive', name: fileName, label, parts: parts ?? [] };
 }
@@ -254,6 +267,10 @@ function refuseAsFile({ uri, kind, sha256 }: Resource): void {
   if (sha256) throw new DcacheError('USAGE', `${redact(uri)} is a directory, which has no sha256; lock it instead`);
   if (kind === 'archive')
     throw new DcacheError('BAD_ARCHIVE', `${redact(uri)} is a directory, not an archive; name it in --files`);
+}
+
+function wrongDigest({ uri, sha256 }: Resource, actual: string): DcacheError {
+  return new DcacheError('DIGEST_MISMATCH', `${redact(uri)} has sha256=${actual}, and not the demanded ${sha256}`);
 }
 
 function lostWithoutSecrets({ uri }: Resource): DcacheError {
@@ -276,10 +293,4 @@ async function throwIfChanged(origin: OriginFile, signal: AbortSignal): Promise<
   } catch (error) {
     if (hasCode(error, 'CHANGED')) throw error;
   }
-}
-
-function inTurns<T, R>(items: readonly T[], { signal }: Caller, work: (item: T) => Promise<R>): Promise<R[]> {
-  return pLimit(CONCURRENT_LARGE_FILES).map(items, (item) =>
-    signal.aborted ? Promise.reject(signal.reason) : work(item),
-  );
 }

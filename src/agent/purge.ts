@@ -1,30 +1,33 @@
 /** Drops what is not in use. */
 import { canonicalCid } from '../content/manifest.ts';
 import type { PurgeReply } from '../model/api.ts';
+import { inSlices } from '../model/in-turns.ts';
 import { percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import { cidOfUri } from '../model/resource.ts';
 import type { Entry } from '../store/entry.ts';
-import { chooseVictims } from '../store/eviction.ts';
+import { victimsFor } from '../store/eviction.ts';
 import type { Store } from '../store/store.ts';
 import { describeEntries } from './reports.ts';
 
 /** With no URI, everything. A URI stands for all its versions, and for whatever is below it. */
 export async function purge(uris: readonly string[], store: Store): Promise<PurgeReply> {
   await store.refresh();
-  const { entries } = store.catalog;
-  const matching = new Set(
-    [...entries.values()].filter((entry) => uris.length === 0 || uris.some((uri) => matches(entry, uri))),
-  );
-  const victims = new Set(chooseVictims(entries, store.inUse(), Infinity, (entry) => matching.has(entry)));
-  const purged = describeEntries(victims, store);
-  const kept = describeEntries(
-    [...matching].filter((entry) => !victims.has(entry)),
-    store,
-  );
-  for (const victim of victims) store.catalog.drop(victim);
+  const { catalog } = store;
+  const isCached = (entry: Entry) => catalog.entries.get(entry.cid) === entry;
+  const matching: Entry[] = [];
+  const victims: Entry[] = [];
+  await inSlices([...catalog.entries.values()], (entry) => {
+    if (!isCached(entry) || (uris.length > 0 && !uris.some((uri) => matches(entry, uri)))) return;
+    matching.push(entry);
+    for (const victim of victimsFor(entry, store)) {
+      catalog.drop(victim);
+      victims.push(victim);
+    }
+  });
+  const [purged, kept] = [describeEntries(victims, store), describeEntries(matching.filter(isCached), store)];
   if (uris.length === 0) store.leftovers.discardAll();
-  await store.catalog.deletionsEnded();
+  await store.trash.emptied();
   return { purged, kept, freedBytes: purged.reduce((sum, { diskBytes }) => sum + diskBytes, 0) };
 }
 

@@ -79,14 +79,13 @@ export function describeEntries(chosen: Iterable<Entry>, store: Store): Listing[
       leasesByCid.set(cid, leases);
     }
   }
-  const inUse = store.inUse();
   return [...chosen].map((entry) => ({
     cid: entry.cid,
     sizeBytes: entry.sizeBytes,
     diskBytes: totalDiskBytes(entry),
     uris: entry.uris,
     leases: leasesByCid.get(entry.cid) ?? [],
-    inUse: inUse.has(entry.cid),
+    inUse: store.isInUse(entry.cid),
   }));
 }
 

@@ -1,11 +1,12 @@
 /** The shape of each request on the socket. */
 import { isAbsolute } from 'node:path';
 import * as v from 'valibot';
-import type { FetchRequest, LockRequest, WarmRequest } from '../model/api.ts';
+import { type FetchRequest, LEASE_NAME, type LeaseRequest, type LockRequest, type WarmRequest } from '../model/api.ts';
 import { KINDS } from '../model/resource.ts';
 
 const duration = v.pipe(v.number(), v.finite(), v.minValue(0));
-const leaseName = v.pipe(v.string(), v.regex(/^\P{Cc}{1,255}$/u, 'expected 1 to 255 printable characters'));
+const leaseName = v.pipe(v.string(), v.regex(LEASE_NAME, 'expected 1 to 255 printable characters'));
+const lease = { name: leaseName, ttlMs: v.optional(duration) };
 
 const resources = {
   resources: v.array(
@@ -37,7 +38,8 @@ export const fetchRequest: v.GenericSchema<unknown, FetchRequest> = v.strictObje
   dirId: v.optional(v.string()),
   subdirs: v.optional(v.record(v.string(), v.strictObject({ path: v.string(), id: v.string() }))),
   uid: v.optional(v.number()),
-  lease: v.optional(v.strictObject({ name: leaseName, ttlMs: v.optional(duration) })),
+  lease: v.optional(v.strictObject(lease)),
+  leasesLater: v.optional(v.boolean()),
   process: v.optional(v.strictObject({ pid: v.pipe(v.number(), v.safeInteger()), start: v.string() })),
 });
 
@@ -49,6 +51,11 @@ export const lockRequest: v.GenericSchema<unknown, LockRequest> = v.strictObject
 export const warmRequest: v.GenericSchema<unknown, WarmRequest> = v.strictObject({
   ...resources,
   nodes: v.optional(v.array(v.string())),
+});
+
+export const leaseRequest: v.GenericSchema<unknown, LeaseRequest> = v.strictObject({
+  ...lease,
+  cids: v.array(v.string()),
 });
 
 export const hiddenLinksRequest = v.strictObject({ uid: v.number() });

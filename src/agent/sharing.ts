@@ -14,16 +14,7 @@ export function loadSharing(
   prefixes: readonly string[],
   keyFile: string | undefined,
 ): Sharing | undefined {
-  if (!group) {
-    if (prefixes.length === 0) return undefined;
-    throw new DcacheError('CONFIG', '--allow limits a shared agent, and needs --share-group');
-  }
-  if (prefixes.length === 0) {
-    throw new DcacheError(
-      'CONFIG',
-      'a shared agent reads with its own rights for everyone, so --share-group needs --allow',
-    );
-  }
+  if (!group) return undefined;
   // Groups may come from LDAP, which only the C library knows how to ask.
   const [name, , gid] = spawnSync('getent', ['group', '--', group], { encoding: 'utf8' }).stdout?.split(':') ?? [];
   if (gid === undefined && !/^\d+$/.test(group))

@@ -1,11 +1,12 @@
 /** HTTP and JSON on the agent's Unix socket. */
+import { setMaxListeners } from 'node:events';
 import { chmod, chown, lstat, mkdir, rm } from 'node:fs/promises';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { basename, dirname } from 'node:path';
-import { text } from 'node:stream/consumers';
 import * as v from 'valibot';
 import { JSON_LINES } from '../model/api.ts';
+import { checked } from '../model/checked.ts';
 import { classify, DcacheError, messageOf } from '../model/errors.ts';
 import { isListening, listenUnix } from '../model/unix-socket.ts';
 import { letGroupPass } from '../store/audience.ts';
@@ -23,9 +24,16 @@ export interface Call {
   /** Lasts until the connection's next request or its end, which gives the client time to make its links. */
   readonly hold: Hold;
   readonly activity: Activity;
-  /** Aborts when the client goes, or has had its answer. */
+  /** Aborts when the client goes, or the request has failed. */
   readonly signal: AbortSignal;
-  body<T>(schema: v.GenericSchema<unknown, T>): Promise<T>;
+  body<T>(schema: v.GenericSchema<unknown, T>): T;
+}
+
+/** What lasts from one of a connection's requests to the next. */
+interface Client {
+  hold?: Hold;
+  /** Of a request that succeeded, and so left nothing to abort. A new one would be a tenth of the cost of a hit. */
+  spare?: AbortController;
 }
 
 /** By method and path, as in "GET /v1/status". */
@@ -36,7 +44,7 @@ export class SocketServer {
     { keepAliveTimeout: 0 },
     (request, response) => void this.handle(request, response),
   );
-  private readonly holds = new Map<Socket, Hold | undefined>();
+  private readonly clients = new Map<Socket, Client>();
   private lastActiveAtMs = performance.now();
 
   constructor(
@@ -46,17 +54,17 @@ export class SocketServer {
   ) {
     this.server.maxConnections = MAX_CONNECTIONS;
     this.server.on('connection', (socket) => {
-      this.holds.set(socket, undefined);
+      this.clients.set(socket, {});
       socket.once('close', () => {
-        this.holds.get(socket)?.release();
-        this.holds.delete(socket);
+        this.clients.get(socket)?.hold?.release();
+        this.clients.delete(socket);
         this.lastActiveAtMs = performance.now();
       });
     });
   }
 
   get idleMs(): number {
-    return this.holds.size > 0 ? 0 : performance.now() - this.lastActiveAtMs;
+    return this.clients.size > 0 ? 0 : performance.now() - this.lastActiveAtMs;
   }
 
   /** Connecting takes the right to write, which the agent's umask gives to nobody else even for an instant. */
@@ -82,12 +90,12 @@ export class SocketServer {
   }
 
   private async handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const client = this.clients.get(request.socket) ?? {};
     const hold = this.pins.hold();
-    this.holds.get(request.socket)?.release();
-    if (this.holds.has(request.socket)) this.holds.set(request.socket, hold);
-    else hold.release();
-    const ended = new AbortController();
-    response.once('close', () => ended.abort(CLIENT_GONE));
+    const ended = client.spare ?? newController();
+    client.spare = undefined;
+    const abort = () => ended.abort(CLIENT_GONE);
+    response.on('close', abort);
     const activity = new Activity();
     const streams = request.headers.accept === JSON_LINES;
     response.setHeader('content-type', streams ? JSON_LINES : 'application/json');
@@ -98,14 +106,19 @@ export class SocketServer {
         )
       : undefined;
     try {
+      const text = await readBody(request);
+      // In the same step in which the route begins, so that a lease can take over from the last request's pins.
+      client.hold?.release();
+      client.hold = hold;
+      if (!this.clients.has(request.socket)) throw CLIENT_GONE;
       const route = this.routes[`${request.method} ${request.url}`];
       if (!route) throw new DcacheError('USAGE', `the agent has no ${request.method} ${request.url}`);
-      response.end(
-        lineOf(await route({ hold, activity, signal: ended.signal, body: (schema) => readBody(request, schema) })),
-      );
+      const reply = await route({ hold, activity, signal: ended.signal, body: (schema) => parseBody(text, schema) });
+      response.off('close', abort).end(lineOf(reply));
+      client.spare = ended;
     } catch (cause) {
       hold.release();
-      if (ended.signal.aborted) return;
+      if (ended.signal.aborted || request.socket.destroyed) return;
       const error = classify(cause);
       this.onFailure(error);
       if (!response.headersSent) response.statusCode = HTTP_STATUS[error.exitStatus] ?? 500;
@@ -116,21 +129,31 @@ export class SocketServer {
   }
 }
 
+const UTF8 = new TextDecoder();
+const JSON_TEXT = v.pipe(v.string(), v.parseJson(undefined, 'expected JSON'));
 const CLIENT_GONE = new DcacheError('TIMEOUT', 'the client has gone');
 
 function lineOf(value: object): string {
   return `${JSON.stringify(value)}\n`;
 }
 
-async function readBody<T>(request: IncomingMessage, schema: v.GenericSchema<unknown, T>): Promise<T> {
-  if (request.headers['transfer-encoding'] || Number(request.headers['content-length']) > MAX_BODY_BYTES) {
-    throw new DcacheError('USAGE', `a request needs a Content-Length of at most ${MAX_BODY_BYTES} bytes`);
-  }
-  const parsed = v.safeParse(
-    v.pipe(v.string(), v.parseJson(undefined, 'expected JSON'), schema),
-    (await text(request)) || '{}',
-  );
-  if (parsed.success) return parsed.output;
-  const [issue] = parsed.issues;
-  throw new DcacheError('USAGE', `bad request: ${v.getDotPath(issue) ?? 'body'}: ${issue.message}`);
+function newController(): AbortController {
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal); // Each of a request's resources listens.
+  return controller;
+}
+
+/** By events, which cost a fraction of what `stream/consumers` does. */
+function readBody(request: IncomingMessage): Promise<string> {
+  return new Promise((resolve, reject) => {
+    if (request.headers['transfer-encoding'] || Number(request.headers['content-length']) > MAX_BODY_BYTES)
+      throw new DcacheError('USAGE', `a request needs a Content-Length of at most ${MAX_BODY_BYTES} bytes`);
+    const chunks: Buffer[] = [];
+    request.on('data', (chunk) => chunks.push(chunk)).on('error', reject);
+    request.on('end', () => resolve(UTF8.decode(Buffer.concat(chunks))));
+  });
+}
+
+function parseBody<T>(text: string, schema: v.GenericSchema<unknown, T>): T {
+  return checked(schema, checked(JSON_TEXT, text || '{}', 'request'), 'request');
 }

@@ -45,11 +45,11 @@ export class Totals extends EventEmitter<{
   /** A fetch that moved bytes or was slow gets one line in the log, which says where its time went. */
   fetched(step: Step, content: Content): void {
     step.enter();
-    const [timings, { source, bytesFrom }] = [step.timings(), step.provenance()];
-    this.emit('fetched', source, timings.totalMs / 1000);
-    if (source === 'cache' && timings.totalMs < SLOW_HIT_MS) return;
+    const { source, bytesFrom } = step.provenance();
+    this.emit('fetched', source, step.totalMs / 1000);
+    if (source === 'cache' && step.totalMs < SLOW_HIT_MS) return;
     this.log.info(
-      { uri: step.label, ...content, source, bytesFrom, ...timings },
+      { uri: step.label, ...content, source, bytesFrom, ...step.timings() },
       source === 'cache' ? 'slow hit' : 'cold fetch',
     );
   }

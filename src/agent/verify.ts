@@ -1,42 +1,40 @@
 /** Rehashes the cache, and on request replaces what is damaged. */
 import type { VerifyReply } from '../model/api.ts';
 import { hasCode } from '../model/errors.ts';
+import { inTurns } from '../model/in-turns.ts';
 import { cidOfUri } from '../model/resource.ts';
 import type { Entry } from '../store/entry.ts';
 import type { Services } from './services.ts';
 import type { Call } from './socket-server.ts';
+
+/** Some are read while another is hashed. */
+const CONCURRENT_CHECKS = 8;
 
 export async function verify(repair: boolean, call: Call, services: Services): Promise<VerifyReply> {
   const { store, trees } = services;
   const entries = [...store.catalog.entries.values()];
   const step = call.activity.begin('the cache');
   step.enter('check');
-  const damaged: Entry[] = [];
-  for (const [index, entry] of entries.entries()) {
-    call.signal.throwIfAborted();
-    step.label = `entry ${index + 1} of ${entries.length}`;
+  let begunCount = 0;
+  const verdicts = await inTurns(entries, CONCURRENT_CHECKS, call.signal, async (entry) => {
+    step.label = `entry ${++begunCount} of ${entries.length}`;
     const isIntact = (await store.files.inspect(entry)) && (await trees.inspect(entry));
     // One that was evicted meanwhile was not damaged.
-    if (!isIntact && store.catalog.entries.get(entry.cid) === entry) damaged.push(entry);
-  }
+    return isIntact || store.catalog.entries.get(entry.cid) !== entry;
+  });
+  const damaged = entries.filter((_, index) => !verdicts[index]);
   step.enter();
   // A directory's tree has hard links to its large files, so it is mended after them.
-  const damagedCids = new Set(damaged.map(({ cid }) => cid));
-  const composites = entries.filter(({ tree }) => tree?.needs.some((cid) => damagedCids.has(cid)));
+  const composites = new Set(damaged.flatMap(({ cid }) => store.dependentsOf(cid)));
+  const faulty = [...damaged.filter((entry) => !composites.has(entry)), ...composites];
 
   await store.refresh();
-  const inUse = store.inUse();
+  const inUse = new Set(faulty.filter(({ cid }) => store.isInUse(cid)));
   const results: VerifyReply['damaged'] = [];
-  for (const entry of [...damaged.filter((entry) => !composites.includes(entry)), ...composites]) {
-    const { cid, uris } = entry;
-    const outcome = !repair
-      ? 'found'
-      : (await restore(entry, call, services))
-        ? 'restored'
-        : inUse.has(cid)
-          ? 'lost'
-          : 'dropped';
-    results.push({ cid, uris, outcome });
+  for (const entry of faulty) {
+    const failure = inUse.has(entry) ? 'lost' : 'dropped';
+    const outcome = repair ? ((await restore(entry, call, services)) ? 'restored' : failure) : 'found';
+    results.push({ cid: entry.cid, uris: entry.uris, outcome });
   }
   return { checkedCount: entries.length, damaged: results };
 }
@@ -53,7 +51,7 @@ async function restore(
   try {
     const directory = tree?.format === 'pack';
     const resource = { uri, cid, name: names[0], kind: tree && !directory ? 'archive' : 'file', directory } as const;
-    const restored = await pipeline.fetch(resource, { hold, step, signal, unpacks: true, settings: {}, maxAgeMs: 0 });
+    const restored = await pipeline.fetch(resource, { hold, step, signal, settings: {}, maxAgeMs: 0 });
     for (const key of keys) store.catalog.addKey(restored.entry, key);
     return await trees.inspect(restored.entry);
   } catch (error) {

@@ -1,7 +1,7 @@
 /** Asks origins what their resources are now, on behalf of many callers. */
 import { LRUCache } from 'lru-cache';
 import type { Settings } from '../model/settings.ts';
-import { SharedCalls } from '../model/shared-call.ts';
+import { JobsByKey } from '../model/shared-job.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import type { AllowList } from '../origin/allow-list.ts';
 import type { OriginResource } from '../origin/origin.ts';
@@ -17,7 +17,7 @@ export interface Asker {
 }
 
 export class Versions {
-  private readonly probes = new SharedCalls<OriginResource>();
+  private readonly probes = new JobsByKey<string, OriginResource>();
   private readonly recent = new LRUCache<string, { origin: OriginResource; askedAtMs: number }>({
     maxSize: MAX_REMEMBERED_FILES,
     sizeCalculation: ({ origin }) => 1 + (origin.type === 'directory' ? origin.entries.length : 0),
@@ -51,6 +51,6 @@ export class Versions {
       this.recent.set(id, origin.version === undefined ? undefined : { origin, askedAtMs });
       return origin;
     };
-    return unlessAborted(this.probes.join(id, probe), signal);
+    return unlessAborted(this.probes.joinNext(id, probe), signal);
   }
 }

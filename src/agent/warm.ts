@@ -25,7 +25,7 @@ export async function warmAll(
   const nodes = await chooseNodes(request.nodes, swarm.members());
   const failures = new Map<Peer, DcacheError>();
   await eachResource(request, call, versions, async (resource, caller) => {
-    const { entry, parts } = await pipeline.fetch(resource, { ...caller, unpacks: false });
+    const { entry, parts } = await pipeline.fetch(resource, { ...caller, bytesOnly: true });
     const unpack = parts ? 'pack' : resource.kind === 'archive' ? 'archive' : undefined;
     const errands = [errandFor(entry, unpack), ...(parts ?? []).map((part) => errandFor(part))];
     caller.step.enter('others');
@@ -68,7 +68,7 @@ export async function runErrand(
   } as const;
   const hold = store.pins.hold();
   try {
-    const caller = { hold, step: new Step(uri), unpacks: true, settings: {}, maxAgeMs: 0, signal };
+    const caller = { hold, step: new Step(uri), settings: {}, maxAgeMs: 0, signal };
     const { entry } = await pipeline.fetch(resource, caller);
     for (const key of keys) if (!isCidKey(key)) store.catalog.addKey(entry, key);
   } finally {

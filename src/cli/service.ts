@@ -1,6 +1,7 @@
 /** `service`: runs the agent under systemd, or prints a unit that does. */
 import { dirname, join, resolve } from 'node:path';
 import { type Command, Option } from 'commander';
+import { requireConsistent } from '../agent/consistency.ts';
 import { configPath } from '../model/config-file.ts';
 import { DcacheError } from '../model/errors.ts';
 import { SYSTEM_CONFIG, socketIn, userConfig } from '../model/places.ts';
@@ -96,6 +97,7 @@ function recordArguments(command: Command): string[] {
 async function serviceOf(command: Command, agentArguments: string[]): Promise<Service & { socket?: string }> {
   const flags = command.opts<ServiceFlags>();
   const options = await agentOptionsOf(command);
+  requireConsistent(options);
   const absolute = (path?: string) => (path ? resolve(path) : undefined);
   const config = absolute(configPath(flags.config, process.env));
   const socket = absolute(options.socket);

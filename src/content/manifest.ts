@@ -10,6 +10,8 @@ import { blockCount, blockLength, DIGEST_BYTES, sha256 } from './block.ts';
 
 /** The width of a balanced UnixFS tree. */
 const LINKS_PER_NODE = 174;
+/** Base32 of a version 1 CID of a raw block or a UnixFS node, by SHA-256. Matching is many times quicker than parsing. */
+const OWN_CID = /^baf(kre|ybe)i[a-h][a-z2-7]{50}[aeimquy4]$/;
 
 /** What identifies a complete file. */
 export interface Content {
@@ -66,6 +68,7 @@ export class Manifest {
 
 /** A CID as this program writes it, or undefined if the text is no CID. */
 export function canonicalCid(text: string): string | undefined {
+  if (OWN_CID.test(text)) return text;
   try {
     return CID.parse(/^B[A-Z2-7]+$/.test(text) ? text.toLowerCase() : text)
       .toV1()

@@ -5,6 +5,8 @@ import type { Kind, Resource } from './resource.ts';
 /** A client that accepts this gets progress lines before the reply, and so can tell a slow agent from a stuck one. */
 export const JSON_LINES = 'application/x-ndjson';
 
+export const LEASE_NAME = /^\P{Cc}{1,255}$/u;
+
 export interface ResourcesRequest {
   resources: Resource[];
   /** The caller's variables for origins: AWS_*, HADOOP_*, proxies and CAs. */
@@ -22,9 +24,20 @@ export interface FetchRequest extends ResourcesRequest {
   subdirs?: Record<string, { path: string; id: string }>;
   /** The client's user, whose later clients look after links that a shared agent cannot see. */
   uid?: number;
-  lease?: { name: string; ttlMs?: number };
+  lease?: NamedLease;
+  /** The client will ask for a lease once its links are made, so they need not be where the agent can see them. */
+  leasesLater?: boolean;
   /** Holds the entries for as long as this process lives. */
   process?: { pid: number; start: string };
+}
+
+export interface NamedLease {
+  name: string;
+  ttlMs?: number;
+}
+
+export interface LeaseRequest extends NamedLease {
+  cids: string[];
 }
 
 export interface LockRequest extends ResourcesRequest {

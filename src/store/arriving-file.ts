@@ -1,6 +1,4 @@
 /** A file whose blocks are still coming, in any order. It writes each to its place, and serves each at once. */
-import type { FileHandle } from 'node:fs/promises';
-import { LRUCache } from 'lru-cache';
 import { BLOCK_BYTES, type Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
 import { type Content, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
@@ -20,7 +18,8 @@ export class ArrivingFile {
   private readonly received = new IndexSet();
   private readonly written = new IndexSet();
   private readonly unwritten = new Map<number, Block>();
-  private readonly recent = new LRUCache<number, Block>({ max: RECENT_BLOCKS, dispose: (block) => block.release() });
+  /** Oldest first. */
+  private readonly recent = new Map<number, Block>();
   private readonly changed = new Condition();
   private readonly failure = new AbortController();
   /** The end of the furthest block. */
@@ -84,6 +83,7 @@ export class ArrivingFile {
     this.extentBytes = Math.max(this.extentBytes, block.index * BLOCK_BYTES + block.lengthBytes);
     this.unwritten.set(block.index, block);
     if (this.hasReaders) this.recent.set(block.index, block.retain());
+    this.keepRecent(RECENT_BLOCKS);
     this.writing ??= this.writeAll();
     this.changed.notify();
     if (this.unwritten.size < MAX_UNWRITTEN_BLOCKS) return undefined;
@@ -156,16 +156,24 @@ export class ArrivingFile {
     this.readerCount++;
     const release = this.staging.retain();
     return () => {
-      if (--this.readerCount === 0) this.recent.clear();
+      if (--this.readerCount === 0) this.keepRecent(0);
       return release();
     };
+  }
+
+  private keepRecent(count: number): void {
+    for (const block of this.recent.values()) {
+      if (this.recent.size <= count) return;
+      this.recent.delete(block.index);
+      block.release();
+    }
   }
 
   private async read(index: number, signal?: AbortSignal): Promise<Block | Content> {
     const isPastEnd = () => this.content !== undefined && index >= blockCount(this.content.sizeBytes);
     await this.until(() => this.received.has(index) || isPastEnd(), signal);
     if (isPastEnd()) return this.content as Content;
-    const inMemory = this.unwritten.get(index) ?? this.recent.peek(index);
+    const inMemory = this.unwritten.get(index) ?? this.recent.get(index);
     if (inMemory) return inMemory.retain();
     const block = this.pool.take(index, blockLength(index, this.extentBytes));
     return readBlock(await this.staging.reader(), this.manifest, block);
@@ -182,7 +190,11 @@ export class ArrivingFile {
       do {
         this.writeBeganAtMs = performance.now();
         const run = this.nextRun();
-        await writeRun(await this.staging.writer(this.extentBytes), run);
+        const file = await this.staging.writer(this.extentBytes);
+        await file.write(
+          run.map(({ data }) => data),
+          (run[0] as Block).index * BLOCK_BYTES,
+        );
         for (const block of run) {
           this.written.add(block.index);
           this.unwritten.delete(block.index);
@@ -214,17 +226,6 @@ export interface GrowingFile {
   readonly fd: number;
   waitBeyond(bytes: number, signal: AbortSignal): Promise<{ availableBytes: number; complete: boolean }>;
   close(): Promise<void>;
-}
-
-async function writeRun(file: FileHandle, run: Block[]): Promise<void> {
-  const buffers = run.map((block) => block.data);
-  const position = (run[0] as Block).index * BLOCK_BYTES;
-  const totalBytes = run.reduce((sum, block) => sum + block.lengthBytes, 0);
-  let { bytesWritten: doneBytes } = await file.writev(buffers, position);
-  // A disk that fills up gives a short write first, and says why only at the next.
-  while (doneBytes < totalBytes) {
-    doneBytes += (await file.writev([Buffer.concat(buffers).subarray(doneBytes)], position + doneBytes)).bytesWritten;
-  }
 }
 
 function mixedUp(): DcacheError {

@@ -4,21 +4,19 @@
  */
 import { EventEmitter } from 'node:events';
 import { existsSync, readdirSync, renameSync } from 'node:fs';
-import { lstat, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Logger } from 'pino';
+import { LRUCache } from 'lru-cache';
 import type { Content } from '../content/manifest.ts';
+import { inSlices } from '../model/in-turns.ts';
 import { type Entry, entrySchema, totalDiskBytes } from './entry.ts';
 import { Journal } from './journal.ts';
 import { AREAS, type Layout } from './layout.ts';
 import type { Quota } from './quota.ts';
-import { diskBytesOf } from './staging.ts';
+import { diskBytesOf, needsManifest } from './staging.ts';
+import type { Trash } from './trash.ts';
 
 /** Thousands of URIs can share one content, such as the empty file's. The latest are remembered. */
 const MAX_ALIASES = 256;
-
-/** Deletes a read-only tree, following no link. */
-export type RemoveTree = (path: string) => Promise<void>;
 
 export class Catalog extends EventEmitter<{
   keyAdded: [key: string, content: Content];
@@ -26,17 +24,22 @@ export class Catalog extends EventEmitter<{
 }> {
   private readonly journal: Journal<Entry>;
   private readonly cidsByKey = new Map<string, string>();
+  /** Only for its order. It drops nothing by itself. */
+  private readonly recency = new LRUCache<string, Entry>({
+    maxSize: Number.MAX_SAFE_INTEGER,
+    sizeCalculation: () => 1,
+  });
+  /** By a file's CID, the entries whose trees have a hard link to it. */
+  private readonly dependents = new Map<string, Set<Entry>>();
   private readonly unrecordedUses = new Set<Entry>();
   /** Entries whose files were damaged. Tasks may still have links to their names, and be running in their trees. */
   private readonly remains = new Map<string, Entry>();
   private readonly retiredTrees = new Set<{ cid: string; path: string; diskBytes: number }>();
-  private readonly deletions = new Set<Promise<void>>();
 
   constructor(
     private readonly layout: Layout,
     private readonly quota: Quota,
-    private readonly removeTree: RemoveTree,
-    private readonly log: Logger,
+    private readonly trash: Trash,
   ) {
     super();
     this.journal = new Journal(layout.journal('entries'), entrySchema);
@@ -48,20 +51,22 @@ export class Catalog extends EventEmitter<{
 
   /** Makes the journal and the disk agree, whichever step the last agent died at. */
   async recover(scratchToKeep: ReadonlySet<string>): Promise<void> {
-    const files = new Set(readdirSync(this.layout.area('files')));
-    for (const { cid } of [...this.entries.values()]) if (!files.has(cid)) this.journal.delete(cid);
     for (const area of AREAS) {
-      for (const cid of readdirSync(this.layout.area(area))) {
+      const present = new Set(readdirSync(this.layout.area(area)));
+      if (area === 'files') for (const cid of this.entries.keys()) if (!present.has(cid)) this.journal.delete(cid);
+      for (const cid of present) {
         const entry = this.entries.get(cid);
         if (!entry || (area === 'trees' && !entry.tree)) renameSync(this.layout.path(area, cid), this.layout.scratch());
       }
     }
     const scratch = this.layout.area('scratch');
     const rubbish = readdirSync(scratch).map((name) => join(scratch, name));
-    for (const path of rubbish) if (!scratchToKeep.has(path)) await this.remove(path);
-    for (const entry of this.entries.values()) {
+    for (const path of rubbish) if (!scratchToKeep.has(path)) await this.trash.remove(path);
+    for (const entry of [...this.entries.values()].sort((a, b) => a.usedAtMs - b.usedAtMs)) {
       this.quota.charge(totalDiskBytes(entry));
-      this.index(entry, entry.keys);
+      for (const key of entry.keys) this.cidsByKey.set(key, entry.cid);
+      this.recency.set(entry.cid, entry);
+      this.indexNeeds(entry);
     }
   }
 
@@ -70,12 +75,27 @@ export class Catalog extends EventEmitter<{
     return this.entries.get(this.cidsByKey.get(key) ?? key);
   }
 
+  /** Whether there is an entry, or what a damaged one has left. */
+  knows(cid: string): boolean {
+    return this.entries.has(cid) || this.remains.has(cid);
+  }
+
+  leastRecentlyUsedFirst(): Iterable<Entry> {
+    return this.recency.rvalues() as Iterable<Entry>;
+  }
+
+  dependentsOf(cid: string): Entry[] {
+    return [...(this.dependents.get(cid) ?? [])];
+  }
+
   /** The caller has put the file in place, and has charged its room. Returns the names of a damaged forerunner. */
   add(entry: Entry): readonly string[] {
     const remains = this.remains.get(entry.cid);
     entry.tree = remains?.tree;
     this.journal.set(entry.cid, entry);
     this.remains.delete(entry.cid);
+    this.recency.set(entry.cid, entry);
+    this.indexNeeds(entry);
     this.emit('keyAdded', entry.cid, contentOf(entry));
     return remains?.names ?? [];
   }
@@ -83,12 +103,17 @@ export class Catalog extends EventEmitter<{
   /** An entry keeps its identity, so whoever holds one sees the change. */
   update(entry: Entry, changes: Partial<Entry>): void {
     if (this.entries.get(entry.cid) !== entry) return;
+    const { tree } = entry;
     this.journal.update(entry.cid, changes);
+    if (entry.tree === tree) return;
+    this.unindexNeeds(entry, tree);
+    this.indexNeeds(entry);
   }
 
   /** Costs no write until `recordUses`. */
   touch(entry: Entry): void {
-    entry.usedAtMs = performance.timeOrigin + performance.now();
+    entry.usedAtMs = timeOfUseMs();
+    this.recency.get(entry.cid);
     this.unrecordedUses.add(entry);
   }
 
@@ -97,7 +122,7 @@ export class Catalog extends EventEmitter<{
     const keys = [...entry.keys, key];
     for (const old of keys.splice(0, keys.length - MAX_ALIASES)) this.unindex(entry, old);
     this.update(entry, { keys });
-    this.index(entry, [key]);
+    this.cidsByKey.set(key, entry.cid);
     this.emit('keyAdded', key, contentOf(entry));
   }
 
@@ -120,21 +145,19 @@ export class Catalog extends EventEmitter<{
   dropDamaged(entry: Entry): void {
     if (!this.dropFile(entry)) return;
     this.remains.set(entry.cid, entry);
-    for (const other of this.entries.values()) {
-      // That tree has a hard link to the damaged file.
-      if (other.tree?.needs.includes(entry.cid)) this.update(other, { tree: { ...other.tree, fingerprint: '' } });
+    for (const other of this.dependentsOf(entry.cid)) {
+      if (other.tree) this.update(other, { tree: { ...other.tree, fingerprint: '' } });
     }
   }
 
-  clearRemains(inUse: () => ReadonlySet<string>): void {
+  clearRemains(isInUse: (cid: string) => boolean): void {
     for (const [cid, entry] of this.remains) {
-      if (inUse().has(cid)) continue;
+      if (isInUse(cid)) continue;
       this.remains.delete(cid);
       this.discardTree(entry);
     }
     for (const retired of this.retiredTrees) {
-      if (!inUse().has(retired.cid) && this.retiredTrees.delete(retired))
-        this.discard([retired.path], retired.diskBytes);
+      if (!isInUse(retired.cid) && this.retiredTrees.delete(retired)) this.discard([retired.path], retired.diskBytes);
     }
   }
 
@@ -155,27 +178,16 @@ export class Catalog extends EventEmitter<{
     this.retiredTrees.add({ cid, path, diskBytes: tree.diskBytes });
   }
 
-  /** Moves the paths aside now, and deletes them in the background. */
+  /** For what has no record, such as a tree that was not finished. */
   discard(paths: readonly string[], chargedBytes: number): void {
-    const removals = paths.filter(existsSync).map(async (path) => {
-      const aside = this.layout.scratch();
-      renameSync(path, aside);
-      await this.remove(aside);
+    this.trash.discard(paths, chargedBytes);
+  }
+
+  recordUses(): Promise<void> {
+    return inSlices([...this.unrecordedUses], (entry) => {
+      this.update(entry, {});
+      this.unrecordedUses.delete(entry);
     });
-    const deletion = this.quota
-      .giveBack(chargedBytes, Promise.all(removals))
-      .catch((error) => this.log.error({ err: error }, 'cannot delete from the cache'))
-      .finally(() => this.deletions.delete(deletion));
-    this.deletions.add(deletion);
-  }
-
-  async deletionsEnded(): Promise<void> {
-    await Promise.all(this.deletions);
-  }
-
-  recordUses(): void {
-    for (const entry of this.unrecordedUses) this.update(entry, {});
-    this.unrecordedUses.clear();
   }
 
   close(): void {
@@ -186,9 +198,13 @@ export class Catalog extends EventEmitter<{
     const { cid, keys, sizeBytes } = entry;
     if (this.entries.get(cid) !== entry) return false;
     this.journal.delete(cid);
+    this.recency.delete(cid);
+    this.unindexNeeds(entry, entry.tree);
     for (const key of keys) this.unindex(entry, key);
     this.emit('keyRemoved', cid);
-    this.discard([this.layout.path('files', cid), this.layout.path('manifests', cid)], diskBytesOf(sizeBytes));
+    const [directory, chargedBytes] = [this.layout.path('files', cid), diskBytesOf(sizeBytes)];
+    if (needsManifest(sizeBytes)) this.discard([directory, this.layout.path('manifests', cid)], chargedBytes);
+    else this.trash.discardSmall(directory, chargedBytes);
     return true;
   }
 
@@ -196,15 +212,16 @@ export class Catalog extends EventEmitter<{
     if (tree) this.discard([this.layout.path('trees', cid)], tree.diskBytes);
   }
 
-  /** A tree needs a thread of its own, which a file and its names are not worth. */
-  private async remove(path: string): Promise<void> {
-    const isDirectory = (await lstat(path)).isDirectory();
-    const isFlat = !isDirectory || (await readdir(path, { withFileTypes: true })).every((child) => child.isFile());
-    await (isFlat ? rm(path, { recursive: true }) : this.removeTree(path));
+  private indexNeeds(entry: Entry): void {
+    for (const cid of entry.tree?.needs ?? [])
+      this.dependents.set(cid, (this.dependents.get(cid) ?? new Set()).add(entry));
   }
 
-  private index(entry: Entry, keys: readonly string[]): void {
-    for (const key of keys) this.cidsByKey.set(key, entry.cid);
+  private unindexNeeds(entry: Entry, tree: Entry['tree']): void {
+    for (const cid of tree?.needs ?? []) {
+      const others = this.dependents.get(cid);
+      if (others?.delete(entry) && others.size === 0) this.dependents.delete(cid);
+    }
   }
 
   private unindex(entry: Entry, key: string): void {
@@ -212,6 +229,11 @@ export class Catalog extends EventEmitter<{
     this.cidsByKey.delete(key);
     this.emit('keyRemoved', key);
   }
+}
+
+/** Never runs backwards while the agent runs, and is fine enough to put any two uses in order. */
+export function timeOfUseMs(): number {
+  return performance.timeOrigin + performance.now();
 }
 
 export function contentOf({ cid, sizeBytes }: Entry): Content {

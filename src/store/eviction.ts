@@ -1,32 +1,38 @@
 /** Decides which entries go. It does no I/O. */
 import { type Entry, totalDiskBytes } from './entry.ts';
 
+export interface Usage {
+  isInUse(cid: string): boolean;
+  /** The entries whose trees have a hard link to the file. */
+  dependentsOf(cid: string): readonly Entry[];
+}
+
 /** The held CIDs, and the entries that their trees are partly made of. */
 export function withNeeds(held: Iterable<string>, entries: ReadonlyMap<string, Entry>): Set<string> {
   return new Set([...held].flatMap((cid) => [cid, ...(entries.get(cid)?.tree?.needs ?? [])]));
 }
 
-/**
- * Unused entries, least recently used first, until they are worth `wantedBytes`. A file that is hard-linked into a tree
- * frees nothing while that tree stands, so the tree goes with it.
- */
+/** Nothing if the entry is in use. A file that is hard-linked into a tree frees nothing while that stands, so it goes too. */
+export function victimsFor(entry: Entry, usage: Usage): Entry[] {
+  if (usage.isInUse(entry.cid)) return [];
+  return [...usage.dependentsOf(entry.cid).filter(({ cid }) => !usage.isInUse(cid)), entry];
+}
+
+/** Looks only as far as it must to find `wantedBytes`, and at nothing that was used from `usedBeforeMs` on. */
 export function chooseVictims(
-  entries: ReadonlyMap<string, Entry>,
-  held: Iterable<string>,
+  leastRecentlyUsedFirst: Iterable<Entry>,
+  usage: Usage,
   wantedBytes: number,
-  isCandidate: (entry: Entry) => boolean = () => true,
-): Entry[] {
-  const inUse = withNeeds(held, entries);
-  const unused = [...entries.values()].filter(({ cid }) => !inUse.has(cid)).sort((a, b) => a.usedAtMs - b.usedAtMs);
-  const composites = unused.filter(({ tree }) => tree?.needs.length);
+  usedBeforeMs: number,
+): { victims: Set<Entry>; freedBytes: number } {
   const victims = new Set<Entry>();
   let freedBytes = 0;
-  for (const entry of unused.filter(isCandidate)) {
-    if (freedBytes >= wantedBytes) break;
-    for (const victim of [...composites.filter(({ tree }) => tree?.needs.includes(entry.cid)), entry]) {
+  for (const entry of leastRecentlyUsedFirst) {
+    if (freedBytes >= wantedBytes || entry.usedAtMs >= usedBeforeMs) break;
+    for (const victim of victimsFor(entry, usage)) {
       if (!victims.has(victim)) freedBytes += totalDiskBytes(victim);
       victims.add(victim);
     }
   }
-  return [...victims];
+  return { victims, freedBytes };
 }

@@ -8,21 +8,24 @@ import { type Content, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
 import { hasCode } from '../model/errors.ts';
 import { bootId } from '../model/process-id.ts';
-import type { Catalog } from './catalog.ts';
+import { JobsByKey } from '../model/shared-job.ts';
+import { type Catalog, timeOfUseMs } from './catalog.ts';
 import type { Entry } from './entry.ts';
 import type { Layout } from './layout.ts';
 import type { Hold } from './pins.ts';
 import { diskBytesOf, needsManifest, type Staging } from './staging.ts';
 import { isIntact, openStoredFile, sha256OfFile, stampOf, syncFile, withoutCtime } from './stored-file.ts';
+import type { Trash } from './trash.ts';
 
 export class Files {
   private readonly bootId = bootId();
-  private readonly digests = new Map<Entry, Promise<string>>();
-  private readonly rehashes = new Map<Entry, Promise<boolean>>();
+  private readonly digests = new JobsByKey<Entry, string>();
+  private readonly rehashes = new JobsByKey<Entry, boolean>();
 
   constructor(
     private readonly layout: Layout,
     private readonly catalog: Catalog,
+    private readonly trash: Trash,
     private readonly pool: BlockPool,
     private readonly log: Logger,
   ) {}
@@ -72,9 +75,7 @@ export class Files {
   /** The digest of the whole file, which its CID does not give. It is worked out once. */
   async sha256Of(entry: Entry): Promise<string> {
     if (entry.sha256) return entry.sha256;
-    const running = this.digests.get(entry) ?? sha256OfFile(this.pathOf(entry));
-    this.digests.set(entry, running);
-    const sha256 = await running.finally(() => this.digests.delete(entry));
+    const sha256 = await this.digests.join(entry, () => sha256OfFile(this.pathOf(entry)));
     this.catalog.update(entry, { sha256 });
     return sha256;
   }
@@ -88,16 +89,16 @@ export class Files {
     const [stamp, ...others] = entry.names.map((name) => stampOf(this.pathOf(entry, name)));
     const isWhole = stamp?.split(':')[1] === `${entry.sizeBytes}` && others.every((other) => other === stamp);
     const isIntact = isWhole && (await this.matchesCid(entry));
-    this.catalog.update(entry, { stamp: isIntact ? stamp : '', unsyncedBootId: entry.unsyncedBootId && this.bootId });
+    const verdict = { stamp: isIntact ? stamp : '', unsyncedBootId: entry.unsyncedBootId && this.bootId };
+    if (verdict.stamp !== entry.stamp || verdict.unsyncedBootId !== entry.unsyncedBootId)
+      this.catalog.update(entry, verdict);
     if (!isIntact) this.catalog.withdraw(entry);
     return isIntact;
   }
 
   /** As `inspect`, but drops an entry that fails. */
   rehash(entry: Entry): Promise<boolean> {
-    const running = this.rehashes.get(entry) ?? this.check(entry).finally(() => this.rehashes.delete(entry));
-    this.rehashes.set(entry, running);
-    return running;
+    return this.rehashes.join(entry, () => this.check(entry));
   }
 
   /** Flushes the files published since the last call. No task waits for this. */
@@ -155,15 +156,16 @@ export class Files {
       keys: [],
       stamp: stampOf(join(staging.directory, staging.name)) ?? '',
       unsyncedBootId: this.bootId,
-      usedAtMs: Date.now(),
+      usedAtMs: timeOfUseMs(),
     };
     let earlierNames: readonly string[];
     try {
       if (needsManifest(sizeBytes)) renameSync(staging.manifestPath, manifest);
+      this.trash.hurry(directory);
       renameSync(staging.directory, directory);
       earlierNames = this.catalog.add(entry);
     } catch (error) {
-      this.catalog.discard([directory, manifest], 0);
+      this.trash.discard([directory, manifest], 0);
       throw error;
     }
     staging.claim.keep(diskBytesOf(sizeBytes));

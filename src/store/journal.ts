@@ -1,15 +1,21 @@
 /** A map that survives its process: each change is one line appended to a file, which is rewritten when mostly stale. */
-import { closeSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { close, closeSync, openSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { setImmediate } from 'node:timers/promises';
 import * as v from 'valibot';
+import { inSlices } from '../model/in-turns.ts';
 import { syncFile } from './stored-file.ts';
 
 /** Below this, rewriting would cost more than the stale lines do. */
 const MIN_LINES_TO_COMPACT = 1000;
+const KEY_OF_LINE = /^\["(?:[^"\\]|\\.)*"/;
 
 export class Journal<Value extends object> {
   private readonly records = new Map<string, Value>();
   private fd: number;
-  private lineCount = 0;
+  private lineCount: number;
+  /** The file that will replace this one. Until it does, each change goes to both. */
+  private successor: { readonly fd: number; lineCount: number } | undefined;
+  private compacting: Promise<void> | undefined;
   private isDirty = false;
 
   constructor(
@@ -17,13 +23,9 @@ export class Journal<Value extends object> {
     schema: v.GenericSchema<unknown, Value>,
   ) {
     this.fd = openSync(path, 'a', 0o600);
-    const lineSchema = v.pipe(v.string(), v.parseJson(), v.tuple([v.string(), v.nullable(schema)]));
-    for (const line of readFileSync(path, 'utf8').split('\n')) {
-      this.lineCount++;
-      // A crash or a full disk can tear a line. Each begins with its newline, so the next is whole again.
-      const parsed = v.safeParse(lineSchema, line);
-      if (parsed.success) this.apply(...parsed.output);
-    }
+    const lines = readFileSync(path, 'utf8').split('\n');
+    this.lineCount = lines.length;
+    for (const [key, value] of lastWords(lines, schema)) if (value) this.records.set(key, value);
   }
 
   get all(): ReadonlyMap<string, Value> {
@@ -37,7 +39,7 @@ export class Journal<Value extends object> {
   /** Changes nothing if the line cannot be written. */
   set(key: string, value: Value): void {
     this.append(key, value);
-    this.apply(key, value);
+    this.records.set(key, value);
   }
 
   /** Changes a record in place, and likewise only once the line is written. */
@@ -54,7 +56,7 @@ export class Journal<Value extends object> {
     try {
       this.append(key, null);
     } catch {}
-    this.apply(key, null);
+    this.records.delete(key);
   }
 
   /** Costs nothing if nothing has changed. */
@@ -66,38 +68,80 @@ export class Journal<Value extends object> {
   }
 
   close(): void {
+    this.abandonSuccessor();
     closeSync(this.fd);
     // A late write must fail, and not land in whichever file gets that descriptor next.
     this.fd = -1;
   }
 
-  private apply(key: string, value: Value | null): void {
-    if (value === null) this.records.delete(key);
-    else this.records.set(key, value);
+  private append(key: string, value: Value | null): void {
+    const line = lineOf(key, value);
+    writeFileSync(this.fd, line);
+    this.isDirty = true;
+    this.copyToSuccessor(line);
+    if (++this.lineCount <= MIN_LINES_TO_COMPACT + 2 * this.records.size) return;
+    // A rewrite that fails, as on a full disk, loses nothing. It is tried again when as much has gone stale again.
+    this.lineCount = this.records.size;
+    this.compacting ??= this.compact()
+      .catch(() => this.abandonSuccessor())
+      .finally(() => {
+        this.compacting = undefined;
+      });
   }
 
-  private append(key: string, value: Value | null): void {
-    if (this.lineCount > MIN_LINES_TO_COMPACT + 2 * this.records.size) this.compact();
-    writeFileSync(this.fd, lineOf(key, value));
-    this.lineCount++;
+  /** In the background, since 100,000 records take a second. */
+  private async compact(): Promise<void> {
+    await setImmediate(); // The change that set this off is yet to reach `records`.
+    if (this.fd < 0) return;
+    const successor = { fd: openSync(this.successorPath, 'w', 0o600), lineCount: 0 };
+    this.successor = successor;
+    await inSlices(this.records, ([key, value]) => this.copyToSuccessor(lineOf(key, value)));
+    await syncFile(this.successorPath);
+    if (this.successor !== successor) return;
+    renameSync(this.successorPath, this.path);
+    // The last close of a large file that has no name is slow.
+    close(this.fd, () => {});
+    ({ fd: this.fd, lineCount: this.lineCount } = successor);
+    this.successor = undefined;
     this.isDirty = true;
   }
 
-  private compact(): void {
-    const fresh = `${this.path}.new`;
-    const fd = openSync(fresh, 'w', 0o600);
+  private copyToSuccessor(line: string): void {
+    if (!this.successor) return;
     try {
-      writeFileSync(fd, Array.from(this.records, ([key, value]) => lineOf(key, value)).join(''));
-      fsyncSync(fd);
-      renameSync(fresh, this.path);
-    } catch (error) {
-      closeSync(fd);
-      throw error;
+      writeFileSync(this.successor.fd, line);
+      this.successor.lineCount++;
+    } catch {
+      this.abandonSuccessor();
     }
-    closeSync(this.fd);
-    this.fd = fd;
-    this.lineCount = this.records.size;
   }
+
+  private abandonSuccessor(): void {
+    if (!this.successor) return;
+    close(this.successor.fd, () => {});
+    this.successor = undefined;
+    try {
+      rmSync(this.successorPath);
+    } catch {} // The next rewrite replaces it.
+  }
+
+  private get successorPath(): string {
+    return `${this.path}.new`;
+  }
+}
+
+/** Each key's last whole line, oldest first. Reading from the end spares parsing those that it has overruled. */
+function lastWords<Value>(lines: string[], schema: v.GenericSchema<unknown, Value>): [string, Value | null][] {
+  const lineSchema = v.pipe(v.string(), v.parseJson(), v.tuple([v.string(), v.nullable(schema)]));
+  const found = new Map<string | undefined, [string, Value | null]>();
+  for (const line of lines.toReversed()) {
+    const key = KEY_OF_LINE.exec(line)?.[0];
+    if (found.has(key)) continue;
+    // A crash or a full disk can tear a line. Each begins with its newline, so the next is whole again.
+    const parsed = v.safeParse(lineSchema, line);
+    if (parsed.success) found.set(key, parsed.output);
+  }
+  return [...found.values()].reverse();
 }
 
 function lineOf(key: string, value: unknown): string {

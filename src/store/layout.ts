@@ -49,7 +49,8 @@ export class Layout {
 
   /** Files and trees are directories that hold the content under each name that it was fetched by. */
   path(area: Area, cid: string, name = ''): string {
-    return join(this.root, area, cid, name);
+    // Each hit comes here, and `join` would spend its time on parts that are known to be plain.
+    return `${this.root}/${area}/${cid}${name && `/${name}`}`;
   }
 
   journal(name: string): string {

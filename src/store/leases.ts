@@ -2,13 +2,15 @@
 import { randomUUID } from 'node:crypto';
 import { readlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
-import { hasCode } from '../model/errors.ts';
 import { processStart } from '../model/process-id.ts';
-import { SharedCalls } from '../model/shared-call.ts';
+import { provesNoLink } from '../model/removed-link.ts';
+import { JobsByKey } from '../model/shared-job.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { Journal } from './journal.ts';
 import type { Hold } from './pins.ts';
+import { Tally } from './tally.ts';
 
 /** A link on a hung mount counts as in use. */
 const LINK_CHECK_TIMEOUT_MS = 1000;
@@ -33,14 +35,17 @@ interface Makers {
 }
 
 export class Leases {
+  /** As of the last sweep. */
+  readonly leased = new Tally();
   private readonly journal: Journal<Lease>;
   private readonly makers = new WeakMap<Lease, Makers>();
-  private readonly sweeps = new SharedCalls<void>();
+  private readonly sweeps = new JobsByKey<'all', void>();
   /** Directories in which a check has not come back. */
   private readonly hung = new Set<string>();
 
   constructor(path: string) {
     this.journal = new Journal(path, leaseSchema);
+    for (const lease of this.all()) this.count(lease, 1);
   }
 
   all(): Iterable<Lease> {
@@ -51,7 +56,7 @@ export class Leases {
   addLink(link: Omit<LinkLease, 'type'>, request: Hold): void {
     const lease: Lease = { type: 'link', ...link };
     const known = this.journal.get(idOf(lease));
-    if (!known) this.journal.set(idOf(lease), lease);
+    if (!known) this.put(lease);
     const others = (known && this.makers.get(known)?.holds.filter(({ isActive }) => isActive)) ?? [];
     this.makers.set(known ?? lease, { holds: [...others, request], ticket: randomUUID() });
   }
@@ -68,7 +73,7 @@ export class Leases {
   forgetLink(path: string, target: string, ticket: string): void {
     const id = idOf({ type: 'link', path, target, cids: [] });
     const lease = this.journal.get(id);
-    if (lease && this.ticketOf(lease) === ticket) this.journal.delete(id);
+    if (lease && this.ticketOf(lease) === ticket) this.remove(id);
   }
 
   /** Adds to whatever a lease of the same name or process holds already, and renews it. */
@@ -76,26 +81,26 @@ export class Leases {
     const known = this.journal.get(idOf(lease));
     const earlier = known && !hasExpired(known) ? known.cids : [];
     const extended = { ...lease, cids: [...new Set([...earlier, ...lease.cids])] };
-    if (JSON.stringify(extended) !== JSON.stringify(known)) this.journal.set(idOf(lease), extended);
+    if (!isDeepStrictEqual(extended, known)) this.put(extended);
   }
 
   /** Returns whether there was such a lease. */
   release(name: string): boolean {
     const id = idOf({ type: 'name', name, cids: [] });
     const existed = this.journal.all.has(id);
-    this.journal.delete(id);
+    this.remove(id);
     return existed;
   }
 
   /** Forgets the leases that had ended when this was called. */
   sweep(): Promise<void> {
-    return this.sweeps.join('', async () => {
+    return this.sweeps.joinNext('all', async () => {
       for (const [id, lease] of [...this.journal.all]) {
         const ticket = this.ticketOf(lease);
         if (ticket === undefined) continue;
         const ended = lease.type === 'link' ? await this.isUnlinked(lease.path, lease.target) : hasExpired(lease);
         // A request may have come for the same lease meanwhile.
-        if (ended && this.journal.get(id) === lease && this.ticketOf(lease) === ticket) this.journal.delete(id);
+        if (ended && this.journal.get(id) === lease && this.ticketOf(lease) === ticket) this.remove(id);
       }
     });
   }
@@ -106,6 +111,22 @@ export class Leases {
 
   close(): void {
     this.journal.close();
+  }
+
+  private put(lease: Lease): void {
+    const replaced = this.journal.get(idOf(lease));
+    this.journal.set(idOf(lease), lease);
+    this.count(lease, 1);
+    this.count(replaced, -1);
+  }
+
+  private remove(id: string): void {
+    this.count(this.journal.get(id), -1);
+    this.journal.delete(id);
+  }
+
+  private count(lease: Lease | undefined, by: 1 | -1): void {
+    for (const cid of lease?.cids ?? []) this.leased.change(cid, by);
   }
 
   /** Undefined while a request may be about to make the link. */
@@ -123,7 +144,7 @@ export class Leases {
     try {
       return (await unlessAborted(check, AbortSignal.timeout(LINK_CHECK_TIMEOUT_MS))) !== target;
     } catch (error) {
-      return hasCode(error, 'ENOENT', 'ENOTDIR', 'EINVAL');
+      return provesNoLink(error);
     }
   }
 }

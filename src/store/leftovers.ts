@@ -1,28 +1,30 @@
 /** Partial files that an earlier run of the agent left, kept for a while so that their transfers can resume. */
-import { existsSync, readdirSync, statSync } from 'node:fs';
-import { open, readFile } from 'node:fs/promises';
+import { existsSync, fstatSync, readdirSync, statSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BLOCK_BYTES, type BlockPool, DIGEST_BYTES } from '../content/block.ts';
 import { Manifest } from '../content/manifest.ts';
-import type { Catalog } from './catalog.ts';
+import { JobsByKey } from '../model/shared-job.ts';
 import type { Layout } from './layout.ts';
+import { OpenFile } from './open-file.ts';
 import type { Quota } from './quota.ts';
 import { diskBytesOf, keyOfStaging, manifestPathOf, type Resumed } from './staging.ts';
 import { readBlock } from './stored-file.ts';
+import type { Trash } from './trash.ts';
 
 interface Leftover {
   readonly directory: string;
   readonly name: string;
   readonly chargedBytes: number;
-  checking?: Promise<void>;
   verified?: Pick<Resumed, 'manifest' | 'blocks'>;
 }
 
 export class Leftovers {
   private readonly byKey = new Map<string, Leftover>();
+  private readonly checks = new JobsByKey<Leftover, void>();
 
   constructor(
-    private readonly catalog: Catalog,
+    private readonly trash: Trash,
     private readonly quota: Quota,
     private readonly pool: BlockPool,
   ) {}
@@ -49,10 +51,9 @@ export class Leftovers {
   /** Hashes the key's partial file, if there is one, so that `take` can hand it over. */
   verify(key: string): Promise<void> | undefined {
     const leftover = this.byKey.get(key);
-    if (!leftover) return undefined;
+    if (!leftover || leftover.verified) return undefined;
     // What cannot be read is simply fetched again.
-    leftover.checking ??= this.check(leftover).catch(() => {});
-    return leftover.checking;
+    return this.checks.join(leftover, () => this.check(leftover)).catch(() => {});
   }
 
   /** The caller takes over the files, and the room that they are charged for. */
@@ -65,7 +66,7 @@ export class Leftovers {
 
   discardAll(): void {
     for (const { directory, chargedBytes } of this.byKey.values()) {
-      this.catalog.discard([directory, manifestPathOf(directory)], chargedBytes);
+      this.trash.discard([directory, manifestPathOf(directory)], chargedBytes);
     }
     this.byKey.clear();
   }
@@ -74,9 +75,9 @@ export class Leftovers {
   private async check(leftover: Leftover): Promise<void> {
     const digests = await readFile(manifestPathOf(leftover.directory));
     const manifest = new Manifest(digests);
-    const file = await open(join(leftover.directory, leftover.name));
+    const file = new OpenFile(join(leftover.directory, leftover.name));
     try {
-      const wholeBlocks = Math.floor(Math.min(digests.length / DIGEST_BYTES, (await file.stat()).size / BLOCK_BYTES));
+      const wholeBlocks = Math.floor(Math.min(digests.length / DIGEST_BYTES, fstatSync(file.fd).size / BLOCK_BYTES));
       let blocks = 0;
       for (; blocks < wholeBlocks; blocks++) {
         const block = await readBlock(file, manifest, this.pool.take(blocks, BLOCK_BYTES));

@@ -1,4 +1,5 @@
 /** Keeps entries from eviction while a running request needs them. */
+import { Tally } from './tally.ts';
 
 /** One request's pins. */
 export interface Hold {
@@ -8,17 +9,13 @@ export interface Hold {
 }
 
 export class Pins {
-  private readonly counts = new Map<string, number>();
+  readonly pinned = new Tally();
   private readonly onceFree = new Map<string, () => void>();
 
   /** Acts now, or when the last request that has the CID pinned lets go. */
   whenFree(cid: string, action: () => void): void {
-    if (this.counts.has(cid)) this.onceFree.set(cid, action);
+    if (this.pinned.has(cid)) this.onceFree.set(cid, action);
     else action();
-  }
-
-  cids(): Iterable<string> {
-    return this.counts.keys();
   }
 
   hold(): Hold {
@@ -28,24 +25,20 @@ export class Pins {
       add: (cid: string) => {
         if (!hold.isActive || cids.has(cid)) return;
         cids.add(cid);
-        this.count(cid, 1);
+        this.pinned.change(cid, 1);
       },
       release: () => {
         hold.isActive = false;
-        for (const cid of cids) this.count(cid, -1);
+        for (const cid of cids) this.unpin(cid);
         cids.clear();
       },
     };
     return hold;
   }
 
-  private count(cid: string, change: number): void {
-    const count = (this.counts.get(cid) ?? 0) + change;
-    if (count > 0) {
-      this.counts.set(cid, count);
-      return;
-    }
-    this.counts.delete(cid);
+  private unpin(cid: string): void {
+    this.pinned.change(cid, -1);
+    if (this.pinned.has(cid)) return;
     const action = this.onceFree.get(cid);
     this.onceFree.delete(cid);
     action?.();

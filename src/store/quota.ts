@@ -5,6 +5,8 @@ import { Condition } from '../model/waiting.ts';
 
 /** What the ledger needs from the store when it is full. */
 export interface Reclaimer {
+  /** Evicts `wantedBytes` if it can tell what should go without a `refresh`, which looks at every lease. */
+  evictLongUnused(wantedBytes: number): boolean;
   /** Finds out which leases have ended. */
   refresh(): Promise<void>;
   /** Starts deleting unused entries until `wantedBytes` are on their way back, unless even `leastBytes` are not there. */
@@ -88,7 +90,7 @@ export class Quota {
     const shortfallBytes = () => excessBytes() - this.returningBytes();
     while (totalBytes > account.bytes && excessBytes() > 0) {
       if (totalBytes > this.limitBytes) throw this.noRoom(account, totalBytes);
-      if (shortfallBytes() > 0) await this.reclaimer.refresh();
+      if (shortfallBytes() > 0 && !this.reclaimer.evictLongUnused(shortfallBytes())) await this.reclaimer.refresh();
       signal.throwIfAborted();
       if (shortfallBytes() > 0) this.makeRoom(account, totalBytes, shortfallBytes);
       // Only deletions are waited for. Waiting for another request could be waiting for ever.

@@ -1,8 +1,10 @@
 /** The place on disk, and the share of the quota, of a file that is not yet published. Made on first use. */
-import { appendFile, chmod, type FileHandle, mkdir, open, rm, truncate, writeFile } from 'node:fs/promises';
+import { fchmodSync, futimesSync, mkdirSync } from 'node:fs';
+import { appendFile, chmod, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BLOCK_BYTES, blockCount, DIGEST_BYTES } from '../content/block.ts';
 import type { Manifest } from '../content/manifest.ts';
+import { OpenFile } from './open-file.ts';
 import type { Claim } from './quota.ts';
 
 const DISK_BLOCK_BYTES = 4096;
@@ -57,7 +59,7 @@ export class Staging {
   readonly claim: Claim;
   readonly resumed: Resumed | undefined;
   readonly manifestPath: string;
-  private handles: Promise<{ writer: FileHandle; reader: FileHandle }> | undefined;
+  private handles: Promise<{ writer: OpenFile; reader: OpenFile }> | undefined;
   private owners = 1;
   private ended = false;
   private recordedBlocks: number;
@@ -72,13 +74,13 @@ export class Staging {
   }
 
   /** The file, with room in the quota for it to reach `extentBytes`. */
-  async writer(extentBytes: number): Promise<FileHandle> {
+  async writer(extentBytes: number): Promise<OpenFile> {
     const { writer } = await this.create();
     await this.claim.growTo(diskBytesOf(extentBytes));
     return writer;
   }
 
-  async reader(): Promise<FileHandle> {
+  async reader(): Promise<OpenFile> {
     return (await this.create()).reader;
   }
 
@@ -103,11 +105,9 @@ export class Staging {
     const writer = await this.writer(sizeBytes);
     // Backdated, so that even a write in this same clock tick changes the time.
     const past = new Date(Date.now() - 1000);
-    await Promise.all([
-      writer.chmod(READ_ONLY_EXECUTABLE),
-      writer.utimes(past, past),
-      needsManifest(sizeBytes) && writeFile(this.manifestPath, manifest.bytes(sizeBytes)),
-    ]);
+    futimesSync(writer.fd, past, past);
+    fchmodSync(writer.fd, READ_ONLY_EXECUTABLE);
+    if (needsManifest(sizeBytes)) await writeFile(this.manifestPath, manifest.bytes(sizeBytes));
     await writer.close();
   }
 
@@ -127,15 +127,20 @@ export class Staging {
     }
   }
 
-  private create(): Promise<{ writer: FileHandle; reader: FileHandle }> {
+  private create(): Promise<{ writer: OpenFile; reader: OpenFile }> {
     if (this.ended && !this.handles) throw new Error('the file was given up');
     this.handles ??= (async () => {
       await this.claim.growTo(diskBytesOf(this.options.expectedBytes));
       const path = join(this.directory, this.name);
-      await (this.resumed ? this.cutBack(path, this.resumed.blocks) : mkdir(this.directory));
-      const writer = await open(path, this.resumed ? 'r+' : 'wx', 0o600);
-      const reader = await open(path).catch((error) => writer.close().then(() => Promise.reject(error)));
-      return { writer, reader };
+      if (this.resumed) await this.cutBack(path, this.resumed.blocks);
+      else mkdirSync(this.directory);
+      const writer = new OpenFile(path, this.resumed ? 'r+' : 'wx');
+      try {
+        return { writer, reader: new OpenFile(path) };
+      } catch (error) {
+        await writer.close();
+        throw error;
+      }
     })();
     return this.handles;
   }

@@ -6,9 +6,9 @@ import type { BlockPool } from '../content/block.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { type Audience, admit } from './audience.ts';
 import { tryLock } from './cache-lock.ts';
-import { Catalog, type RemoveTree } from './catalog.ts';
+import { Catalog, timeOfUseMs } from './catalog.ts';
 import { type Entry, totalDiskBytes } from './entry.ts';
-import { chooseVictims, withNeeds } from './eviction.ts';
+import { chooseVictims, type Usage, withNeeds } from './eviction.ts';
 import { Files } from './files.ts';
 import { Layout } from './layout.ts';
 import { holderOf, Leases } from './leases.ts';
@@ -16,6 +16,7 @@ import { Leftovers } from './leftovers.ts';
 import { Pins } from './pins.ts';
 import { Quota, type Reclaimer } from './quota.ts';
 import { Staging } from './staging.ts';
+import { type RemoveTree, Trash } from './trash.ts';
 
 /** How often files are synced and leases looked at. A waiting task never pays for either. */
 const UPKEEP_MS = 30_000;
@@ -36,15 +37,17 @@ export interface StoreOptions {
   log: Logger;
 }
 
-export class Store implements Reclaimer {
+export class Store implements Reclaimer, Usage {
   readonly pins = new Pins();
   readonly quota: Quota;
+  readonly trash: Trash;
   readonly catalog: Catalog;
   readonly files: Files;
   readonly leases: Leases;
   readonly leftovers: Leftovers;
   evictionCount = 0;
   private readonly openedAtMs = performance.now();
+  private refreshedAtMs = 0;
   private isStopping = false;
   private readonly closing = new AbortController();
 
@@ -54,9 +57,10 @@ export class Store implements Reclaimer {
     private readonly options: StoreOptions,
   ) {
     this.quota = new Quota(options.quotaBytes, this);
-    this.catalog = new Catalog(layout, this.quota, options.removeTree, options.log);
-    this.files = new Files(layout, this.catalog, options.pool, options.log);
-    this.leftovers = new Leftovers(this.catalog, this.quota, options.pool);
+    this.trash = new Trash(layout, this.quota, options.removeTree, options.log);
+    this.catalog = new Catalog(layout, this.quota, this.trash);
+    this.files = new Files(layout, this.catalog, this.trash, options.pool, options.log);
+    this.leftovers = new Leftovers(this.trash, this.quota, options.pool);
     this.leases = new Leases(layout.journal('leases'));
   }
 
@@ -108,36 +112,49 @@ export class Store implements Reclaimer {
     this.isStopping = true;
   }
 
-  /** The CIDs that may not be evicted, as of the last `refresh`. */
-  inUse(): Set<string> {
-    return withNeeds([...this.pins.cids(), ...this.leased()], this.catalog.entries);
+  /** Whether the entry may not be evicted, as of the last `refresh`. */
+  isInUse(cid: string): boolean {
+    const isHeld = (cid: string) => this.pins.pinned.has(cid) || this.leases.leased.has(cid);
+    return isHeld(cid) || this.dependentsOf(cid).some((dependent) => isHeld(dependent.cid));
+  }
+
+  dependentsOf(cid: string): Entry[] {
+    return this.catalog.dependentsOf(cid);
   }
 
   /** An entry counts as used for as long as it is seen to be leased, so the one released longest ago goes first. */
   async refresh(): Promise<void> {
     await this.leases.sweep();
-    for (const entry of this.entriesOf(this.leased())) this.catalog.touch(entry);
-    this.catalog.clearRemains(() => this.inUse());
+    this.refreshedAtMs = timeOfUseMs();
+    for (const entry of this.entriesOf(this.leases.leased.cids())) this.catalog.touch(entry);
+    this.catalog.clearRemains((cid) => this.isInUse(cid));
   }
 
-  evict(wantedBytes: number, leastBytes: number): boolean {
-    const victims = chooseVictims(this.catalog.entries, this.inUse(), wantedBytes - this.leftovers.bytes);
-    if (this.leftovers.bytes + bytesOf(victims) < leastBytes) return false;
-    this.leftovers.discardAll();
-    for (const victim of victims) this.catalog.drop(victim);
-    this.evictionCount += victims.length;
+  /** Whatever a new `refresh` would find released was in use at the last one, and so would go after these. */
+  evictLongUnused(wantedBytes: number): boolean {
+    return this.evict(wantedBytes, wantedBytes, this.refreshedAtMs);
+  }
+
+  evict(wantedBytes: number, leastBytes: number, usedBeforeMs = Infinity): boolean {
+    const { catalog, leftovers } = this;
+    const oldest = catalog.leastRecentlyUsedFirst();
+    const { victims, freedBytes } = chooseVictims(oldest, this, wantedBytes - leftovers.bytes, usedBeforeMs);
+    if (leftovers.bytes + freedBytes < leastBytes) return false;
+    leftovers.discardAll();
+    for (const victim of victims) catalog.drop(victim);
+    this.evictionCount += victims.size;
     return true;
   }
 
   async isLeased(cid: string): Promise<boolean> {
     await this.leases.sweep();
-    return this.leased().includes(cid);
+    return this.leases.leased.has(cid);
   }
 
   /** Drops an entry that turned out to be of no use, unless somebody else has a use for it. */
   disown(entry: Entry): void {
     this.pins.whenFree(entry.cid, () => {
-      if (!entry.tree && !this.inUse().has(entry.cid)) this.catalog.drop(entry);
+      if (!entry.tree && !this.isInUse(entry.cid)) this.catalog.drop(entry);
     });
   }
 
@@ -150,21 +167,20 @@ export class Store implements Reclaimer {
   holders(): { who: string; bytes: number }[] {
     const cidsByHolder = new Map<string, string[]>();
     for (const lease of this.leases.all()) {
-      cidsByHolder.set(holderOf(lease), [...(cidsByHolder.get(holderOf(lease)) ?? []), ...lease.cids]);
+      const cids = cidsByHolder.get(holderOf(lease)) ?? [];
+      for (const cid of lease.cids) cids.push(cid);
+      cidsByHolder.set(holderOf(lease), cids);
     }
-    const leased = new Set(this.leased());
-    cidsByHolder.set(
-      'fetches in progress, this one included',
-      [...this.pins.cids()].filter((cid) => !leased.has(cid)),
-    );
+    const onlyPinned = [...this.pins.pinned.cids()].filter((cid) => !this.leases.leased.has(cid));
+    cidsByHolder.set('fetches in progress, this one included', onlyPinned);
     return [...cidsByHolder].map(([who, cids]) => ({ who, bytes: bytesOf(this.entriesOf(cids)) }));
   }
 
   async close(): Promise<void> {
     this.closing.abort();
-    await this.catalog.deletionsEnded();
+    await this.trash.emptied();
     try {
-      this.catalog.recordUses();
+      await this.catalog.recordUses();
     } finally {
       this.catalog.close();
       this.leases.close();
@@ -180,11 +196,7 @@ export class Store implements Reclaimer {
   private async shrinkToQuota(): Promise<void> {
     await this.refresh();
     this.evict(this.excessBytes, 0);
-    await this.catalog.deletionsEnded();
-  }
-
-  private leased(): string[] {
-    return [...this.leases.all()].flatMap(({ cids }) => cids);
+    await this.trash.emptied();
   }
 
   private entriesOf(cids: Iterable<string>): Entry[] {
@@ -200,7 +212,7 @@ export class Store implements Reclaimer {
   private async keepUp(): Promise<void> {
     if (performance.now() - this.openedAtMs > KEEP_LEFTOVERS_MS) this.leftovers.discardAll();
     await (this.excessBytes > 0 ? this.shrinkToQuota() : this.refresh());
-    this.catalog.recordUses();
+    await this.catalog.recordUses();
     await this.files.syncAll(this.closing.signal);
   }
 }

@@ -1,10 +1,11 @@
 /** Reading blocks from a file on disk, and noticing when such a file has been touched. */
 import { createHash } from 'node:crypto';
 import { createReadStream, statSync } from 'node:fs';
-import { type FileHandle, open } from 'node:fs/promises';
+import { open } from 'node:fs/promises';
 import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
 import type { Content, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
+import { OpenFile } from './open-file.ts';
 
 /** Changes whenever the file is written to, replaced or linked. Undefined if it is gone. */
 export function stampOf(path: string): string | undefined {
@@ -24,20 +25,15 @@ export async function sha256OfFile(path: string): Promise<string> {
 }
 
 /** The digest is the manifest's, not a fresh one, so whoever checks the block also checks this disk. */
-export async function readBlock(file: FileHandle, manifest: Manifest, block: Block): Promise<Block> {
-  const { bytesRead } = await file.read(block.data, 0, block.lengthBytes, block.index * BLOCK_BYTES);
+export async function readBlock(file: OpenFile, manifest: Manifest, block: Block): Promise<Block> {
+  const bytesRead = await file.read(block.data, block.index * BLOCK_BYTES);
   if (bytesRead < block.lengthBytes) throw new Error(`the cached file ends inside block ${block.index}`);
   block.digest.set(manifest.get(block.index));
   return block;
 }
 
-export async function openStoredFile(
-  path: string,
-  content: Content,
-  manifest: Manifest,
-  pool: BlockPool,
-): Promise<BlockSource> {
-  const file = await open(path);
+export function openStoredFile(path: string, content: Content, manifest: Manifest, pool: BlockPool): BlockSource {
+  const file = new OpenFile(path);
   const { cid, sizeBytes } = content;
   return {
     read: async (index) =>

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { pino } from 'pino';
 import * as v from 'valibot';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { BLOCK_BYTES, BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
 import { ArrivingFile } from '../../src/store/arriving-file.ts';
 import { totalDiskBytes } from '../../src/store/entry.ts';
@@ -93,7 +93,7 @@ test('under any mix of fetches, the quota holds, nothing leased goes, and no roo
           }
         }),
       ).finally(() => clearInterval(watch));
-      await store.catalog.deletionsEnded();
+      await store.trash.emptied();
       seen.evictions += before.filter((cid) => !store.catalog.entries.has(cid)).length;
       if (restart) store = await store.close().then(() => open(cacheDir, quotaBytes));
 
@@ -184,19 +184,67 @@ test('a link holds its entry from before it is made until it points elsewhere', 
   await store.close();
 });
 
+test('an eviction looks at the links only when one that has ended could change its choice', async () => {
+  const dir = await directoryOf({});
+  const store = await open(join(dir, 'cache'), 4 * 8 * KiB);
+  const add = async (text, linked = false) => {
+    const hold = store.pins.hold();
+    const entry = await put(store, Buffer.from(text), hold);
+    const [path, target] = [join(dir, text), store.files.pathOf(entry)];
+    if (linked) store.leases.addLink({ path, target, cids: [entry.cid] }, hold);
+    if (linked) fs.symlinkSync(target, path);
+    hold.release();
+  };
+  const cached = () =>
+    [...store.catalog.entries.values()].map((entry) => fs.readFileSync(store.files.pathOf(entry), 'utf8')).sort();
+  await add('a', true);
+  for (const text of 'bcde') await add(text);
+  expect(cached()).toEqual([...'acde']);
+  fs.rmSync(join(dir, 'a'));
+  const sweep = vi.spyOn(store.leases, 'sweep');
+  for (const text of 'fg') await add(text);
+  expect([cached(), sweep.mock.calls.length]).toEqual([[...'aefg'], 0]);
+  await add('h');
+  expect([cached(), sweep.mock.calls.length]).toEqual([[...'efgh'], 1]);
+  await store.close();
+});
+
+test('a small file may come back while its deletion is still waiting', async () => {
+  const store = await open(await directoryOf({}), Infinity);
+  const [bytes, hold] = [Buffer.from('again'), store.pins.hold()];
+  const entry = await put(store, bytes, hold);
+  const staging = store.stage('f', 'the file');
+  const file = new ArrivingFile(staging, pool);
+  for await (const block of cutIntoBlocks([bytes], 0, pool)) file.put(block);
+  await file.seal();
+  const content = await file.complete();
+  store.catalog.drop(entry);
+  const again = await store.files.publish(staging, content, file.manifest, hold);
+  await store.trash.emptied();
+  expectBytes(store.files.pathOf(again), bytes);
+  expect(store.quota.usedBytes).toBe(totalDiskBytes(again));
+  await store.close();
+});
+
 test('a journal stays small, and survives a torn line', async () => {
   const path = join(await directoryOf({}), 'journal');
   const reopen = () => new Journal(path, v.object({ n: v.number() }));
   let journal = reopen();
-  for (let n = 0; n < 5000; n++) journal.set(`key ${n % 3}`, { n });
+  // Changes go on while it is being rewritten.
+  for (let n = 0; n < 5000 || fs.statSync(path).size > 10_000; n++) {
+    journal.set(`key ${n % 3}`, { n });
+    journal.set(`once ${n}`, { n });
+    journal.delete(`once ${n - 1}`);
+    await new Promise(setImmediate);
+  }
   journal.delete('key 0');
+  const expected = Object.fromEntries(journal.all);
   journal.close();
-  expect(fs.readFileSync(path, 'utf8').split('\n').length).toBeLessThan(1100);
   fs.appendFileSync(path, '\n["key 1",{"n":');
   journal = reopen();
   journal.set('later', { n: 1 });
   journal.close();
-  expect(Object.fromEntries(reopen().all)).toEqual({ 'key 1': { n: 4999 }, 'key 2': { n: 4997 }, later: { n: 1 } });
+  expect(Object.fromEntries(reopen().all)).toEqual({ ...expected, later: { n: 1 } });
 });
 
 test('a disk that is smaller than the quota is made room on like the quota', async () => {

@@ -1,0 +1,31 @@
+/** Which part of the agent answers each request on the socket. */
+import { doctor } from './doctor.ts';
+import { extendLease, fetchAll } from './fetch.ts';
+import { forgetLinks, hiddenLinksOf } from './hidden-links.ts';
+import { lockAll } from './lock.ts';
+import { purge } from './purge.ts';
+import { clusterStatusOf, listingOf, statusOf } from './reports.ts';
+import * as requests from './requests.ts';
+import type { Services } from './services.ts';
+import type { Routes } from './socket-server.ts';
+import { verify } from './verify.ts';
+import { warmAll } from './warm.ts';
+
+export function routesOf(services: Services): Routes {
+  const { store } = services;
+  return {
+    'POST /v1/fetch': (call) => fetchAll(call.body(requests.fetchRequest), call, services),
+    'POST /v1/lock': (call) => lockAll(call.body(requests.lockRequest), call, services),
+    'POST /v1/warm': (call) => warmAll(call.body(requests.warmRequest), call, services),
+    'POST /v1/lease': (call) => extendLease(call.body(requests.leaseRequest), call.hold, store),
+    'POST /v1/release': (call) => ({ released: store.leases.release(call.body(requests.releaseRequest).lease) }),
+    'POST /v1/purge': (call) => purge(call.body(requests.purgeRequest).uris, store),
+    'POST /v1/verify': (call) => verify(call.body(requests.verifyRequest).repair, call, services),
+    'POST /v1/doctor': (call) => doctor(call.body(requests.doctorRequest).settings ?? {}, services),
+    'POST /v1/hidden-links': (call) => hiddenLinksOf(call.body(requests.hiddenLinksRequest).uid, store),
+    'POST /v1/gone-links': (call) => forgetLinks(call.body(requests.goneLinksRequest).links, store),
+    'GET /v1/status': () => statusOf(services),
+    'GET /v1/status?cluster': async () => ({ ...statusOf(services), cluster: await clusterStatusOf(services) }),
+    'GET /v1/entries': () => listingOf(store),
+  };
+}

@@ -1,0 +1,6 @@
+/** What tells a file or a directory from every other on its machine, by whichever path or mount it is reached. */
+import type { BigIntStats } from 'node:fs';
+
+export function fileIdOf({ dev, ino }: BigIntStats): string {
+  return `${dev}:${ino}`;
+}

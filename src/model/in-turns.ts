@@ -1,0 +1,29 @@
+/** Going through many items without taking all of the machine, or of the event loop. */
+import { setImmediate } from 'node:timers/promises';
+import pLimit from 'p-limit';
+
+/** The longest that one loop keeps hits and heartbeats waiting. */
+const SLICE_MS = 2;
+
+/** Works on `width` items at a time, and begins no more once the signal has aborted. */
+export function inTurns<T, R>(
+  items: readonly T[],
+  width: number,
+  signal: AbortSignal,
+  work: (item: T) => Promise<R>,
+): Promise<R[]> {
+  const unlessOver = (item: T) => (signal.aborted ? Promise.reject(signal.reason) : work(item));
+  // A queue would be a tenth of the cost of a hit.
+  return items.length <= width ? Promise.all(items.map(unlessOver)) : pLimit(width).map(items, unlessOver);
+}
+
+/** A synchronous loop that lets other events in between its slices. A Set or a Map may change meanwhile. */
+export async function inSlices<T>(items: Iterable<T>, step: (item: T) => void): Promise<void> {
+  let sliceEndMs = performance.now() + SLICE_MS;
+  for (const item of items) {
+    step(item);
+    if (performance.now() < sliceEndMs) continue;
+    await setImmediate();
+    sliceEndMs = performance.now() + SLICE_MS;
+  }
+}

@@ -1,0 +1,42 @@
+import * as fs from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { directoryOf, MiB, origin, single } from './rig.ts';
+
+/** Loaded into the agent. Notes each call that hashes or syncs. */
+const spyWritingTo = (log) => `
+  const fs = require('node:fs'), crypto = require('node:crypto');
+  const spy = (owner, name) => {
+    const real = owner[name];
+    owner[name] = function (...args) {
+      fs.appendFileSync(${JSON.stringify(log)}, name + '\\n');
+      return real.apply(this, args);
+    };
+  };
+  for (const name of ['hash', 'createHash']) spy(crypto, name);
+  for (const name of ['fsync', 'fsyncSync', 'fdatasync', 'fdatasyncSync']) spy(fs, name);
+  fs.promises.open(__filename).then((file) => {
+    for (const name of ['sync', 'datasync']) spy(Object.getPrototypeOf(file), name);
+    return file.close();
+  });
+  require('node:module').syncBuiltinESMExports();`;
+
+test('a locked hit asks the origin nothing, and neither hashes, syncs nor writes', async () => {
+  const dir = await directoryOf({ calls: '' });
+  fs.writeFileSync(join(dir, 'spy.cjs'), spyWritingTo(join(dir, 'calls')));
+  const [node, server] = [await single([], ['env', `NODE_OPTIONS=--require ${dir}/spy.cjs`]), await origin()];
+  const { resources } = await node.ask('/v1/lock', {
+    resources: [{ uri: server.put('f', Buffer.alloc(MiB)), name: 'f' }],
+  });
+  const request = { resources, lease: { name: 'job' } };
+  await node.ask('/v1/fetch', request);
+  // The spy sees the cold fetch's hashing, and the new lease's sync.
+  const calls = () => fs.readFileSync(join(dir, 'calls'), 'utf8').split('\n');
+  await expect.poll(calls, { timeout: 10_000 }).toEqual(expect.arrayContaining(['hash', 'sync']));
+
+  const journals = () => ['entries', 'leases'].map((name) => fs.statSync(join(node.cacheDir, `v1/${name}.jsonl`)).size);
+  const traces = () => [server.requests, calls(), journals()];
+  const before = traces();
+  for (let hit = 0; hit < 100; hit++) expect((await node.ask('/v1/fetch', request)).resources[0].source).toBe('cache');
+  expect(traces()).toEqual(before);
+});
