@@ -1,6 +1,7 @@
 /** `fetch`: makes resources local, and links them. */
 import type { Command } from 'commander';
 import { fetch } from '../client/fetch.ts';
+import { interruptibly } from './interruption.ts';
 import { print } from './output.ts';
 import { withProgress } from './progress.ts';
 import { fetchOptions, type PlacingFlags, placingCommand } from './resource-options.ts';
@@ -14,7 +15,7 @@ export function addFetch(program: Command): void {
     )
     .action(async (resources: string[], flags: PlacingFlags) => {
       const result = await withProgress(flags.quiet, (onProgress) =>
-        fetch({ ...fetchOptions(resources, flags), onProgress }),
+        interruptibly(flags.copy, (signal) => fetch({ ...fetchOptions(resources, flags), onProgress, signal })),
       );
       print(result, flags.json, () => result.resources.map(({ link }) => link));
     });

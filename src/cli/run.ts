@@ -1,5 +1,6 @@
 /** `run`: fetches, runs a command among the links, and ends as the command did. */
 import type { Command } from 'commander';
+import { interruptibly } from './interruption.ts';
 import { say } from './output.ts';
 import { withProgress } from './progress.ts';
 import { fetchOptions, type PlacingFlags, placingCommand } from './resource-options.ts';
@@ -21,7 +22,12 @@ export function addRun(program: Command, command: readonly string[]): void {
     .action(async (resources: string[], flags: PlacingFlags) => {
       const { run } = await import('../client/run.ts');
       const ending = await withProgress(flags.quiet, (onProgress, clear) =>
-        run(command, { ...fetchOptions(resources, flags), onProgress }, clear),
+        interruptibly(flags.copy, (signal, standDown) =>
+          run(command, { ...fetchOptions(resources, flags), onProgress, signal }, () => {
+            clear?.();
+            standDown?.();
+          }),
+        ),
       );
       if (ending.problem) say(ending.problem);
       process.exitCode = ending.status;

@@ -42,6 +42,7 @@ export class Connection {
     let stopListening = () => {};
     return new Promise<Reply>((resolve, reject) => {
       signal?.throwIfAborted();
+      if (socket.destroyed) throw new AgentGone(this.path);
       let silentSeconds = 0;
       let unfinished = '';
       let isAgent = false;

@@ -1,39 +1,77 @@
-/** Makes independent, writable copies where links would go. */
+/** Makes independent, writable copies where links would go. Each is written as a draft, and appears whole. */
 import * as fs from 'node:fs';
-import { asideOf, type Delivery, type Guard, ownTargetOf, placeAll } from './placing.ts';
+import { dirname } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { setImmediate } from 'node:timers/promises';
+import { classify } from '../model/errors.ts';
+import { asideOf, type Delivery, type Guard, ownTargetOf, type Placed, placeAll, quietly } from './placing.ts';
 
 const SLASH = Buffer.from('/');
+/** Nothing can interrupt the kernel's own copy, so a larger file goes in pieces. */
+const MAX_UNINTERRUPTED_BYTES = 16 * 1024 * 1024;
+const PIECE_BYTES = 1024 * 1024;
 
-/** Each copy appears whole. */
-export function makeCopies({ resources, cacheDir }: Delivery, guard: Guard): void {
+/** In the nearest directory that exists, which is on the file system that the copy will be on. */
+export function draftPathFor(link: string): string {
+  return fs.existsSync(dirname(link)) ? asideOf(link) : draftPathFor(dirname(link));
+}
+
+export async function writeDraft({ path, link }: Placed, draft: string, signal?: AbortSignal): Promise<void> {
+  try {
+    await copy(fs.realpathSync.native(path, 'buffer'), Buffer.from(draft), 0o777 & ~process.umask(), signal);
+  } catch (error) {
+    signal?.throwIfAborted();
+    throw classify(error, `cannot make ${link}`);
+  }
+}
+
+/** Gives every draft its name, or none. */
+export function placeDrafts(
+  { resources, cacheDir }: Delivery,
+  drafts: ReadonlyMap<Placed, string>,
+  guard: Guard,
+): void {
   placeAll(resources, (resource, undo) => {
-    const { link, path } = resource;
-    const remove = (what: string) => fs.rmSync(what, { recursive: true, force: true });
-    const aside = asideOf(link);
-    undo.push(() => remove(aside));
-    copy(fs.realpathSync.native(path, 'buffer'), Buffer.from(aside));
+    const { link } = resource;
     const old = ownTargetOf(link, cacheDir);
     if (old !== undefined) {
       guard(resource, () => fs.unlinkSync(link));
       undo.push(() => fs.symlinkSync(old, link));
     }
-    fs.renameSync(aside, link);
-    undo.push(() => remove(link));
+    fs.renameSync(drafts.get(resource) as string, link);
+    undo.push(() => removeCopy(link));
   });
 }
 
+export function removeCopy(path: string): void {
+  quietly(() => fs.rmSync(path, { recursive: true, force: true }));
+}
+
 /** Paths are bytes, since an archive's names need not be UTF-8. `fs.cp` would keep the modes read-only. */
-function copy(from: Buffer, to: Buffer, mode = 0o777 & ~process.umask()): void {
+async function copy(from: Buffer, to: Buffer, mode: number, signal: AbortSignal | undefined): Promise<void> {
+  await setImmediate(); // Lets a time limit or a signal be heard.
+  signal?.throwIfAborted();
   const stats = fs.lstatSync(from);
   if (stats.isSymbolicLink()) {
     fs.symlinkSync(fs.readlinkSync(from, 'buffer'), to);
   } else if (stats.isDirectory()) {
     fs.mkdirSync(to);
     for (const name of fs.readdirSync(from, 'buffer'))
-      copy(Buffer.concat([from, SLASH, name]), Buffer.concat([to, SLASH, name]), mode);
+      await copy(Buffer.concat([from, SLASH, name]), Buffer.concat([to, SLASH, name]), mode, signal);
   } else {
-    fs.copyFileSync(from, to, fs.constants.COPYFILE_FICLONE);
+    if (stats.size <= MAX_UNINTERRUPTED_BYTES) fs.copyFileSync(from, to, fs.constants.COPYFILE_FICLONE);
+    else await cloneOrStream(from, to, signal);
     fs.chmodSync(to, mode);
   }
   fs.lutimesSync(to, stats.atime, stats.mtime);
+}
+
+async function cloneOrStream(from: Buffer, to: Buffer, signal: AbortSignal | undefined): Promise<void> {
+  try {
+    fs.copyFileSync(from, to, fs.constants.COPYFILE_FICLONE_FORCE);
+  } catch {
+    // Opened here, so that the file cannot appear after an abort has cleared up.
+    const writing = fs.createWriteStream(to, { fd: fs.openSync(to, 'w', 0o600), highWaterMark: PIECE_BYTES });
+    await pipeline(fs.createReadStream(from, { highWaterMark: PIECE_BYTES }), writing, { signal });
+  }
 }

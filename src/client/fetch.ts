@@ -1,8 +1,9 @@
 /** Has the agent make resources local, and places them in a directory. */
 import { join } from 'node:path';
-import type { FetchReply, FetchRequest } from '../model/api.ts';
+import { type FetchReply, type FetchRequest, LEASE_NAME, type LeaseRequest } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
 import { isJarWildcard } from '../model/resource.ts';
+import { AgentGone } from './connection.ts';
 import type { Delivery, Placed } from './placing.ts';
 import { type JobResources, requestFor } from './resources.ts';
 import { type Call, type ClientOptions, withAgent } from './session.ts';
@@ -19,16 +20,17 @@ export interface FetchOptions extends JobResources, ClientOptions {
 }
 
 export async function fetch(options: FetchOptions): Promise<{ resources: Placed[] }> {
-  const { directory, ask } = prepareFetch(options);
+  const { directory, ask, takeLease } = prepareFetch(options);
   return withAgent(options, async ({ call, connection, signal }) => {
     const delivery = await ask(call);
     if (options.copy) {
-      directory.copy(delivery);
+      await directory.copy(delivery, signal);
     } else {
       await directory.link(delivery, signal);
       // An agent that restarted before the links were there may have taken them for removed.
       await connection.requireOpen();
     }
+    await takeLease(call, delivery);
     return { resources: delivery.resources };
   });
 }
@@ -37,9 +39,11 @@ export async function fetch(options: FetchOptions): Promise<{ resources: Placed[
 export function prepareFetch(options: FetchOptions, owner?: FetchRequest['process']) {
   const { lease, ttlMs, copy } = options;
   if (ttlMs !== undefined && lease === undefined) throw new DcacheError('USAGE', '--ttl needs --lease');
+  if (lease !== undefined && !LEASE_NAME.test(lease))
+    throw new DcacheError('USAGE', '--lease needs a name of 1 to 255 printable characters');
   if (options.dir === '') throw new DcacheError('USAGE', '--dir is empty');
   const request: FetchRequest = { ...requestFor(options), process: owner, uid: process.geteuid?.() };
-  if (lease !== undefined) request.lease = { name: lease, ttlMs };
+  if (lease !== undefined) request.leasesLater = true;
   const directory = new TaskDirectory(options.dir ?? '.');
   for (const resource of request.resources) if (!isJarWildcard(resource)) directory.checkFree(resource.name);
   // The name of `DIR/*` is a directory for its jars.
@@ -53,5 +57,15 @@ export function prepareFetch(options: FetchOptions, owner?: FetchRequest['proces
       ...rest,
     };
   };
-  return { directory, ask };
+  /** Comes last. A fetch that failed could not take it back, since other tasks may hold the same things by that name. */
+  const takeLease = async (call: Call, { resources }: Delivery): Promise<void> => {
+    if (lease === undefined) return;
+    const body: LeaseRequest = { name: lease, ttlMs, cids: resources.map(({ cid }) => cid) };
+    await call('/v1/lease', body).catch((error) => {
+      // After a restart the whole fetch is made again, but copies would then find their own names taken.
+      if (!(copy && error instanceof AgentGone)) throw error;
+      return withAgent(options, ({ call }) => call('/v1/lease', body));
+    });
+  };
+  return { directory, ask, takeLease };
 }

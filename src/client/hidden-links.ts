@@ -1,7 +1,8 @@
 /** A shared agent cannot see into a user's closed directories, so that user's clients tell it which links are gone. */
 import { readlinkSync, statSync } from 'node:fs';
 import type { HiddenLink } from '../model/api.ts';
-import { hasCode } from '../model/errors.ts';
+import { fileIdOf } from '../model/file-id.ts';
+import { provesNoLink } from '../model/removed-link.ts';
 import type { Call } from './session.ts';
 
 /** Comes before the client's own request, which may need the room. */
@@ -15,8 +16,7 @@ export async function reportGoneLinks(call: Call, socketPath: string): Promise<v
 
 function seesGate({ gate, gateId }: HiddenLink): boolean {
   try {
-    const { dev, ino } = statSync(gate, { bigint: true });
-    return `${dev}:${ino}` === gateId;
+    return fileIdOf(statSync(gate, { bigint: true })) === gateId;
   } catch {
     return false;
   }
@@ -26,6 +26,6 @@ function isGone({ path, target }: HiddenLink): boolean {
   try {
     return readlinkSync(path) !== target;
   } catch (error) {
-    return hasCode(error, 'ENOENT', 'ENOTDIR', 'EINVAL');
+    return provesNoLink(error);
   }
 }

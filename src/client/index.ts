@@ -2,8 +2,8 @@
 export type { Fetched, Listing, Progress, Status, WarmReply } from '../model/api.ts';
 export { DcacheError, type ErrorCode } from '../model/errors.ts';
 export type { LockFile } from '../model/lock-file.ts';
-export { type FetchOptions, fetch } from './fetch.ts';
+export type { FetchOptions } from './fetch.ts';
+export { fetch, list, lock, release, status, warm } from './library.ts';
 export type { Placed } from './placing.ts';
-export { list, lock, release, status, warm } from './queries.ts';
 export type { JobResources } from './resources.ts';
 export type { ClientOptions } from './session.ts';

@@ -4,6 +4,7 @@
  *
  * - `run`: a command is using them.
  * - `changing`: they are being removed or replaced just now.
+ * - `copying`: these are drafts of copies. If their writer is killed, the next task removes them.
  * - `left`: a run made them and has ended. The last run to use one removes it.
  * - `keep`: a plain fetch relies on them, so no run may remove them.
  *
@@ -19,8 +20,8 @@ import { quietly, uniqueName } from './placing.ts';
 
 export const NOTICES_DIRECTORY = '.dcache-p2p';
 /** A process on another node or in another container cannot be looked at, so it keeps its notice's time fresh. */
-export const RENEW_MS = 30_000;
-const FOREIGN_LIFE_MS = { run: 10 * 60_000, changing: 10_000, left: 0, keep: 0 };
+const RENEW_MS = 30_000;
+const FOREIGN_LIFE_MS = { run: 10 * 60_000, copying: 10 * 60_000, changing: 10_000, left: 0, keep: 0 };
 /** A change takes milliseconds, so whoever takes this long has been suspended. */
 const CHANGE_TIMEOUT_MS = 15_000;
 const POLL_MS = 5;
@@ -40,7 +41,7 @@ export interface Notice {
   readonly meaning: Meaning;
   /** Unset if it cannot be read, as another user's cannot. It may then be about any link. */
   readonly links?: readonly Link[];
-  /** Whether it tells of a run or a change that may still be going on. */
+  /** Whether it tells of a run, a copy or a change that may still be going on. */
   readonly isLive: boolean;
 }
 
@@ -71,6 +72,12 @@ export class Notices {
         throw classify(error, `cannot write in ${this.taskDir}`);
       }
     }
+  }
+
+  /** Keeps the notice live for tasks that cannot see this process, until the returned function is called. */
+  keepFresh(file: string): () => void {
+    const renewal = setInterval(() => fs.utimes(file, new Date(), new Date(), () => {}), RENEW_MS).unref();
+    return () => clearInterval(renewal);
   }
 
   /** Makes another process the notice's owner. It adds no file, since that process may be clearing the directory. */

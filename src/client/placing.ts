@@ -9,7 +9,7 @@ import {
   realpathSync,
   rmdirSync,
 } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import type { Fetched } from '../model/api.ts';
 import { classify, DcacheError, hasCode, messageOf } from '../model/errors.ts';
 
@@ -74,9 +74,15 @@ export function ownTargetOf(link: string, cacheDir: string): string | undefined 
   return target;
 }
 
+const ASIDE_PREFIX = '.dcache-p2p-';
+
+export function isAside(path: string): boolean {
+  return basename(path).startsWith(ASIDE_PREFIX);
+}
+
 /** A name beside the path, from which a rename can put something in its place. */
 export function asideOf(path: string): string {
-  return join(dirname(path), `.dcache-p2p-${uniqueName()}`);
+  return join(dirname(path), ASIDE_PREFIX + uniqueName());
 }
 
 /** Loading node:crypto for this would slow every start. */

@@ -1,5 +1,5 @@
 /** Holds a run's entries through a restart of an agent that cannot see its process, as from a container. */
-import type { Fetched, FetchRequest } from '../model/api.ts';
+import type { Fetched, LeaseRequest } from '../model/api.ts';
 import { release } from './queries.ts';
 import { withAgent } from './session.ts';
 
@@ -11,26 +11,16 @@ const RELEASE_TIMEOUT_MS = 1000;
 
 /** Returns the way to end the lease. */
 export async function keepLeased(fetched: readonly Fetched[], socket: string): Promise<() => Promise<unknown>> {
-  const lease = { name: `run ${Math.random().toString(36).slice(2)}`, ttlMs: TTL_MS };
-  const resources = fetched.map(({ uri, name, kind, cid, directory }) => ({
-    uri,
-    name,
-    kind,
-    cid,
-    directory,
-    redacted: true,
-  }));
+  const name = `run ${Math.random().toString(36).slice(2)}`;
+  const lease: LeaseRequest = { name, ttlMs: TTL_MS, cids: fetched.map(({ cid }) => cid) };
   const ended = new AbortController();
-  const renew = () =>
-    withAgent({ socket, signal: ended.signal }, ({ call }) =>
-      call('/v1/fetch', { resources, lease } satisfies FetchRequest),
-    );
+  const renew = () => withAgent({ socket, signal: ended.signal }, ({ call }) => call('/v1/lease', lease));
   await renew();
   // A renewal that fails is made up for by the next.
   const timer = setInterval(() => renew().catch(() => {}), RENEW_MS).unref();
   return () => {
     clearInterval(timer);
     ended.abort();
-    return release(lease.name, { socket, timeoutMs: RELEASE_TIMEOUT_MS }).catch(() => {});
+    return release(name, { socket, timeoutMs: RELEASE_TIMEOUT_MS }).catch(() => {});
   };
 }

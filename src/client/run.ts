@@ -14,14 +14,19 @@ export async function run(
   onReady?: () => void,
 ): Promise<Ending> {
   if (!program) throw new DcacheError('USAGE', 'name the command to run after "--"');
-  const { directory, ask } = prepareFetch(options, { pid: process.pid, start: processStart(process.pid) ?? '' });
+  const { directory, ask, takeLease } = prepareFetch(options, {
+    pid: process.pid,
+    start: processStart(process.pid) ?? '',
+  });
   return withAgent(options, async ({ call, connection, signal }) => {
     const delivery = await ask(call);
     const env = environmentFor(delivery.resources, directory.path);
     const needsLease = !delivery.watchesProcess && !options.copy && options.lease === undefined;
-    const endLease = needsLease ? await keepLeased(delivery.resources, connection.path) : undefined;
     const stay = await directory.enter(delivery, options.copy ?? false, signal);
+    let endLease: (() => Promise<unknown>) | undefined;
     try {
+      await takeLease(call, delivery);
+      if (needsLease) endLease = await keepLeased(delivery.resources, connection.path);
       onReady?.();
       env.DCACHE_P2P_RESOURCES = stay.resourcesFile;
       return await execute(program, args, { cwd: directory.path, env }, stay.extendTo);

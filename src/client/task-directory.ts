@@ -1,13 +1,15 @@
 /** A task's directory: places its resources, and after a run takes away the links that nobody else needs. */
 import * as fs from 'node:fs';
-import { dirname, join } from 'node:path';
+import { dirname, join, relative } from 'node:path';
 import type { FetchRequest } from '../model/api.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
+import { fileIdOf } from '../model/file-id.ts';
 import { networkFileSystemOf } from '../model/network-file-system.ts';
-import { makeCopies } from './copies.ts';
+import { checkName } from '../model/resource.ts';
+import { draftPathFor, placeDrafts, removeCopy, writeDraft } from './copies.ts';
 import { makeLinks } from './links.ts';
-import { NOTICES_DIRECTORY, Notices, RENEW_MS } from './notices.ts';
-import { type Delivery, type Guard, type Placed, quietly, survey, targetOf } from './placing.ts';
+import { NOTICES_DIRECTORY, type Notice, Notices } from './notices.ts';
+import { type Delivery, type Guard, isAside, type Placed, quietly, survey, targetOf } from './placing.ts';
 import { abandoned, listedBy, spent } from './sharing.ts';
 
 /** A run's stay in the directory. */
@@ -51,9 +53,9 @@ export class TaskDirectory {
     return Object.fromEntries([...parents].map((name) => [name, identify(join(this.path, name))]));
   }
 
-  copy(delivery: Delivery): void {
+  async copy(delivery: Delivery, signal?: AbortSignal): Promise<void> {
     this.check(delivery, true);
-    makeCopies(delivery, this.guard(true));
+    await this.makeCopies(delivery, this.guard(true), signal);
   }
 
   /** Makes links that stay. One that is there already may be a run's, so runs are told to keep it. */
@@ -81,11 +83,11 @@ export class TaskDirectory {
     const resourcesFile = this.notices.post('run', resources);
     const commandsNotice = this.notices.post('run', resources);
     const posted = [resourcesFile, commandsNotice];
-    const renewal = setInterval(() => fs.utimes(resourcesFile, new Date(), new Date(), () => {}), RENEW_MS).unref();
+    const stopRenewing = this.notices.keepFresh(resourcesFile);
     const newParents = resources.flatMap(({ link }) => missingParentsOf(link));
     let made: Placed[] = [];
     const leave = () => {
-      clearInterval(renewal);
+      stopRenewing();
       // The command may have emptied its whole directory.
       if (fs.existsSync(resourcesFile) && this.runsRemoveLinks) this.handOver(posted, resources, made, newParents);
       else this.notices.remove(posted);
@@ -93,7 +95,7 @@ export class TaskDirectory {
     try {
       await this.notices.waitOutChanges(signal);
       const guard = this.guard(copies, posted);
-      if (copies) makeCopies(delivery, guard);
+      if (copies) await this.makeCopies(delivery, guard, signal);
       else made = makeLinks(delivery, guard);
     } catch (error) {
       quietly(leave);
@@ -101,6 +103,31 @@ export class TaskDirectory {
     }
     const extendTo = (pid: number) => quietly(() => this.notices.reassign(commandsNotice, resources, pid));
     return { resourcesFile, extendTo, leave };
+  }
+
+  private async makeCopies(delivery: Delivery, guard: Guard, signal?: AbortSignal): Promise<void> {
+    this.removeDeadDrafts(this.notices.read('copying'));
+    const drafts = new Map(delivery.resources.map((resource) => [resource, draftPathFor(resource.link)]));
+    const listed = [...drafts].map(([{ path }, draft]) => ({ name: relative(this.path, draft), path }));
+    const notice = this.notices.post('copying', listed);
+    const stopRenewing = this.notices.keepFresh(notice);
+    try {
+      for (const [resource, draft] of drafts) await writeDraft(resource, draft, signal);
+      placeDrafts(delivery, drafts, guard);
+    } finally {
+      stopRenewing();
+      for (const draft of drafts.values()) removeCopy(draft);
+      this.notices.remove([notice]);
+    }
+  }
+
+  /** Anyone who may post could list any name, so only what is named like a draft goes. */
+  private removeDeadDrafts(notices: readonly Notice[]): void {
+    for (const { file, meaning, isLive, links = [] } of notices) {
+      if (meaning !== 'copying' || isLive) continue;
+      for (const { name } of links) quietly(() => isAside(name) && removeCopy(join(this.path, checkName(name))));
+      this.notices.remove([file]);
+    }
   }
 
   /** On a network file system other nodes' notices can show late, so nothing proves that a link is unused. */
@@ -163,7 +190,9 @@ export class TaskDirectory {
   }
 
   private tidy(): void {
-    this.notices.remove(spent(this.notices.read()).map(({ file }) => file));
+    const notices = this.notices.read();
+    this.removeDeadDrafts(notices);
+    this.notices.remove(spent(notices).map(({ file }) => file));
   }
 }
 
@@ -174,6 +203,5 @@ function missingParentsOf(link: string): string[] {
 }
 
 function identify(directory: string): { path: string; id: string } {
-  const { dev, ino } = fs.statSync(directory, { bigint: true });
-  return { path: fs.realpathSync.native(directory), id: `${dev}:${ino}` };
+  return { path: fs.realpathSync.native(directory), id: fileIdOf(fs.statSync(directory, { bigint: true })) };
 }

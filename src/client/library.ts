@@ -1,0 +1,54 @@
+/** The library's functions. Plain JavaScript may pass them anything, so each checks its arguments first. */
+import * as v from 'valibot';
+import { checked } from '../model/checked.ts';
+import { fetch as fetchUnchecked } from './fetch.ts';
+import * as queries from './queries.ts';
+
+/** No message quotes a value, which may be a URI with its password. */
+const text = v.pipe(v.string('expected text'), v.excludes('\0', 'expected no NUL character'));
+const texts = v.array(text, 'expected a list');
+const flag = v.boolean('expected true or false');
+const duration = v.pipe(v.number('expected milliseconds'), v.minValue(0, 'expected 0 or more'));
+const finiteDuration = v.pipe(duration, v.finite('expected a finite number'));
+const callback = v.function('expected a function');
+const oneLock = v.union([text, v.looseObject({ lockVersion: v.unknown() })]);
+
+const CLIENT = {
+  socket: text,
+  timeoutMs: duration,
+  signal: v.instance(AbortSignal, 'expected an AbortSignal'),
+  onProgress: callback,
+  onNotice: callback,
+};
+const JOB = {
+  ...CLIENT,
+  files: texts,
+  archives: texts,
+  libjars: texts,
+  lock: v.union([oneLock, v.array(oneLock)], 'expected a path, what lock() returned, or a list of those'),
+  maxAgeMs: finiteDuration,
+};
+
+export const fetch: typeof fetchUnchecked = taking(
+  { ...JOB, dir: text, lease: text, ttlMs: finiteDuration, copy: flag },
+  fetchUnchecked,
+);
+export const lock: typeof queries.lock = taking({ ...JOB, read: flag }, queries.lock);
+export const warm: typeof queries.warm = taking({ ...JOB, nodes: texts }, queries.warm);
+export const status: typeof queries.status = taking({ ...CLIENT, cluster: flag }, queries.status);
+export const list: typeof queries.list = taking(CLIENT, queries.list);
+export const release: typeof queries.release = async (lease, options) => {
+  checked(text, lease, 'lease name');
+  return taking(CLIENT, () => queries.release(lease, options))(options);
+};
+
+/** Refuses any other option too: a misspelt `lock` or `lease` would otherwise do the wrong thing without a word. */
+function taking<Options, Reply>(fields: v.ObjectEntries, call: (options: Options) => Promise<Reply>) {
+  const message = ({ expected }: v.BaseIssue<unknown>) =>
+    expected === 'never' ? 'there is no such option' : 'expected an object';
+  const schema = v.partial(v.strictObject(fields, message));
+  return async (options = {} as Options): Promise<Reply> => {
+    checked(schema, options, 'options');
+    return call(options);
+  };
+}
