@@ -11,7 +11,7 @@ const HADOOP_SHARE_OF_FILE = 1 / 8;
 
 export const scale: Case = {
   name: 'scale',
-  summary: 'all nodes fetch at once, at several node counts; the time of the last',
+  summary: 'all nodes fetch at once, at several node counts; where every node reads the origin, an eighth of the file',
   defaults: { ...wide.defaults, counts: [2, 4, 8, 16, 48] },
 
   async measure(scope, settings) {
