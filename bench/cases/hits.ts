@@ -1,6 +1,7 @@
 /** What a task pays for resources that its node has already: by command, library and socket, and on a busy agent. */
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockFile } from '../../src/model/lock-file.ts';
 import type { Case } from '../case.ts';
 import {
@@ -16,7 +17,7 @@ import {
   startLoneAgent,
   takeTurns,
 } from '../contestants/lone-agent.ts';
-import { compared, type Figure } from '../report.ts';
+import { compared, typical, worst } from '../report.ts';
 import { chooseTree, pack } from '../rig/archives.ts';
 import { createTestFile, GiB, KiB } from '../rig/data.ts';
 import { loopbackHosts } from '../rig/host.ts';
@@ -25,17 +26,16 @@ import { run } from '../rig/process.ts';
 import type { Scope } from '../rig/scope.ts';
 
 const LIBRARY = new URL('../../dist/index.js', import.meta.url).href;
-const COMMANDS_PER_RUN = 5;
 const REQUESTS_PER_RUN = 5000;
 const LIBRARY_CALLS_PER_RUN = 500;
 const JOB_RESOURCES = 200;
 const PYTHON_BYTES = 200e6;
-const MAX_P99_SECONDS = 0.05;
+const MAX_P99_MS = 50;
 
 export const hit: Case = {
   name: 'hit',
   summary: 'commands whose resources are cached, each into a new directory, against starting Node',
-  defaults: { ...ONE_NODE, sizeBytes: KiB, runs: 7 },
+  defaults: { ...ONE_NODE, sizeBytes: KiB, runs: 25 },
 
   async measure(scope, { sizeBytes, runs }) {
     const { node } = await startLoneAgent(scope, await planLoneAgent(scope));
@@ -64,18 +64,12 @@ export const hit: Case = {
       status: command(scope, () => node.command('status')),
     };
     await takeTurns(1, commands);
-    const field = Object.entries(commands).map(([name, timed]) => [name, repeated(COMMANDS_PER_RUN, timed)] as const);
-    const times = await takeTurns(runs, Object.fromEntries(field));
-    const floor = { to: 'node -e 0', runs: times['node -e 0'] ?? [] };
+    const times = await takeTurns(runs, commands);
+    const inMs = (seconds: number[] = []) => seconds.map((value) => 1000 * value);
+    const floor = { to: 'node -e 0', runs: inMs(times['node -e 0']) };
     return Object.entries(times).flatMap(([name, seconds]) => {
       const target = name === 'fetch of a URL' ? { atMost: 2.2 } : undefined;
-      return compared(
-        `${name}, ${COMMANDS_PER_RUN} times`,
-        's',
-        seconds,
-        name === floor.to ? undefined : floor,
-        target,
-      );
+      return compared(name, 'ms', inMs(seconds), name === floor.to ? undefined : floor, target);
     });
   },
 };
@@ -136,46 +130,37 @@ export const loaded: Case = {
         const { node, agent, ask } = await startLoneAgent(scope, await planLoneAgent(scope));
         const { resources } = await ask<LockFile>('/v1/lock', { resources: small });
         const oneHit = call(() => fetchFrom('cache', ask, { resources }));
-        idle.push(await pacedP99(oneHit, new Promise((resolve) => setTimeout(resolve, 1000))));
+        idle.push(await pacedP99Ms(oneHit, sleep(1000)));
         const cold = [
           { uri: (await origin.publish(file.path)).url, name: 'file' },
           { uri: (await origin.publish(archive.path)).url, name: 'tree', kind: 'archive' },
         ];
         const load = fetchFrom('origin', await connectTo(scope, node.socket, agent), { resources: cold });
-        busy.push(await pacedP99(oneHit, load));
+        busy.push(await pacedP99Ms(oneHit, load));
       });
     }
-    const worst = Math.max(...busy);
-    const target = { atMost: MAX_P99_SECONDS, met: worst <= MAX_P99_SECONDS };
-    const underLoad: Figure = {
-      label: 'p99 under load, in the worst run',
-      value: worst,
-      unit: 's',
-      target,
-      runs: busy,
-    };
-    return [...compared('p99 when idle', 's', idle), underLoad];
+    return [...typical('p99 when idle', 'ms', idle), ...worst('p99 under load', 'ms', busy, { atMost: MAX_P99_MS })];
   },
 };
 
 /** A hit is due every few milliseconds and is timed from then, so a stall counts against all that it holds up. */
-async function pacedP99(oneHit: () => Promise<unknown>, until: Promise<unknown>): Promise<number> {
+async function pacedP99Ms(oneHit: () => Promise<unknown>, until: Promise<unknown>): Promise<number> {
   const periodMs = 5;
   let isOver = false;
   const end = () => {
     isOver = true;
   };
   until.then(end, end);
-  const seconds: number[] = [];
+  const timesMs: number[] = [];
   for (let dueMs = performance.now(); !isOver; dueMs += periodMs) {
     const earlyMs = dueMs - performance.now();
-    if (earlyMs > 0) await new Promise((resolve) => setTimeout(resolve, earlyMs));
+    if (earlyMs > 0) await sleep(earlyMs);
     const startMs = Math.min(dueMs, performance.now());
     await oneHit();
-    seconds.push((performance.now() - startMs) / 1000);
+    timesMs.push(performance.now() - startMs);
   }
   await until;
-  return seconds.sort((a, b) => a - b)[Math.floor(0.99 * seconds.length)] ?? Number.NaN;
+  return timesMs.sort((a, b) => a - b)[Math.floor(0.99 * timesMs.length)] ?? Number.NaN;
 }
 
 async function served(scope: Scope, sizeBytes: number): Promise<string> {

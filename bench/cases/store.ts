@@ -6,6 +6,8 @@ import { pathToFileURL } from 'node:url';
 import type { Listing, PurgeReply, Status, VerifyReply } from '../../src/model/api.ts';
 import type { LockFile } from '../../src/model/lock-file.ts';
 import type { Case } from '../case.ts';
+import type { DcacheOutcome } from '../contestants/dcache.ts';
+import { fillCache } from '../contestants/filled-cache.ts';
 import {
   type Ask,
   call,
@@ -19,7 +21,7 @@ import {
   stop,
   takeTurns,
 } from '../contestants/lone-agent.ts';
-import { compared, type Figure, median, peakMemory } from '../report.ts';
+import { compared, type Figure, peakMemory, typical } from '../report.ts';
 import { createTestFile, GiB, KiB, MiB } from '../rig/data.ts';
 import { run } from '../rig/process.ts';
 import type { Scope } from '../rig/scope.ts';
@@ -27,7 +29,6 @@ import { flushDisks } from '../rig/stage.ts';
 
 const SMALL_FILES = 2000;
 const [FEW_ENTRIES, MANY_ENTRIES] = [100, 100_000];
-const FILL_BATCH = 5000;
 const MAX_START_SECONDS = 3;
 /** What "the same" allows for the noise between two runs. */
 const SAME_WITHIN = 1.2;
@@ -107,13 +108,11 @@ export const crowded: Case = {
       figures.push(...compared(name, 's', times.many, other, { atMost: SAME_WITHIN }));
     }
     for (const { ask, entryCount } of [few, many]) expectCount('entries', (await cacheOf(ask)).entryCount, entryCount);
-    const value = median(many.starts);
-    const target = { atMost: MAX_START_SECONDS, met: value <= MAX_START_SECONDS };
-    return [{ label: 'from a start to the first hit', value, unit: 's', target, runs: many.starts }, ...figures];
+    return [...typical('from a start to the first hit', 's', many.starts, { atMost: MAX_START_SECONDS }), ...figures];
   },
 };
 
-/** Fills a cache by real fetches, and restarts its agent with a quota that leaves no room. */
+/** Fills a cache, and restarts its agent with a quota that leaves no room. */
 async function fullCache(scope: Scope, entryCount: number, sizeBytes: number) {
   const node = await planLoneAgent(scope);
   const source = await scope.directory();
@@ -122,11 +121,10 @@ async function fullCache(scope: Scope, entryCount: number, sizeBytes: number) {
     const resources = smallFiles(join(source, `${++batchCount}`), count, sizeBytes);
     return sleep(SETTLE_MS, resources);
   };
+  await fillCache(node.cacheDir, entryCount - 1, sizeBytes);
   let agent = await startLoneAgent(scope, node);
   const locked = { resources: (await agent.ask<LockFile>('/v1/lock', { resources: await newFiles(1) })).resources };
   await fetchFrom('cache', agent.ask, { ...locked, lease: { name: 'kept' } });
-  for (let left = entryCount - 1; left > 0; left -= FILL_BATCH)
-    await fetchFrom('origin', agent.ask, { resources: await newFiles(Math.min(left, FILL_BATCH)) });
 
   const quota = `${(await cacheOf(agent.ask)).usedBytes}`;
   const starts: number[] = [];
@@ -179,13 +177,12 @@ export const huge: Case = {
         await run(scope, ['cmp', path, copy]);
         return { seconds, originBytes: sizeBytes, peakMemoryBytes };
       });
-    const [tenth, whole] = [[], []] as [Outcomes, Outcomes];
-    type Outcomes = Awaited<ReturnType<typeof fetchOf>>[];
+    const [tenth, whole]: [DcacheOutcome[], DcacheOutcome[]] = [[], []];
     for (let round = 0; round < runs; round++) {
       tenth.push(await fetchOf(Math.round(sizeBytes / 10)));
       whole.push(await fetchOf(sizeBytes));
     }
-    const rates = (outcomes: Outcomes) => outcomes.map(({ originBytes, seconds }) => originBytes / seconds / 1e6);
+    const rates = (outcomes: DcacheOutcome[]) => outcomes.map(({ originBytes, seconds }) => originBytes / seconds / 1e6);
     const smaller = { to: 'the rate of the smaller', runs: rates(tenth) };
     return [
       ...compared('a tenth of the size', 'MB/s', smaller.runs),

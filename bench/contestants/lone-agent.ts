@@ -1,6 +1,7 @@
 /** One agent with no cluster, the ways to ask it, and the stopwatch for things too quick to time one by one. */
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 import { Connection } from '../../src/client/connection.ts';
 import type { FetchReply } from '../../src/model/api.ts';
@@ -65,7 +66,7 @@ export async function connectTo(scope: Scope, path: string, server: Child): Prom
       return (path, body) => connection.call(path, body, { signal: scope.signal });
     }
     if (!server.running) throw new Error(`nothing came to listen at ${path}\n${server.stderr}`);
-    await new Promise((resolve) => setTimeout(resolve, 5));
+    await sleep(5);
   }
 }
 

@@ -7,12 +7,14 @@ import { syncFile } from './stored-file.ts';
 
 /** Below this, rewriting would cost more than the stale lines do. */
 const MIN_LINES_TO_COMPACT = 1000;
-const KEY_OF_LINE = /^\["(?:[^"\\]|\\.)*"/;
+const NEWLINE = 0x0a;
+/** Matches a line whose key needed no escapes, as nearly all do. */
+const PLAIN_KEY = /^\["([^"\\]*)"/;
 
 export class Journal<Value extends object> {
   private readonly records = new Map<string, Value>();
   private fd: number;
-  private lineCount: number;
+  private lineCount = 0;
   /** The file that will replace this one. Until it does, each change goes to both. */
   private successor: { readonly fd: number; lineCount: number } | undefined;
   private compacting: Promise<void> | undefined;
@@ -20,12 +22,21 @@ export class Journal<Value extends object> {
 
   constructor(
     private readonly path: string,
-    schema: v.GenericSchema<unknown, Value>,
+    schema: v.GenericSchema<Value>,
   ) {
     this.fd = openSync(path, 'a', 0o600);
-    const lines = readFileSync(path, 'utf8').split('\n');
-    this.lineCount = lines.length;
-    for (const [key, value] of lastWords(lines, schema)) if (value) this.records.set(key, value);
+    const lineSchema = v.tuple([v.string(), v.nullable(schema)]);
+    const latest = new Map<string, Value | null>();
+    // From the end, which spares parsing the lines that later ones have overruled.
+    for (const line of linesBackwards(readFileSync(path))) {
+      this.lineCount++;
+      const plainKey = PLAIN_KEY.exec(line)?.[1];
+      if (plainKey !== undefined && latest.has(plainKey)) continue;
+      const parsed = parseUnlessTorn(line);
+      // The parser's own objects are kept, since valibot's copies take twice the memory.
+      if (v.is(lineSchema, parsed) && !latest.has(parsed[0])) latest.set(parsed[0], parsed[1]);
+    }
+    for (const [key, value] of [...latest].reverse()) if (value) this.records.set(key, value);
   }
 
   get all(): ReadonlyMap<string, Value> {
@@ -130,18 +141,21 @@ export class Journal<Value extends object> {
   }
 }
 
-/** Each key's last whole line, oldest first. Reading from the end spares parsing those that it has overruled. */
-function lastWords<Value>(lines: string[], schema: v.GenericSchema<unknown, Value>): [string, Value | null][] {
-  const lineSchema = v.pipe(v.string(), v.parseJson(), v.tuple([v.string(), v.nullable(schema)]));
-  const found = new Map<string | undefined, [string, Value | null]>();
-  for (const line of lines.toReversed()) {
-    const key = KEY_OF_LINE.exec(line)?.[0];
-    if (found.has(key)) continue;
-    // A crash or a full disk can tear a line. Each begins with its newline, so the next is whole again.
-    const parsed = v.safeParse(lineSchema, line);
-    if (parsed.success) found.set(key, parsed.output);
+function* linesBackwards(bytes: Buffer): Iterable<string> {
+  for (let end = bytes.length; end > 0; ) {
+    const start = bytes.lastIndexOf(NEWLINE, end - 1);
+    yield bytes.toString('utf8', start + 1, end);
+    end = start;
   }
-  return [...found.values()].reverse();
+}
+
+/** A crash or a full disk can tear a line. Each begins with its newline, so the next is whole again. */
+function parseUnlessTorn(line: string): unknown {
+  try {
+    return JSON.parse(line);
+  } catch {
+    return undefined;
+  }
 }
 
 function lineOf(key: string, value: unknown): string {

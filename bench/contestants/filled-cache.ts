@@ -1,0 +1,32 @@
+/** Leaves a cache as fetches of many small files would, through the store's own code and in a fraction of their time. */
+import '../../src/agent/polyfill.ts';
+import { rm } from 'node:fs/promises';
+import { setImmediate } from 'node:timers/promises';
+import { pino } from 'pino';
+import { BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
+import { ArrivingFile } from '../../src/store/arriving-file.ts';
+import { Store } from '../../src/store/store.ts';
+import { keyOf } from '../../src/swarm/keys.ts';
+
+export async function fillCache(cacheDir: string, entryCount: number, sizeBytes: number): Promise<void> {
+  const pool = new BlockPool();
+  const removeTree = (path: string) => rm(path, { recursive: true });
+  const store = await Store.open({ cacheDir, quotaBytes: Infinity, pool, removeTree, log: pino({ enabled: false }) });
+  for (let index = 0; index < entryCount; index++) {
+    const uri = `https://example.org/datasets/corpus/part-${index}.txt`;
+    const [staging, hold] = [store.stage(`part-${index}.txt`, uri), store.pins.hold()];
+    const file = new ArrivingFile(staging, pool);
+    for await (const block of cutIntoBlocks(bytesOf(uri.padEnd(sizeBytes)), 0, pool)) await file.put(block);
+    await file.seal();
+    const entry = await store.files.publish(staging, await file.complete(), file.manifest, hold);
+    store.catalog.addKey(entry, keyOf(uri, 'first'));
+    store.catalog.addUri(entry, uri);
+    hold.release();
+    await setImmediate(); // The journal is rewritten in the background.
+  }
+  await store.close();
+}
+
+async function* bytesOf(text: string): AsyncIterable<Uint8Array> {
+  yield Buffer.from(text);
+}
