@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { LockFile } from '../../src/model/lock-file.ts';
 import type { Case } from '../case.ts';
 import {
+  type Ask,
   call,
   command,
   connectTo,
@@ -30,6 +31,7 @@ const REQUESTS_PER_RUN = 5000;
 const LIBRARY_CALLS_PER_RUN = 500;
 const JOB_RESOURCES = 200;
 const PYTHON_BYTES = 200e6;
+const HIT_PERIOD_MS = 5;
 const MAX_P99_MS = 50;
 
 export const hit: Case = {
@@ -129,13 +131,19 @@ export const loaded: Case = {
       await scope.nested(async (scope) => {
         const { node, agent, ask } = await startLoneAgent(scope, await planLoneAgent(scope));
         const { resources } = await ask<LockFile>('/v1/lock', { resources: small });
-        const oneHit = call(() => fetchFrom('cache', ask, { resources }));
+        const spare: Ask[] = [];
+        // Tasks do not wait for each other, so a hit that finds every connection busy opens another.
+        const oneHit = async () => {
+          const ask = spare.pop() ?? (await connectTo(scope, node.socket, agent));
+          await fetchFrom('cache', ask, { resources });
+          spare.push(ask);
+        };
         idle.push(await pacedP99Ms(oneHit, sleep(1000)));
         const cold = [
           { uri: (await origin.publish(file.path)).url, name: 'file' },
           { uri: (await origin.publish(archive.path)).url, name: 'tree', kind: 'archive' },
         ];
-        const load = fetchFrom('origin', await connectTo(scope, node.socket, agent), { resources: cold });
+        const load = fetchFrom('origin', ask, { resources: cold });
         busy.push(await pacedP99Ms(oneHit, load));
       });
     }
@@ -143,24 +151,17 @@ export const loaded: Case = {
   },
 };
 
-/** A hit is due every few milliseconds and is timed from then, so a stall counts against all that it holds up. */
-async function pacedP99Ms(oneHit: () => Promise<unknown>, until: Promise<unknown>): Promise<number> {
-  const periodMs = 5;
-  let isOver = false;
-  const end = () => {
-    isOver = true;
-  };
-  until.then(end, end);
-  const timesMs: number[] = [];
-  for (let dueMs = performance.now(); !isOver; dueMs += periodMs) {
-    const earlyMs = dueMs - performance.now();
-    if (earlyMs > 0) await sleep(earlyMs);
-    const startMs = Math.min(dueMs, performance.now());
-    await oneHit();
-    timesMs.push(performance.now() - startMs);
-  }
-  await until;
-  return timesMs.sort((a, b) => a - b)[Math.floor(0.99 * timesMs.length)] ?? Number.NaN;
+/** Hits begin at a steady pace however long earlier ones take, so a stall counts against all that it holds up. */
+async function pacedP99Ms(oneHit: () => Promise<void>, until: Promise<unknown>): Promise<number> {
+  const hits: Promise<number>[] = [];
+  const pace = setInterval(() => {
+    const seconds = call(oneHit)();
+    seconds.catch(() => {}); // A failure is met below.
+    hits.push(seconds);
+  }, HIT_PERIOD_MS);
+  await until.finally(() => clearInterval(pace));
+  const sorted = (await Promise.all(hits)).sort((a, b) => a - b);
+  return 1000 * (sorted[Math.floor(0.99 * sorted.length)] ?? Number.NaN);
 }
 
 async function served(scope: Scope, sizeBytes: number): Promise<string> {

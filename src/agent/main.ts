@@ -28,8 +28,7 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
 
   const load = async () => loadConfig(await readOptions(), process.env);
   const config = await load();
-  // A copy, since each fetch goes through it all, and each read of the real one is a call into C++.
-  const start = () => startAgent(config, { ...process.env }, log);
+  const start = () => startAgent(config, process.env, log);
   const starting = config.idleExitMs === undefined ? startDisplacing(config.cacheDir, start) : start();
   process.on('SIGHUP', async () => {
     try {
