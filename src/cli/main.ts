@@ -40,22 +40,24 @@ export async function main(args: string[]): Promise<void> {
   const dashesAt = args.includes('--') ? args.indexOf('--') : args.length;
   const [options, literal] = [args.slice(0, dashesAt).map(respell), args.slice(dashesAt)];
   const isRun = args[0] === 'run';
-  addFetch(program);
-  addRun(program, literal.slice(1));
-  for (const add of [
-    addLock,
-    addWarm,
-    addRelease,
-    addLs,
-    addStatus,
-    addPurge,
-    addVerify,
-    addDoctor,
-    addAgent,
-    addService,
-    addKeygen,
-  ])
-    add(program);
+  const commands = new Map<string | undefined, (program: Command) => void>([
+    ['fetch', addFetch],
+    ['run', (program) => addRun(program, literal.slice(1))],
+    ['lock', addLock],
+    ['warm', addWarm],
+    ['release', addRelease],
+    ['ls', addLs],
+    ['status', addStatus],
+    ['purge', addPurge],
+    ['verify', addVerify],
+    ['doctor', addDoctor],
+    ['agent', addAgent],
+    ['service', addService],
+    ['keygen', addKeygen],
+  ]);
+  // Declaring them all would add a tenth to every task's start, and only help and suggestions need that.
+  const named = commands.get(args[0]);
+  for (const add of named ? [named] : commands.values()) add(program);
 
   program.hook('preAction', async (_, command) => {
     const shared = command.options.filter((option) => CLIENT_KEYS.includes(option.name()));

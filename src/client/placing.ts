@@ -27,11 +27,9 @@ export interface Delivery {
 
 /** Throws if a resource cannot be placed. Returns those whose names links of ours have already. */
 export function survey({ resources, cacheDir }: Delivery): Placed[] {
-  return resources.filter(({ link, path }) => {
-    requireReadable(path, cacheDir);
-    requireOutsideCache(dirname(link), cacheDir);
-    return ownTargetOf(link, cacheDir) !== undefined;
-  });
+  for (const { path } of resources) requireReadable(path, cacheDir);
+  for (const parent of new Set(resources.map(({ link }) => dirname(link)))) requireOutsideCache(parent, cacheDir);
+  return resources.filter(({ link }) => ownTargetOf(link, cacheDir) !== undefined);
 }
 
 /** Calls `place` for each resource once its parent directory exists. On a failure, undoes everything. */

@@ -1,5 +1,6 @@
 /** Blocks: the unit in which files are hashed and sent. */
 import { hash } from 'node:crypto';
+import { slicer } from '../model/in-turns.ts';
 
 export const BLOCK_BYTES = 256 * 1024;
 export const DIGEST_BYTES = 32;
@@ -81,6 +82,7 @@ export async function* cutIntoBlocks(
 ): AsyncGenerator<Block> {
   let block = pool.take(firstIndex, BLOCK_BYTES);
   let filledBytes = 0;
+  const pauseIfDue = slicer();
   for await (const chunk of chunks) {
     for (let offset = 0; offset < chunk.length; ) {
       const piece = chunk.subarray(offset, offset + BLOCK_BYTES - filledBytes);
@@ -89,6 +91,8 @@ export async function* cutIntoBlocks(
       filledBytes += piece.length;
       if (filledBytes < BLOCK_BYTES) continue;
       yield hashed(block);
+      // A fast origin has megabytes waiting at every turn of the event loop.
+      await pauseIfDue();
       block = pool.take(block.index + 1, BLOCK_BYTES);
       filledBytes = 0;
     }
