@@ -182,7 +182,8 @@ export const huge: Case = {
       tenth.push(await fetchOf(Math.round(sizeBytes / 10)));
       whole.push(await fetchOf(sizeBytes));
     }
-    const rates = (outcomes: DcacheOutcome[]) => outcomes.map(({ originBytes, seconds }) => originBytes / seconds / 1e6);
+    const rates = (outcomes: DcacheOutcome[]) =>
+      outcomes.map(({ originBytes, seconds }) => originBytes / seconds / 1e6);
     const smaller = { to: 'the rate of the smaller', runs: rates(tenth) };
     return [
       ...compared('a tenth of the size', 'MB/s', smaller.runs),
