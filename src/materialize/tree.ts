@@ -14,12 +14,18 @@ const SEALED_MODE = 0o555;
 /** Directories while they are being filled or emptied, and the root, which its owner must be able to rename. */
 export const OPEN_MODE = 0o755;
 const CREATE_NEW = fs.constants.O_WRONLY | fs.constants.O_CREAT | fs.constants.O_EXCL;
+/** An archive made by a build or an installer has a few hundred different times at most. */
+const MAX_KEPT_TIMES = 4096;
 
 export class Tree {
   /** What has been added and removed through this object. */
   readonly tally = emptyTally();
   readonly #root: string;
-  #dated: { mtimeSeconds: number; stats: fs.Stats } | undefined;
+  /** Whether the umask and any default ACL leave a new member the mode that it asks for. The first of each shows. */
+  #keepsFileMode: boolean | undefined;
+  #keepsDirectoryMode: boolean | undefined;
+  /** By the time that a file was given, the time that the file system kept, which it may have rounded. */
+  readonly #keptTimesMs = new Map<number, number>();
 
   constructor(treeDir: string) {
     this.#root = byteString(treeDir.replace(/(?<=.)\/+$/, ''));
@@ -36,7 +42,8 @@ export class Tree {
   makeDirectory(path: string): void {
     const location = this.locate(path);
     fs.mkdirSync(location, OPEN_MODE);
-    fs.chmodSync(location, OPEN_MODE);
+    this.#keepsDirectoryMode ??= hasMode(fs.statSync(location), OPEN_MODE);
+    if (!this.#keepsDirectoryMode) fs.chmodSync(location, OPEN_MODE);
   }
 
   /** Returns a descriptor for `finishFile`. After a failure it is closed by the ending of the thread. */
@@ -47,12 +54,12 @@ export class Tree {
   finishFile(path: string, fd: number, sizeBytes: number, mtimeSeconds: number): void {
     const time = timestamp(mtimeSeconds);
     fs.futimesSync(fd, time, time);
-    fs.fchmodSync(fd, SEALED_MODE);
-    // The file system may round the time, so the fingerprint needs it read back. Neighbours mostly share theirs.
-    if (this.#dated?.mtimeSeconds !== mtimeSeconds) this.#dated = { mtimeSeconds, stats: fs.fstatSync(fd) };
+    this.#keepsFileMode ??= hasMode(fs.fstatSync(fd), SEALED_MODE);
+    if (!this.#keepsFileMode) fs.fchmodSync(fd, SEALED_MODE);
+    const mtimeMs = this.#keptTimesMs.get(mtimeSeconds) ?? fs.fstatSync(fd).mtimeMs;
+    if (this.#keptTimesMs.size < MAX_KEPT_TIMES) this.#keptTimesMs.set(mtimeSeconds, mtimeMs);
     fs.closeSync(fd);
-    const { mode, mtimeMs } = this.#dated.stats;
-    count(this.tally, path, fileMark(path, { mode, size: sizeBytes, mtimeMs }));
+    count(this.tally, path, fileMark(path, { mode: fs.constants.S_IFREG | SEALED_MODE, size: sizeBytes, mtimeMs }));
   }
 
   makeSymlink(path: string, target: string, mtimeSeconds?: number): void {
@@ -134,6 +141,10 @@ export function badTarget(path: string): Error {
 
 export function notADirectory(path: string): Error {
   return badArchive(`it has members under ${quoted(path)}, which is a file or a link`);
+}
+
+function hasMode({ mode }: fs.Stats, wanted: number): boolean {
+  return (mode & 0o7777) === wanted;
 }
 
 /** Node takes a negative number to mean the present, but respects a date before 1970. */
