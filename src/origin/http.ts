@@ -11,7 +11,7 @@ import { type Description, UNVERSIONED } from './http-version.ts';
 import type { OriginFile } from './origin.ts';
 import type { Remotes } from './remote.ts';
 import { Settler } from './settle.ts';
-import { identityOf, isSigned } from './signed-url.ts';
+import { identityOf, isSigned, surelyValidUntilMs } from './signed-url.ts';
 
 /** Outlasts the attempts of one fetch. Forgetting a URL costs one more attempt. */
 const DOUBTS = { max: 1024, ttl: 5 * 60_000 };
@@ -60,13 +60,13 @@ export class HttpOrigin {
       this.refuted.set(identity, [...others, seen.version].slice(-MAX_REFUTED_VERSIONS));
     };
     // A signature is checked when a request begins, and may expire before the last byte.
-    const inOnePiece = isSigned(url);
-    const selfConfirming = inOnePiece && seen.strongEtag !== undefined;
+    const inOnePieceFromMs = surelyValidUntilMs(url);
+    const selfConfirming = isSigned(url) && seen.strongEtag !== undefined;
     const file = this.remotes.file({
       ...seen,
       name: target.name,
       identity,
-      inOnePiece,
+      inOnePieceFromMs,
       selfConfirming,
       open: (start, end, signal) =>
         target.open(seen, { start, end, needsValidator: selfConfirming }, signal).catch((error) => {

@@ -29,8 +29,8 @@ export interface RangeSource {
   readonly sizeBytes: number | undefined;
   /** Whether the version is strong enough to join the bytes of two replies. */
   readonly joinable: boolean;
-  /** Whether to ask for everything in one request, since a later one may be refused. */
-  readonly inOnePiece?: boolean;
+  /** The date from which all that is left is asked for in one request, since a later one may be refused. */
+  readonly inOnePieceFromMs?: number;
   /** Asks once for the bytes from `start` up to `end`, which may be Infinity. Throws CHANGED on another version. */
   open(start: number, end: number, signal: AbortSignal): Promise<Piece>;
 }
@@ -104,7 +104,8 @@ export class RangeReader {
 
   /** Starts as many ranges as the pace and the budget allow. */
   private launch(): void {
-    const divisible = this.source.joinable && !this.source.inOnePiece && this.end !== Infinity;
+    const { joinable, inOnePieceFromMs = Infinity } = this.source;
+    const divisible = joinable && Date.now() < inOnePieceFromMs && this.end !== Infinity;
     while (this.next < this.end && this.hasRoom()) {
       const remainingBytes = this.end - this.next;
       const bytes = divisible ? this.pace.rangeBytes(remainingBytes) : remainingBytes;

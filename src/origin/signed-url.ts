@@ -1,5 +1,10 @@
 /** Tells the part of a URL that names a file from the part that only proves the right to read it. */
 
+/** Covers a clock that is wrong, and ranges that wait for their turn. */
+const EXPIRY_MARGIN_MS = 5 * 60_000;
+/** These show a signature by temporary credentials, or one that a policy governs. It may end before its stated time. */
+const MAY_END_EARLY = /^(x-amz-security-token|policy|si|skoid)$/i;
+
 /** For each well-known way to sign: the parameters that reveal it, and all that belong to it. */
 const SIGNATURES = [
   {
@@ -24,6 +29,22 @@ function signatureOf(url: URL) {
 
 export function isSigned(url: URL): boolean {
   return signatureOf(url) !== undefined;
+}
+
+/** The date up to which new requests can be counted on to be accepted. Zero if the signature does not say. */
+export function surelyValidUntilMs(url: URL): number {
+  if (!isSigned(url)) return Infinity;
+  if ([...url.searchParams.keys()].some((name) => MAY_END_EARLY.test(name))) return 0;
+  return statedExpiryMs(url.searchParams) - EXPIRY_MARGIN_MS || 0;
+}
+
+/** NaN if there is none. */
+function statedExpiryMs(query: URLSearchParams): number {
+  const vendor = ['X-Amz', 'X-Goog'].find((name) => query.has(`${name}-Date`));
+  if (vendor === undefined)
+    return Date.parse(query.get('se') ?? '') || Number(query.get('Expires') ?? Number.NaN) * 1000;
+  const date = query.get(`${vendor}-Date`)?.replace(/^(\d{4})(\d\d)(\d\dT\d\d)(\d\d)/, '$1-$2-$3:$4:');
+  return Date.parse(date ?? '') + Number(query.get(`${vendor}-Expires`)) * 1000;
 }
 
 /** The URL without its password and signature. The user stays, since two users may be shown different files. */

@@ -106,3 +106,16 @@ test('a reader that pauses holds no more than the budget, and one that leaves cl
   await vi.advanceTimersByTimeAsync(5);
   expect(origin.seen.open).toBe(0);
 });
+
+test('ranges end when a signature is about to, and the rest comes in one request', async () => {
+  const origin = slowOrigin();
+  origin.source.inOnePieceFromMs = Date.now() + 60_000;
+  let requestsBefore;
+  await read(origin, undefined, async (position) => {
+    if (position < 8 * MiB) return;
+    origin.source.inOnePieceFromMs = Date.now();
+    requestsBefore ??= origin.seen.requests;
+  });
+  expect(origin.seen.widest).toBeGreaterThan(1);
+  expect(origin.seen).toMatchObject({ requests: requestsBefore + 1, sentBytes: bytes.length });
+});
