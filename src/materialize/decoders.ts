@@ -61,6 +61,8 @@ function failureOf(method: Method, error: unknown): Error {
 }
 
 async function decodeZstd(reader: ByteReader, sink: Sink): Promise<void> {
+  // The library would unwrap its own code with `fetch`, which takes 50 ms to load. This affects only this thread.
+  Reflect.deleteProperty(globalThis, 'fetch');
   const { ZSTDDecoder } = await import('zstddec/stream');
   const decoder = new ZSTDDecoder();
   await decoder.init();

@@ -32,7 +32,7 @@ export class Inflater {
     this.#stream.on('error', () => {});
   }
 
-  /** Inflates one deflate stream, or any number of gzip members. May be called again, unless it threw. */
+  /** Inflates one deflate stream, or any number of gzip members. A raw one may be called again, unless it threw. */
   inflate(chunks: Iterable<Uint8Array>, sink: Sink): void {
     for (const bytes of this.inflated(chunks, () => sink.space())) sink.write(bytes);
   }
@@ -48,7 +48,9 @@ export class Inflater {
       }
     }
     yield* this.#feed(NOTHING, constants.Z_FINISH, space);
-    this.#stream.reset();
+    // zlib's memory would otherwise wait for a full collection, which a thread with little garbage seldom has.
+    if (this.format === 'gzip') this.#stream.close();
+    else this.#stream.reset();
   }
 
   /** Returns the input that lies past the end of the stream. */

@@ -92,14 +92,15 @@ export class Tree {
     }
   }
 
-  /** The tally of what is on disk now. */
-  survey(): Tally {
+  /** The tally of what is on disk now. It stops short once it has counted more than `maxEntries`. */
+  survey(maxEntries = Infinity): Tally {
     const tally = emptyTally();
     const directories = [ROOT];
     for (const directory of directories) {
       for (const path of this.#children(directory)) {
         const stats = fs.lstatSync(this.locate(path));
         count(tally, path, this.#mark(path, stats));
+        if (tally.entryCount > maxEntries) return tally;
         if (stats.isDirectory()) directories.push(path);
       }
     }

@@ -4,7 +4,7 @@ import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DcacheError, hasCode } from '../model/errors.ts';
 import { bootId } from '../model/process-id.ts';
-import { SharedJob } from '../model/shared-job.ts';
+import { JobsByKey, SharedJob } from '../model/shared-job.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import type { ArrivingFile, GrowingFile } from '../store/arriving-file.ts';
 import type { Entry, Tree } from '../store/entry.ts';
@@ -13,7 +13,7 @@ import type { Unpacker } from './unpacker.ts';
 
 /** Root can write to a read-only tree. Looking at every member at every hit would cost more than the hit. */
 const MAX_RECHECK_MS = 10_000;
-/** Over a hundred times what looking at a member costs, so a small tree is checked at almost every hit. */
+/** Over a hundred times what looking at a member costs, so a small tree is checked often and yet cheaply. */
 const RECHECK_MS_PER_MEMBER = 1;
 /** The directory that holds a tree under its names. */
 const WRAPPER_BYTES = 4096;
@@ -32,7 +32,8 @@ export class Trees {
   private readonly bootId = bootId();
   /** By CID, or by the file that is still arriving and has none yet. */
   private readonly jobs = new Map<string | ArrivingFile, SharedJob>();
-  private readonly checks = new WeakMap<Tree, { atMs: number; isIntact: Promise<boolean> }>();
+  private readonly checks = new JobsByKey<Tree, boolean>();
+  private readonly intactAtMs = new WeakMap<Tree, number>();
 
   constructor(
     private readonly store: Store,
@@ -42,7 +43,7 @@ export class Trees {
   /** The path of a pinned entry's tree, which is unpacked now if it is missing or has been altered. */
   async pathOf(entry: Entry, spec: TreeSpec, signal: AbortSignal): Promise<string> {
     const { tree } = entry;
-    const isReady = tree?.format === spec.format && (await unlessAborted(this.isIntact(entry), signal));
+    const isReady = tree?.format === spec.format && (await this.isIntact(entry.cid, tree, signal));
     // Another request may have put a new tree there meanwhile.
     if (!entry.tree || (!isReady && entry.tree === tree)) {
       await this.share(entry.cid, (signal) =>
@@ -76,22 +77,26 @@ export class Trees {
   }
 
   /** Looks at every member now, and returns false if the entry has a tree that was altered. */
-  async inspect(entry: Entry): Promise<boolean> {
+  async inspect({ cid, tree }: Entry): Promise<boolean> {
     // One from before a reboot is not damaged, but merely due to be unpacked again.
-    return entry.tree?.bootId !== this.bootId || this.isIntact(entry, true);
+    return tree?.bootId !== this.bootId || this.checks.joinNext(tree, () => this.check(cid, tree));
   }
 
   /** Looks at every member, unless that was done a moment ago. */
-  private isIntact({ cid, tree }: Entry, afresh = false): Promise<boolean> {
-    if (tree?.bootId !== this.bootId) return Promise.resolve(false);
-    const last = this.checks.get(tree);
-    const trustedMs = afresh ? 0 : Math.min(MAX_RECHECK_MS, tree.entryCount * RECHECK_MS_PER_MEMBER);
-    if (last && performance.now() - last.atMs < trustedMs) return last.isIntact;
-    const isIntact = this.unpacker.fingerprint(this.store.layout.path('trees', cid, tree.names[0])).then(
-      (fingerprint) => fingerprint === tree.fingerprint,
-      () => false,
-    );
-    this.checks.set(tree, { atMs: performance.now(), isIntact });
+  private async isIntact(cid: string, tree: Tree, signal: AbortSignal): Promise<boolean> {
+    if (tree.bootId !== this.bootId) return false;
+    const ageMs = performance.now() - (this.intactAtMs.get(tree) ?? -Infinity);
+    if (ageMs < Math.min(MAX_RECHECK_MS, tree.entryCount * RECHECK_MS_PER_MEMBER)) return true;
+    const checked = this.checks.join(tree, () => this.check(cid, tree));
+    return unlessAborted(checked, signal);
+  }
+
+  private async check(cid: string, tree: Tree): Promise<boolean> {
+    const beganAtMs = performance.now();
+    const treeDir = this.store.layout.path('trees', cid, tree.names[0]);
+    const fingerprint = await this.unpacker.fingerprint(treeDir, tree.entryCount).catch(() => undefined);
+    const isIntact = fingerprint === tree.fingerprint;
+    this.intactAtMs.set(tree, isIntact ? beganAtMs : -Infinity);
     return isIntact;
   }
 
@@ -178,7 +183,7 @@ export class Trees {
       renameSync(path, wrapper);
       throw error;
     }
-    this.checks.set(tree, { atMs: performance.now(), isIntact: Promise.resolve(true) });
+    this.intactAtMs.set(tree, performance.now());
   }
 
   private nameTree(entry: Entry, name: string): string {

@@ -8,7 +8,7 @@ import { ThreadPool } from '../threads/pool.ts';
 import { Rings } from './ring.ts';
 import { fingerprintOf } from './tally.ts';
 import type { Tasks } from './tasks.ts';
-import { OPEN_MODE } from './tree.ts';
+import { OPEN_MODE, Tree } from './tree.ts';
 import type { Written } from './tree-writer.ts';
 import { Unpacking, type UnpackJob } from './unpacking.ts';
 
@@ -20,6 +20,8 @@ const MAX_ARRIVING_JOBS = 4;
 const MAX_COMPLETE_JOBS = Math.min(4, Math.max(2, Math.floor(availableParallelism() / 2)));
 /** For checks and for removals, each. They never queue behind jobs, since a job's `reserve` may wait for them. */
 const MAX_WALKS = 2;
+/** Takes the main thread under a millisecond, where a worker might first have to be started. */
+const MAX_ENTRIES_CHECKED_HERE = 100;
 const THREADS_PER_ZIP = 2;
 
 export interface UnpackedTree {
@@ -51,7 +53,11 @@ export class Unpacker {
   }
 
   /** Equals what `unpack` gave, unless a member has been added, removed or written to. */
-  async fingerprint(treeDir: string): Promise<string> {
+  async fingerprint(treeDir: string, expectedEntries = Infinity): Promise<string> {
+    if (expectedEntries <= MAX_ENTRIES_CHECKED_HERE) {
+      const tally = new Tree(treeDir).survey(MAX_ENTRIES_CHECKED_HERE);
+      if (tally.entryCount <= MAX_ENTRIES_CHECKED_HERE) return fingerprintOf(tally);
+    }
     const { signal } = this.#closing;
     const survey = () => this.#threads.lend(signal, (take) => take().run('survey', treeDir));
     return fingerprintOf(await this.#track(this.#checks(survey)));

@@ -11,7 +11,7 @@ import { combine } from './tally.ts';
 import type { Destination, Tasks } from './tasks.ts';
 import type { Written } from './tree-writer.ts';
 
-/** About 200 Mbit/s. One thread easily keeps up with a slower tgz, and takes less CPU and memory than two. */
+/** About 200 Mbit/s. One thread easily keeps up with a slower or smaller tgz, and takes less CPU and memory than two. */
 const BRISK = { bytes: 2 * 2 ** 20, withinMs: 80 };
 
 export interface ArchiveSource {
@@ -101,17 +101,17 @@ export class Unpacking {
     if (format === 'zip') return this.#writeZip(writer, take);
     if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
     if (format === 'tar') return writer.run('unpackTar', this.#file, this.#to);
-    if (format === 'gzip' && (await this.#arrivesSlowly())) return writer.run('unpackTgz', this.#file, this.#to);
+    if (format === 'gzip' && (await this.#isSlowOrSmall())) return writer.run('unpackTgz', this.#file, this.#to);
     const ring = this.rings.for(writer);
     const decompressing = take().run('decompress', format, this.#file, ring);
     const [written] = await Promise.all([writer.run('unpackTar', ring, this.#to), decompressing]);
     return written;
   }
 
-  async #arrivesSlowly(): Promise<boolean> {
-    const isBrisk = () => this.#complete || this.#availableBytes >= BRISK.bytes;
+  async #isSlowOrSmall(): Promise<boolean> {
+    const isBrisk = () => this.#availableBytes >= BRISK.bytes;
     // Only the timeout rejects this. An aborted job has its threads ended, and fails at their next use.
-    await this.#arrived.until(isBrisk, AbortSignal.timeout(BRISK.withinMs)).catch(() => {});
+    await this.#arrived.until(() => this.#complete || isBrisk(), AbortSignal.timeout(BRISK.withinMs)).catch(() => {});
     return !isBrisk();
   }
 

@@ -5,6 +5,8 @@ import { DcacheError, type ErrorCode } from '../model/errors.ts';
 
 /** Starting a thread takes tens of milliseconds; keeping one takes over 10 MiB. */
 const IDLE_TIMEOUT_MS = 10_000;
+/** A busy thread settles at about 25 MiB, so a burst of jobs must not leave all of its threads behind. */
+const MAX_IDLE_THREADS = 3;
 /** Tasks make only short-lived garbage, for which V8 would otherwise grow each thread by 48 MiB. */
 const YOUNG_HEAP_MIB = 8;
 
@@ -138,13 +140,16 @@ export class ThreadPool<Tasks extends TaskSet<Tasks>> {
   }
 
   #rest(thread: Thread<Tasks>): void {
-    const retire = () => {
-      this.#idle.splice(this.#idle.indexOf(idle), 1);
-      void thread.end();
-    };
-    const idle = { thread, timer: setTimeout(retire, IDLE_TIMEOUT_MS).unref() };
+    const idle = { thread, timer: setTimeout(() => this.#retireOldest(), IDLE_TIMEOUT_MS).unref() };
     thread.onTotal = undefined;
     thread.setIdle(true);
-    this.#idle.push(idle);
+    if (this.#idle.push(idle) > MAX_IDLE_THREADS) this.#retireOldest();
+  }
+
+  /** Timers run out in the order in which threads came to rest. */
+  #retireOldest(): void {
+    const oldest = this.#idle.shift();
+    clearTimeout(oldest?.timer);
+    void oldest?.thread.end();
   }
 }

@@ -121,7 +121,7 @@ test.each([
   ['a removal', (dir) => fs.unlinkSync(join(dir, 'a'))],
   ['a rename', (dir) => fs.renameSync(join(dir, 'a'), join(dir, 'b'))],
 ])('the fingerprint survives a move of the tree, but not %s', async (_, tamper) => {
-  const { treeDir, fingerprint } = await rig.unpack(small);
+  const { treeDir, fingerprint, entryCount } = await rig.unpack(small);
   const moved = join(rig.newDir(), 'moved');
   fs.renameSync(treeDir, moved);
   expect(await rig.unpacker.fingerprint(moved)).toBe(fingerprint);
@@ -129,6 +129,13 @@ test.each([
   tamper(join(moved, 'd'));
   execFileSync('chmod', ['-R', '555', moved]);
   expect(await rig.unpacker.fingerprint(moved)).not.toBe(fingerprint);
+  expect(await rig.unpacker.fingerprint(moved, entryCount)).toBe(await rig.unpacker.fingerprint(moved));
+});
+
+test('a small tree that has grown large is still looked at whole', async () => {
+  const dir = rig.newDir();
+  for (let n = 0; n < 150; n++) fs.writeFileSync(join(dir, `f${n}`), '');
+  expect(await rig.unpacker.fingerprint(dir, 1)).toBe(await rig.unpacker.fingerprint(dir));
 });
 
 test('remove does not follow a root that is a link, and accepts one that is gone', async () => {
