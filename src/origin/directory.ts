@@ -20,10 +20,6 @@ export class Listing {
 
   constructor(private readonly name: string) {}
 
-  get size(): number {
-    return this.entries.size;
-  }
-
   /** Adds the entry and any parents that it implies. */
   add(entry: OriginEntry): void {
     const { path } = entry;
@@ -32,25 +28,18 @@ export class Listing {
     if (/(^|\/)\.{0,2}(\/|$)|\0/.test(path)) throw this.unusable(path, 'which cannot be the path of a file');
     if (known !== undefined) throw this.unusable(path, 'which names both a file and something else');
     this.entries.set(path, entry);
-    this.expect(0);
+    checkEntryCount(this.name, this.entries.size);
     if (path.includes('/')) this.add({ type: 'directory', path: path.slice(0, path.lastIndexOf('/')) });
   }
 
-  /** Refuses a directory as soon as it is known that `count` more entries would not fit. */
-  expect(count: number): void {
-    checkEntryCount(this.name, this.size + count);
-  }
-
-  /** Adds a tree, one directory at a time. `list` is given "" or a path that ends in "/", and yields pages. */
-  async walk(list: (prefix: string) => AsyncIterable<readonly OriginEntry[]>): Promise<void> {
+  /** Adds a tree for an origin that lists one directory at a time. `list` is given "" or a path that ends in "/". */
+  async walk(list: (prefix: string) => Promise<readonly OriginEntry[]>): Promise<void> {
     for (let level = ['']; level.length > 0; ) {
       const below: string[] = [];
       await inParallel(level, async (prefix) => {
-        for await (const page of list(prefix)) {
-          for (const entry of page) {
-            this.add(entry);
-            if (entry.type === 'directory') below.push(`${entry.path}/`);
-          }
+        for (const entry of await list(prefix)) {
+          this.add(entry);
+          if (entry.type === 'directory') below.push(`${entry.path}/`);
         }
       });
       level = below;

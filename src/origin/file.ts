@@ -1,14 +1,14 @@
 /** The file:// origin: local disks and network mounts. A directory is listed and read in batches. */
 
 import { join } from 'node:path';
-import { fileURLToPath, pathToFileURL } from 'node:url';
+import { fileURLToPath } from 'node:url';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
 import type { ThreadPool } from '../threads/pool.ts';
 import type { AllowList } from './allow-list.ts';
 import { type Listing, listDirectory } from './directory.ts';
 import { type Child, Disk, FILE_FLAGS, MEMBER_FLAGS, type Member } from './disk.ts';
-import { goneIsChanged } from './failures.ts';
+import { checkEntryCount, goneIsChanged } from './failures.ts';
 import { LocalFiles } from './local-files.ts';
 import type { Mounts } from './mounts.ts';
 import type { FileEntry, OriginDirectory, OriginEntry, OriginResource } from './origin.ts';
@@ -33,7 +33,7 @@ export class FileOrigin {
 
   constructor(
     private readonly mounts: Mounts,
-    threads: ThreadPool<Disk>,
+    private readonly threads: ThreadPool<Disk>,
     allow: AllowList | undefined,
   ) {
     this.disk = new Disk(POOLED_CALLS, allow);
@@ -53,23 +53,26 @@ export class FileOrigin {
 
   private directory(name: string, signal: AbortSignal): Promise<OriginDirectory> {
     const root = join(name, '/');
-    const fill = (listing: Listing, signal: AbortSignal) =>
-      listing.walk((prefix) => this.list(root, prefix, listing, signal)).catch(goneIsChanged(name));
+    const fill = (listing: Listing, signal: AbortSignal) => this.fill(root, listing, signal).catch(goneIsChanged(name));
     const readWhole = (files: readonly FileEntry[], signal: AbortSignal) => this.readWhole(root, files, signal);
-    return listDirectory({ name, identity: pathToFileURL(root).href, fill, readWhole }, signal);
+    return listDirectory({ name, identity: `file://${root}`, fill, readWhole }, signal);
   }
 
-  private async *list(root: string, prefix: string, listing: Listing, signal: AbortSignal) {
-    const directory = root + prefix;
-    const { members, rest } = await this.mounts.run(directory, signal, () =>
-      this.diskFor(listing.size).list(directory, listing.size < ENTRIES_WORTH_A_THREAD ? 0 : BATCH.entries),
-    );
-    listing.expect(members.length + rest.length);
-    const disk = this.diskFor(listing.size + rest.length);
-    const inspect = (children: readonly Child[]) =>
-      this.mounts.run(directory, signal, () => disk.inspect(directory, children));
-    const others = await inParallel(batchesOf(rest), (children) => untilAllDone(children, inspect));
-    yield await inParallel([members, ...others].flat(), (member) => this.entryOf(root, prefix, member, signal));
+  private fill(root: string, listing: Listing, signal: AbortSignal): Promise<void> {
+    // Runs ahead of the listing, which has an entry only once it has been inspected.
+    let nameCount = 0;
+    return listing.walk(async (prefix) => {
+      const directory = root + prefix;
+      const ask = <T>(call: (disk: BulkDisk) => Promise<T>) =>
+        this.mounts.run(directory, signal, () => call(this.diskFor(nameCount)));
+      // A thread inspects members on the same trip. Without one, their number shows whether to start one.
+      const { members, rest } = await ask((disk) => disk.list(directory, disk === this.disk ? 0 : BATCH.entries));
+      nameCount += members.length + rest.length;
+      checkEntryCount(root, nameCount);
+      const inspect = (children: Child[]) => ask((disk) => disk.inspect(directory, children));
+      const others = await inParallel(batchesOf(rest), (children) => untilAllDone(children, inspect));
+      return inParallel([members, ...others].flat(), (member) => this.entryOf(root, prefix, member, signal));
+    });
   }
 
   private async entryOf(root: string, prefix: string, member: Member, signal: AbortSignal): Promise<OriginEntry> {
@@ -97,7 +100,7 @@ export class FileOrigin {
   }
 
   private diskFor(entryCount: number): BulkDisk {
-    return entryCount < ENTRIES_WORTH_A_THREAD ? this.disk : this.threadedDisk;
+    return entryCount >= ENTRIES_WORTH_A_THREAD || this.threads.hasIdle ? this.threadedDisk : this.disk;
   }
 }
 

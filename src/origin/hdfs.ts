@@ -10,7 +10,7 @@ import { encodePath, percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import type { Settings } from '../model/settings.ts';
 import { type Listing, listDirectory } from './directory.ts';
-import { goneIsChanged } from './failures.ts';
+import { checkEntryCount, goneIsChanged } from './failures.ts';
 import { loadHadoopConfig } from './hadoop-config.ts';
 import { tokenFor } from './hadoop-tokens.ts';
 import type { HttpClients } from './http-client.ts';
@@ -179,7 +179,7 @@ class Tree {
     return listDirectory({ name, identity: this.identityOf(root), fill, readWhole: this.remotes.readWhole }, signal);
   }
 
-  private async *entries(root: string, prefix: string, samples: Map<string, string>, signal: AbortSignal) {
+  private async entries(root: string, prefix: string, samples: Map<string, string>, signal: AbortSignal) {
     const entryOf = (status: Status): OriginEntry => {
       const path = prefix + status.pathSuffix;
       if (status.type === 'DIRECTORY') return { type: 'directory', path };
@@ -187,10 +187,15 @@ class Tree {
       samples.set(status.aclBit ? `/${path}` : `${status.permission} ${status.owner} ${status.group}`, root + path);
       return { type: 'file', path, sizeBytes: status.length, file: this.file(root + path, status) };
     };
-    for await (const page of this.children(root + prefix, signal)) yield page.map(entryOf);
+    const name = this.nameOf(root);
+    const entries: OriginEntry[] = [];
+    for await (const status of this.children(root + prefix, signal)) {
+      checkEntryCount(name, entries.push(entryOf(status)));
+    }
+    return entries;
   }
 
-  private async *children(path: string, signal: AbortSignal): AsyncIterable<Status[]> {
+  private async *children(path: string, signal: AbortSignal): AsyncIterable<Status> {
     const ask = <T>(query: Call['query'], schema: v.GenericSchema<unknown, T>) =>
       this.remotes.retrying(signal, () => this.session.json(this.call(path, query, signal), schema));
     for (let after = {}; this.canPage; ) {
@@ -201,12 +206,12 @@ class Tree {
       });
       if (page === undefined) break;
       const statuses = page.DirectoryListing.partialListing.FileStatuses.FileStatus;
-      yield statuses;
+      yield* statuses;
       const startAfter = statuses.at(-1)?.pathSuffix;
       if (page.DirectoryListing.remainingEntries === 0 || startAfter === undefined) return;
       after = { startAfter };
     }
-    yield (await ask({ op: 'LISTSTATUS' }, ListReply)).FileStatuses.FileStatus;
+    yield* (await ask({ op: 'LISTSTATUS' }, ListReply)).FileStatuses.FileStatus;
   }
 }
 

@@ -1,6 +1,5 @@
 /** Single files on a local disk or a network mount: their settled versions, and their bytes as a stream. */
 
-import { pathToFileURL } from 'node:url';
 import type { Disk, Expected, Place, Seen } from './disk.ts';
 import { goneIsChanged, stillChanging } from './failures.ts';
 import type { Mounts } from './mounts.ts';
@@ -33,10 +32,7 @@ export class LocalFiles {
     const expected = { path, flags, version, sizeBytes };
     return {
       type: 'file',
-      // Costly, and never asked of a directory's small files.
-      get identity() {
-        return pathToFileURL(path).href;
-      },
+      identity: `file://${path}`,
       version,
       sizeBytes,
       read: (offset, signal) => this.read(expected, offset, signal),

@@ -83,6 +83,10 @@ export class ThreadPool<Tasks extends TaskSet<Tasks>> {
     private readonly workerData?: unknown,
   ) {}
 
+  get hasIdle(): boolean {
+    return this.#idle.length > 0;
+  }
+
   /** Starts threads that will be needed shortly. */
   warm(count: number): void {
     while (this.#idle.length < count) this.#rest(new Thread(this.workerUrl, this.workerData));

@@ -29,9 +29,9 @@ test('whatever an origin lists, each accepted path stays inside and comes after 
 
 test('an endless listing stops at the limit', async () => {
   let listed = 0;
-  const walk = new Listing('x').walk(async function* () {
-    for (;;) yield [{ type: 'symlink', path: `${listed++}`, target: '' }];
-  });
+  const walk = new Listing('x').walk(async (prefix) =>
+    Array.from({ length: 1000 }, () => ({ type: 'directory', path: `${prefix}${listed++}` })),
+  );
   await expect(walk).rejects.toThrow('pack it as an archive');
-  expect(listed).toBe(MAX_ENTRIES + 1);
+  expect(listed).toBeLessThan(1.1 * MAX_ENTRIES);
 });
