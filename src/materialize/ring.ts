@@ -6,6 +6,8 @@ import { type Gauge, newGauge, raise, sleepUntilBeyond } from './gauge.ts';
 const RING_BYTES = 16 * 2 ** 20;
 /** Handed over at a time: few enough wake-ups, and little left to do after the last byte. */
 const STEP_BYTES = 256 * 2 ** 10;
+/** An agent that has unpacked nothing for this long keeps no ring. */
+const SPARE_TIMEOUT_MS = 5 * 60_000;
 
 export interface Ring {
   readonly memory: SharedArrayBuffer;
@@ -13,15 +15,27 @@ export interface Ring {
   readonly consumed: Gauge;
 }
 
-/** Reuses memory, since shared memory is freed only after every thread that saw it has collected its garbage. */
+/**
+ * Lends memory again and again. Shared memory is freed only after every thread that saw it has collected its garbage,
+ * and V8 does not count it in deciding when to, so rings that were made for each job or thread would pile up.
+ */
 export class Rings {
-  readonly #memoryByReader = new WeakMap<object, SharedArrayBuffer>();
+  readonly #spare: SharedArrayBuffer[] = [];
+  readonly #letGo = setTimeout(() => this.#spare.splice(0), SPARE_TIMEOUT_MS).unref();
 
-  /** An empty ring, in the place of any that this thread had before. */
-  for(reader: object): Ring {
-    const memory = this.#memoryByReader.get(reader) ?? new SharedArrayBuffer(RING_BYTES);
-    this.#memoryByReader.set(reader, memory);
-    return { memory, written: newGauge(), consumed: newGauge() };
+  /** `job` may `take` an empty ring. No thread may be using it once the job has ended. */
+  async lend<T>(job: (take: () => Ring) => Promise<T>): Promise<T> {
+    const lent: SharedArrayBuffer[] = [];
+    try {
+      return await job(() => {
+        const memory = this.#spare.pop() ?? new SharedArrayBuffer(RING_BYTES);
+        lent.push(memory);
+        return { memory, written: newGauge(), consumed: newGauge() };
+      });
+    } finally {
+      this.#spare.push(...lent);
+      this.#letGo.refresh();
+    }
   }
 }
 

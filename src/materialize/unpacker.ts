@@ -77,7 +77,7 @@ export class Unpacker {
   }
 
   async #unpack(job: UnpackJob): Promise<UnpackedTree> {
-    const unpacking = new Unpacking(job, this.#rings, this.#closing.signal);
+    const unpacking = new Unpacking(job, this.#closing.signal);
     try {
       unpacking.signal.throwIfAborted();
       // A thread starts while the first bytes arrive.
@@ -96,7 +96,10 @@ export class Unpacker {
   async #schedule(unpacking: Unpacking): Promise<Written> {
     const format = await unpacking.detectFormat();
     if (format === 'zip') this.#threads.warm(THREADS_PER_ZIP);
-    const write = () => this.#threads.lend(unpacking.signal, (take) => unpacking.write(format, take));
+    const write = () =>
+      this.#rings.lend((takeRing) =>
+        this.#threads.lend(unpacking.signal, (take) => unpacking.write(format, take, takeRing)),
+      );
     const placeIsFree = this.#arriving.activeCount + this.#arriving.pendingCount < MAX_ARRIVING_JOBS;
     // A zip's index is at its end.
     if (format !== 'zip' && !unpacking.complete && placeIsFree) return this.#arriving(write);

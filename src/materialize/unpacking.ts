@@ -6,7 +6,7 @@ import type { ArrivingFile } from './byte-reader.ts';
 import { type Format, formatOf, HEAD_BYTES } from './format.ts';
 import { newGauge, raise } from './gauge.ts';
 import { readAt } from './read-at.ts';
-import type { Rings } from './ring.ts';
+import type { Ring } from './ring.ts';
 import { combine } from './tally.ts';
 import type { Destination, Tasks } from './tasks.ts';
 import type { Written } from './tree-writer.ts';
@@ -48,7 +48,6 @@ export class Unpacking {
 
   constructor(
     private readonly job: UnpackJob,
-    private readonly rings: Rings,
     closing: AbortSignal,
   ) {
     this.signal = AbortSignal.any([job.signal, closing, this.#stop.signal]);
@@ -83,8 +82,8 @@ export class Unpacking {
     }
   }
 
-  async write(format: Format, take: () => Thread<Tasks>): Promise<Written> {
-    const [written] = await Promise.all([this.#deal(format, take), this.download()]);
+  async write(format: Format, take: () => Thread<Tasks>, takeRing: () => Ring): Promise<Written> {
+    const [written] = await Promise.all([this.#deal(format, take, takeRing), this.download()]);
     await this.#reserving;
     return written;
   }
@@ -95,14 +94,14 @@ export class Unpacking {
     await this.#reserving;
   }
 
-  async #deal(format: Format, take: () => Thread<Tasks>): Promise<Written> {
+  async #deal(format: Format, take: () => Thread<Tasks>, takeRing: () => Ring): Promise<Written> {
     const writer = take();
     writer.onTotal = (totalBytes) => this.#reserve(totalBytes);
     if (format === 'zip') return this.#writeZip(writer, take);
     if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
     if (format === 'tar') return writer.run('unpackTar', this.#file, this.#to);
     if (format === 'gzip' && (await this.#isSlowOrSmall())) return writer.run('unpackTgz', this.#file, this.#to);
-    const ring = this.rings.for(writer);
+    const ring = takeRing();
     const decompressing = take().run('decompress', format, this.#file, ring);
     const [written] = await Promise.all([writer.run('unpackTar', ring, this.#to), decompressing]);
     return written;

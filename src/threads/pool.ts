@@ -5,8 +5,8 @@ import { DcacheError, type ErrorCode } from '../model/errors.ts';
 
 /** Starting a thread takes tens of milliseconds; keeping one takes over 10 MiB. */
 const IDLE_TIMEOUT_MS = 10_000;
-/** A busy thread settles at about 25 MiB, so a burst of jobs must not leave all of its threads behind. */
-const MAX_IDLE_THREADS = 3;
+/** A busy thread settles at about 25 MiB, so a burst of jobs leaves no more behind than two jobs need. */
+const MAX_IDLE_THREADS = 4;
 /** Tasks make only short-lived garbage, for which V8 would otherwise grow each thread by 48 MiB. */
 const YOUNG_HEAP_MIB = 8;
 
