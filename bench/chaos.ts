@@ -4,8 +4,8 @@ import { createArena, type Trial } from './chaos/arena.ts';
 import { growth, repair } from './chaos/replicas.ts';
 import { partition, quarter, slowNodes, takeovers } from './chaos/transfers.ts';
 import { formatFigures } from './report.ts';
+import { seededRandom } from './rig/chance.ts';
 import { runProgram } from './rig/scope.ts';
-import { seededRandom } from './sim/time.ts';
 
 /** Several times the longest trial. */
 const TRIAL_DEADLINE_MS = 180_000;

@@ -5,12 +5,12 @@ import { parseArgs } from 'node:util';
 import { createGoods } from './endurance/goods.ts';
 import { leftAfterPurge, QUOTA_BYTES, Workload } from './endurance/workload.ts';
 import { formatTable, median } from './report.ts';
+import { seededRandom } from './rig/chance.ts';
 import { type Cluster, type ClusterNode, startAgent, startCluster } from './rig/cluster.ts';
 import { createNetwork } from './rig/network.ts';
 import { startNginx } from './rig/nginx.ts';
 import type { Child } from './rig/process.ts';
 import { runProgram, type Scope } from './rig/scope.ts';
-import { seededRandom } from './sim/time.ts';
 
 const NODES = 4;
 const TASKS_PER_NODE = 2;

@@ -1,12 +1,12 @@
 /** Faults that befall files at rest. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { compared } from '../report.ts';
+import { shuffled } from '../rig/chance.ts';
 import { planCluster } from '../rig/cluster.ts';
 import { createTestFile, MiB } from '../rig/data.ts';
 import { Child } from '../rig/process.ts';
 import { secondsSince } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
-import { shuffled } from '../sim/time.ts';
 import {
   type Arena,
   atMost,

@@ -1,17 +1,16 @@
 /** Faults in the middle of a transfer. */
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Ring } from '../../src/cluster/ring.ts';
-import { pick } from '../../src/cluster/view.ts';
+import { first, seatOf } from '../../src/cluster/ring.ts';
 import { keyOfStaging } from '../../src/store/staging.ts';
 import { compared, type Figure } from '../report.ts';
+import { pick, shuffled } from '../rig/chance.ts';
 import { planCluster } from '../rig/cluster.ts';
 import { createTestFile, MiB, type TestFile } from '../rig/data.ts';
 import { endpoint } from '../rig/host.ts';
 import { CURL } from '../rig/origin.ts';
 import { atGate, race, secondsSince, slowestSeconds } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
-import { shuffled } from '../sim/time.ts';
 import {
   type Arena,
   atMost,
@@ -171,11 +170,11 @@ async function rolesOf(ids: ReadonlyMap<Member, string>, random: () => number) {
     (name) => keyOfStaging(name) ?? [],
   );
   prove(key !== '', "the reader's partial file is named after its key");
-  const first = new Ring().first(
+  const owner = first(
     key,
-    [...ids.values()].map((id) => ({ id, host: '', port: 0 })),
+    [...ids.values()].map((id) => seatOf({ id, host: '', port: 0 })),
   );
-  const coordinator = members.find((member) => ids.get(member) === first?.id) as Member;
+  const coordinator = members.find((member) => ids.get(member) === owner?.id) as Member;
   return { reader, coordinator, forwarder: pick(forwarders, random) as Member };
 }
 

@@ -3,7 +3,7 @@ import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
-import { pick } from '../../src/cluster/view.ts';
+import { pick } from '../rig/chance.ts';
 import { type ClusterNode, parseFetched } from '../rig/cluster.ts';
 import { MiB } from '../rig/data.ts';
 import { Child, run } from '../rig/process.ts';

@@ -132,6 +132,10 @@ export class Child {
     return counts.reduce((sum, nanoseconds) => sum + Number.parseInt(nanoseconds, 10) / 1e9, 0);
   }
 
+  async mainThreadSeconds(): Promise<number> {
+    return Number.parseInt(await this.#readProc('schedstat'), 10) / 1e9;
+  }
+
   /** The established TCP connections of the host that it runs on. */
   async connectionsOfHost(): Promise<number> {
     return (await this.#readProc('net/tcp')).match(/^\s*\d+: \S+ \S+ 01 /gm)?.length ?? 0;

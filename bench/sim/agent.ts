@@ -1,28 +1,28 @@
 /** One run of a simulated agent: the real control plane, on a modelled process, cache and link. */
+import type { Platform } from '../../src/cluster/platform.ts';
+import type { Roster } from '../../src/cluster/roster.ts';
 import type { Content } from '../../src/content/manifest.ts';
-import type { Cancel, Clock } from '../../src/model/clock.ts';
 import type { ErrorCode } from '../../src/model/errors.ts';
-import type { Peer } from '../../src/net/address.ts';
-import type { Errand, Message } from '../../src/net/messages.ts';
+import type { Address, Peer } from '../../src/net/address.ts';
+import type { Errand } from '../../src/net/messages.ts';
 import { ControlPlane } from '../../src/swarm/control-plane.ts';
 import type { ErrandDone } from '../../src/swarm/errands.ts';
+import { isCidKey } from '../../src/swarm/keys.ts';
+import { EventLoop } from './event-loop.ts';
 import { SimLinks } from './links.ts';
 import { SimWorker } from './worker.ts';
-import { type SimFile, Wire, type World } from './world.ts';
-
-const SEEDS_TO_GREET = 3;
-const JOINING_RETRY_MS = 200;
-const JOINED_RETRY_MS = 5000;
-const JOIN_PATIENCE_MS = 8000;
+import type { SimFile, World } from './world.ts';
 
 /** By CID. It outlives the agent. */
 export type Cache = Map<string, { content: Content; keys: string[] }>;
 
 export interface AgentOptions {
-  host: string;
-  seedHosts: readonly string[];
+  self: Peer;
+  seeds: readonly Address[];
   replicas: number;
   cache: Cache;
+  /** For an agent that knows the cluster from the start. */
+  roster?: Roster;
 }
 
 export interface Fetch {
@@ -31,82 +31,90 @@ export interface Fetch {
   failure?: ErrorCode;
 }
 
-export class SimAgent implements Clock {
+export class SimAgent {
   readonly self: Peer;
+  readonly loop: EventLoop;
   readonly control: ControlPlane;
   readonly links: SimLinks;
   readonly cache: Cache;
-  readonly uplink: Wire;
-  readonly downlink: Wire;
+  /** Among the nodes of `Flows`. */
+  readonly row: number;
   readonly workers = new Map<string, SimWorker>();
   /** CIDs whose bytes have rotted on this node's disk. */
   readonly damaged = new Set<string>();
+  /** Of both kinds. */
+  readonly connections = { now: 0, most: 0 };
   hasRoom = true;
   isUnplugged = false;
-  isDead = false;
-  /** What has fallen due while the process is frozen. */
-  private backlog: (() => void)[] | undefined;
-  private readonly answeredSeeds = new Set<string>();
+  private readonly uplink: number;
+  private readonly downlink: number;
 
   constructor(
     private readonly world: World,
-    private readonly options: AgentOptions,
+    { self, seeds, replicas, cache, roster }: AgentOptions,
   ) {
-    const id = `${Math.floor(world.random() * 2 ** 32).toString(36)}x${world.agents.size}`;
-    this.self = { id, host: options.host, port: 7400 };
-    this.cache = options.cache;
-    this.uplink = new Wire(world.options.bytesPerSecond);
-    this.downlink = new Wire(world.options.bytesPerSecond);
+    this.self = self;
+    this.cache = cache;
+    this.loop = new EventLoop(world);
+    this.uplink = world.hardware.add(world.options.bytesPerSecond);
+    this.downlink = world.hardware.add(world.options.bytesPerSecond);
+    this.row = world.flows.nodeTable.insert({ uplink: this.uplink, downlink: this.downlink, thread: this.loop.thread });
     this.links = new SimLinks(this, world);
+    const platform: Platform = {
+      self,
+      clock: this.loop,
+      random: world.random,
+      warn: () => {},
+      transmit: (to, posts) => this.links.transmit(to, posts),
+      disconnect: (peer) => this.links.disconnect(peer),
+      dial: (address, done) => this.links.dial(address, done),
+      resolve: (name, done) => this.loop.run(() => done([name])),
+    };
     this.control = new ControlPlane(
+      platform,
       {
-        self: this.self,
-        send: (to, message) => this.links.send(to, message),
-        disconnect: (peer) => this.links.disconnect(peer),
-        warn: () => {},
-        clock: this,
-        random: world.random,
-      },
-      {
-        replicas: options.replicas,
+        replicas,
         runErrand: (errand, done) => this.takeReplica(errand, done),
         keysOf: (cid) => this.cache.get(cid)?.keys ?? [],
         recheck: (key) => this.recheck(key),
+        report: (_toReach, done) => done({}),
       },
+      roster,
     );
-    world.agents.set(id, this);
+    world.agents.set(self.id, this);
+    world.agentAt.set(self.host, this);
     for (const { content, keys } of this.cache.values()) this.store(content, keys);
-    this.greetSeeds(this.nowMs() + JOIN_PATIENCE_MS);
+    this.loop.run(() => this.control.join(seeds));
   }
 
   get isRunning(): boolean {
-    return !this.isDead && !this.backlog;
+    return !this.loop.isDead && !this.loop.isFrozen;
   }
 
-  nowMs(): number {
-    return this.world.clock.nowMs();
-  }
-
-  after(delayMs: number, action: () => void): Cancel {
-    let isCancelled = false;
-    const run = () => {
-      if (this.backlog) this.backlog.push(run);
-      else if (!isCancelled && !this.isDead) action();
-    };
-    this.world.clock.after(delayMs, run);
-    return () => {
-      isCancelled = true;
+  get load() {
+    const { hardware, flows } = this.world;
+    return {
+      cpuSeconds: hardware.doneUnits(this.loop.thread) / 1000,
+      uploadBytes: hardware.doneUnits(this.uplink),
+      controlItems: this.links.itemCount,
+      /** From the origin, or from another zone. */
+      importedBytes: flows.nodes.importedBytes.get(this.row),
     };
   }
 
-  receive(from: Peer, message: Message): void {
-    this.control.receive(from, message);
-    if (message.type === 'members' && message.intent === 'answer') this.answeredSeeds.add(from.id);
-  }
-
-  fetch(file: SimFile): Fetch {
-    const fetch: Fetch = { startMs: this.nowMs() };
-    this.obtain(file, (failure) => Object.assign(fetch, { endMs: this.nowMs(), failure }));
+  /** As the command does: it starts, and the agent asks the origin for the version before it looks for the file. */
+  fetch(file: SimFile, done?: (fetch: Fetch) => void): Fetch {
+    const { clock, hardware, options } = this.world;
+    const fetch: Fetch = { startMs: clock.nowMs };
+    const obtain = () =>
+      this.obtain(file, (failure) => {
+        Object.assign(fetch, { endMs: clock.nowMs, failure });
+        done?.(fetch);
+      });
+    const askOrigin = () => clock.at(this.world.askOrigin(), () => this.loop.run(obtain));
+    clock.at(hardware.workAlone(options.costs.commandMs), () =>
+      this.loop.run(isCidKey(file.key) ? obtain : askOrigin, options.costs.fetchMs),
+    );
     return fetch;
   }
 
@@ -128,8 +136,18 @@ export class SimAgent implements Clock {
     this.cache.delete(cid);
   }
 
+  countConnections(change: number): void {
+    this.connections.now += change;
+    this.connections.most = Math.max(this.connections.most, this.connections.now);
+  }
+
+  slowDown(factor: number): void {
+    for (const wire of [this.uplink, this.downlink]) this.world.hardware.slowDown(wire, factor);
+  }
+
   crash(gracefully = false): void {
-    this.isDead = true;
+    this.getInTrouble();
+    this.loop.isDead = true;
     this.links.closeAll(gracefully);
   }
 
@@ -145,13 +163,28 @@ export class SimAgent implements Clock {
   }
 
   freeze(): void {
-    this.backlog ??= [];
+    this.getInTrouble();
+    this.loop.isFrozen = true;
   }
 
-  thaw(): void {
-    const backlog = this.backlog ?? [];
-    this.backlog = undefined;
-    for (const run of backlog) run();
+  unplug(): void {
+    this.getInTrouble();
+    this.isUnplugged = true;
+  }
+
+  /** Undoes `freeze` and `unplug`. */
+  recover(): void {
+    this.isUnplugged = false;
+    this.loop.thaw();
+  }
+
+  damage(cid: string): void {
+    this.getInTrouble();
+    this.damaged.add(cid);
+  }
+
+  private getInTrouble(): void {
+    this.world.flows.nodes.isInTrouble.set(this.row, 1);
   }
 
   private obtain(file: SimFile, done: ErrandDone): void {
@@ -179,23 +212,5 @@ export class SimAgent implements Clock {
   private recheck(key: string): void {
     const cid = this.control.announcer.contentOf(key)?.cid;
     if (cid && this.damaged.delete(cid)) this.evict(cid);
-  }
-
-  /** Follows `Seeds`, which does its own I/O: the first few that are up, and then any of those that go missing. */
-  private greetSeeds(deadlineMs: number): void {
-    const { control, world } = this;
-    const running = [...world.agents.values()].filter(({ isDead }) => !isDead);
-    const seeds = this.options.seedHosts
-      .flatMap((host) => running.filter(({ self }) => self.host === host))
-      .slice(0, SEEDS_TO_GREET)
-      .map(({ self }) => self);
-    const hasAnswered = ({ id }: Peer) => id === this.self.id || this.answeredSeeds.has(id);
-    const isReady = (seeds.length > 0 && seeds.every(hasAnswered)) || this.nowMs() >= deadlineMs;
-    if (!control.hasJoined && isReady) control.markJoined();
-    for (const seed of seeds)
-      if (!hasAnswered(seed) || !control.membership.isMember(seed.id)) control.membership.greet(seed);
-    this.after(control.hasJoined ? JOINED_RETRY_MS : JOINING_RETRY_MS * world.random(), () =>
-      this.greetSeeds(deadlineMs),
-    );
   }
 }

@@ -1,30 +1,49 @@
 /** A simulated cluster, and the questions that a scenario asks of it. */
+import { seatOf } from '../../src/cluster/ring.ts';
+import { Roster } from '../../src/cluster/roster.ts';
 import { BLOCK_BYTES } from '../../src/content/block.ts';
+import { DEFAULT_PORT, type Peer } from '../../src/net/address.ts';
 import { type Cache, type Fetch, SimAgent } from './agent.ts';
+import { measuredCosts } from './costs.ts';
+import { SharedSeats } from './shared-seats.ts';
 import { type SimFile, World, type WorldOptions } from './world.ts';
 
 /** Whatever takes longer in virtual time has hung. */
 const HANG_MS = 120_000;
+/** Long enough for agents to pair with their neighbours. */
+const SETTLE_MS = 4000;
 
 export interface SimOptions extends WorldOptions {
   nodes: number;
   seeds: 'one' | 'all';
   replicas: number;
+  zones: number;
 }
 
-const DEFAULTS = { seeds: 'one', replicas: 3, bytesPerSecond: 12.5e6, latencyMs: 0.2, jitterMs: 5 } as const;
+const DEFAULTS = {
+  seeds: 'one',
+  replicas: 3,
+  zones: 1,
+  bytesPerSecond: 12.5e6,
+  originRequestsPerSecond: 20_000,
+  latencyMs: 0.2,
+  zoneLatencyMs: 1,
+  jitterMs: 5,
+  cores: Infinity,
+  costs: measuredCosts(),
+} as const;
 
 export class SimCluster {
   readonly world: World;
   readonly hosts: string[];
-  private readonly options: SimOptions;
+  readonly options: SimOptions;
   private readonly caches = new Map<string, Cache>();
 
   /** Starts no agent. */
   constructor(options: Pick<SimOptions, 'seed' | 'nodes'> & Partial<SimOptions>) {
     this.options = { ...DEFAULTS, ...options };
     this.world = new World(this.options);
-    this.hosts = Array.from({ length: options.nodes }, (_, index) => `host${index}`);
+    this.hosts = Array.from({ length: options.nodes }, (_, index) => `host${String(index).padStart(5, '0')}`);
   }
 
   /** The agents that are neither dead nor frozen nor unplugged. */
@@ -34,11 +53,10 @@ export class SimCluster {
 
   /** Starts or restarts the host's agent. */
   boot(host: string): SimAgent {
-    const { seeds, replicas } = this.options;
-    const cache = this.caches.get(host) ?? new Map();
-    this.caches.set(host, cache);
-    const seedHosts = seeds === 'all' ? this.hosts : this.hosts.slice(0, 1);
-    return new SimAgent(this.world, { host, seedHosts, replicas, cache });
+    const seeds = this.hosts
+      .slice(0, this.options.seeds === 'all' ? Infinity : 1)
+      .map((seed) => ({ host: seed, port: DEFAULT_PORT }));
+    return new SimAgent(this.world, { ...this.options, self: this.identityOn(host), seeds, cache: this.cacheOn(host) });
   }
 
   /** Boots the hosts, and waits until all know all. */
@@ -48,13 +66,23 @@ export class SimCluster {
     return agents;
   }
 
+  /** A cluster that has long been up. Its agents are given their member list, so that a large one need not boot. */
+  establish(): SimAgent[] {
+    const peers = this.hosts.map((host) => this.identityOn(host));
+    const seats = new Map(peers.map((peer) => [peer.id, seatOf({ ...peer, incarnation: 0, alive: true })]));
+    const agents = peers.map((self) => {
+      const roster = new Roster(new SharedSeats(seats));
+      return new SimAgent(this.world, { ...this.options, self, seeds: [], cache: this.cacheOn(self.host), roster });
+    });
+    this.run(SETTLE_MS);
+    return agents;
+  }
+
   /** Waits until each healthy agent's members are exactly the healthy agents. */
   converge(): void {
     const { healthy } = this;
-    const agrees = ({ control: { hasJoined, membership } }: SimAgent) =>
-      hasJoined &&
-      healthy.every(({ self }) => membership.isMember(self.id)) &&
-      membership.members().length === healthy.length;
+    const agrees = ({ control: { hasJoined, mesh } }: SimAgent) =>
+      hasJoined && healthy.every(({ self }) => mesh.isMember(self.id)) && mesh.memberCount === healthy.length;
     for (let waitedMs = 0; !healthy.every(agrees); waitedMs += 100) {
       if (waitedMs > HANG_MS) throw this.hang('one member list');
       this.run(100);
@@ -81,6 +109,14 @@ export class SimCluster {
     return (1000 * content.sizeBytes) / this.options.bytesPerSecond;
   }
 
+  /** From the origin or other zones, into the zone that has taken most. */
+  get zoneBytes(): number {
+    const byZone = new Map<string | undefined, number>();
+    for (const { self, load } of this.world.agents.values())
+      byZone.set(self.zone, (byZone.get(self.zone) ?? 0) + load.importedBytes);
+    return Math.max(0, ...byZone.values());
+  }
+
   holdersOf(key: string): SimAgent[] {
     return this.healthy.filter((agent) => agent.has(key));
   }
@@ -90,13 +126,26 @@ export class SimCluster {
   }
 
   coordinatorOf({ key }: SimFile): SimAgent | undefined {
-    return this.world.agents.get(this.healthy[0]?.control.membership.coordinatorOf(key).id ?? '');
+    return this.world.agents.get(this.healthy[0]?.control.mesh.coordinatorOf(key).id ?? '');
   }
 
   /** The nodes that have children, other than the reader. */
   forwardersOf(file: SimFile): SimAgent[] {
     const parents = new Set(this.healthy.flatMap(({ workers }) => workers.get(file.key)?.parents ?? []));
     return [...parents].filter((parent) => parent !== this.readerOf(file));
+  }
+
+  /** Hosts take their zones in turn. */
+  private identityOn(host: string): Peer {
+    const id = `${Math.floor(this.world.random() * 2 ** 48).toString(36)}`;
+    const zone = this.options.zones > 1 ? `zone${Number(host.replace(/\D/g, '')) % this.options.zones}` : undefined;
+    return { id, host, port: DEFAULT_PORT, zone };
+  }
+
+  private cacheOn(host: string): Cache {
+    const cache = this.caches.get(host) ?? new Map();
+    this.caches.set(host, cache);
+    return cache;
   }
 
   private hang(awaited: string): Error {

@@ -1,18 +1,20 @@
 /** One agent's control links, which fail as TCP does: late, one end at a time, and losing what was in flight. */
-import type { Peer } from '../../src/net/address.ts';
-import type { Message } from '../../src/net/messages.ts';
+import type { Outcome } from '../../src/cluster/platform.ts';
+import type { Address, Peer } from '../../src/net/address.ts';
+import type { Post } from '../../src/net/posts.ts';
 import type { SimAgent } from './agent.ts';
 import type { World } from './world.ts';
 
 const DIAL_TIMEOUT_MS = 5000;
-/** One-way trips in the handshakes of TCP, Noise and the hello. */
-const DIAL_TRIPS = 6;
+/** One-way trips in the handshakes of TCP, the private network, Noise, the stream and the hello. */
+const DIAL_TRIPS = 12;
 const RETRANSMIT_MS = 200;
 
 /** One end of a connection. */
 interface End {
   readonly remote: SimAgent;
-  readonly unsent: Message[];
+  /** Writes, each with the time at which it has left the process. */
+  readonly unsent: { posts: readonly Post[]; leavesAtMs: number }[];
   /** Unset during the dial. */
   other?: End;
   isSending: boolean;
@@ -20,6 +22,8 @@ interface End {
 }
 
 export class SimLinks {
+  /** Letters, members, copies and other posts that have come in. */
+  itemCount = 0;
   /** By the peer's id. The first is the one that is sent on. */
   private readonly ends = new Map<string, End[]>();
 
@@ -28,29 +32,35 @@ export class SimLinks {
     private readonly world: World,
   ) {}
 
-  send(to: Peer, message: Message): void {
-    const { agent } = this;
-    if (to.id === agent.self.id) {
-      agent.after(0, () => agent.receive(to, message));
-      return;
-    }
-    const end = this.ends.get(to.id)?.[0] ?? this.dial(this.world.agents.get(to.id) as SimAgent);
-    end.unsent.push(message);
-    if (end.other && !end.isSending) this.transmit(end, this.world.messageDelayMs());
+  transmit(to: Peer, posts: readonly Post[]): void {
+    const { agent, world } = this;
+    const unreachable = () => this.ends.has(to.id) || agent.control.mesh.unreachable(to);
+    const end =
+      this.ends.get(to.id)?.[0] ??
+      this.connect(world.agents.get(to.id) as SimAgent, (outcome) => outcome instanceof Error && unreachable());
+    end.unsent.push({ posts, leavesAtMs: agent.loop.work(this.costOf(posts)) });
+    this.send(end);
+  }
+
+  dial({ host }: Address, done: Outcome<Peer>): void {
+    const { agent, world } = this;
+    const remote = world.agentAt.get(host);
+    if (remote === agent) agent.loop.run(() => done(agent.self));
+    else if (remote) this.connect(remote, done);
+    else agent.loop.after(2 * world.options.latencyMs, () => done(new Error('nothing listens there')));
   }
 
   /** A reset is sent only once, so a peer that is out of reach learns of it when it next sends. */
   disconnect({ id }: Peer, gracefully = false): void {
-    for (const end of this.ends.get(id) ?? []) {
-      end.isClosed = true;
+    for (const end of [...(this.ends.get(id) ?? [])]) {
       const { remote, other } = end;
+      this.close(end);
       if (!other || !this.world.connects(this.agent, remote)) continue;
-      remote.after(this.world.messageDelayMs(), () => {
-        for (const message of gracefully && !other.isClosed ? end.unsent : []) remote.receive(this.agent.self, message);
-        remote.links.reset(other);
+      remote.loop.after(this.world.postDelayMs(this.agent, remote), () => {
+        for (const { posts } of gracefully ? end.unsent : []) remote.links.receive(other, posts);
+        remote.loop.run(() => remote.links.reset(other));
       });
     }
-    this.ends.delete(id);
   }
 
   closeAll(gracefully: boolean): void {
@@ -60,53 +70,97 @@ export class SimLinks {
   private open(remote: SimAgent, other?: End): End {
     const end = { remote, unsent: [], other, isSending: false, isClosed: false };
     this.ends.set(remote.self.id, [...(this.ends.get(remote.self.id) ?? []), end]);
+    this.agent.countConnections(1);
     return end;
   }
 
   private close(end: End): void {
+    const { id } = end.remote.self;
+    const rest = (this.ends.get(id) ?? []).filter((other) => other !== end);
     end.isClosed = true;
-    const rest = (this.ends.get(end.remote.self.id) ?? []).filter((other) => other !== end);
-    this.ends.set(end.remote.self.id, rest);
+    if (rest.length > 0) this.ends.set(id, rest);
+    else this.ends.delete(id);
+    this.agent.countConnections(-1);
   }
 
   private reset(end: End): void {
     if (end.isClosed) return;
     this.close(end);
-    this.agent.control.linkBroke(end.remote.self);
+    this.agent.control.mesh.linkBroke(end.remote.self);
   }
 
-  private dial(remote: SimAgent): End {
+  private connect(remote: SimAgent, done: Outcome<Peer>): End {
     const { agent, world } = this;
+    const { dialMs } = world.options.costs;
     const end = this.open(remote);
-    if (remote.isDead) world.counts.dialsToTheDead++;
-    const attempt = (waitedMs: number): void => {
-      if (end.isClosed) return;
-      const connects = world.connects(agent, remote);
-      if (connects && remote.isRunning) {
-        end.other = remote.links.open(agent, end);
-        this.transmit(end, 0);
-      } else if ((connects && remote.isDead) || waitedMs >= DIAL_TIMEOUT_MS) {
-        this.close(end);
-        agent.control.unreachable(remote.self);
-      } else agent.after(RETRANSMIT_MS, () => attempt(waitedMs + RETRANSMIT_MS));
+    world.counts.dials++;
+    if (remote.loop.isDead) world.counts.dialsToTheDead++;
+    let isOver = false;
+    const fail = (problem: string) => {
+      if (isOver) return;
+      isOver = true;
+      if (!end.isClosed) this.close(end);
+      done(new Error(problem));
     };
-    agent.after(DIAL_TRIPS * world.messageDelayMs(), () => attempt(0));
+    const cancel = agent.loop.after(DIAL_TIMEOUT_MS, () => fail('it does not answer'));
+    const accept = () => {
+      if (end.isClosed || agent.loop.isDead) return;
+      isOver = true;
+      cancel();
+      end.other = remote.links.open(agent, end);
+      this.send(end);
+      agent.loop.run(() => done(remote.self));
+    };
+    const attempt = (): void => {
+      if (end.isClosed) return;
+      if (!world.connects(agent, remote)) agent.loop.after(RETRANSMIT_MS, attempt);
+      else if (remote.loop.isDead) fail('nothing listens there');
+      else agent.loop.run(() => remote.loop.run(accept, dialMs), dialMs);
+    };
+    agent.loop.after(DIAL_TRIPS * world.postDelayMs(agent, remote), attempt);
     return end;
   }
 
   /** The kernel does this, so it goes on while either agent is frozen. */
-  private transmit(end: End, delayMs: number): void {
+  private send(end: End, notBeforeMs = 0): void {
     const { agent, world } = this;
-    const other = end.other as End;
+    const { other, remote, unsent } = end;
+    if (!other || !unsent[0] || end.isSending) return;
     end.isSending = true;
-    world.clock.after(delayMs, () => {
+    const sentAtMs = Math.max(notBeforeMs, world.clock.nowMs, unsent[0].leavesAtMs);
+    world.clock.at(sentAtMs + world.postDelayMs(agent, remote), () => {
       if (end.isClosed) return;
-      if (!world.connects(agent, end.remote)) return this.transmit(end, RETRANSMIT_MS);
       end.isSending = false;
-      if (other.isClosed) agent.after(world.messageDelayMs(), () => this.reset(end));
-      for (const message of end.unsent.splice(0)) {
-        end.remote.after(0, () => other.isClosed || end.remote.receive(agent.self, message));
-      }
+      if (!world.connects(agent, remote)) return this.send(end, world.clock.nowMs + RETRANSMIT_MS);
+      if (other.isClosed) agent.loop.after(world.postDelayMs(agent, remote), () => this.reset(end));
+      while (unsent[0] && unsent[0].leavesAtMs <= world.clock.nowMs)
+        remote.links.receive(other, unsent.shift()?.posts ?? []);
+      this.send(end);
     });
   }
+
+  private receive(end: End, posts: readonly Post[]): void {
+    const { loop, control, self } = this.agent;
+    const letters = posts.filter((post) => post.type === 'letter' && post.body && post.to.id === self.id);
+    this.itemCount += itemsIn(posts);
+    const read = () => {
+      for (const post of posts) if (!end.isClosed) control.mesh.receive(end.remote.self, post);
+    };
+    loop.run(read, this.costOf(posts) + letters.length * this.world.options.costs.decideMs);
+  }
+
+  private costOf(posts: readonly Post[]): number {
+    const { writeMs, itemMs } = this.world.options.costs;
+    return writeMs + itemMs * itemsIn(posts);
+  }
+}
+
+function itemsIn(posts: readonly Post[]): number {
+  let count = 0;
+  for (const post of posts) {
+    const message = post.type === 'letter' ? post.body?.message : post;
+    count +=
+      message?.type === 'have' ? message.copies.length : message && 'members' in message ? message.members.length : 1;
+  }
+  return count;
 }

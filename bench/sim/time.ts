@@ -1,86 +1,71 @@
-/** Virtual time and seeded randomness. One seed always gives the same run. */
-import type { Cancel, Clock } from '../../src/model/clock.ts';
+/** Virtual time. Events of one instant come in no particular order, but always in the same one. */
+import { Column } from './column.ts';
 
-interface Event {
-  readonly atMs: number;
-  /** Breaks ties, so that events of one instant keep their order. */
-  readonly serial: number;
-  action: (() => void) | undefined;
-}
+type Action = (row: number) => void;
 
-export class VirtualClock implements Clock {
-  /** A binary heap. */
-  private readonly events: Event[] = [];
-  private timeMs = 0;
-  private serial = 0;
+export class VirtualClock {
+  nowMs = 0;
+  /** A heap with four children to a node: a large run has hundreds of millions of events. */
+  private readonly times = new Column();
+  private readonly rows = new Column();
+  private readonly actions: Action[] = [];
 
-  nowMs(): number {
-    return this.timeMs;
+  /** Many events can share one action, if each has its `row`. */
+  at(timeMs: number, action: Action, row = 0): void {
+    let index = this.actions.length;
+    for (; index > 0 && this.times.get((index - 1) >> 2) > timeMs; index = (index - 1) >> 2) {
+      this.move((index - 1) >> 2, index);
+    }
+    this.put(index, timeMs, action, row);
   }
 
-  after(delayMs: number, action: () => void): Cancel {
-    const event: Event = { atMs: this.timeMs + Math.max(0, delayMs), serial: this.serial++, action };
-    let index = this.events.length;
-    for (; index > 0 && precedes(event, this.at((index - 1) >> 1)); index = (index - 1) >> 1) {
-      this.events[index] = this.at((index - 1) >> 1);
-    }
-    this.events[index] = event;
-    return () => {
-      event.action = undefined;
-    };
+  after(delayMs: number, action: () => void): void {
+    this.at(this.nowMs + delayMs, action);
   }
 
   /** Runs events until the condition holds, or for `limitMs`. Returns whether it holds. */
   runUntil(holds: () => boolean, limitMs: number): boolean {
-    const endMs = this.timeMs + limitMs;
+    const { times, rows, actions } = this;
+    const endMs = this.nowMs + limitMs;
     while (!holds()) {
-      if (this.events.length === 0 || this.at(0).atMs > endMs) {
-        this.timeMs = endMs;
+      const action = actions[0];
+      if (!action || times.get(0) > endMs) {
+        this.nowMs = endMs;
         return false;
       }
-      const { atMs, action } = this.takeFirst();
-      this.timeMs = atMs;
-      action?.();
+      const row = rows.get(0);
+      this.nowMs = Math.max(this.nowMs, times.get(0));
+      this.dropFirst();
+      action(row);
     }
     return true;
   }
 
-  private at(index: number): Event {
-    return this.events[index] as Event;
-  }
-
-  private takeFirst(): Event {
-    const first = this.at(0);
-    const last = this.events.pop() as Event;
-    const { length } = this.events;
+  private dropFirst(): void {
+    const { times, actions } = this;
+    const last = actions.length - 1;
+    const lastMs = times.get(last);
     let index = 0;
-    for (let child = 1; child < length; child = 2 * index + 1) {
-      if (child + 1 < length && precedes(this.at(child + 1), this.at(child))) child++;
-      if (precedes(last, this.at(child))) break;
-      this.events[index] = this.at(child);
+    for (let eldest = 1; eldest < last; eldest = 4 * index + 1) {
+      let child = eldest;
+      for (let other = eldest + 1; other < eldest + 4 && other < last; other++) {
+        if (times.get(other) < times.get(child)) child = other;
+      }
+      if (lastMs <= times.get(child)) break;
+      this.move(child, index);
       index = child;
     }
-    if (length > 0) this.events[index] = last;
-    return first;
+    this.move(last, index);
+    actions.pop();
   }
-}
 
-function precedes(a: Event, b: Event): boolean {
-  return a.atMs < b.atMs || (a.atMs === b.atMs && a.serial < b.serial);
-}
+  private move(from: number, to: number): void {
+    this.put(to, this.times.get(from), this.actions[from] as Action, this.rows.get(from));
+  }
 
-/** Uniform in [0, 1), from a counter and an integer hash. */
-export function seededRandom(seed: number): () => number {
-  let counter = Math.imul(seed, 0x2c1b3c6d);
-  return () => {
-    counter = (counter + 0x9e3779b9) | 0;
-    const once = Math.imul(counter ^ (counter >>> 16), 0x21f0aaad);
-    const twice = Math.imul(once ^ (once >>> 15), 0x735a2d97);
-    return ((twice ^ (twice >>> 15)) >>> 0) / 2 ** 32;
-  };
-}
-
-export function shuffled<T>(items: readonly T[], random: () => number): T[] {
-  const drawn = items.map((item) => ({ item, draw: random() }));
-  return drawn.sort((a, b) => a.draw - b.draw).map(({ item }) => item);
+  private put(index: number, timeMs: number, action: Action, row: number): void {
+    this.times.set(index, timeMs);
+    this.rows.set(index, row);
+    this.actions[index] = action;
+  }
 }

@@ -1,17 +1,28 @@
 /** What all simulated agents share: time, chance, the origin, and which of them can reach which. */
-import { BLOCK_BYTES } from '../../src/content/block.ts';
 import type { Content } from '../../src/content/manifest.ts';
+import { seededRandom } from '../rig/chance.ts';
 import type { SimAgent } from './agent.ts';
-import { seededRandom, VirtualClock } from './time.ts';
+import type { Costs } from './costs.ts';
+import { Flows } from './flows.ts';
+import { Hardware } from './hardware.ts';
+import { VirtualClock } from './time.ts';
 
 export interface WorldOptions {
   seed: number;
-  /** Of each direction of each link, the origin's included. */
+  /** Of each direction of each node's link. */
   bytesPerSecond: number;
-  /** One way, between any two nodes. */
+  /** As a node's, by default. */
+  originBytesPerSecond?: number;
+  /** Every node asks the origin for the version. */
+  originRequestsPerSecond: number;
+  /** One way, between two nodes of a zone, or a node and the origin. */
   latencyMs: number;
-  /** Each control message is up to this much later still. */
+  zoneLatencyMs: number;
+  /** Each write to a control link is up to this much later still. */
   jitterMs: number;
+  /** That all nodes share. With Infinity, each is a machine of its own. */
+  cores: number;
+  costs: Costs;
 }
 
 export interface SimFile {
@@ -19,27 +30,18 @@ export interface SimFile {
   readonly content: Content;
 }
 
-/** One direction of a node's link. Blocks take turns on it. */
-export class Wire {
-  freeAtMs = 0;
-
-  constructor(public bytesPerSecond: number) {}
-
-  /** Books the wire for one block, and returns when that block starts and ends. */
-  book(earliestMs: number): [startMs: number, endMs: number] {
-    const startMs = Math.max(earliestMs, this.freeAtMs);
-    this.freeAtMs = startMs + (1000 * BLOCK_BYTES) / this.bytesPerSecond;
-    return [startMs, this.freeAtMs];
-  }
-}
-
 export class World {
   readonly clock = new VirtualClock();
   readonly random: () => number;
+  readonly hardware: Hardware;
+  readonly flows = new Flows(this);
   /** Every agent that ever ran, by id. */
   readonly agents = new Map<string, SimAgent>();
-  readonly origin: { uplink: Wire; blocksServed: number; isUp: boolean };
-  readonly counts = { peerBlocks: 0, dialsToTheDead: 0, refusedSubscriptions: 0, damagedBlocks: 0 };
+  /** The latest on each host. */
+  readonly agentAt = new Map<string, SimAgent>();
+  /** Its uplink and its server are devices. */
+  readonly origin: { uplink: number; server: number; blocksServed: number; isUp: boolean };
+  readonly counts = { peerBlocks: 0, dials: 0, dialsToTheDead: 0, refusedSubscriptions: 0, damagedBlocks: 0 };
   /** Hosts that can reach each other, and nobody else. */
   island = new Set<string>();
   /** Whether a child is kept from a parent's block port alone, as by a firewall. */
@@ -47,23 +49,35 @@ export class World {
 
   constructor(readonly options: WorldOptions) {
     this.random = seededRandom(options.seed);
-    this.origin = { uplink: new Wire(options.bytesPerSecond), blocksServed: 0, isUp: true };
+    this.hardware = new Hardware(this.clock, options.cores);
+    const uplink = this.hardware.add(options.originBytesPerSecond ?? options.bytesPerSecond);
+    this.origin = { uplink, server: this.hardware.add(options.originRequestsPerSecond), blocksServed: 0, isUp: true };
+  }
+
+  get isPartitioned(): boolean {
+    return this.island.size > 0;
+  }
+
+  get originBytes(): number {
+    return this.hardware.doneUnits(this.origin.uplink);
   }
 
   connects(a: SimAgent, b: SimAgent): boolean {
-    return (
-      a === b || (!a.isUnplugged && !b.isUnplugged && this.island.has(a.self.host) === this.island.has(b.self.host))
-    );
+    if (a.isUnplugged || b.isUnplugged) return a === b;
+    return !this.isPartitioned || this.island.has(a.self.host) === this.island.has(b.self.host);
   }
 
-  messageDelayMs(): number {
-    return this.options.latencyMs + this.random() * this.options.jitterMs;
+  latencyMs(a: SimAgent, b: SimAgent): number {
+    return a.self.zone === b.self.zone ? this.options.latencyMs : this.options.zoneLatencyMs;
   }
 
-  /** Puts a block on two wires, and returns how long it takes to cross both. */
-  carryMs(uplink: Wire, downlink: Wire): number {
-    const nowMs = this.clock.nowMs();
-    const [startMs, sentMs] = uplink.book(nowMs);
-    return Math.max(sentMs, downlink.book(startMs)[1]) - nowMs;
+  postDelayMs(a: SimAgent, b: SimAgent): number {
+    return this.latencyMs(a, b) + this.random() * this.options.jitterMs;
+  }
+
+  /** When a request that is made now, on a new connection, has its answer. */
+  askOrigin(): number {
+    const { latencyMs } = this.options;
+    return this.hardware.book(this.origin.server, this.clock.nowMs + 3 * latencyMs, 1) + latencyMs;
   }
 }

@@ -57,7 +57,7 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
     totals,
     pipeline: new Pipeline(versions, store, swarm, trees, totals),
   };
-  if (swarm.network) swarm.network.figures = () => figuresOf(services);
+  swarm.figures = () => figuresOf(services);
   swarm.runErrand = (errand) =>
     runErrand(errand, services, stopping.signal).catch((error) => {
       log.warn({ code: classify(error).code }, `cannot take what a peer asked for: ${classify(error).message}`);
@@ -82,7 +82,7 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   return {
     hasIdledEnough: () => swarm.transfers.size === 0 && server.idleMs > idleExitMs,
     hasLostItsCache: () => store.isGone,
-    replaceSeeds: (seeds) => swarm.network?.replaceSeeds(seeds),
+    replaceSeeds: (seeds) => swarm.replaceSeeds(seeds),
     async close() {
       server.close();
       metrics?.close();

@@ -28,9 +28,9 @@ export async function examineCluster(swarm: Swarm): Promise<Finding[]> {
     .slice(0, MAX_PEERS_TRIED)
     .map(({ peer }) => peer);
   const findings = await Promise.all([
-    examineSeeds(network, others.length > 0),
+    examineSeeds(swarm, others.length > 0),
     examinePorts(network, tried),
-    examineOwnAddress(network, self, tried),
+    examineOwnAddress(swarm, tried),
   ]);
   const members: Finding = {
     check: 'members',
@@ -40,8 +40,8 @@ export async function examineCluster(swarm: Swarm): Promise<Finding[]> {
   return [members, ...findings.flat()];
 }
 
-async function examineSeeds(network: Network, hasCompany: boolean): Promise<Finding[]> {
-  return Object.entries(await network.trySeeds()).map(([seed, problem]) => {
+async function examineSeeds(swarm: Swarm, hasCompany: boolean): Promise<Finding[]> {
+  return Object.entries(await swarm.trySeeds()).map(([seed, problem]) => {
     const isKey = problem.includes('key');
     return {
       check: isKey ? 'key' : 'seeds',
@@ -80,9 +80,10 @@ async function examinePorts(network: Network, peers: readonly Peer[]): Promise<F
   ];
 }
 
-async function examineOwnAddress(network: Network, self: Peer, peers: readonly Peer[]): Promise<Finding[]> {
+async function examineOwnAddress(swarm: Swarm, peers: readonly Peer[]): Promise<Finding[]> {
+  const { self } = swarm;
   const witnesses = peers.slice(0, WITNESSES);
-  const reports = await Promise.all(witnesses.map((peer) => network.inquiries.ask(peer, true)));
+  const reports = await Promise.all(witnesses.map((peer) => swarm.inquire(peer, true)));
   const check = 'address';
   for (const [index, witness] of witnesses.entries()) {
     const reached = reports[index]?.reached;

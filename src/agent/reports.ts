@@ -8,7 +8,7 @@ import type { Lease } from '../store/leases.ts';
 import type { Store } from '../store/store.ts';
 import type { Services } from './services.ts';
 
-/** Each may open a connection. */
+/** So that their answers do not crowd out the letters of running transfers. */
 const CONCURRENT_INQUIRIES = 64;
 
 export function statusOf(services: Services): Status {
@@ -21,8 +21,10 @@ export function statusOf(services: Services): Status {
     address: swarm.network && formatAddress(swarm.self),
     joined: swarm.hasJoined,
     memberCount: members.length,
-    members: swarm.network ? members.map((member) => ({ id: member.id, address: formatAddress(member) })) : [],
-    seedProblems: swarm.network?.seedProblems ?? {},
+    members: swarm.network
+      ? members.map((member) => ({ id: member.id, address: formatAddress(member), zone: member.zone }))
+      : [],
+    seedProblems: swarm.seedProblems,
     cache: { dir: store.layout.cacheDir, usedBytes, quotaBytes, entryCount },
     originBytes,
     savedBytes,
@@ -55,7 +57,7 @@ export async function clusterStatusOf(services: Services): Promise<ClusterStatus
   const nodes = await pLimit(CONCURRENT_INQUIRIES).map(services.swarm.members().sort(byAddress), async (member) => ({
     id: member.id,
     address: network ? formatAddress(member) : 'this node',
-    figures: member.id === self.id ? own : (await network?.inquiries.ask(member))?.figures,
+    figures: member.id === self.id ? own : (await services.swarm.inquire(member))?.figures,
   }));
   const total = { ...own };
   for (const name of Object.keys(total) as (keyof NodeFigures)[]) {

@@ -1,44 +1,75 @@
 /** One agent's list of members, living and dead, and the rule by which news changes it. */
-import type { Peer } from '../net/address.ts';
 import type { Member } from '../net/messages.ts';
+import { mix, type Seat, seatOf } from './ring.ts';
 
 /** Far longer than any news takes to spread. */
 const FORGET_DEAD_AFTER_MS = 10 * 60_000;
-/** As many as fit in one message. */
-const MAX_MEMBERS = 25_000;
+/** As many as fit in one post. */
+const MAX_MEMBERS = 20_000;
+
+/** By id. Whatever is like a Map will do, so that 10,000 simulated agents can share most of one. */
+export interface Seats {
+  readonly size: number;
+  get(id: string): Seat<Member> | undefined;
+  set(id: string, seat: Seat<Member>): void;
+  delete(id: string): void;
+  values(): Iterable<Seat<Member>>;
+}
 
 export class Roster {
-  readonly living = new Map<string, Member>();
-  readonly dead = new Map<string, { member: Member; diedAtMs: number }>();
+  readonly dead = new Map<string, { seat: Seat<Member>; diedAtMs: number }>();
+  private sum = 0;
 
-  get(id: string): Member | undefined {
-    return this.living.get(id) ?? this.dead.get(id)?.member;
+  constructor(readonly living: Seats = new Map()) {
+    for (const seat of living.values()) this.toggle(seat);
+  }
+
+  /** Equal for two rosters with the same living members. */
+  get digest(): number {
+    return this.sum >>> 0;
+  }
+
+  members(): Member[] {
+    return Array.from(this.living.values(), ({ peer }) => peer);
+  }
+
+  isLiving(id: string): boolean {
+    return this.living.get(id) !== undefined;
+  }
+
+  buried(id: string): Member | undefined {
+    return this.dead.get(id)?.seat.peer;
+  }
+
+  /** Whether the roster has a later word on that member. */
+  supersedes(claim: Member): boolean {
+    const known = this.living.get(claim.id)?.peer ?? this.buried(claim.id);
+    return known !== undefined && order(known) > order(claim);
   }
 
   /** Records the claim if it is news. Only a member raises its own incarnation, and within one, death wins. */
   merge(claim: Member, nowMs: number): boolean {
-    const known = this.get(claim.id);
-    if (known && order(claim) <= order(known)) return false;
+    const living = this.living.get(claim.id);
+    const known = living ?? this.dead.get(claim.id)?.seat;
+    if (known && order(claim) <= order(known.peer)) return false;
     if (!known && (claim.alive ? this.living : this.dead).size >= MAX_MEMBERS) return false;
+    if (living) this.toggle(living);
     this.living.delete(claim.id);
     this.dead.delete(claim.id);
-    if (claim.alive) this.living.set(claim.id, claim);
-    else this.dead.set(claim.id, { member: claim, diedAtMs: nowMs });
+    const seat = seatOf(claim);
+    if (claim.alive) {
+      this.living.set(claim.id, seat);
+      this.toggle(seat);
+    } else this.dead.set(claim.id, { seat, diedAtMs: nowMs });
     return true;
-  }
-
-  /** The next living member by id, round the circle. */
-  successorOf(self: Peer): Member | undefined {
-    let next: Member | undefined;
-    const position = ({ id }: Peer) => (id > self.id ? `0${id}` : `1${id}`);
-    for (const member of this.living.values()) {
-      if (member.id !== self.id && (!next || position(member) < position(next))) next = member;
-    }
-    return next;
   }
 
   forgetOldDeaths(nowMs: number): void {
     for (const [id, { diedAtMs }] of this.dead) if (nowMs - diedAtMs > FORGET_DEAD_AFTER_MS) this.dead.delete(id);
+  }
+
+  private toggle({ low, peer }: Seat<Member>): void {
+    this.sum ^= mix(low + peer.incarnation);
   }
 }
 

@@ -1,140 +1,230 @@
-/** Joining the cluster through its seeds, and finding them again after a partition or their restart. */
-import { lookup } from 'node:dns/promises';
-import { setTimeout as sleep } from 'node:timers/promises';
-import type { Logger } from 'pino';
-import { messageOf } from '../model/errors.ts';
+/**
+ * Joining the cluster through its seeds, and finding them again after a partition or their restart. All agents try the
+ * seeds in one order and stop at a few, so they meet at the same ones however many are listed.
+ */
+import { Alarm } from '../model/clock.ts';
 import { type Address, formatAddress, type Peer } from '../net/address.ts';
+import type { Membership } from './membership.ts';
+import type { Platform } from './platform.ts';
+import type { Roster } from './roster.ts';
 
-/** All agents try seeds in one order and stop at this many, so they meet at the same ones however many are listed. */
 const SEEDS_TO_GREET = 3;
 /** How long cold fetches are held for a seed that is not up yet. Booting alone would read the origin again. */
 const JOIN_PATIENCE_MS = 8000;
 const JOINING_RETRY_MS = 200;
-/** How often the seeds are looked for in the member list, which costs no traffic. */
-const WATCH_MS = 500;
-const FIRST_RETRY_MS = 2000;
-/** A seed that has just gone may be restarting, and is alone until it is greeted. Later tries are further apart. */
-const RETRY_BACKOFF = 1.25;
-const MAX_RETRY_MS = 30_000;
+const WELCOME_TIMEOUT_MS = 5000;
 /** A seed that is slow to answer does not keep the next from being tried. */
 const STAGGER_MS = 1000;
+/** A seed that has just gone may be restarting, and is alone until it is greeted. Later tries are further apart. */
+const FIRST_RETRY_MS = 500;
+const RETRY_BACKOFF = 1.25;
+const MAX_RETRY_MS = 30_000;
+/** The others may start at any moment, and would not come looking for an agent that is far down their list. */
+const MAX_LONELY_RETRY_MS = 1000;
 
-export interface SeedContact {
-  isMember(id: string): boolean;
-  /** Swaps member lists with whoever is at the address, which may be this agent. */
-  greet(address: Address): Promise<Peer>;
+interface Answer {
+  readonly id: string;
+  /** Whether it was part of a working cluster when it answered. */
+  readonly hasJoined: boolean;
 }
 
 export class Seeds {
   /** Why each seed that is not a member could not be reached, by address. */
   readonly problems = new Map<string, string>();
-  /** Who answered at each address. */
-  private readonly found = new Map<string, string>();
-  private readonly stopping = new AbortController();
+  private seeds: readonly Address[] = [];
+  /** By address. */
+  private readonly answers = new Map<string, Answer>();
+  /** Greetings that have had no welcome yet. */
+  private readonly awaited = new Set<{ id: string; end(outcome: Answer | Error): void }>();
+  private readonly retrying: Alarm;
+  private retryMs = FIRST_RETRY_MS;
+  private isStopped = false;
 
   constructor(
-    private seeds: readonly Address[],
-    private readonly contact: SeedContact,
-    private readonly log: Logger,
-  ) {}
+    private readonly platform: Platform,
+    private readonly roster: Roster,
+    private readonly membership: Membership,
+  ) {
+    this.retrying = new Alarm(platform.clock);
+  }
 
-  /** Resolves once this agent knows the cluster or has found that no seed answers; with false if it is stopping. */
-  async join(): Promise<boolean> {
-    const deadlineMs = performance.now() + JOIN_PATIENCE_MS;
-    while (this.seeds.length > 0 && !this.stopping.signal.aborted && (await this.greetSeeds(deadlineMs)) === 0) {
-      if (performance.now() >= deadlineMs) {
-        this.log.warn({ problems: Object.fromEntries(this.problems) }, 'no seed answers; working alone until one does');
-        break;
-      }
-      await this.pause(JOINING_RETRY_MS);
-    }
-    void this.keepInTouch();
-    return !this.stopping.signal.aborted;
+  /** Calls back once this agent knows the cluster, or has found that there is none. */
+  join(seeds: readonly Address[], acquaintances: readonly Address[], joined: () => void): void {
+    this.seeds = seeds;
+    const deadlineMs = this.platform.clock.nowMs() + JOIN_PATIENCE_MS;
+    const finish = () => {
+      joined();
+      if (seeds.length > 0) this.keepInTouch();
+    };
+    const attempt = () =>
+      this.greetSeeds(deadlineMs, (firstAnswered) => {
+        if ([...this.answers.values()].some(({ hasJoined }) => hasJoined)) finish();
+        // A new cluster forms at its first seed. Any other may be one that the rest will never try.
+        else if (firstAnswered || seeds.length === 0) this.greetAny(acquaintances, finish);
+        else if (this.platform.clock.nowMs() < deadlineMs) this.retrying.set(JOINING_RETRY_MS, attempt);
+        else {
+          if (this.roster.living.size === 1)
+            this.platform.warn(undefined, 'no seed answers; working alone until one does');
+          this.greetAny(acquaintances, finish);
+        }
+      });
+    attempt();
   }
 
   replace(seeds: readonly Address[]): void {
     this.seeds = seeds;
     this.problems.clear();
-    void this.greetSeeds(Infinity);
+    if (this.membership.hasJoined) this.retrySoon(0);
+  }
+
+  welcomed({ id }: Peer, hasJoined: boolean): void {
+    for (const greeting of this.awaited) if (greeting.id === id) greeting.end({ id, hasJoined });
+  }
+
+  memberDied(member: Peer): void {
+    for (const [address, { id }] of this.answers) {
+      if (id !== member.id) continue;
+      this.answers.delete(address);
+      if (this.membership.hasJoined) this.retrySoon(FIRST_RETRY_MS);
+    }
   }
 
   stop(): void {
-    this.stopping.abort();
+    this.isStopped = true;
+    this.retrying.clear();
+    for (const { end } of this.awaited) end(new Error('this agent is stopping'));
   }
 
-  private async keepInTouch(): Promise<void> {
-    let [retryMs, waitedMs] = [FIRST_RETRY_MS, 0];
-    while (await this.pause(WATCH_MS)) {
-      waitedMs += WATCH_MS;
-      if (this.forgetTheDead()) retryMs = WATCH_MS;
-      if (waitedMs < retryMs) continue;
-      await this.greetSeeds(Infinity);
-      [retryMs, waitedMs] = [Math.min(MAX_RETRY_MS, retryMs * RETRY_BACKOFF), 0];
-    }
-  }
-
-  /** Returns whether a seed has left the cluster. */
-  private forgetTheDead(): boolean {
-    const dead = [...this.found].filter(([, id]) => !this.contact.isMember(id));
-    for (const [name] of dead) this.found.delete(name);
-    return dead.length > 0;
-  }
-
-  /** Returns how many seeds answered, this agent included if it is one. */
-  async greetSeeds(deadlineMs: number): Promise<number> {
-    const queue = await this.resolve();
+  /** Tries the seeds in order until enough have answered. A name is looked up afresh, and stands for all its addresses. */
+  greetSeeds(deadlineMs: number, done: (firstAnswered: boolean) => void): void {
+    const { clock } = this.platform;
+    const names = inOrder(this.seeds);
+    const addresses: Address[] = [];
     const answered = new Set<string>();
-    const greetings: Promise<unknown>[] = [];
-    const takeTurns = async () => {
-      while (queue.length > 0 && answered.size < SEEDS_TO_GREET && performance.now() < deadlineMs) {
-        const greeting = this.greet(queue.shift() as Address).then((id) => id && answered.add(id));
-        greetings.push(greeting);
-        if (await Promise.race([greeting, this.pause(STAGGER_MS).then(() => undefined)])) return;
-      }
-    };
-    await Promise.all(Array.from({ length: SEEDS_TO_GREET }, takeTurns));
-    await Promise.all(greetings);
-    return answered.size;
-  }
+    let [tried, open, awaited] = [0, 0, 0];
+    let [isResolving, firstAnswered] = [false, false];
 
-  private async greet(address: Address): Promise<string | undefined> {
-    const name = formatAddress(address);
-    const known = this.found.get(name);
-    if (known || this.stopping.signal.aborted) return known;
-    try {
-      const { id } = await this.contact.greet(address);
-      this.found.set(name, id);
-      this.problems.delete(name);
-      return id;
-    } catch (error) {
-      this.report(name, messageOf(error));
-      return undefined;
-    }
-  }
-
-  /** A name stands for all its addresses, and is looked up afresh each time. */
-  private async resolve(): Promise<Address[]> {
-    const byName = new Map<string, Address>();
-    for (const seed of this.seeds) {
-      try {
-        for (const { address } of await lookup(seed.host, { all: true })) {
-          byName.set(formatAddress({ ...seed, host: address }), { ...seed, host: address });
+    const resolve = (seed: Address) => {
+      isResolving = true;
+      this.platform.resolve(seed.host, (hosts) => {
+        if (hosts instanceof Error) {
+          tried++;
+          this.report(seed, `its name does not resolve (${hosts.message})`);
+        } else {
+          if (!hosts.includes(seed.host)) this.problems.delete(formatAddress(seed));
+          addresses.push(...inOrder(hosts.map((host) => ({ ...seed, host }))));
         }
-      } catch (error) {
-        this.report(formatAddress(seed), `its name does not resolve (${messageOf(error)})`);
+        isResolving = false;
+        advance();
+      });
+    };
+    const greet = (address: Address) => {
+      const isFirst = tried++ === 0;
+      let isSlow = false;
+      const cancel = clock.after(STAGGER_MS, () => {
+        isSlow = true;
+        awaited--;
+        advance();
+      });
+      open++;
+      awaited++;
+      this.greetSeed(address, (answer) => {
+        cancel();
+        open--;
+        if (!isSlow) awaited--;
+        if (answer) answered.add(answer.id);
+        firstAnswered ||= isFirst && answer !== undefined;
+        advance();
+      });
+    };
+    const advance = () => {
+      if (this.isStopped) return;
+      while (!isResolving && answered.size + awaited < SEEDS_TO_GREET && clock.nowMs() < deadlineMs) {
+        if (addresses.length > 0) greet(addresses.shift() as Address);
+        else if (names.length > 0) resolve(names.shift() as Address);
+        else break;
       }
+      if (open === 0 && !isResolving) done(firstAnswered);
+    };
+    advance();
+  }
+
+  private retrySoon(delayMs: number): void {
+    this.retryMs = FIRST_RETRY_MS;
+    this.keepInTouch(delayMs);
+  }
+
+  /** Seeds that are members cost no traffic. */
+  private keepInTouch(delayMs = this.retryMs): void {
+    if (this.isStopped) return;
+    this.retrying.set(delayMs, () =>
+      this.greetSeeds(Infinity, () => {
+        const maxMs = this.roster.living.size === 1 ? MAX_LONELY_RETRY_MS : MAX_RETRY_MS;
+        this.retryMs = Math.min(maxMs, this.retryMs * RETRY_BACKOFF);
+        this.keepInTouch();
+      }),
+    );
+  }
+
+  private greetSeed(address: Address, done: (answer?: Answer) => void): void {
+    const name = formatAddress(address);
+    const known = this.answers.get(name);
+    if (known) {
+      this.platform.clock.after(0, () => done(known));
+      return;
     }
-    return [...byName].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, address]) => address);
+    this.greet(address, (outcome) => {
+      if (outcome instanceof Error) {
+        this.report(address, outcome.message);
+        return done();
+      }
+      if (this.roster.isLiving(outcome.id)) this.answers.set(name, outcome);
+      this.problems.delete(name);
+      done(outcome);
+    });
   }
 
-  private report(seed: string, problem: string): void {
-    if (this.stopping.signal.aborted || this.problems.get(seed) === problem) return;
-    this.problems.set(seed, problem);
-    this.log.warn({ seed }, `cannot reach seed ${seed}: ${problem}`);
+  /** Goes on once one of them has answered, or none will. */
+  private greetAny(addresses: readonly Address[], done: () => void): void {
+    let open = addresses.length;
+    if (open === 0) done();
+    for (const address of addresses) {
+      this.greet(address, (outcome) => {
+        if (open === 0 || this.isStopped) return;
+        open = outcome instanceof Error ? open - 1 : 0;
+        if (open === 0) done();
+      });
+    }
   }
 
-  /** Resolves with false if the agent is stopping. */
-  private pause(delayMs: number): Promise<boolean> {
-    return sleep(delayMs, true, { signal: this.stopping.signal }).catch(() => false);
+  private greet(address: Address, done: (outcome: Answer | Error) => void): void {
+    const { self, clock, dial } = this.platform;
+    dial(address, (peer) => {
+      if (this.isStopped) return;
+      if (peer instanceof Error) return done(peer);
+      if (peer.id === self.id) return done({ id: self.id, hasJoined: false });
+      const end = (outcome: Answer | Error) => {
+        cancel();
+        this.awaited.delete(greeting);
+        done(outcome);
+      };
+      const greeting = { id: peer.id, end };
+      const cancel = clock.after(WELCOME_TIMEOUT_MS, () => end(new Error('it does not answer a greeting')));
+      this.awaited.add(greeting);
+      this.membership.greet(peer);
+    });
   }
+
+  private report(seed: Address, problem: string): void {
+    const name = formatAddress(seed);
+    if (this.isStopped || this.problems.get(name) === problem) return;
+    this.problems.set(name, problem);
+    this.platform.warn(undefined, `cannot reach seed ${name}: ${problem}`);
+  }
+}
+
+/** By name before address, since a host often finds a loopback address under its own name. */
+function inOrder(addresses: readonly Address[]): Address[] {
+  const byName = new Map(addresses.map((address) => [formatAddress(address), address]));
+  return [...byName].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, address]) => address);
 }

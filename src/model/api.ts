@@ -104,7 +104,7 @@ export interface Status {
   address?: string;
   joined: boolean;
   memberCount: number;
-  members: { id: string; address: string }[];
+  members: { id: string; address: string; zone?: string }[];
   /** Why each seed that is not a member could not be reached. */
   seedProblems: Record<string, string>;
   cache: { dir: string; usedBytes: number; quotaBytes: number; entryCount: number };

@@ -38,6 +38,10 @@ export class Alarm {
 
   constructor(private readonly clock: Clock) {}
 
+  get isPending(): boolean {
+    return this.cancel !== undefined;
+  }
+
   /** Replaces whatever was pending. */
   set(delayMs: number, action: () => void): void {
     this.clear();

@@ -13,6 +13,8 @@ export interface Address {
 /** One run of an agent. A restart gives a new id, so nothing that was known about the old run is believed of it. */
 export interface Peer extends Address {
   readonly id: string;
+  /** Members with none share one zone. */
+  readonly zone?: string;
 }
 
 export function blockAddress({ host, port }: Address): Address {

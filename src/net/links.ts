@@ -1,4 +1,4 @@
-/** Ordered messages between agents, each pair on one long-lived libp2p stream that opens on first use. */
+/** Ordered posts between agents, each pair on one long-lived libp2p stream that opens on first use. */
 import type { Connection, Stream } from '@libp2p/interface';
 import * as lengthPrefixed from 'it-length-prefixed';
 import type { Libp2p } from 'libp2p';
@@ -7,27 +7,20 @@ import { hasCode, messageOf } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { type Address, cannotListen, isLoopback, type Peer } from './address.ts';
 import { createNode, DIAL_TIMEOUT_MS, toMultiaddr } from './libp2p-node.ts';
-import {
-  decodeJson,
-  encodeJson,
-  type Hello,
-  helloSchema,
-  type Message,
-  messageSchema,
-  PROTOCOL_VERSION,
-} from './messages.ts';
+import { decodeJson, encodeJson, PROTOCOL_VERSION } from './messages.ts';
+import { type Hello, helloSchema, type Post, postSchema } from './posts.ts';
 
 const PROTOCOL = '/dcache-p2p/control';
-/** The largest message is the member list, at about 130 bytes a member. */
-const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
+/** The largest post is the member list, at 130 to 200 bytes a member. */
+const MAX_POST_BYTES = 4 * 1024 * 1024;
 /** A peer that has this much waiting for it is not reading. */
-const MAX_UNSENT_BYTES = 4 * MAX_MESSAGE_BYTES;
-/** Messages that may wait for one dial. A peer that needs more is treated as unreachable. */
-const MAX_OUTBOX_MESSAGES = 10_000;
+const MAX_UNSENT_BYTES = 4 * MAX_POST_BYTES;
+/** Posts that may wait for one dial. A peer that needs more is treated as unreachable. */
+const MAX_OUTBOX_POSTS = 10_000;
 
 export interface LinkEvents {
-  received(from: Peer, message: Message): void;
-  /** An open link broke, so messages may be missing. The peer may well be alive. */
+  received(from: Peer, post: Post): void;
+  /** An open link broke, so posts may be missing. The peer may well be alive. */
   broken(peer: Peer): void;
   unreachable(peer: Peer, reason: string): void;
 }
@@ -36,16 +29,17 @@ export interface LinkOptions {
   listen: Address;
   /** This agent's address for its peers. If unset, the first peer to see it says what it is. */
   advertise: string | undefined;
+  zone?: string;
   key: Buffer;
 }
 
 export class Links {
-  readonly self: { id: string; host: string; port: number };
+  readonly self: Peer & { host: string };
   private readonly streams = new Map<string, Stream>();
   /** By peer. Two agents that dial each other at once have two. */
   private readonly connections = new Map<string, Set<Connection>>();
-  /** Messages for peers that are being dialled. */
-  private readonly outboxes = new Map<string, Message[]>();
+  /** Posts for peers that are being dialled. */
+  private readonly outboxes = new Map<string, Post[]>();
   private readonly stopping = new AbortController();
   private hostKnown: boolean;
   private events: LinkEvents | undefined;
@@ -54,7 +48,12 @@ export class Links {
     private readonly node: Libp2p,
     private readonly options: LinkOptions,
   ) {
-    this.self = { id: node.peerId.toString(), host: options.advertise ?? '127.0.0.1', port: options.listen.port };
+    this.self = {
+      id: node.peerId.toString(),
+      host: options.advertise ?? '127.0.0.1',
+      port: options.listen.port,
+      zone: options.zone,
+    };
     this.hostKnown = options.advertise !== undefined;
   }
 
@@ -75,14 +74,14 @@ export class Links {
     }
   }
 
-  send(to: Peer, message: Message): void {
+  send(to: Peer, posts: readonly Post[]): void {
     const stream = this.streams.get(to.id);
     const outbox = this.outboxes.get(to.id);
-    if (stream) write(stream, message);
-    else if (outbox?.length === MAX_OUTBOX_MESSAGES)
+    if (stream) write(stream, posts);
+    else if (outbox && outbox.length > MAX_OUTBOX_POSTS)
       queueMicrotask(() => this.giveUp(to, outbox, 'it is slow to answer'));
-    else if (outbox) outbox.push(message);
-    else if (!this.stopping.signal.aborted) void this.deliver(to, message);
+    else if (outbox) outbox.push(...posts);
+    else if (!this.stopping.signal.aborted) void this.deliver(to, [...posts]);
   }
 
   /** The peer sees its link break. This agent is told nothing. */
@@ -91,7 +90,7 @@ export class Links {
     this.connections.delete(id);
     this.streams.delete(id);
     this.outboxes.delete(id);
-    for (const connection of connections) connection.abort(new Error('it is taken for dead'));
+    for (const connection of connections) connection.abort(new Error('the link is not wanted any more'));
   }
 
   /** Finds out who is at an address, which may be this agent. The error says what is likely to be wrong. */
@@ -134,13 +133,12 @@ export class Links {
     await this.node.stop();
   }
 
-  private async deliver(to: Peer, message: Message): Promise<void> {
-    const outbox = [message];
+  private async deliver(to: Peer, outbox: Post[]): Promise<void> {
     this.outboxes.set(to.id, outbox);
     this.giveUp(to, outbox, await this.dial(to).then(() => 'another agent has its address now', messageOf));
   }
 
-  private giveUp(to: Peer, outbox: Message[], reason: string): void {
+  private giveUp(to: Peer, outbox: Post[], reason: string): void {
     // Whichever stream reaches the peer first, this one or the peer's own, empties the outbox.
     if (this.outboxes.get(to.id) !== outbox) return;
     this.outboxes.delete(to.id);
@@ -150,10 +148,10 @@ export class Links {
   /** Exchanges hellos on a new stream, and puts it to use. */
   private async adopt(stream: Stream, connection: Connection): Promise<Peer> {
     stream.maxWriteBufferLength = MAX_UNSENT_BYTES;
-    const frames = lengthPrefixed.decode(stream, { maxDataLength: MAX_MESSAGE_BYTES });
+    const frames = lengthPrefixed.decode(stream, { maxDataLength: MAX_POST_BYTES });
     const seenAs = connection.remoteAddr.getComponents()[0]?.value?.replace(/^::ffff:(?=\d+\.)/, '') ?? '';
     const { host, port } = this.self;
-    write(stream, { version: PROTOCOL_VERSION, host: this.hostKnown ? host : undefined, port, seenAs });
+    write(stream, [{ version: PROTOCOL_VERSION, host: this.hostKnown ? host : undefined, port, seenAs }]);
     let hello: Hello;
     try {
       const first = await unlessAborted(frames.next(), AbortSignal.timeout(DIAL_TIMEOUT_MS));
@@ -170,7 +168,7 @@ export class Links {
     const peer = { id: connection.remotePeer.toString(), host: hello.host ?? seenAs, port: hello.port };
     if (!this.streams.has(peer.id)) {
       this.streams.set(peer.id, stream);
-      for (const message of this.outboxes.get(peer.id) ?? []) write(stream, message);
+      write(stream, this.outboxes.get(peer.id) ?? []);
       this.outboxes.delete(peer.id);
     }
     const connections = this.connections.get(peer.id) ?? new Set();
@@ -188,7 +186,7 @@ export class Links {
   /** Resolves with what ended the stream. */
   private async receive(peer: Peer, frames: AsyncIterable<{ subarray(): Uint8Array }>): Promise<Error> {
     try {
-      for await (const frame of frames) this.events?.received(peer, decodeJson(messageSchema, frame.subarray()));
+      for await (const frame of frames) this.events?.received(peer, decodeJson(postSchema, frame.subarray()));
       return new Error('the stream ended');
     } catch (error) {
       return error as Error;
@@ -204,9 +202,10 @@ function parseHello(bytes: Uint8Array): Hello {
   throw new VersionError(`it speaks protocol version ${version}, and this agent ${PROTOCOL_VERSION}`);
 }
 
-function write(stream: Stream, message: Message | Hello): void {
+function write(stream: Stream, posts: readonly (Post | Hello)[]): void {
   try {
-    stream.send(lengthPrefixed.encode.single(encodeJson(message), { maxDataLength: MAX_MESSAGE_BYTES }));
+    const parts = lengthPrefixed.encode(posts.map(encodeJson), { maxDataLength: MAX_POST_BYTES });
+    if (posts.length > 0) stream.send(Buffer.concat([...parts]));
   } catch (error) {
     stream.abort(error as Error);
   }

@@ -1,4 +1,4 @@
-/** Every message that agents exchange. None has room for a URI: peers see only keys, CIDs and addresses. */
+/** Every message that one member sends another. None has room for a URI: peers see only keys, CIDs and addresses. */
 import * as v from 'valibot';
 import { ERROR_CODES } from '../model/errors.ts';
 import type { Peer } from './address.ts';
@@ -7,13 +7,13 @@ export const PROTOCOL_VERSION = 1;
 /** Several times as many as a store remembers for one file. */
 const MAX_ERRAND_KEYS = 1024;
 
-const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
+export const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
 /** A key, a CID or a peer's id. These reach paths and terminals, so they are letters and digits only. */
 const token = v.pipe(v.string(), v.regex(/^[\da-zA-Z]{1,100}$/));
-const host = v.pipe(v.string(), v.regex(/^[\w.:-]{1,253}$/));
-const port = v.pipe(count, v.minValue(1), v.maxValue(65_534));
-const peer = v.object({ id: token, host, port });
-const member = v.object({ ...peer.entries, incarnation: count, alive: v.boolean() });
+export const host = v.pipe(v.string(), v.regex(/^[\w.:-]{1,253}$/));
+export const port = v.pipe(count, v.minValue(1), v.maxValue(65_534));
+export const peer = v.object({ id: token, host, port, zone: v.optional(v.pipe(host, v.maxLength(63))) });
+export const member = v.object({ ...peer.entries, incarnation: count, alive: v.boolean() });
 export const contentSchema = v.object({ cid: token, sizeBytes: count });
 
 /** `recount` asks the coordinator to see that there are enough copies, and says why. */
@@ -22,19 +22,11 @@ const durationMs = v.pipe(v.number(), v.finite(), v.minValue(0));
 /** How long an edge takes over a block: on average, and at the least if that is holding the child back. */
 const pace = v.object({ meanMs: durationMs, dragMs: durationMs });
 
-function message<const Type extends string, Entries extends v.ObjectEntries>(type: Type, entries: Entries) {
+export function message<const Type extends string, Entries extends v.ObjectEntries>(type: Type, entries: Entries) {
   return v.object({ type: v.literal(type), ...entries });
 }
 
-/** The first message in each direction. An agent that does not know its own address learns it from `seenAs`. */
-export const helloSchema = v.object({ version: count, host: v.optional(host), port, seenAs: host });
-
-const membershipMessages = [
-  /** The whole member list. `pair` makes the two agents neighbours; `greet` and `pair` are answered with `answer`. */
-  message('members', { intent: v.picklist(['greet', 'pair', 'answer']), members: v.array(member) }),
-  message('news', { members: v.array(member) }),
-  message('heartbeat', {}),
-] as const;
+export const news = message('news', { members: v.array(member) });
 
 const toCoordinator = [
   message('join', { key: token, blocks: count, reading: v.boolean(), sizeBytes: v.optional(count) }),
@@ -79,6 +71,8 @@ const toHolder = [
 ] as const;
 
 const succession = [
+  /** The sender is running a transfer of a key that the ring has since given to the receiver. */
+  message('claim', { key: token }),
   message('whoCoordinates', { key: token }),
   message('coordinatedBy', { key: token, peer: v.optional(peer) }),
 ] as const;
@@ -118,7 +112,7 @@ const inquiries = [
 ] as const;
 
 export const messageSchema = v.variant('type', [
-  ...membershipMessages,
+  news,
   ...toCoordinator,
   ...toParticipant,
   ...toHolder,
@@ -143,19 +137,18 @@ export type Member = v.InferOutput<typeof member>;
 export type Copy = v.InferOutput<typeof copy>;
 export type Pace = v.InferOutput<typeof pace>;
 export type Errand = v.InferOutput<typeof errand>;
-export type Hello = v.InferOutput<typeof helloSchema>;
 export type Message = v.InferOutput<typeof messageSchema>;
 export type MessageOf<Type extends Message['type']> = Extract<Message, { type: Type }>;
-export type MembershipMessage = v.InferOutput<(typeof membershipMessages)[number]>;
 export type CoordinatorMessage = v.InferOutput<(typeof toCoordinator)[number]>;
+export type SuccessionMessage = v.InferOutput<(typeof succession)[number]>;
 export type ParticipantMessage = v.InferOutput<(typeof toParticipant)[number]>;
 export type Subscription = Omit<v.InferOutput<typeof subscriptionSchema>, 'version'>;
 
-/** Sends in order and never blocks. A message that cannot be delivered shows as a lost link. */
+/** Sends in order and never blocks. A message is lost only if one end takes the other for dead. */
 export type Send = (to: Peer, message: Message) => void;
 
 export function decodeJson<Schema extends v.GenericSchema>(schema: Schema, bytes: Uint8Array): v.InferOutput<Schema> {
-  return v.parse(schema, JSON.parse(new TextDecoder().decode(bytes)));
+  return v.parse(schema, JSON.parse(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString()));
 }
 
 export function encodeJson(value: object): Buffer {

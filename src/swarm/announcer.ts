@@ -1,4 +1,5 @@
 /** Keeps each key's coordinator told that this node has it, through restarts and changes of the ring. */
+import { first, type Seat, seatOf } from '../cluster/ring.ts';
 import type { Environment, View } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
 import { Alarm } from '../model/clock.ts';
@@ -11,8 +12,8 @@ const ANNOUNCE_DELAY_MS = 500;
 const REPORT_DELAY_MS = 50;
 /** A copy that children could not get is offered again after this long, since the fault may have passed. */
 const OFFER_AGAIN_MS = 10_000;
-/** About 180 KB a message. */
-const KEYS_PER_MESSAGE = 1000;
+/** About 36 KB a message. */
+const KEYS_PER_MESSAGE = 200;
 
 interface Holding {
   readonly content: Content;
@@ -27,7 +28,8 @@ export class Announcer {
   private readonly holdings = new Map<string, Holding>();
   /** Keys whose coordinator may not be the one that was told. */
   private readonly doubtful = new Set<string>();
-  private ringChanged = false;
+  /** Members that have come since the last announcement. */
+  private readonly arrivals: Seat[] = [];
   private readonly routine: Alarm;
   private readonly urgent: Alarm;
 
@@ -77,8 +79,8 @@ export class Announcer {
     });
   }
 
-  membersChanged(): void {
-    this.ringChanged = true;
+  memberArrived(member: Peer): void {
+    this.arrivals.push(seatOf(member));
     this.routine.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
   }
 
@@ -99,7 +101,8 @@ export class Announcer {
 
   announce(): void {
     const batches = new Map<string, { to: Peer; copies: Copy[] }>();
-    for (const key of this.ringChanged ? this.holdings.keys() : this.doubtful) {
+    this.doubtKeysOfArrivals();
+    for (const key of this.doubtful) {
       const holding = this.holdings.get(key);
       if (!holding) continue;
       const to = this.view.coordinatorOf(key);
@@ -110,7 +113,6 @@ export class Announcer {
       Object.assign(holding, { toldTo: to, orphaned: false, unsure: false });
     }
     this.doubtful.clear();
-    this.ringChanged = false;
     for (const { to, copies } of batches.values()) {
       while (copies.length > 0) this.env.send(to, { type: 'have', copies: copies.splice(0, KEYS_PER_MESSAGE) });
     }
@@ -119,6 +121,18 @@ export class Announcer {
   stop(): void {
     this.routine.clear();
     this.urgent.clear();
+  }
+
+  /** Only a newcomer can outrank a key's coordinator, which spares ranking all members for all keys. */
+  private doubtKeysOfArrivals(): void {
+    const arrivals = this.arrivals.splice(0);
+    const seats = new Map<string, Seat>();
+    for (const [key, { toldTo }] of arrivals.length > 0 ? this.holdings : []) {
+      if (!toldTo) continue;
+      const seat = seats.get(toldTo.id) ?? seatOf(toldTo);
+      seats.set(toldTo.id, seat);
+      if (first(key, [seat, ...arrivals]) !== seat.peer) this.doubtful.add(key);
+    }
   }
 
   private doubt(key: string): void {

@@ -36,9 +36,10 @@ export class Census {
     this.conclude(ticket, holders);
   }
 
-  /** The peer has died, or its link broke: asks again, of whoever coordinates the key now. */
-  lostTouch(peer: Peer): void {
-    for (const [ticket, question] of this.questions) if (question.asked?.id === peer.id) this.put(ticket, question);
+  /** Puts what a dead member was asked, or all questions, to whoever coordinates the key now. */
+  askAgain(dead?: Peer): void {
+    for (const [ticket, question] of this.questions)
+      if (!dead || question.asked?.id === dead.id) this.put(ticket, question);
   }
 
   private put(ticket: string, question: Question): void {

@@ -3,8 +3,6 @@ import type { Environment } from '../cluster/view.ts';
 import type { Cancel } from '../model/clock.ts';
 import type { Peer } from '../net/address.ts';
 
-/** For an answer over an open link, from an agent that others are waiting for. */
-export const PROMPT_ANSWER_MS = 1500;
 /** Two failures of one edge that are further apart than this are two accidents. */
 const STRIKE_LIFE_MS = 30_000;
 
@@ -28,10 +26,10 @@ export class Complaints {
     private readonly verdicts: Verdicts,
   ) {}
 
-  lodge(child: string, parent: Peer): void {
+  lodge(child: string, parent: Peer, answerMs: number): void {
     const hearing = this.hearings.get(parent.id) ?? {
       children: new Set<string>(),
-      cancel: this.env.clock.after(PROMPT_ANSWER_MS, () => this.verdicts.silent(parent)),
+      cancel: this.env.clock.after(answerMs, () => this.verdicts.silent(parent)),
     };
     this.hearings.set(parent.id, hearing);
     hearing.children.add(child);

@@ -1,14 +1,17 @@
-/** All of one agent's decisions, wired together. It is given messages, time and randomness, and does no I/O. */
-import { Membership } from '../cluster/membership.ts';
+/** All of one agent's decisions, wired together. It is given posts, time and randomness, and does no I/O. */
+import { Mesh, type MeshEvents } from '../cluster/mesh.ts';
+import type { Platform } from '../cluster/platform.ts';
+import { Roster } from '../cluster/roster.ts';
 import type { Environment } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
 import type { ErrorCode } from '../model/errors.ts';
-import type { Peer } from '../net/address.ts';
-import type { Errand, Message, ParticipantMessage } from '../net/messages.ts';
+import type { Address, Peer } from '../net/address.ts';
+import type { Errand, ParticipantMessage } from '../net/messages.ts';
 import { Announcer } from './announcer.ts';
 import { Census } from './census.ts';
 import { Coordinator } from './coordinator.ts';
 import { type ErrandDone, Errands } from './errands.ts';
+import { Inquiries, type Report } from './inquiries.ts';
 import { Participant, type Worker } from './participant.ts';
 import { Replicator } from './replicator.ts';
 import { Rounds } from './rounds.ts';
@@ -22,34 +25,42 @@ export interface LocalNode {
   keysOf(cid: string): readonly string[];
   /** A peer was sent a damaged block of this node's copy. */
   recheck(key: string): void;
+  /** Says how this node is, and whether it can reach the ports of `toReach`. */
+  report(toReach: Peer | undefined, done: (report: Report) => void): void;
 }
 
 export class ControlPlane {
-  readonly membership: Membership;
+  readonly mesh: Mesh;
   readonly announcer: Announcer;
   readonly rounds: Rounds;
   readonly errands: Errands;
+  readonly inquiries: Inquiries;
   readonly replicator: Replicator;
+  private readonly env: Environment;
   private readonly census: Census;
   private readonly coordinator: Coordinator;
   private readonly participants = new Map<string, Participant>();
   /** What must wait until this agent knows the cluster. Undefined once it does. */
   private held: (() => void)[] | undefined = [];
-  private hasLeft = false;
 
   constructor(
-    private readonly env: Environment,
+    platform: Platform,
     private readonly node: LocalNode,
+    roster = new Roster(),
   ) {
-    const view = new Membership(env, {
-      arrived: () => this.memberArrived(),
+    const view = new Mesh(platform, roster, {
+      received: (from, message) => this.receive(from, message),
+      arrived: (member) => this.memberArrived(member),
       died: (member) => this.memberDied(member),
       revived: () => this.revived(),
     });
-    this.membership = view;
+    const env = { ...platform, send: view.send };
+    this.mesh = view;
+    this.env = env;
     this.announcer = new Announcer(env, view);
     this.rounds = new Rounds(env, view);
-    this.errands = new Errands(env, (errand, done) => node.runErrand(errand, done));
+    this.errands = new Errands(env, node.runErrand);
+    this.inquiries = new Inquiries(env, node.report);
     this.census = new Census(env, view);
     const holdings = { contentOf: (key: string) => this.announcer.contentOf(key), keysOf: node.keysOf };
     this.replicator = new Replicator(env, view, this.census, this.errands, holdings, node.replicas);
@@ -60,12 +71,14 @@ export class ControlPlane {
     return this.held === undefined;
   }
 
-  markJoined(): void {
-    const held = this.held ?? [];
-    this.held = undefined;
-    this.membership.markJoined();
-    this.announcer.announce();
-    for (const action of held) action();
+  /** `acquaintances` are greeted if the seeds lead to no working cluster. */
+  join(seeds: readonly Address[], acquaintances: readonly Address[] = []): void {
+    this.mesh.join(seeds, acquaintances, () => {
+      const held = this.held ?? [];
+      this.held = undefined;
+      this.announcer.announce();
+      for (const action of held) action();
+    });
   }
 
   whenJoined(action: () => void): void {
@@ -75,7 +88,7 @@ export class ControlPlane {
 
   /** Puts a worker under the orders of the key's coordinator, until `finish` or `giveUp`. */
   participate(key: string, worker: Worker): Participant {
-    const participant = new Participant(key, worker, this.env, this.membership);
+    const participant = new Participant(key, worker, this.env, this.mesh);
     this.participants.set(key, participant);
     this.whenJoined(() => {
       if (this.participants.get(key) === participant) participant.join();
@@ -100,20 +113,18 @@ export class ControlPlane {
 
   /** Calls back once every key of this node's is on another node too, or cannot be. */
   handOn(done: () => void): void {
-    const hasCompany = this.hasJoined && this.membership.members().length > 1;
+    const hasCompany = this.hasJoined && this.mesh.memberCount > 1;
     this.replicator.handOn(hasCompany && this.node.replicas > 1 ? this.announcer.keys() : [], done);
   }
 
-  receive(from: Peer, message: Message): void {
-    // It would otherwise deny the news of its own departure.
-    if (this.hasLeft) return;
-    this.membership.heardFrom(from);
+  leave(): void {
+    this.mesh.leave();
+    this.announcer.stop();
+    this.coordinator.stop();
+  }
+
+  private receive(...[from, message]: Parameters<MeshEvents['received']>): void {
     switch (message.type) {
-      case 'members':
-      case 'news':
-      case 'heartbeat':
-        this.membership.receive(from, message);
-        break;
       case 'wait':
       case 'moved':
       case 'read':
@@ -144,32 +155,11 @@ export class ControlPlane {
         break;
       case 'inquiry':
       case 'report':
-        break; // These decide nothing, and the network answers them.
+        this.inquiries.receive(from, message);
+        break;
       default:
         this.whenJoined(() => this.coordinator.receive(from, message));
     }
-  }
-
-  linkBroke(peer: Peer): void {
-    if (this.hasLeft) return;
-    this.membership.linkBroke(peer);
-    this.coordinator.linkBroke(peer);
-    this.announcer.retell(peer);
-    this.census.lostTouch(peer);
-    this.errands.repeat(peer);
-    if (this.hasJoined) for (const participant of this.participants.values()) participant.linkBroke(peer);
-  }
-
-  unreachable(peer: Peer): void {
-    // Another agent may have named a peer that this one has already buried, or has never heard of.
-    if (!this.hasLeft && !this.membership.accuse(peer)) this.memberDied(peer);
-  }
-
-  leave(): void {
-    this.hasLeft = true;
-    this.membership.leave();
-    this.announcer.stop();
-    this.coordinator.stop();
   }
 
   private obey(from: Peer, order: ParticipantMessage): void {
@@ -182,25 +172,25 @@ export class ControlPlane {
     this.env.send(coordinator, isHere ? { type: 'here', key } : { type: 'leave', keys: [key] });
   }
 
-  private memberArrived(): void {
-    this.announcer.membersChanged();
+  private memberArrived(member: Peer): void {
+    this.announcer.memberArrived(member);
     this.coordinator.memberArrived();
   }
 
   private memberDied(member: Peer): void {
-    // If it lives, the broken link makes it tell again what is about to be forgotten.
-    this.env.disconnect(member);
     this.coordinator.memberDied(member);
     this.announcer.memberDied(member);
-    this.census.lostTouch(member);
+    this.census.askAgain(member);
     this.errands.memberDied(member);
+    this.inquiries.memberDied(member);
     if (this.hasJoined) for (const participant of this.participants.values()) participant.memberDied(member);
   }
 
-  /** Coordinators forget a node that they believe dead, so one that was wrongly buried reports again. */
+  /** Members forget an agent that they believe dead, so one that was wrongly buried tells them everything again. */
   private revived(): void {
     this.coordinator.revived();
     this.announcer.retell();
+    this.census.askAgain();
     this.errands.repeat();
     if (this.hasJoined) for (const participant of this.participants.values()) participant.join(participant.coordinator);
   }

@@ -2,10 +2,10 @@
 import type { Environment, View } from '../cluster/view.ts';
 import { Alarm } from '../model/clock.ts';
 import type { Peer } from '../net/address.ts';
-import type { CoordinatorMessage, MessageOf } from '../net/messages.ts';
+import type { CoordinatorMessage, Copy, MessageOf, SuccessionMessage } from '../net/messages.ts';
 import { isCidKey } from './keys.ts';
 import { Succession } from './succession.ts';
-import { Topic, type TopicContext } from './topic.ts';
+import { type KeyRecord, Topic, type TopicContext } from './topic.ts';
 
 /** After a coordinator's death, its readers and holders get this long to report before a new reader is named. */
 const COLLECT_REPORTS_MS = 1000;
@@ -13,34 +13,40 @@ const COLLECT_REPORTS_MS = 1000;
 const COLLECT_HOLDERS_MS = 1500;
 /** By then, holders have long told a newcomer of the keys that are now its own. */
 const HAND_OVER_MS = 60_000;
+/** Well within the time for which an heir collects reports. */
+const CLAIM_DELAY_MS = 200;
 
 export class Coordinator {
+  /** A key has a topic while something is going on, and a record while it merely has holders. */
   private readonly topics = new Map<string, Topic>();
+  private readonly records = new Map<string, KeyRecord>();
   private readonly succession: Succession;
   private readonly env: Environment;
   private readonly view: View;
   private readonly handOver: Alarm;
+  private readonly claiming: Alarm;
   private lastArrivalMs = -Infinity;
 
   constructor(private readonly context: TopicContext) {
     this.env = context.env;
     this.view = context.view;
     this.succession = new Succession(this.env, this.view);
+    this.claiming = new Alarm(this.env.clock);
     this.handOver = new Alarm(this.env.clock);
   }
 
-  receive(from: Peer, message: CoordinatorMessage | MessageOf<'whoCoordinates' | 'coordinatedBy'>): void {
+  receive(from: Peer, message: CoordinatorMessage | SuccessionMessage): void {
     switch (message.type) {
       case 'join':
         this.join(from, message);
         break;
       case 'have':
-        for (const copy of message.copies) (this.topics.get(copy.key) ?? this.open(copy.key)).have(from, copy);
+        for (const copy of message.copies) this.have(from, copy);
         break;
       case 'leave':
         for (const key of message.keys) {
-          if (message.damaged) this.topics.get(key)?.died(from.id);
-          else this.topics.get(key)?.leave(from.id);
+          if (message.damaged) this.known(key)?.died(from.id);
+          else this.known(key)?.leave(from.id);
         }
         break;
       case 'ahead':
@@ -61,6 +67,9 @@ export class Coordinator {
       case 'readFailed':
         this.topics.get(message.key)?.readFailed(from, message.code);
         break;
+      case 'claim':
+        this.succession.claimed(from, message.key);
+        break;
       case 'whoCoordinates':
         this.whoCoordinates(from, message.key);
         break;
@@ -74,15 +83,17 @@ export class Coordinator {
   memberArrived(): void {
     this.lastArrivalMs = this.env.clock.nowMs();
     for (const topic of this.topics.values()) topic.memberArrived();
+    this.claimSoon();
     this.handOver.set(HAND_OVER_MS, () => {
-      for (const [key, topic] of this.topics) {
-        if (topic.isIdle && this.view.coordinatorOf(key).id !== this.env.self.id) this.close(key, topic);
-      }
+      const hasPassed = (key: string) => this.view.coordinatorOf(key).id !== this.env.self.id;
+      for (const key of this.records.keys()) if (hasPassed(key)) this.records.delete(key);
+      for (const [key, topic] of this.topics) if (topic.isIdle && hasPassed(key)) this.close(key, topic, undefined);
     });
   }
 
   /** While this agent was taken for dead, another may have named a reader for its keys. */
   revived(): void {
+    this.succession.askAgain();
     for (const [key, topic] of this.topics) {
       if (topic.hasHolders) continue;
       topic.unsettle();
@@ -91,25 +102,23 @@ export class Coordinator {
   }
 
   memberDied(member: Peer): void {
+    for (const [key, { holders }] of this.records) if (holders.some(({ id }) => id === member.id)) this.known(key);
     for (const topic of this.topics.values()) topic.died(member.id);
-    this.succession.lostTouch(member);
-  }
-
-  linkBroke(peer: Peer): void {
-    for (const topic of this.topics.values()) topic.remind(peer.id);
-    this.succession.lostTouch(peer);
+    this.succession.askAgain(member);
+    this.claimSoon();
   }
 
   stop(): void {
     for (const topic of this.topics.values()) topic.stop();
     this.succession.stop();
     this.handOver.clear();
+    this.claiming.clear();
   }
 
   /** A key stays with the agent that has its topic, even once a newcomer outranks that agent. */
   private join(from: Peer, join: MessageOf<'join'>): void {
     const { key } = join;
-    const known = this.topics.get(key);
+    const known = this.known(key);
     const owner = known ? this.env.self : this.view.coordinatorOf(key);
     if (owner.id !== this.env.self.id) {
       this.env.send(from, { type: 'moved', key, to: owner });
@@ -127,15 +136,46 @@ export class Coordinator {
     else this.env.send(child, { type: 'dropped', key });
   }
 
+  /** An agent that starts announces its whole cache, and most of that needs no topic. */
+  private have(holder: Peer, copy: Copy): void {
+    const { key, content, recount } = copy;
+    const topic = this.known(key) ?? (recount && this.open(key));
+    if (topic) topic.have(holder, copy);
+    else this.records.set(key, { content, holders: [holder] });
+  }
+
+  /** The key's topic, which is made afresh from its record if need be. */
+  private known(key: string): Topic | undefined {
+    return this.topics.get(key) ?? (this.records.has(key) ? this.open(key) : undefined);
+  }
+
   private open(key: string): Topic {
-    const topic: Topic = new Topic(key, this.context, () => this.close(key, topic));
+    const topic: Topic = new Topic(
+      key,
+      this.context,
+      (record) => this.close(key, topic, record),
+      this.records.get(key),
+    );
+    this.records.delete(key);
     this.topics.set(key, topic);
     return topic;
   }
 
-  private close(key: string, topic: Topic): void {
-    if (this.topics.get(key) === topic) this.topics.delete(key);
+  private close(key: string, topic: Topic, record: KeyRecord | undefined): void {
     topic.stop();
+    if (this.topics.get(key) !== topic) return;
+    this.topics.delete(key);
+    if (record) this.records.set(key, record);
+  }
+
+  /** The ring has changed, and a running transfer's key may now be another's. */
+  private claimSoon(): void {
+    this.claiming.ensure(CLAIM_DELAY_MS, () => {
+      for (const [key, topic] of this.topics) {
+        const owner = topic.hasHolders ? this.env.self : this.view.coordinatorOf(key);
+        if (owner.id !== this.env.self.id) this.env.send(owner, { type: 'claim', key });
+      }
+    });
   }
 
   /** Lets a new topic name a reader only once nobody else can have the file or be reading it. */
@@ -143,24 +183,28 @@ export class Coordinator {
     const { clock } = this.env;
     const holdersByMs = clock.nowMs() + (isCidKey(key) ? COLLECT_HOLDERS_MS : 0);
     this.succession.ask(key, 'forItself', (coordinator) => {
-      if (topic.hasHolders) return;
+      if (topic.hasHolders || this.topics.get(key) !== topic) return;
       if (coordinator && coordinator.id !== this.env.self.id) {
         topic.redirect(coordinator);
-        this.close(key, topic);
+        this.close(key, topic, undefined);
       } else this.onceCollected(key, () => topic.settle(), holdersByMs);
     });
   }
 
   private onceCollected(key: string, action: () => void, notBeforeMs = -Infinity): void {
     const { clock } = this.env;
-    const reportsByMs = (this.view.inheritedAtMs(key) ?? -Infinity) + COLLECT_REPORTS_MS;
+    const reportsByMs = this.view.inheritedAtMs(key) + COLLECT_REPORTS_MS;
     const waitMs = Math.max(notBeforeMs, reportsByMs) - clock.nowMs();
     if (waitMs > 0) clock.after(waitMs, action);
     else action();
   }
 
   private whoHolds(asker: Peer, { key, ticket, limit }: MessageOf<'whoHolds'>): void {
-    const others = () => (this.topics.get(key)?.holders() ?? []).filter(({ id }) => id !== asker.id).slice(0, limit);
+    const holders = () => this.topics.get(key)?.holders() ?? this.records.get(key)?.holders ?? [];
+    const others = () =>
+      holders()
+        .filter(({ id }) => id !== asker.id)
+        .slice(0, limit);
     const answer = () => this.env.send(asker, { type: 'heldBy', ticket, holders: others() });
     if (others().length === limit) answer();
     // This agent may itself be the newcomer, whom holders have yet to tell.
@@ -169,10 +213,10 @@ export class Coordinator {
 
   private whoCoordinates(asker: Peer, key: string): void {
     const answer = (elder: Peer | undefined) => {
-      const peer = elder ?? (this.topics.has(key) ? this.env.self : undefined);
+      const peer = elder ?? (this.topics.has(key) || this.records.has(key) ? this.env.self : undefined);
       this.env.send(asker, { type: 'coordinatedBy', key, peer });
     };
-    if (this.topics.get(key)?.isSettled) answer(this.env.self);
+    if (this.records.has(key) || this.topics.get(key)?.isSettled) answer(this.env.self);
     else this.succession.ask(key, 'forAnother', answer);
   }
 }

@@ -44,11 +44,9 @@ export class Errands {
     for (const [ticket, { peer }] of [...this.pending]) if (peer.id === member.id) this.conclude(ticket, 'PEER_FAILED');
   }
 
-  /** An errand to that peer (or to any) or its answer may have been lost, and doing one twice is harmless. */
-  repeat(to?: Peer): void {
-    for (const [ticket, { peer, errand }] of this.pending) {
-      if (!to || peer.id === to.id) this.env.send(peer, { type: 'errand', ticket, errand });
-    }
+  /** An errand or its answer may have been lost, and doing one twice is harmless. */
+  repeat(): void {
+    for (const [ticket, { peer, errand }] of this.pending) this.env.send(peer, { type: 'errand', ticket, errand });
   }
 
   private conclude(ticket: string, failure: ErrorCode | undefined): void {

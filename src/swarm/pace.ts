@@ -51,22 +51,29 @@ export interface Edge {
   readonly pace: Pace | undefined;
 }
 
-/** A node all of whose edges in one direction are slow, while a node at their other end is known to be fast. */
-export function findSlowNode(edges: readonly Edge[]): string | undefined {
+/** The nodes all of whose edges in one direction are slow, while a node at their other end is known to be fast. */
+export function findSlowNodes(edges: readonly Edge[]): string[] {
   const meansMs = edges.flatMap(({ pace }) => pace?.meanMs ?? []).sort((a, b) => a - b);
   // In a small wave, the slow node's own edges are the majority.
   const usualMs = Math.min(median(meansMs), meansMs[Math.max(0, meansMs.length - 1 - EDGES_PER_NODE)] ?? Infinity);
   const isSlow = ({ pace }: Edge) => pace !== undefined && pace.dragMs > SLOW_FACTOR * usualMs;
+  const slowEdges = edges.filter(isSlow);
+  if (slowEdges.length === 0) return [];
   const fastEdges = edges.filter(({ pace }) => pace && pace.meanMs <= FAST_FACTOR * usualMs);
   const fast = new Set(fastEdges.flatMap(({ parent, child }) => [parent, child]));
-  const slowEdges = edges.filter(isSlow);
-  for (const { parent, child } of slowEdges) {
-    const out = edges.filter((edge) => edge.parent === parent);
+  const otherEdges = edges.filter((edge) => !isSlow(edge));
+  const givesWell = new Set(otherEdges.map(({ parent }) => parent));
+  const takesWell = new Set(otherEdges.map(({ child }) => child));
+  const givesSlowly = ({ parent, child }: Edge) => {
+    if (givesWell.has(parent) || !fast.has(child)) return false;
     // One slow edge may be the child's fault, unless nothing speaks for the parent.
-    if (out.every(isSlow) && fast.has(child) && (out.length > 1 || !fast.has(parent))) return parent;
-  }
-  const takesSlowly = (node: string) => edges.filter(({ child }) => child === node).every(isSlow);
-  return slowEdges.find(({ parent, child }) => fast.has(parent) && takesSlowly(child))?.child;
+    return !fast.has(parent) || slowEdges.some((edge) => edge.parent === parent && edge.child !== child);
+  };
+  const givers = new Set(slowEdges.filter(givesSlowly).map(({ parent }) => parent));
+  const takers = slowEdges.filter(
+    ({ parent, child }) => fast.has(parent) && !givers.has(parent) && !takesWell.has(child),
+  );
+  return [...new Set([...givers, ...takers.map(({ child }) => child)])];
 }
 
 function isNear(a: number, b: number): boolean {

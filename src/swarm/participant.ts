@@ -4,11 +4,10 @@ import { Alarm } from '../model/clock.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
 import type { CoordinatorMessage, MessageOf, ParticipantMessage } from '../net/messages.ts';
-import { PROMPT_ANSWER_MS } from './complaints.ts';
 import { PaceMeter } from './pace.ts';
 import { waveLeadBlocks } from './plan.ts';
 
-/** Long enough for a coordinator that is still joining the cluster, or that a whole job is dialling at once. */
+/** Long enough for a coordinator that is still joining the cluster. */
 const JOIN_TIMEOUT_MS = 10_000;
 /** Agents whose member lists differ can send a node back and forth until the news has spread. */
 const REDIRECT_BACKOFF_MS = 50;
@@ -27,6 +26,7 @@ export interface Worker {
 }
 
 export class Participant {
+  /** This agent itself, until it has joined. */
   coordinator: Peer;
   private readonly alarm: Alarm;
   /** By parent. */
@@ -42,7 +42,7 @@ export class Participant {
     private readonly view: View,
   ) {
     this.alarm = new Alarm(env.clock);
-    this.coordinator = view.coordinatorOf(key);
+    this.coordinator = env.self;
   }
 
   join(coordinator = this.view.coordinatorOf(this.key)): void {
@@ -95,9 +95,8 @@ export class Participant {
   }
 
   timed(parent: Peer, blockMs: number): void {
-    const meter = this.meters.get(parent.id) ?? new PaceMeter();
-    this.meters.set(parent.id, meter);
-    const pace = meter.add(blockMs, this.env.clock.nowMs());
+    if (!this.meters.has(parent.id)) this.meters.set(parent.id, new PaceMeter());
+    const pace = this.meters.get(parent.id)?.add(blockMs, this.env.clock.nowMs());
     if (pace) this.env.send(this.coordinator, { type: 'pace', key: this.key, parent: parent.id, pace });
   }
 
@@ -106,15 +105,11 @@ export class Participant {
     const lost = { type: 'lost', key: this.key, parent: parent.id, damaged } as const;
     // A coordinator that has yet to answer a join may be slow for good reasons, and its order will mend this too.
     if (this.isJoining) this.env.send(this.coordinator, lost);
-    else this.request(lost, PROMPT_ANSWER_MS);
+    else this.request(lost, this.view.answerMs);
   }
 
   memberDied(member: Peer): void {
     if (member.id === this.coordinator.id) this.join();
-  }
-
-  linkBroke(peer: Peer): void {
-    if (peer.id === this.coordinator.id) this.join(this.coordinator);
   }
 
   /** Ends the participation with a last word. */

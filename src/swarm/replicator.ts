@@ -1,6 +1,7 @@
 /**
  * Has other nodes take copies of what this node holds. Nodes that have the bytes are asked first, and only learn the
- * keys; the shortfall goes to the CID's holders on the ring. So two nodes that spread one file choose the same nodes.
+ * keys; the shortfall goes to the CID's holders on the ring, in zones that have no copy first. So two nodes that spread
+ * one file choose the same nodes.
  */
 import type { Environment, View } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
@@ -87,8 +88,7 @@ export class Replicator {
 
   private spread(content: Content, wanted: number, replica: Errand['replica'], done: Done): void {
     this.census.ask(content.cid, wanted, (holders) => {
-      const taken = new Set([this.env.self, ...holders].map(({ id }) => id));
-      const others = this.view.holdersFor(content.cid).filter(({ id }) => !taken.has(id));
+      const others = acrossZones(this.view.holdersFor(content.cid), [this.env.self, ...holders]);
       const errand = { content, keys: [...this.holdings.keysOf(content.cid)], replica };
       this.offer(errand, [...holders, ...others], wanted, done);
     });
@@ -113,4 +113,19 @@ export class Replicator {
     };
     proceed();
   }
+}
+
+/** The members that have no copy, in an order that keeps the zones' numbers of copies even. */
+function acrossZones(ranked: readonly Peer[], holders: readonly Peer[]): Peer[] {
+  const taken = new Set(holders.map(({ id }) => id));
+  const copies = new Map<string | undefined, number>();
+  const turns = [...holders, ...ranked.filter(({ id }) => !taken.has(id))].map((peer) => {
+    const turn = copies.get(peer.zone) ?? 0;
+    copies.set(peer.zone, turn + 1);
+    return { peer, turn };
+  });
+  return turns
+    .slice(holders.length)
+    .sort((a, b) => a.turn - b.turn)
+    .map(({ peer }) => peer);
 }

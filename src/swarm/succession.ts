@@ -2,7 +2,7 @@
  * Finds out whether another agent already coordinates a key. While a cluster boots or grows, member lists differ, and
  * each agent that tops its own list would name a reader. So a coordinator first asks its predecessor, which asks its
  * own. That chain holds every agent that ever topped its list for the key, and being asked tells each that it no
- * longer does.
+ * longer does. An agent that has long been a member need not ask: whoever has one of its keys in hand has claimed it.
  */
 import type { Environment, View } from '../cluster/view.ts';
 import { Alarm } from '../model/clock.ts';
@@ -10,6 +10,9 @@ import type { Peer } from '../net/address.ts';
 
 /** An agent does not answer until it has joined, which may take it several seconds. */
 const ANSWER_TIMEOUT_MS = 10_000;
+
+/** Far more transfers than can be running for one agent's keys when it joins. The oldest claim gives way. */
+const MAX_CLAIMS = 10_000;
 
 type Purpose = 'forItself' | 'forAnother';
 type Answer = (coordinator: Peer | undefined) => void;
@@ -23,6 +26,8 @@ interface Question {
 
 export class Succession {
   private readonly questions = new Map<string, Question>();
+  /** Who has said that it is running a transfer of each key. */
+  private readonly claims = new Map<string, Peer>();
 
   constructor(
     private readonly env: Environment,
@@ -40,13 +45,22 @@ export class Succession {
     this.put(key, question);
   }
 
-  answered(from: Peer, key: string, coordinator: Peer | undefined): void {
-    if (this.questions.get(key)?.asked?.id === from.id) this.conclude(key, coordinator);
+  claimed(by: Peer, key: string): void {
+    this.claims.set(key, by);
+    if (this.claims.size > MAX_CLAIMS) this.claims.delete(this.claims.keys().next().value as string);
   }
 
-  /** The peer has died, or its link broke: asks again, of whoever is the predecessor now. */
-  lostTouch(peer: Peer): void {
-    for (const [key, question] of this.questions) if (question.asked?.id === peer.id) this.put(key, question);
+  answered(from: Peer, key: string, coordinator: Peer | undefined): void {
+    const question = this.questions.get(key);
+    if (question?.asked?.id !== from.id) return;
+    if (!coordinator && this.claims.delete(key)) this.put(key, question);
+    else this.conclude(key, coordinator);
+  }
+
+  /** Puts what a dead member was asked, or all questions, to whoever is the predecessor now. */
+  askAgain(dead?: Peer): void {
+    for (const [key, { id }] of this.claims) if (id === dead?.id) this.claims.delete(key);
+    for (const [key, question] of this.questions) if (!dead || question.asked?.id === dead.id) this.put(key, question);
   }
 
   stop(): void {
@@ -54,8 +68,8 @@ export class Succession {
   }
 
   private put(key: string, question: Question): void {
-    const predecessor =
-      (question.purpose === 'forItself' && this.view.standInFor(key)) || this.view.predecessorFor(key);
+    const standIn = question.purpose === 'forItself' ? this.view.standInFor(key) : undefined;
+    const predecessor = this.claims.get(key) ?? standIn ?? this.view.predecessorFor(key);
     question.asked = predecessor;
     if (!predecessor) {
       this.conclude(key, undefined);

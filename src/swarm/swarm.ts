@@ -3,27 +3,31 @@ import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import pLimit from 'p-limit';
 import type { Logger } from 'pino';
+import type { Platform } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import type { BlockSource } from '../content/source.ts';
+import type { NodeFigures } from '../model/api.ts';
 import { systemClock } from '../model/clock.ts';
 import { classify, DcacheError, type ErrorCode } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
-import { formatAddress, type Peer } from '../net/address.ts';
-import type { Errand, Send, Subscription } from '../net/messages.ts';
+import { type Address, formatAddress, type Peer } from '../net/address.ts';
+import type { Errand, Subscription } from '../net/messages.ts';
 import { RightOfWay } from '../net/right-of-way.ts';
 import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
 import type { Store } from '../store/store.ts';
 import { ControlPlane } from './control-plane.ts';
+import type { Report } from './inquiries.ts';
 import { isCidKey } from './keys.ts';
-import type { Network, NetworkOptions } from './network.ts';
-import { Transfer, type Wanted } from './transfer.ts';
+import type { Network, NetworkOptions, Sockets } from './network.ts';
+import { nobodyHas, Transfer, type Wanted } from './transfer.ts';
 
 const DEFAULT_REPLICAS = 3;
 /** How long a stopping agent spends on what only it has. The copy stays on its disk in any case. */
 const HAND_ON_TIMEOUT_MS = 3000;
 /** Background replicas that arrive at once. */
 const CONCURRENT_REPLICAS = 4;
+const TRY_SEEDS_MS = 5000;
 
 export type RunErrand = (errand: Errand) => Promise<void>;
 
@@ -32,6 +36,8 @@ export class Swarm {
   readonly transfers = new Map<string, Transfer>();
   /** Set by the agent, which alone knows how to unpack. */
   runErrand: RunErrand = () => Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
+  /** Set by the agent. */
+  figures: (() => NodeFigures) | undefined;
   private readonly control: ControlPlane;
   private readonly downlink = new RightOfWay();
   private readonly background = pLimit(CONCURRENT_REPLICAS);
@@ -44,16 +50,13 @@ export class Swarm {
     private readonly pool: BlockPool,
     private readonly log: Logger,
   ) {
-    this.self = network?.links.self ?? { id: randomUUID(), host: 'localhost', port: 0 };
-    const send: Send = (to, message) => {
-      if (to.id === this.self.id) queueMicrotask(() => this.control.receive(this.self, message));
-      else network?.links.send(to, message);
-    };
-    const disconnect = (peer: Peer) => network?.links.disconnect(peer);
-    const warn = (peer: Peer, verdict: string) => log.warn({ peer: peer.id }, `${formatAddress(peer)} ${verdict}`);
+    const sockets = network?.sockets ?? noSockets();
+    const warn: Platform['warn'] = (subject, verdict) =>
+      log.warn(subject ? `${formatAddress(subject)} ${verdict}` : verdict);
+    this.self = sockets.self;
     setMaxListeners(0, this.stopping.signal);
     this.control = new ControlPlane(
-      { self: this.self, send, disconnect, warn, clock: systemClock, random: Math.random },
+      { ...sockets, warn, clock: systemClock, random: Math.random },
       {
         replicas: options ? (options.replicas ?? DEFAULT_REPLICAS) : 1,
         runErrand: (errand, done) =>
@@ -63,6 +66,7 @@ export class Swarm {
           ),
         keysOf: (cid) => store.catalog.entries.get(cid)?.keys ?? [],
         recheck: (key) => this.recheck(key),
+        report: (toReach, done) => void this.report(toReach).then(done),
       },
     );
   }
@@ -72,8 +76,8 @@ export class Swarm {
     const network = options && (await (await import('./network.ts')).Network.create(options, pool, log));
     const swarm = new Swarm(network, options, store, pool, log);
     swarm.announceStore();
-    if (network) await network.start(swarm.control, (subscription) => swarm.openSource(subscription));
-    else swarm.control.markJoined();
+    await network?.start(swarm.control.mesh, (subscription) => swarm.openSource(subscription));
+    swarm.control.join(options?.seeds ?? [], options?.acquaintances);
     return swarm;
   }
 
@@ -86,12 +90,32 @@ export class Swarm {
   }
 
   members(): Peer[] {
-    return this.control.membership.members();
+    return this.control.mesh.members();
+  }
+
+  get seedProblems(): Record<string, string> {
+    return Object.fromEntries(this.control.mesh.seeds.problems);
+  }
+
+  replaceSeeds(seeds: readonly Address[]): void {
+    if (this.network) this.control.mesh.seeds.replace(seeds);
+  }
+
+  /** Greets the seeds now, and returns what is wrong with them. */
+  async trySeeds(): Promise<Record<string, string>> {
+    await new Promise((done) => this.control.mesh.seeds.greetSeeds(systemClock.nowMs() + TRY_SEEDS_MS, done));
+    return this.seedProblems;
+  }
+
+  /** Resolves with undefined if no answer comes. With `dialBack`, the member first tries this agent's ports. */
+  inquire(member: Peer, dialBack = false): Promise<Report | undefined> {
+    return new Promise((resolve) => this.control.inquiries.ask(member, dialBack, resolve));
   }
 
   /** The key's running transfer, or a new one. */
   transfer(wanted: Wanted): Transfer {
     const { control, store, pool, downlink, log } = this;
+    if (!this.network && isCidKey(wanted.key)) throw nobodyHas(wanted);
     const ended = () => this.transfers.delete(wanted.key);
     const transfer =
       this.transfers.get(wanted.key) ??
@@ -138,7 +162,8 @@ export class Swarm {
   private announceStore(): void {
     const { catalog } = this.store;
     const { announcer } = this.control;
-    for (const entry of catalog.entries.values()) {
+    // A lone agent looks in its store before it starts a transfer, and nobody else asks it.
+    for (const entry of this.network ? catalog.entries.values() : []) {
       if (entry.stamp === '') continue; // Known to be damaged.
       for (const key of [entry.cid, ...entry.keys]) announcer.add(key, contentOf(entry));
     }
@@ -175,6 +200,11 @@ export class Swarm {
     }
   }
 
+  private async report(toReach: Peer | undefined): Promise<Report> {
+    const problems = toReach && (await this.network?.tryPorts(toReach));
+    return { figures: this.figures?.(), reached: problems && { control: !problems.control, blocks: !problems.blocks } };
+  }
+
   private recheck(key: string): void {
     const entry = this.store.catalog.byKey(key);
     this.log.warn({ key }, 'a peer could not be sent a sound block; checking the copy here');
@@ -203,4 +233,15 @@ export class Swarm {
       hold.release();
     }
   }
+}
+
+/** A cluster of one has nobody to use them on. */
+function noSockets(): Sockets {
+  return {
+    self: { id: randomUUID(), host: 'localhost', port: 0 },
+    transmit() {},
+    disconnect() {},
+    dial() {},
+    resolve() {},
+  };
 }

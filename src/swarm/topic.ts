@@ -7,7 +7,7 @@ import type { Peer } from '../net/address.ts';
 import type { Copy, MessageOf, Pace, ParticipantMessage } from '../net/messages.ts';
 import { Complaints } from './complaints.ts';
 import { isCidKey } from './keys.ts';
-import { findSlowNode } from './pace.ts';
+import { findSlowNodes } from './pace.ts';
 import { chainLength, type Placement, Plan, waveLeadBlocks } from './plan.ts';
 import type { Replicator } from './replicator.ts';
 
@@ -21,6 +21,8 @@ const GATHER_MS = 200;
 const LATE_HOLDERS_MS = 1000;
 /** Reports of pace come in bursts. */
 const JUDGE_DELAY_MS = 50;
+/** Planning goes through all nodes, so a large topic gathers more changes for each plan. */
+const GATHER_MS_PER_NODE = 0.005;
 const RECOUNT_DELAY_MS = {
   /** Nodes that are about to fetch the file anyway go first, and count as copies. */
   fetch: 2000,
@@ -33,6 +35,12 @@ export interface TopicContext {
   readonly view: View;
   readonly replicator: Replicator;
   readonly replicas: number;
+}
+
+/** What is known of a key that nobody is fetching. A coordinator may have very many, so it is small. */
+export interface KeyRecord {
+  readonly content: Content;
+  readonly holders: readonly Peer[];
 }
 
 type Join = MessageOf<'join'>;
@@ -50,7 +58,7 @@ interface Party {
 
 export class Topic {
   private readonly env: Environment;
-  private readonly plan = new Plan();
+  private readonly plan = new Plan((node) => this.peer(node).zone);
   private readonly parties = new Map<string, Party>();
   private readonly complaints: Complaints;
   private readonly replanning: Alarm;
@@ -65,7 +73,9 @@ export class Topic {
   constructor(
     private readonly key: string,
     private readonly context: TopicContext,
-    private readonly onEmpty: () => void,
+    /** Nothing is left to do. The topic ends, and this is all that need be kept of it, if anything. */
+    private readonly onRest: (record: KeyRecord | undefined) => void,
+    record?: KeyRecord,
   ) {
     this.env = context.env;
     this.replanning = new Alarm(this.env.clock);
@@ -79,6 +89,12 @@ export class Topic {
       retry: (child) => this.remind(child),
       cutOff: (child, parent) => this.cutOff(child, parent),
     });
+    this.content = record?.content;
+    this.settled = record !== undefined;
+    for (const peer of record?.holders ?? []) {
+      this.parties.set(peer.id, { peer });
+      this.plan.finish(peer.id);
+    }
   }
 
   get isSettled(): boolean {
@@ -152,7 +168,7 @@ export class Topic {
     const parent = this.parties.get(parentId)?.peer;
     this.env.send(child, { type: 'wait', key: this.key });
     if (parent && !damaged) {
-      this.complaints.lodge(child.id, parent);
+      this.complaints.lodge(child.id, parent, this.context.view.answerMs);
       return;
     }
     if (parent) {
@@ -171,7 +187,7 @@ export class Topic {
     if (!party || !this.parties.has(parent)) return;
     party.paces ??= new Map();
     party.paces.set(parent, pace);
-    this.judging.ensure(JUDGE_DELAY_MS, () => this.judge());
+    this.judging.ensure(JUDGE_DELAY_MS + 10 * this.gatherMs, () => this.judge());
   }
 
   readFailed(reader: Peer, code: ErrorCode): void {
@@ -200,7 +216,10 @@ export class Topic {
   }
 
   leave(nodeId: string): void {
-    if (!this.parties.delete(nodeId)) return;
+    if (!this.parties.delete(nodeId)) {
+      if (this.isIdle) this.changed(); // It may have been made for this alone, and can rest again.
+      return;
+    }
     if (this.plan.holders.size === 1 && this.plan.holders.has(nodeId)) {
       // Another node may have a copy that it has yet to announce. A CID has no origin, so it can afford to wait longer.
       this.replanning.clear();
@@ -211,17 +230,21 @@ export class Topic {
     this.changed();
   }
 
+  stop(): void {
+    for (const alarm of [this.replanning, this.judging, this.recounting]) alarm.clear();
+    this.complaints.stop();
+  }
+
+  private get gatherMs(): number {
+    return Math.floor(GATHER_MS_PER_NODE * this.parties.size);
+  }
+
   /** Sends a node its order again. */
-  remind(nodeId: string): void {
+  private remind(nodeId: string): void {
     const party = this.parties.get(nodeId);
     if (party?.order === undefined) return;
     party.order = undefined;
     this.changed();
-  }
-
-  stop(): void {
-    for (const alarm of [this.replanning, this.judging, this.recounting]) alarm.clear();
-    this.complaints.stop();
   }
 
   /** One child's trouble moves that child. A second child's shows that the trouble is the parent's. */
@@ -246,11 +269,12 @@ export class Topic {
       .flatMap(([child, { parents }]) =>
         [...new Set(parents)].map((parent) => ({ parent, child, pace: this.parties.get(child)?.paces?.get(parent) })),
       );
-    const slow = findSlowNode(edges);
-    if (slow === undefined || (this.plan.holders.has(slow) && this.plan.isDemoted(slow))) return;
-    this.env.warn(this.peer(slow), 'is much slower than its peers, and will feed none of them');
-    this.plan.demote(slow);
-    this.changed();
+    for (const slow of findSlowNodes(edges)) {
+      if (this.plan.holders.has(slow) && this.plan.isDemoted(slow)) continue;
+      this.env.warn(this.peer(slow), 'is much slower than its peers, and will feed none of them');
+      this.plan.demote(slow);
+      this.changed();
+    }
   }
 
   private recount(cause: keyof typeof RECOUNT_DELAY_MS): void {
@@ -260,14 +284,18 @@ export class Topic {
       else if (holder && this.plan.holders.size < this.context.replicas) {
         this.env.send(this.peer(holder), { type: 'shortfall', key: this.key });
       }
+      this.changed();
     });
   }
 
   /** Changes that arrive together give one new plan. */
   private changed(delayMs = 0): void {
-    this.replanning.ensure(delayMs, () => {
+    this.replanning.ensure(Math.max(delayMs, this.gatherMs), () => {
       if (this.settled) this.replan();
-      if (this.parties.size === 0) this.onEmpty();
+      if (this.parties.size === 0) this.onRest(undefined);
+      else if (this.content && this.isIdle && !this.isOwedCopy && !this.recounting.isPending) {
+        this.onRest({ content: this.content, holders: this.holders() });
+      }
     });
   }
 

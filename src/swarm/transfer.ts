@@ -99,7 +99,7 @@ export class Transfer implements Worker {
       client &&
       new Subscriptions(client, this.file, {
         block: (parent, block) => this.acceptFromPeer(parent, block),
-        timed: (parent, blockMs) => this.releaseDownlink && this.participant.timed(parent, blockMs),
+        timed: (parent, blockMs) => this.timed(parent, blockMs),
         ended: (content) => this.expect(content),
         failed: (parent, error) => this.lostParent(parent, error),
       });
@@ -183,7 +183,7 @@ export class Transfer implements Worker {
     const { content } = order;
     this.sizeBytes ??= content?.sizeBytes;
     if (!content || !this.context.store.catalog.entries.has(content.cid)) {
-      this.subscriptions?.follow(order, !this.releaseDownlink);
+      this.subscriptions?.follow(order, this.sizeBytes, !this.releaseDownlink);
       return;
     }
     // The same bytes are here already, under another URI.
@@ -193,7 +193,7 @@ export class Transfer implements Worker {
   abort(code: ErrorCode): void {
     const { key, label } = this.wanted;
     if (code === 'PEER_FAILED') this.fail(new DcacheError(code, `cannot get ${label} from any peer: ${this.lastLoss}`));
-    else if (isCidKey(key)) this.fail(new DcacheError('NOT_FOUND', `no node in the cluster has ${label}`));
+    else if (isCidKey(key)) this.fail(nobodyHas(this.wanted));
     else if (code === 'CHANGED') this.fail(new DcacheError(code, `${label} changed while it was being read`));
     else
       this.fail(
@@ -288,6 +288,12 @@ export class Transfer implements Worker {
     return backlog;
   }
 
+  /** A block that is still trickling in is progress too. */
+  private timed(parent: Peer, blockMs: number): void {
+    this.stalledMs = 0;
+    if (this.releaseDownlink) this.participant.timed(parent, blockMs);
+  }
+
   private expect(content: Content): void {
     try {
       this.file.expect(content);
@@ -317,4 +323,8 @@ export class Transfer implements Worker {
       );
     }
   }
+}
+
+export function nobodyHas({ label }: Wanted): DcacheError {
+  return new DcacheError('NOT_FOUND', `no node in the cluster has ${label}`);
 }

@@ -43,10 +43,10 @@ const framed = (value) => lengthPrefixed.encode.single(encodeJson(value));
 
 test('messages arrive in order, also when both ends dial at once', async (context) => {
   const [a, b] = [await agent(context), await agent(context)];
-  const messages = Array.from({ length: 200 }, (_, index) => ({ type: 'wait', key: `k${index}` }));
+  const messages = Array.from({ length: 200 }, (_, index) => ({ type: 'heartbeat', digest: index }));
   for (const message of messages) {
-    a.links.send(b.self, message);
-    b.links.send(a.self, message);
+    a.links.send(b.self, [message]);
+    b.links.send(a.self, [message]);
   }
   await expect.poll(() => [a.events, b.events], PATIENCE).toEqual([messages, messages]);
 });
@@ -56,14 +56,14 @@ test('a peer that is disconnected sees its link break, and can come back', async
   await a.links.dial(b.self);
   a.links.disconnect(b.self);
   await expect.poll(() => b.events, PATIENCE).toEqual(['broken']);
-  b.links.send(a.self, { type: 'heartbeat' });
+  b.links.send(a.self, [{ type: 'heartbeat' }]);
   await expect.poll(() => a.events, PATIENCE).toEqual([{ type: 'heartbeat' }]);
 });
 
 test('a peer that is gone, or whose address another has taken, is unreachable', async (context) => {
   const [a, b] = [await agent(context), await agent(context)];
-  a.links.send({ id: 'gone', ...(await freeAddress()) }, { type: 'heartbeat' });
-  a.links.send({ ...b.self, id: 'former' }, { type: 'heartbeat' });
+  a.links.send({ id: 'gone', ...(await freeAddress()) }, [{ type: 'heartbeat' }]);
+  a.links.send({ ...b.self, id: 'former' }, [{ type: 'heartbeat' }]);
   await expect
     .poll(() => a.events.toSorted(), PATIENCE)
     .toEqual(['another agent has its address now', 'nothing listens there']);
@@ -103,6 +103,6 @@ test.for([
   stream.send(framed({ version: 1, port: 1, seenAs: '127.0.0.1' }));
   stream.send(bytes);
   await expect.poll(() => a.events, PATIENCE).toEqual(['broken']);
-  b.links.send(a.self, { type: 'heartbeat' });
+  b.links.send(a.self, [{ type: 'heartbeat' }]);
   await expect.poll(() => a.events, PATIENCE).toEqual(['broken', { type: 'heartbeat' }]);
 });

@@ -1,7 +1,7 @@
 import { expect } from 'vitest';
+import { pick, shuffled } from '../../bench/rig/chance.ts';
 import { simFile } from '../../bench/sim/cluster.ts';
-import { shuffled } from '../../bench/sim/time.ts';
-import { pick } from '../../src/cluster/view.ts';
+import { DEATHS } from '../../bench/sim/scenario.ts';
 import { claim, midTransfer, running } from './scenarios.ts';
 
 const file = simFile(128);
@@ -10,14 +10,9 @@ const ROLES = {
   coordinator: (cluster) => cluster.coordinatorOf(file),
   forwarder: (cluster) => pick(cluster.forwardersOf(file), cluster.world.random),
 };
-const FAULTS = {
-  killed: (agent) => agent.crash(),
-  frozen: (agent) => agent.freeze(),
-  unplugged: (agent) => Object.assign(agent, { isUnplugged: true }),
-};
 
 for (const [role, find] of Object.entries(ROLES)) {
-  for (const [fault, inflict] of Object.entries(FAULTS)) {
+  for (const [fault, inflict] of Object.entries(DEATHS)) {
     claim(`when the ${role} is ${fault}, the rest lose at most 5 s and a fifth of a read`, (seed) => {
       const { cluster, world, fetches, finishHealthy } = midTransfer(seed, 3 + (seed % 10), file);
       const victim = find(cluster);
@@ -34,7 +29,7 @@ for (const [role, find] of Object.entries(ROLES)) {
     const victim = find(cluster);
     victim.freeze();
     cluster.run(1000 + 6000 * world.random());
-    victim.thaw();
+    victim.recover();
     cluster.finish([...fetches.values()]);
     cluster.converge();
     expect(world.origin.blocksServed).toBeLessThanOrEqual(1.1 * 400);
@@ -45,9 +40,9 @@ for (const [role, find] of Object.entries(ROLES)) {
     const { cluster, world, agents } = running(seed, 4 + (seed % 9));
     const fetches = new Map(agents.map((agent) => [agent, agent.fetch(long)]));
     cluster.run(150);
+    cluster.runUntil(`a ${role}`, () => find(cluster) !== undefined);
     const victim = find(cluster);
-    victim.uplink.bytesPerSecond /= 10;
-    victim.downlink.bytesPerSecond /= 10;
+    victim.slowDown(10);
     const rest = agents.filter((agent) => agent !== victim).map((agent) => fetches.get(agent));
     expect(cluster.finish(rest)).toBeLessThan(1.3 * cluster.oneDownloadMs(long));
     expect(fetches.get(victim).endMs).toBeUndefined();
@@ -58,7 +53,7 @@ for (const [role, find] of Object.entries(ROLES)) {
 
 claim('a slow origin is not taken for a slow reader', (seed) => {
   const { cluster, world, agents } = running(seed, 8);
-  world.origin.uplink.bytesPerSecond /= 10;
+  world.hardware.slowDown(world.origin.uplink, 10);
   const fetches = agents.map((agent) => agent.fetch(simFile(40)));
   cluster.run(1000);
   const reader = cluster.readerOf(file);
@@ -70,7 +65,7 @@ claim('a slow origin is not taken for a slow reader', (seed) => {
 
 claim('when a quarter of the nodes die at once, the rest finish', (seed) => {
   const { cluster, world, agents, finishHealthy } = midTransfer(seed, 16, file);
-  for (const agent of agents.slice(0, 4)) pick(Object.values(FAULTS), world.random)(agent);
+  for (const agent of agents.slice(0, 4)) pick(Object.values(DEATHS), world.random)(agent);
   finishHealthy();
   expect(cluster.holdersOf(file.key)).toHaveLength(12);
   expect(world.origin.blocksServed).toBeLessThanOrEqual(1.3 * 128);
@@ -96,9 +91,9 @@ claim('under a storm of faults that ends, every survivor finishes and all agree 
     const [victim, ...others] = shuffled(agents, world.random);
     pick(
       [
-        ...Object.values(FAULTS),
+        ...Object.values(DEATHS),
         () => victim.links.closeAll(false),
-        () => victim.control.unreachable(others[0].self),
+        () => victim.control.mesh.unreachable(others[0].self),
         () => Object.assign(world, { island: new Set(others.slice(0, 3).map(({ self }) => self.host)) }),
       ],
       world.random,
@@ -106,7 +101,7 @@ claim('under a storm of faults that ends, every survivor finishes and all agree 
     cluster.run(3000 * world.random());
   }
   world.island = new Set();
-  for (const agent of agents) Object.assign(agent, { isUnplugged: false }).thaw();
+  for (const agent of agents) agent.recover();
   finishHealthy();
   cluster.converge();
 });
@@ -158,7 +153,7 @@ claim('a damaged copy is caught and dropped, and its blocks come from another pe
   const { cluster, world, agents } = running(seed, 8);
   cluster.finish(agents.slice(0, 3).map((agent) => agent.fetch(file)));
   cluster.run(100);
-  agents[0].damaged.add(file.content.cid);
+  agents[0].damage(file.content.cid);
   cluster.finish(agents.slice(3).map((agent) => agent.fetch(file)));
   expect(world.counts.damagedBlocks).toBeGreaterThan(0);
   expect(agents[0].has(file.key)).toBe(false);

@@ -3,7 +3,7 @@ import { SimCluster, simFile } from '../../bench/sim/cluster.ts';
 import { claim, running } from './scenarios.ts';
 
 claim('nodes that ask together read the origin once, in about the time of one download', (seed) => {
-  const { cluster, world, agents } = running(seed, 1 + (seed % 24));
+  const { cluster, world, agents } = running(seed, 1 + (seed % 16));
   const file = simFile(200);
   const slowestMs = cluster.finish(agents.map((agent) => agent.fetch(file)));
   expect(world.origin.blocksServed).toBe(200);
@@ -74,4 +74,26 @@ claim('a CID that nobody has is not found', (seed) => {
   const fetch = agents[0].fetch({ key: content.cid, content });
   cluster.run(2000);
   expect(fetch.failure).toBe('NOT_FOUND');
+});
+
+claim('a long read is found by a node whose coordinator came after it began, and is no longer new', (seed) => {
+  const cluster = new SimCluster({ seed, nodes: 12, originBytesPerSecond: 1e5 });
+  const file = simFile(40);
+  const [reader] = cluster.start(cluster.hosts.slice(0, 1));
+  const first = reader.fetch(file);
+  const others = cluster.hosts.slice(1).map((host) => {
+    cluster.run(4000);
+    return cluster.boot(host);
+  });
+  cluster.run(35_000);
+  expect(first.endMs).toBeUndefined();
+  cluster.finish([first, ...others.map((agent) => agent.fetch(file))]);
+  expect(cluster.world.origin.blocksServed).toBe(40);
+});
+
+claim('a job of many small files reads each once', (seed) => {
+  const { cluster, world, agents } = running(seed, 8, { jitterMs: [0, 5, 100][seed % 3], cores: 2 });
+  const files = Array.from({ length: 30 }, (_, index) => simFile(1, `f${index}`));
+  cluster.finish(agents.flatMap((agent) => files.map((file) => agent.fetch(file))));
+  expect(world.origin.blocksServed).toBe(30);
 });

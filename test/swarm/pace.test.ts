@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { findSlowNode, PaceMeter } from '../../src/swarm/pace.ts';
+import { findSlowNodes, PaceMeter } from '../../src/swarm/pace.ts';
 
 /** What a meter reports of blocks that come at least `gapMs` apart. */
 function reportsOf(blocksMs: number[], gapMs = 0) {
@@ -38,5 +38,5 @@ test.each([
     const blockMs = slow.includes(edge) ? 200 : 20;
     return { parent: edge[0], child: edge[1], pace: { meanMs: blockMs, dragMs: blockMs } };
   });
-  expect(findSlowNode(edges)).toBe(verdict);
+  expect(findSlowNodes(edges)).toEqual(verdict ? [verdict] : []);
 });

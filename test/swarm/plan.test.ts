@@ -78,7 +78,7 @@ test('after any changes there is no cycle, and a reader only if nobody has the f
   const verb = fc.constantFrom('add', 'add', 'add', 'remove', 'finish', 'closeWaveOf', 'demote', 'detour');
   fc.assert(
     fc.property(fc.array(fc.tuple(verb, node, node), { size: 'large' }), (changes) => {
-      const plan = new Plan();
+      const plan = new Plan((one) => (one < 'c' ? 'east' : one < 'f' ? 'west' : undefined));
       for (const [change, subject, other] of changes) {
         if (change === 'add') plan.add([subject], () => 0.5);
         else plan[change](subject, other);

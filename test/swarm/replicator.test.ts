@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
+import { shuffled } from '../../bench/rig/chance.ts';
 import { SimCluster, simFile } from '../../bench/sim/cluster.ts';
-import { shuffled } from '../../bench/sim/time.ts';
 import { claim, running } from './scenarios.ts';
 
 const file = simFile(16);
@@ -20,7 +20,7 @@ claim('only the shortfall is copied, with its key, to the first nodes on the rin
   const fetchers = 1 + (seed % 4);
   const { cluster, world, agents } = replicated(seed, fetchers);
   const fetched = agents.slice(0, fetchers);
-  const ring = agents[0].control.membership.holdersFor(cid).filter(({ id }) => !idsOf(fetched).includes(id));
+  const ring = agents[0].control.mesh.holdersFor(cid).filter(({ id }) => !idsOf(fetched).includes(id));
   const expected = [...fetched, ...ring.slice(0, Math.max(0, 3 - fetchers))];
   expect(idsOf(cluster.holdersOf(file.key))).toEqual(idsOf(expected));
   expect(world.counts.peerBlocks).toBe(16 * (expected.length - 1));
@@ -102,7 +102,7 @@ claim('a rolling restart moves no bytes', (seed) => {
   const { cluster, world, agents } = replicated(seed);
   for (const agent of agents) {
     agent.stop();
-    cluster.runUntil('the agent to stop', () => agent.isDead, 3000);
+    cluster.runUntil('the agent to stop', () => agent.loop.isDead, 3000);
     cluster.run(500);
     cluster.start([agent.self.host]);
   }
@@ -130,7 +130,7 @@ claim('an agent that stops hands on what only it has', (seed) => {
   const { cluster, world, agents } = running(seed, 5);
   cluster.finish([agents[0].fetch(file)]);
   agents[0].stop();
-  cluster.runUntil('the agent to stop', () => agents[0].isDead, 3000);
+  cluster.runUntil('the agent to stop', () => agents[0].loop.isDead, 3000);
   world.origin.isUp = false;
   cluster.finish(agents.slice(1).map((agent) => agent.fetch(file)));
 });

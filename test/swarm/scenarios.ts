@@ -1,7 +1,7 @@
 /** What the simulated scenarios share. */
 import { test } from 'vitest';
+import { shuffled } from '../../bench/rig/chance.ts';
 import { SimCluster } from '../../bench/sim/cluster.ts';
-import { shuffled } from '../../bench/sim/time.ts';
 
 /** SIM_RUNS=500 searches further than the usual run does. */
 const RUNS = Number(process.env.SIM_RUNS ?? 10);
@@ -38,4 +38,10 @@ export function midTransfer(seed: number, nodes: number, file, options = {}) {
   cluster.run((0.2 + 0.4 * world.random()) * cluster.oneDownloadMs(file));
   const finishHealthy = () => cluster.finish(cluster.healthy.map((agent) => fetches.get(agent)));
   return { cluster, world, agents, fetches, finishHealthy };
+}
+
+/** The same without the boot, which is quicker. */
+export function established(seed: number, nodes: number, options = {}) {
+  const cluster = new SimCluster({ seed, nodes, ...options });
+  return { cluster, world: cluster.world, agents: shuffled(cluster.establish(), cluster.world.random) };
 }

@@ -1,0 +1,33 @@
+/** What each kind of work costs an agent's main thread, in milliseconds. `npm run calibrate` measures them. */
+import { readFileSync } from 'node:fs';
+import * as v from 'valibot';
+
+export const COSTS_FILE = new URL('costs.json', import.meta.url);
+
+const Costs = v.strictObject({
+  /** A new control link, at each end. */
+  dialMs: v.number(),
+  /** One write to a control link, at each end. */
+  writeMs: v.number(),
+  /** Each letter, member or copy in that write, at each end. */
+  itemMs: v.number(),
+  /** What a coordinator does about a letter, its share of the planning included. */
+  decideMs: v.number(),
+  /** A new block connection, at each end. */
+  subscribeMs: v.number(),
+  /** A block from the origin, from a peer, and to a peer. */
+  readBlockMs: v.number(),
+  takeBlockMs: v.number(),
+  giveBlockMs: v.number(),
+  /** Working out a file's CID, for each of its blocks. */
+  addressBlockMs: v.number(),
+  /** The rest of a cold fetch: the request, the version, the store. */
+  fetchMs: v.number(),
+  /** The `fetch` command, which is a process of its own. */
+  commandMs: v.number(),
+});
+export type Costs = v.InferOutput<typeof Costs>;
+
+export function measuredCosts(): Costs {
+  return v.parse(Costs, JSON.parse(readFileSync(COSTS_FILE, 'utf8')));
+}

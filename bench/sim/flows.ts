@@ -1,0 +1,219 @@
+/**
+ * Moves every block of every connection. A block queues in turn for the parent's thread, its uplink, the child's
+ * downlink and the child's thread. Whatever is not that routine is left to the connection's `Lane`.
+ */
+import { BLOCK_BYTES, blockCount, blockLength } from '../../src/content/block.ts';
+import { Table } from './column.ts';
+import type { World } from './world.ts';
+
+/** How far a sender's buffer runs ahead of its wire. */
+const SEND_BUFFER_MS = 5;
+/** Past this, a child that has no time for its blocks holds the parent back. */
+const RECEIVE_BUFFER_BLOCKS = 16;
+/** On a fast link, a lane hears of its blocks only this often. */
+const REPORT_MS = 40;
+/** As a source: a whole copy. As a node: the origin, which has no thread. As a link in a list: its end. */
+export const NONE = -1;
+const [OPEN, CUT, CLOSED] = [0, 1, 2];
+
+export interface FlowEvents {
+  /** These are asked only while one of its ends is in trouble. */
+  canSend(): boolean;
+  canCarry(): boolean;
+  /** Calls `take` when the child can, if the block is sound. */
+  offer(take: () => void): void;
+  /** The child has taken this many blocks, each in this time from first byte to last. */
+  took(blocks: number, blockMs: number): void;
+  /** The child has taken the last block. */
+  drained(): void;
+}
+
+export interface FlowSpec {
+  /** Rows of `nodes`. */
+  parent: number;
+  child: number;
+  /** Rows of `copies`. */
+  source: number;
+  target: number;
+  first: number;
+  step: number;
+  latencyMs: number;
+  /** 1 if its blocks come from outside the child's zone. */
+  crossesZones: number;
+}
+
+export class Flows {
+  readonly nodeTable = new Table('uplink', 'downlink', 'thread', 'isInTrouble', 'importedBytes');
+  readonly nodes = this.nodeTable.columns;
+  /** Arriving files. Each stripe fills in order, so its first missing block says all. */
+  private readonly copyTable = new Table('sizeBytes', 'missingEven', 'missingOdd', 'firstStarved');
+  private readonly copies = this.copyTable.columns;
+  private readonly flowTable = new Table(
+    ...(['parent', 'child', 'source', 'target', 'first', 'step', 'latencyMs', 'crossesZones', 'state'] as const),
+    // The next block to be queued by the parent, to cross the wire, and to be taken by the child.
+    ...(['toQueue', 'toCross', 'toTake', 'sendingBlocks', 'isStarved', 'nextStarved'] as const),
+    ...(['crossedAtMs', 'blockMs', 'reportedAtMs', 'unreportedBlocks', 'unreportedMs'] as const),
+  );
+  private readonly flows = this.flowTable.columns;
+  private readonly events: FlowEvents[] = [];
+
+  constructor(private readonly world: World) {}
+
+  addCopy(sizeBytes: number): number {
+    return this.copyTable.insert({ sizeBytes, missingOdd: 1, firstStarved: NONE });
+  }
+
+  firstMissing(copy: number, stripe: number): number {
+    return (stripe === 0 ? this.copies.missingEven : this.copies.missingOdd).get(copy);
+  }
+
+  open(spec: FlowSpec, events: FlowEvents): number {
+    this.events.push(events);
+    return this.flowTable.insert({ ...spec, toQueue: spec.first, toCross: spec.first, toTake: spec.first });
+  }
+
+  close(flow: number): void {
+    this.flows.state.set(flow, CLOSED);
+  }
+
+  /** Sends what can be sent, and again what a broken route has lost. */
+  resume(flow: number): void {
+    const { state, sendingBlocks, toQueue, toCross, toTake } = this.flows;
+    if (state.get(flow) === CUT && sendingBlocks.get(flow) === 0) {
+      state.set(flow, OPEN);
+      toQueue.set(flow, toCross.get(flow));
+    }
+    if (toTake.get(flow) >= this.totalBlocks(flow)) this.eventsOf(flow).drained();
+    else this.pump(flow);
+  }
+
+  private pump(flow: number): void {
+    const { flows, nodes, world } = this;
+    const { hardware, clock } = world;
+    const [parent, source, step] = [flows.parent.get(flow), flows.source.get(flow), flows.step.get(flow)];
+    const uplink = parent === NONE ? world.origin.uplink : nodes.uplink.get(parent);
+    const end = Math.min(this.totalBlocks(flow), flows.toTake.get(flow) + step * RECEIVE_BUFFER_BLOCKS);
+    for (let index = flows.toQueue.get(flow); index < end; index = flows.toQueue.add(flow, step)) {
+      if (flows.state.get(flow) !== OPEN || flows.sendingBlocks.get(flow) >= this.bufferBlocks(uplink)) return;
+      if (this.isInTrouble(flow) && !this.eventsOf(flow).canSend()) return;
+      if (source !== NONE && index >= this.firstMissing(source, index & 1)) {
+        this.starve(flow, source);
+        return;
+      }
+      const bytes = this.bytesOf(flow, index);
+      const costMs = (world.options.costs.giveBlockMs * bytes) / BLOCK_BYTES;
+      const readyAtMs = parent === NONE ? clock.nowMs : hardware.work(nodes.thread.get(parent), costMs);
+      clock.at(hardware.book(uplink, readyAtMs, bytes), this.sent, flow);
+      flows.sendingBlocks.add(flow, 1);
+    }
+  }
+
+  /** The uplink has sent a block's last byte. */
+  private readonly sent = (flow: number): void => {
+    const { flows, nodes, world } = this;
+    const { hardware, clock } = world;
+    if (flows.state.get(flow) === OPEN && this.isInTrouble(flow) && !this.eventsOf(flow).canCarry())
+      flows.state.set(flow, CUT);
+    if (flows.state.get(flow) !== OPEN) {
+      flows.sendingBlocks.add(flow, -1);
+      return;
+    }
+    const [parent, child] = [flows.parent.get(flow), flows.child.get(flow)];
+    const uplink = parent === NONE ? world.origin.uplink : nodes.uplink.get(parent);
+    const downlink = nodes.downlink.get(child);
+    const bytes = this.bytesOf(flow, flows.toCross.get(flow));
+    const beganAtMs = clock.nowMs - hardware.msFor(uplink, bytes);
+    const crossedAtMs = Math.max(clock.nowMs, hardware.book(downlink, beganAtMs, bytes));
+    flows.blockMs.set(flow, crossedAtMs - Math.max(beganAtMs, flows.crossedAtMs.get(flow)));
+    flows.crossedAtMs.set(flow, crossedAtMs);
+    flows.toCross.add(flow, flows.step.get(flow));
+    nodes.importedBytes.add(child, flows.crossesZones.get(flow) * bytes);
+    if (parent === NONE) world.origin.blocksServed++;
+
+    const { readBlockMs, takeBlockMs } = world.options.costs;
+    const costMs = ((parent === NONE ? readBlockMs : takeBlockMs) * bytes) / BLOCK_BYTES;
+    const takenAtMs = Math.max(crossedAtMs + costMs, hardware.work(nodes.thread.get(child), costMs));
+    clock.at(takenAtMs + flows.latencyMs.get(flow), this.arrived, flow);
+    // A downlink that is behind holds the sender back.
+    const freedAtMs = crossedAtMs - (this.bufferBlocks(uplink) - 1) * hardware.msFor(downlink, bytes);
+    if (freedAtMs > clock.nowMs) clock.at(freedAtMs, this.freed, flow);
+    else this.freed(flow);
+  };
+
+  private readonly freed = (flow: number): void => {
+    this.flows.sendingBlocks.add(flow, -1);
+    this.pump(flow);
+  };
+
+  private readonly arrived = (flow: number): void => {
+    if (this.isInTrouble(flow)) this.offer(flow);
+    else this.take(flow);
+  };
+
+  private offer(flow: number): void {
+    if (this.flows.state.get(flow) !== CLOSED) this.eventsOf(flow).offer(() => this.take(flow));
+  }
+
+  private take(flow: number): void {
+    const { flows, copies, world } = this;
+    if (flows.state.get(flow) === CLOSED) return;
+    const [index, target] = [flows.toTake.get(flow), flows.target.get(flow)];
+    const missing = index & 1 ? copies.missingOdd : copies.missingEven;
+    if (index === missing.get(target)) missing.add(target, 2);
+    if (flows.parent.get(flow) !== NONE) world.counts.peerBlocks++;
+    this.feedStarved(target);
+
+    const isLast = flows.toTake.add(flow, flows.step.get(flow)) >= this.totalBlocks(flow);
+    const blocks = flows.unreportedBlocks.add(flow, 1);
+    const totalMs = flows.unreportedMs.add(flow, flows.blockMs.get(flow));
+    if (isLast || world.clock.nowMs - flows.reportedAtMs.get(flow) >= REPORT_MS) {
+      flows.reportedAtMs.set(flow, world.clock.nowMs);
+      flows.unreportedBlocks.set(flow, 0);
+      flows.unreportedMs.set(flow, 0);
+      this.eventsOf(flow).took(blocks, totalMs / blocks);
+    }
+    if (isLast) this.eventsOf(flow).drained();
+    else this.pump(flow);
+  }
+
+  private starve(flow: number, source: number): void {
+    if (this.flows.isStarved.get(flow)) return;
+    this.flows.isStarved.set(flow, 1);
+    this.flows.nextStarved.set(flow, this.copies.firstStarved.get(source));
+    this.copies.firstStarved.set(source, flow);
+  }
+
+  private feedStarved(copy: number): void {
+    let flow = this.copies.firstStarved.get(copy);
+    this.copies.firstStarved.set(copy, NONE);
+    while (flow !== NONE) {
+      const next = this.flows.nextStarved.get(flow);
+      this.flows.isStarved.set(flow, 0);
+      this.pump(flow);
+      flow = next;
+    }
+  }
+
+  private isInTrouble(flow: number): boolean {
+    const { isInTrouble } = this.nodes;
+    const parent = this.flows.parent.get(flow);
+    if (parent === NONE || this.world.isPartitioned) return true;
+    return isInTrouble.get(parent) + isInTrouble.get(this.flows.child.get(flow)) > 0;
+  }
+
+  private bufferBlocks(uplink: number): number {
+    return 1 + Math.ceil(SEND_BUFFER_MS / this.world.hardware.msFor(uplink, BLOCK_BYTES));
+  }
+
+  private totalBlocks(flow: number): number {
+    return blockCount(this.copies.sizeBytes.get(this.flows.target.get(flow)));
+  }
+
+  private bytesOf(flow: number, index: number): number {
+    return blockLength(index, this.copies.sizeBytes.get(this.flows.target.get(flow)));
+  }
+
+  private eventsOf(flow: number): FlowEvents {
+    return this.events[flow] as FlowEvents;
+  }
+}

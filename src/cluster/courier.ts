@@ -1,0 +1,161 @@
+/**
+ * Carries messages between any two members, in order, for as long as neither takes the other for dead. They travel as
+ * letters over the links that neighbours keep open, in batches. So thousands of nodes can write to one coordinator at
+ * once, and none of them dials it.
+ */
+import { Alarm } from '../model/clock.ts';
+import type { Peer } from '../net/address.ts';
+import type { Member, Message } from '../net/messages.ts';
+import type { Letter } from '../net/posts.ts';
+import type { LinkTable } from './link-table.ts';
+import type { Neighbours } from './neighbours.ts';
+import type { Platform } from './platform.ts';
+import type { Roster } from './roster.ts';
+
+/** How long a letter waits for its receipt at first. Longer than a silent relay takes to become suspect. */
+const RESEND_MS = 300;
+/** The receiver may have a letter from every member to get through. */
+const RESEND_MS_PER_MEMBER = 0.1;
+/** After this many tries through relays, the sender dials. */
+const RELAYED_TRIES = 3;
+/** Each try waits twice as long as the last, so these take 9 s or more. */
+const MAX_TRIES = 5;
+/** A reply that leaves sooner carries the receipt. */
+const RECEIPT_MS = 50;
+/** Letters on their way to one member. That many of the largest still fit a link's buffer. */
+const WINDOW = 128;
+
+type Body = NonNullable<Letter['body']>;
+
+interface Outbox {
+  readonly to: Peer;
+  /** Those that have no receipt yet, oldest first. */
+  readonly unconfirmed: Omit<Body, 'after'>[];
+  readonly resending: Alarm;
+  tries: number;
+}
+
+interface Inbox {
+  got: number;
+  /** Letters that overtook others, by the serial that each waits for. */
+  early?: Map<number, Body>;
+  readonly confirming: Alarm;
+}
+
+export interface CourierEvents {
+  /** This agent's own record, as it is now. */
+  sender(): Member;
+  delivered(from: Peer, message: Message): void;
+  silent(peer: Peer): void;
+}
+
+export class Courier {
+  private readonly outboxes = new Map<string, Outbox>();
+  private readonly inboxes = new Map<string, Inbox>();
+  private serial = 0;
+
+  constructor(
+    private readonly platform: Platform,
+    private readonly roster: Roster,
+    private readonly links: LinkTable,
+    private readonly neighbours: Neighbours,
+    private readonly events: CourierEvents,
+  ) {}
+
+  get resendMs(): number {
+    return RESEND_MS + RESEND_MS_PER_MEMBER * this.roster.living.size;
+  }
+
+  send(to: Peer, message: Message): void {
+    const { self, clock } = this.platform;
+    if (to.id === self.id) {
+      clock.after(0, () => this.events.delivered(self, message));
+      return;
+    }
+    const outbox = this.outboxes.get(to.id) ?? { to, unconfirmed: [], resending: new Alarm(clock), tries: 1 };
+    this.outboxes.set(to.id, outbox);
+    outbox.unconfirmed.push({ serial: ++this.serial, message });
+    this.dispatch(outbox, outbox.unconfirmed.length - 1);
+  }
+
+  /** A letter for this agent. */
+  receive({ from, got, body }: Letter): void {
+    this.confirmed(from, got);
+    if (!body) return;
+    const inbox = this.inboxes.get(from.id) ?? { got: 0, confirming: new Alarm(this.platform.clock) };
+    this.inboxes.set(from.id, inbox);
+    inbox.confirming.ensure(RECEIPT_MS, () => this.route(this.letterTo(from)));
+    if (body.after > inbox.got) {
+      inbox.early ??= new Map();
+      if (inbox.early.size < WINDOW) inbox.early.set(body.after, body);
+      return;
+    }
+    for (let next: Body | undefined = body; next && next.serial > inbox.got; next = inbox.early?.get(inbox.got)) {
+      inbox.got = next.serial;
+      this.events.delivered(from, next.message);
+    }
+    for (const after of inbox.early?.keys() ?? []) if (after < inbox.got) inbox.early?.delete(after);
+  }
+
+  /** A letter for another member. If it is lost, its sender tries again. */
+  relay(letter: Letter): void {
+    if (!this.roster.buried(letter.to.id)) this.route(letter);
+  }
+
+  forget({ id }: Pick<Peer, 'id'>): void {
+    this.outboxes.get(id)?.resending.clear();
+    this.inboxes.get(id)?.confirming.clear();
+    this.outboxes.delete(id);
+    this.inboxes.delete(id);
+  }
+
+  stop(): void {
+    for (const id of [...this.outboxes.keys(), ...this.inboxes.keys()]) this.forget({ id });
+  }
+
+  /** Posts the window's letters from the given one on. */
+  private dispatch(outbox: Outbox, firstIndex: number): void {
+    const { to, unconfirmed, tries } = outbox;
+    for (const [offset, { serial, message }] of unconfirmed.slice(firstIndex, WINDOW).entries()) {
+      const body = { serial, after: unconfirmed[firstIndex + offset - 1]?.serial ?? 0, message };
+      const letter = this.letterTo(to, body, tries > 1 || undefined);
+      // Relays would drop a letter for the dead, and only a dial can show whether they are.
+      if (tries > RELAYED_TRIES || this.roster.buried(to.id)) this.links.post(to, letter);
+      else this.route(letter);
+    }
+    outbox.resending.ensure(this.resendMs * 2 ** (tries - 1), () => {
+      if (++outbox.tries > MAX_TRIES) this.events.silent(to);
+      else this.dispatch(outbox, 0);
+    });
+  }
+
+  private confirmed({ id }: Peer, got: number): void {
+    const outbox = this.outboxes.get(id);
+    const firstUnconfirmed = outbox?.unconfirmed.findIndex(({ serial }) => serial > got);
+    if (!outbox || !firstUnconfirmed) return;
+    outbox.resending.clear();
+    if (firstUnconfirmed < 0) {
+      this.outboxes.delete(id);
+      return;
+    }
+    outbox.unconfirmed.splice(0, firstUnconfirmed);
+    outbox.tries = 1;
+    this.dispatch(outbox, Math.max(0, WINDOW - firstUnconfirmed));
+  }
+
+  private letterTo(to: Peer, body?: Body, isResent?: boolean): Letter {
+    const inbox = this.inboxes.get(to.id);
+    inbox?.confirming.clear();
+    return { type: 'letter', from: this.events.sender(), to, got: inbox?.got ?? 0, body, isResent };
+  }
+
+  /** A suspect relay is more often busy than dead, so it is still better than a dial, until a letter has been lost. */
+  private route(letter: Letter): void {
+    const { to, isResent } = letter;
+    const relay = this.links.isOpen(to.id)
+      ? undefined
+      : (this.neighbours.relayTo(to, (id) => !this.links.isSuspect(id)) ??
+        this.neighbours.relayTo(to, () => !isResent));
+    this.links.post(relay ?? to, letter);
+  }
+}

@@ -1,0 +1,124 @@
+/** This agent's control links: gathers what is posted to each, and knows which are open, silent or idle. */
+import { Alarm } from '../model/clock.ts';
+import type { Peer } from '../net/address.ts';
+import type { Post } from '../net/posts.ts';
+import type { Platform } from './platform.ts';
+
+/** A write costs as much as dozens of posts, so a busy link gets one only this often. */
+const BATCH_MS = 2;
+/** Every post is answered this soon, if only by `heard`. */
+const ANSWER_MS = 50;
+/** A peer that has owed an answer for this long is not chosen as a relay. */
+const SUSPECT_MS = 250;
+/** Counting beats instead of time keeps an agent that was itself paused from accusing its peers. */
+const MAX_SILENT_BEATS = 3;
+const MAX_IDLE_BEATS = 3;
+
+interface Link {
+  readonly peer: Peer;
+  readonly writing: Alarm;
+  readonly answering: Alarm;
+  unsent: Post[];
+  writtenAtMs: number;
+  /** Something has come over it, and it has not broken since. */
+  isOpen: boolean;
+  /** When the first post that the peer has yet to answer was written. */
+  owedSinceMs: number | undefined;
+  silentBeats: number;
+  idleBeats: number;
+}
+
+export class LinkTable {
+  private readonly links = new Map<string, Link>();
+
+  constructor(private readonly platform: Platform) {}
+
+  post(to: Peer, post: Post): void {
+    const link = this.use(to);
+    const nowMs = this.platform.clock.nowMs();
+    link.unsent.push(post);
+    link.owedSinceMs ??= nowMs;
+    link.writing.ensure(link.writtenAtMs + BATCH_MS - nowMs, () => this.write(link));
+  }
+
+  heard(from: Peer, post: Post): void {
+    const link = this.use(from);
+    link.isOpen = true;
+    link.owedSinceMs = link.unsent.length > 0 ? this.platform.clock.nowMs() : undefined;
+    link.silentBeats = 0;
+    if (post.type !== 'heard') link.answering.ensure(ANSWER_MS, () => this.write(link));
+  }
+
+  isOpen(id: string): boolean {
+    return this.links.get(id)?.isOpen ?? false;
+  }
+
+  isSuspect(id: string): boolean {
+    return this.platform.clock.nowMs() - (this.links.get(id)?.owedSinceMs ?? Infinity) > SUSPECT_MS;
+  }
+
+  /** What was written may be lost. What was not goes out on a new link. */
+  broke({ id }: Peer): void {
+    const link = this.links.get(id);
+    if (!link) return;
+    link.isOpen = false;
+    if (link.unsent.length === 0) this.forget(id);
+  }
+
+  close(peer: Peer): void {
+    this.forget(peer.id);
+    this.platform.disconnect(peer);
+  }
+
+  /** Closes the idle links that are not to be kept, and returns the peers that have been silent for too long. */
+  beat(keeps: (id: string) => boolean): Peer[] {
+    const silent: Peer[] = [];
+    for (const [id, link] of this.links) {
+      if (link.owedSinceMs !== undefined) {
+        if (++link.silentBeats > MAX_SILENT_BEATS) silent.push(link.peer);
+      } else if (++link.idleBeats > MAX_IDLE_BEATS && !keeps(id)) this.close(link.peer);
+    }
+    return silent;
+  }
+
+  /** Writes what is waiting, and no more after that. */
+  stop(): void {
+    for (const [id, link] of this.links) {
+      if (link.unsent.length > 0) this.write(link);
+      this.forget(id);
+    }
+  }
+
+  private use(peer: Peer): Link {
+    const { clock } = this.platform;
+    const link = this.links.get(peer.id) ?? {
+      peer,
+      writing: new Alarm(clock),
+      answering: new Alarm(clock),
+      unsent: [],
+      writtenAtMs: -Infinity,
+      isOpen: false,
+      owedSinceMs: undefined,
+      silentBeats: 0,
+      idleBeats: 0,
+    };
+    this.links.set(peer.id, link);
+    link.idleBeats = 0;
+    return link;
+  }
+
+  private write(link: Link): void {
+    const posts: Post[] = link.unsent.length > 0 ? link.unsent : [{ type: 'heard' }];
+    link.unsent = [];
+    link.writtenAtMs = this.platform.clock.nowMs();
+    link.writing.clear();
+    link.answering.clear();
+    this.platform.transmit(link.peer, posts);
+  }
+
+  private forget(id: string): void {
+    this.links.get(id)?.writing.clear();
+    this.links.get(id)?.answering.clear();
+    this.links.delete(id);
+  }
+}

@@ -1,0 +1,40 @@
+/** What crosses one control link. A letter carries a message between any two members, and the rest keeps up the mesh. */
+import * as v from 'valibot';
+import { count, host, member, message, messageSchema, news, peer, port } from './messages.ts';
+
+/** The first thing in each direction. An agent that does not know its own address learns it from `seenAs`. */
+export const helloSchema = v.object({ version: count, host: v.optional(host), port, seenAs: host });
+
+/** Sums up a list of members, so that two agents can tell whether theirs are the same. */
+const digest = count;
+
+export const postSchema = v.variant('type', [
+  message('letter', {
+    from: member,
+    to: peer,
+    /** The serial of the last letter that the sender has had from `to`. */
+    got: count,
+    /** Unset in a mere receipt. `after` is the serial of the letter that must be read first, or 0. */
+    body: v.optional(v.object({ serial: count, after: count, message: messageSchema })),
+    isResent: v.optional(v.boolean()),
+  }),
+  /** Answers any other post, if there is nothing else to say. */
+  message('heard', {}),
+  message('heartbeat', { digest: v.optional(digest) }),
+  /** Makes the two agents neighbours. */
+  message('pair', { member, digest }),
+  news,
+  /** The whole member list. A seed answers `greet` with `welcome`, and a neighbour answers `swap` with `answer`. */
+  message('members', {
+    intent: v.picklist(['greet', 'welcome', 'swap', 'answer']),
+    hasJoined: v.boolean(),
+    members: v.array(member),
+  }),
+  /** Members on the receiver's list that the sender has buried. */
+  message('doubts', { members: v.array(member) }),
+]);
+
+export type Hello = v.InferOutput<typeof helloSchema>;
+export type Post = v.InferOutput<typeof postSchema>;
+export type PostOf<Type extends Post['type']> = Extract<Post, { type: Type }>;
+export type Letter = PostOf<'letter'>;
