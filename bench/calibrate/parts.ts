@@ -1,0 +1,86 @@
+/** The costs that are measured on the agent's own parts, in this process. Both ends run here, and each gets half. */
+import { randomBytes } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { BLOCK_BYTES, BlockPool, DIGEST_BYTES } from '../../src/content/block.ts';
+import { Manifest } from '../../src/content/manifest.ts';
+import { Condition } from '../../src/model/waiting.ts';
+import { blockAddress } from '../../src/net/address.ts';
+import { BlockClient } from '../../src/net/block-client.ts';
+import { BlockServer } from '../../src/net/block-server.ts';
+import { newKeyFile, parseKeyFile } from '../../src/net/cluster-key.ts';
+import { Links } from '../../src/net/links.ts';
+import type { Letter } from '../../src/net/posts.ts';
+import { keyOf } from '../../src/swarm/keys.ts';
+import { type Host, loopbackHosts } from '../rig/host.ts';
+import { SimCluster, simFile } from '../sim/cluster.ts';
+
+const DIALS = 30;
+const WRITES = 1000;
+const LETTERS_PER_BATCH = 50;
+const JOINING_NODES = 2600;
+const ADDRESSED_BLOCKS = 10_000;
+const STEP_TIMEOUT_MS = 60_000;
+
+export async function connectionCosts() {
+  const key = parseKeyFile(newKeyFile(), 'key');
+  const arrived = new Condition();
+  let missing = 0;
+  const start = async ({ address: host, port }: Host) => {
+    const links = await Links.create({ listen: { host, port }, advertise: host, key: key.control });
+    await links.listen({ received: () => --missing === 0 && arrived.notify(), broken() {}, unreachable() {} });
+    return links;
+  };
+  const [a, b] = (await Promise.all((await loopbackHosts(2)).map(start))) as [Links, Links];
+  const server = new BlockServer(key.blocks, new BlockPool(), async () => undefined);
+  const client = new BlockClient(key.blocks, new BlockPool());
+  await server.listen(blockAddress(b.self));
+
+  const message = { type: 'join', key: keyOf('', ''), blocks: 0, reading: false, sizeBytes: 3e9 } as const;
+  const from = { ...a.self, incarnation: 0, alive: true };
+  const letter: Letter = { type: 'letter', from, to: b.self, got: 0, body: { serial: 1, after: 0, message } };
+  const write = (count: number) => {
+    missing = count;
+    a.send(b.self, Array(count).fill(letter));
+    return arrived.until(() => missing === 0, AbortSignal.timeout(STEP_TIMEOUT_MS));
+  };
+  try {
+    const dialMs = (await meanMs(DIALS, () => a.dial(b.self))) / 2;
+    const subscribeMs = (await meanMs(DIALS, () => client.knock(b.self))) / 2;
+    const oneMs = (await meanMs(WRITES, () => write(1))) / 2;
+    const batchMs = (await meanMs(WRITES / 10, () => write(LETTERS_PER_BATCH))) / 2;
+    const itemMs = (batchMs - oneMs) / (LETTERS_PER_BATCH - 1);
+    return { dialMs, subscribeMs, writeMs: oneMs - itemMs, itemMs };
+  } finally {
+    server.close();
+    await Promise.all([a.close(), b.close()]);
+  }
+}
+
+/** Times all that the coordinator of a large job does in a simulated run, and shares that among its letters. */
+export async function decisionCosts() {
+  const cluster = new SimCluster({ seed: 1, nodes: JOINING_NODES, bytesPerSecond: 300e6, jitterMs: 0.5 });
+  const agents = cluster.establish();
+  const file = simFile(64);
+  const { loop, links } = cluster.coordinatorOf(file) as (typeof agents)[number];
+  const [run, itemsBefore] = [loop.run.bind(loop), links.itemCount];
+  let spentMs = 0;
+  const timed = (action: () => void) => {
+    const startMs = performance.now();
+    action();
+    spentMs += performance.now() - startMs;
+  };
+  loop.run = (action, costMs) => run(() => timed(action), costMs);
+  cluster.finish(agents.map((agent) => agent.fetch(file)));
+
+  const manifest = new Manifest(randomBytes(ADDRESSED_BLOCKS * DIGEST_BYTES));
+  const addressMs = await meanMs(1, () => manifest.cid(ADDRESSED_BLOCKS * BLOCK_BYTES));
+  return { decideMs: spentMs / (links.itemCount - itemsBefore), addressBlockMs: addressMs / ADDRESSED_BLOCKS };
+}
+
+/** Of the main thread, with no warm-up: an agent does few of these before it needs them. */
+async function meanMs(times: number, work: () => Promise<unknown>): Promise<number> {
+  const spentMs = () => Number.parseInt(readFileSync('/proc/self/schedstat', 'utf8'), 10) / 1e6;
+  const beforeMs = spentMs();
+  for (let count = 0; count < times; count++) await work();
+  return (spentMs() - beforeMs) / times;
+}
