@@ -8,6 +8,7 @@ import type { Errand } from '../../src/net/messages.ts';
 import { ControlPlane } from '../../src/swarm/control-plane.ts';
 import type { ErrandDone } from '../../src/swarm/errands.ts';
 import { isCidKey } from '../../src/swarm/keys.ts';
+import { insert } from './column.ts';
 import { EventLoop } from './event-loop.ts';
 import { SimLinks } from './links.ts';
 import { SimWorker } from './worker.ts';
@@ -58,7 +59,7 @@ export class SimAgent {
     this.loop = new EventLoop(world);
     this.uplink = world.hardware.add(world.options.bytesPerSecond);
     this.downlink = world.hardware.add(world.options.bytesPerSecond);
-    this.row = world.flows.nodeTable.insert({ uplink: this.uplink, downlink: this.downlink, thread: this.loop.thread });
+    this.row = insert(world.flows.nodes, { uplink: this.uplink, downlink: this.downlink, thread: this.loop.thread });
     this.links = new SimLinks(this, world);
     const platform: Platform = {
       self,

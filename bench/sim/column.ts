@@ -4,15 +4,21 @@
  */
 export class Column {
   private values = new Float64Array(256);
+  private length = 0;
 
   get(row: number): number {
     return this.values[row] as number;
   }
 
-  /** Rows are first set in order. */
   set(row: number, value: number): void {
-    if (row >= this.values.length) this.grow();
     this.values[row] = value;
+  }
+
+  /** Returns the new row. */
+  push(value: number): number {
+    if (this.length === this.values.length) this.grow();
+    this.values[this.length] = value;
+    return this.length++;
   }
 
   /** Returns the new value. */
@@ -29,17 +35,12 @@ export class Column {
   }
 }
 
-export class Table<Name extends string> {
-  readonly columns: Record<Name, Column>;
-  private rows = 0;
-
-  constructor(...names: Name[]) {
-    this.columns = Object.fromEntries(names.map((name) => [name, new Column()])) as Record<Name, Column>;
-  }
-
-  /** Returns the new row. What is not given is 0. */
-  insert(values: Partial<Record<Name, number>>): number {
-    for (const name in this.columns) this.columns[name].set(this.rows, values[name] ?? 0);
-    return this.rows++;
-  }
+/** Adds a row to the columns, and returns its number. What is not given is 0. */
+export function insert<Name extends string>(
+  columns: Record<Name, Column>,
+  values: Partial<Record<Name, number>>,
+): number {
+  let row = 0;
+  for (const name in columns) row = columns[name].push(values[name] ?? 0);
+  return row;
 }

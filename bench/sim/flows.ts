@@ -3,7 +3,7 @@
  * downlink and the child's thread. Whatever is not that routine is left to the connection's `Lane`.
  */
 import { BLOCK_BYTES, blockCount, blockLength } from '../../src/content/block.ts';
-import { Table } from './column.ts';
+import { Column, insert } from './column.ts';
 import type { World } from './world.ts';
 
 /** How far a sender's buffer runs ahead of its wire. */
@@ -43,33 +43,57 @@ export interface FlowSpec {
 }
 
 export class Flows {
-  readonly nodeTable = new Table('uplink', 'downlink', 'thread', 'isInTrouble', 'importedBytes');
-  readonly nodes = this.nodeTable.columns;
+  readonly nodes = {
+    uplink: new Column(),
+    downlink: new Column(),
+    thread: new Column(),
+    isInTrouble: new Column(),
+    importedBytes: new Column(),
+  };
   /** Arriving files. Each stripe fills in order, so its first missing block says all. */
-  private readonly copyTable = new Table('sizeBytes', 'missingEven', 'missingOdd', 'firstStarved');
-  private readonly copies = this.copyTable.columns;
-  private readonly flowTable = new Table(
-    ...(['parent', 'child', 'source', 'target', 'first', 'step', 'latencyMs', 'crossesZones', 'state'] as const),
+  private readonly copies = {
+    sizeBytes: new Column(),
+    missingEven: new Column(),
+    missingOdd: new Column(),
+    firstStarved: new Column(),
+  };
+  private readonly flows = {
+    parent: new Column(),
+    child: new Column(),
+    source: new Column(),
+    target: new Column(),
+    step: new Column(),
+    latencyMs: new Column(),
+    crossesZones: new Column(),
+    state: new Column(),
     // The next block to be queued by the parent, to cross the wire, and to be taken by the child.
-    ...(['toQueue', 'toCross', 'toTake', 'sendingBlocks', 'isStarved', 'nextStarved'] as const),
-    ...(['crossedAtMs', 'blockMs', 'reportedAtMs', 'unreportedBlocks', 'unreportedMs'] as const),
-  );
-  private readonly flows = this.flowTable.columns;
+    toQueue: new Column(),
+    toCross: new Column(),
+    toTake: new Column(),
+    sendingBlocks: new Column(),
+    isStarved: new Column(),
+    nextStarved: new Column(),
+    crossedAtMs: new Column(),
+    blockMs: new Column(),
+    reportedAtMs: new Column(),
+    unreportedBlocks: new Column(),
+    unreportedMs: new Column(),
+  };
   private readonly events: FlowEvents[] = [];
 
   constructor(private readonly world: World) {}
 
   addCopy(sizeBytes: number): number {
-    return this.copyTable.insert({ sizeBytes, missingOdd: 1, firstStarved: NONE });
+    return insert(this.copies, { sizeBytes, missingOdd: 1, firstStarved: NONE });
   }
 
   firstMissing(copy: number, stripe: number): number {
     return (stripe === 0 ? this.copies.missingEven : this.copies.missingOdd).get(copy);
   }
 
-  open(spec: FlowSpec, events: FlowEvents): number {
+  open({ first, ...spec }: FlowSpec, events: FlowEvents): number {
     this.events.push(events);
-    return this.flowTable.insert({ ...spec, toQueue: spec.first, toCross: spec.first, toTake: spec.first });
+    return insert(this.flows, { ...spec, toQueue: first, toCross: first, toTake: first });
   }
 
   close(flow: number): void {

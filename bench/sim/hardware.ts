@@ -1,11 +1,10 @@
 /** What simulated work has to queue for: each direction of a link, each agent's main thread, and shared cores. */
-import { Table } from './column.ts';
+import { Column, insert } from './column.ts';
 import type { VirtualClock } from './time.ts';
 
 /** Each device is a row, and serves one thing at a time, in the order of booking. */
 export class Hardware {
-  private readonly table = new Table('msPerUnit', 'freeAtMs', 'doneUnits');
-  private readonly devices = this.table.columns;
+  private readonly devices = { msPerUnit: new Column(), freeAtMs: new Column(), doneUnits: new Column() };
   private readonly sharedCores: number | undefined;
 
   /** With Infinity `cores`, each node is a machine of its own. */
@@ -18,7 +17,7 @@ export class Hardware {
 
   /** A wire's units are bytes. */
   add(unitsPerSecond: number): number {
-    return this.table.insert({ msPerUnit: 1000 / unitsPerSecond });
+    return insert(this.devices, { msPerUnit: 1000 / unitsPerSecond });
   }
 
   addThread(): number {

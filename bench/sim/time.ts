@@ -5,18 +5,27 @@ type Action = (row: number) => void;
 
 export class VirtualClock {
   nowMs = 0;
-  /** A heap with four children to a node: a large run has hundreds of millions of events. */
+  /** A heap of numbers, with four children to a node: a large run has hundreds of millions of events. */
   private readonly times = new Column();
-  private readonly rows = new Column();
+  private readonly slots = new Column();
+  private size = 0;
+  /** By slot. The free slots are those beyond the heap's end. */
   private readonly actions: Action[] = [];
+  private readonly rows = new Column();
 
   /** Many events can share one action, if each has its `row`. */
   at(timeMs: number, action: Action, row = 0): void {
-    let index = this.actions.length;
-    for (; index > 0 && this.times.get((index - 1) >> 2) > timeMs; index = (index - 1) >> 2) {
-      this.move((index - 1) >> 2, index);
+    const { times, slots } = this;
+    let index = this.size++;
+    if (index === this.actions.length) for (const column of [times, slots, this.rows]) column.push(index);
+    const slot = slots.get(index);
+    this.actions[slot] = action;
+    this.rows.set(slot, row);
+    for (let parent = (index - 1) >> 2; index > 0 && times.get(parent) > timeMs; parent = (index - 1) >> 2) {
+      this.put(index, times.get(parent), slots.get(parent));
+      index = parent;
     }
-    this.put(index, timeMs, action, row);
+    this.put(index, timeMs, slot);
   }
 
   after(delayMs: number, action: () => void): void {
@@ -25,25 +34,23 @@ export class VirtualClock {
 
   /** Runs events until the condition holds, or for `limitMs`. Returns whether it holds. */
   runUntil(holds: () => boolean, limitMs: number): boolean {
-    const { times, rows, actions } = this;
     const endMs = this.nowMs + limitMs;
     while (!holds()) {
-      const action = actions[0];
-      if (!action || times.get(0) > endMs) {
+      if (this.size === 0 || this.times.get(0) > endMs) {
         this.nowMs = endMs;
         return false;
       }
-      const row = rows.get(0);
-      this.nowMs = Math.max(this.nowMs, times.get(0));
-      this.dropFirst();
-      action(row);
+      this.nowMs = Math.max(this.nowMs, this.times.get(0));
+      const slot = this.takeFirst();
+      this.actions[slot]?.(this.rows.get(slot));
     }
     return true;
   }
 
-  private dropFirst(): void {
-    const { times, actions } = this;
-    const last = actions.length - 1;
+  private takeFirst(): number {
+    const { times, slots } = this;
+    const last = --this.size;
+    const first = slots.get(0);
     const lastMs = times.get(last);
     let index = 0;
     for (let eldest = 1; eldest < last; eldest = 4 * index + 1) {
@@ -52,20 +59,16 @@ export class VirtualClock {
         if (times.get(other) < times.get(child)) child = other;
       }
       if (lastMs <= times.get(child)) break;
-      this.move(child, index);
+      this.put(index, times.get(child), slots.get(child));
       index = child;
     }
-    this.move(last, index);
-    actions.pop();
+    this.put(index, lastMs, slots.get(last));
+    slots.set(last, first);
+    return first;
   }
 
-  private move(from: number, to: number): void {
-    this.put(to, this.times.get(from), this.actions[from] as Action, this.rows.get(from));
-  }
-
-  private put(index: number, timeMs: number, action: Action, row: number): void {
+  private put(index: number, timeMs: number, slot: number): void {
     this.times.set(index, timeMs);
-    this.rows.set(index, row);
-    this.actions[index] = action;
+    this.slots.set(index, slot);
   }
 }

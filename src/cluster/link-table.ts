@@ -3,9 +3,12 @@ import { Alarm } from '../model/clock.ts';
 import type { Peer } from '../net/address.ts';
 import type { Post } from '../net/posts.ts';
 import type { Platform } from './platform.ts';
+import type { Roster } from './roster.ts';
 
-/** A write costs as much as dozens of posts, so a busy link gets one only this often. */
+/** A write costs as much as a dozen posts, so a busy link gets one only this often. */
 const BATCH_MS = 2;
+/** The larger a job, the longer all of its coordinator's links are busy at once. */
+const BATCH_MS_PER_MEMBER = 0.002;
 /** Every post is answered this soon, if only by `heard`. */
 const ANSWER_MS = 50;
 /** A peer that has owed an answer for this long is not chosen as a relay. */
@@ -31,14 +34,18 @@ interface Link {
 export class LinkTable {
   private readonly links = new Map<string, Link>();
 
-  constructor(private readonly platform: Platform) {}
+  constructor(
+    private readonly platform: Platform,
+    private readonly roster: Roster,
+  ) {}
 
   post(to: Peer, post: Post): void {
     const link = this.use(to);
     const nowMs = this.platform.clock.nowMs();
     link.unsent.push(post);
     link.owedSinceMs ??= nowMs;
-    link.writing.ensure(link.writtenAtMs + BATCH_MS - nowMs, () => this.write(link));
+    const batchMs = BATCH_MS + BATCH_MS_PER_MEMBER * this.roster.living.size;
+    link.writing.ensure(link.writtenAtMs + batchMs - nowMs, () => this.write(link));
   }
 
   heard(from: Peer, post: Post): void {

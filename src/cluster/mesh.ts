@@ -41,7 +41,7 @@ export class Mesh extends Rankings implements View {
     private readonly events: MeshEvents,
   ) {
     super(platform, roster);
-    this.links = new LinkTable(platform);
+    this.links = new LinkTable(platform, roster);
     this.neighbours = new Neighbours(platform.self, roster, this.links);
     this.membership = new Membership(platform, roster, this.links, this.neighbours, this.send, {
       arrived: events.arrived,

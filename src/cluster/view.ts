@@ -8,6 +8,7 @@ export interface Environment extends Pick<Platform, 'self' | 'clock' | 'random' 
 }
 
 export interface View {
+  readonly memberCount: number;
   /** How long a live member may take to answer, which grows with the cluster. */
   readonly answerMs: number;
   coordinatorOf(key: string): Peer;

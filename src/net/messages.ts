@@ -35,7 +35,7 @@ const toCoordinator = [
   message('lost', { key: token, parent: token, damaged: v.boolean() }),
   /** Answers `check`. */
   message('here', { key: token }),
-  message('pace', { key: token, parent: token, pace }),
+  message('pace', { key: token, edges: v.array(v.object({ parent: token, pace })) }),
   message('whoHolds', { key: token, ticket: token, limit: count }),
   message('readFailed', { key: token, code: v.picklist(ERROR_CODES) }),
   message('have', { copies: v.array(copy) }),

@@ -51,9 +51,17 @@ export interface Edge {
   readonly pace: Pace | undefined;
 }
 
-/** The nodes all of whose edges in one direction are slow, while a node at their other end is known to be fast. */
-export function findSlowNodes(edges: readonly Edge[]): string[] {
-  const meansMs = edges.flatMap(({ pace }) => pace?.meanMs ?? []).sort((a, b) => a - b);
+/**
+ * The nodes all of whose edges in one direction are slow, while a node at their other end is known to be fast.
+ * `finished` are the paces of nodes that have the file: in the end, only slow nodes and their children are left.
+ */
+export function findSlowNodes(
+  edges: readonly Edge[],
+  finished: ReadonlyMap<string, readonly Pace[]> = new Map(),
+): string[] {
+  const meansMs = [...edges.flatMap(({ pace }) => pace ?? []), ...[...finished.values()].flat()]
+    .map(({ meanMs }) => meanMs)
+    .sort((a, b) => a - b);
   // In a small wave, the slow node's own edges are the majority.
   const usualMs = Math.min(median(meansMs), meansMs[Math.max(0, meansMs.length - 1 - EDGES_PER_NODE)] ?? Infinity);
   const isSlow = ({ pace }: Edge) => pace !== undefined && pace.dragMs > SLOW_FACTOR * usualMs;
@@ -70,9 +78,12 @@ export function findSlowNodes(edges: readonly Edge[]): string[] {
     return !fast.has(parent) || slowEdges.some((edge) => edge.parent === parent && edge.child !== child);
   };
   const givers = new Set(slowEdges.filter(givesSlowly).map(({ parent }) => parent));
-  const takers = slowEdges.filter(
-    ({ parent, child }) => fast.has(parent) && !givers.has(parent) && !takesWell.has(child),
-  );
+  const takesSlowly = ({ parent, child }: Edge) => {
+    if (takesWell.has(child) || givers.has(parent)) return false;
+    // Nothing speaks for a parent that has finished, but two of them are hardly both slow.
+    return fast.has(parent) || slowEdges.filter((edge) => edge.child === child && finished.has(edge.parent)).length > 1;
+  };
+  const takers = slowEdges.filter(takesSlowly);
   return [...new Set([...givers, ...takers.map(({ child }) => child)])];
 }
 

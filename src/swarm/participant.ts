@@ -3,7 +3,7 @@ import type { Environment, View } from '../cluster/view.ts';
 import { Alarm } from '../model/clock.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
-import type { CoordinatorMessage, MessageOf, ParticipantMessage } from '../net/messages.ts';
+import type { CoordinatorMessage, MessageOf, Pace, ParticipantMessage } from '../net/messages.ts';
 import { PaceMeter } from './pace.ts';
 import { waveLeadBlocks } from './plan.ts';
 
@@ -12,6 +12,8 @@ const JOIN_TIMEOUT_MS = 10_000;
 /** Agents whose member lists differ can send a node back and forth until the news has spread. */
 const REDIRECT_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
+/** A job's nodes all have a pace to report at once, and would keep their coordinator from its own blocks. */
+const REPORT_SPREAD_MS_PER_MEMBER = 0.3;
 
 /** What a participant directs. */
 export interface Worker {
@@ -31,6 +33,8 @@ export class Participant {
   private readonly alarm: Alarm;
   /** By parent. */
   private readonly meters = new Map<string, PaceMeter>();
+  private readonly unreported = new Map<string, Pace>();
+  private readonly reporting: Alarm;
   private redirects = 0;
   private isJoining = true;
   private leadsOpenWave = false;
@@ -42,6 +46,7 @@ export class Participant {
     private readonly view: View,
   ) {
     this.alarm = new Alarm(env.clock);
+    this.reporting = new Alarm(env.clock);
     this.coordinator = env.self;
   }
 
@@ -97,7 +102,9 @@ export class Participant {
   timed(parent: Peer, blockMs: number): void {
     if (!this.meters.has(parent.id)) this.meters.set(parent.id, new PaceMeter());
     const pace = this.meters.get(parent.id)?.add(blockMs, this.env.clock.nowMs());
-    if (pace) this.env.send(this.coordinator, { type: 'pace', key: this.key, parent: parent.id, pace });
+    if (!pace) return;
+    this.unreported.set(parent.id, pace);
+    this.reporting.ensure(this.env.random() * this.view.memberCount * REPORT_SPREAD_MS_PER_MEMBER, () => this.report());
   }
 
   /** Asks for another parent. A node never turns to the origin by itself: that would make N reads of one death. */
@@ -115,7 +122,14 @@ export class Participant {
   /** Ends the participation with a last word. */
   end(message?: CoordinatorMessage): void {
     this.alarm.clear();
+    this.reporting.clear();
     if (message) this.env.send(this.coordinator, message);
+  }
+
+  private report(): void {
+    const edges = Array.from(this.unreported, ([parent, pace]) => ({ parent, pace }));
+    this.unreported.clear();
+    this.env.send(this.coordinator, { type: 'pace', key: this.key, edges });
   }
 
   private request(message: CoordinatorMessage, timeoutMs: number): void {

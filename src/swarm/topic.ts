@@ -153,7 +153,7 @@ export class Topic {
       this.leave(node.id);
       return;
     }
-    this.parties.set(node.id, { peer: node });
+    this.parties.set(node.id, { peer: node, paces: this.parties.get(node.id)?.paces });
     this.plan.finish(node.id);
     if (recount) this.recount(recount);
     this.settle();
@@ -182,11 +182,11 @@ export class Topic {
     this.complaints.answered(parent.id);
   }
 
-  paced(child: Peer, { parent, pace }: MessageOf<'pace'>): void {
+  paced(child: Peer, { edges }: MessageOf<'pace'>): void {
     const party = this.parties.get(child.id);
-    if (!party || !this.parties.has(parent)) return;
+    if (!party) return;
     party.paces ??= new Map();
-    party.paces.set(parent, pace);
+    for (const { parent, pace } of edges) if (this.parties.has(parent)) party.paces.set(parent, pace);
     this.judging.ensure(JUDGE_DELAY_MS + 10 * this.gatherMs, () => this.judge());
   }
 
@@ -269,7 +269,9 @@ export class Topic {
       .flatMap(([child, { parents }]) =>
         [...new Set(parents)].map((parent) => ({ parent, child, pace: this.parties.get(child)?.paces?.get(parent) })),
       );
-    for (const slow of findSlowNodes(edges)) {
+    const pacesOf = (node: string) => [...(this.parties.get(node)?.paces?.values() ?? [])];
+    const finished = new Map(Array.from(this.plan.holders, (holder) => [holder, pacesOf(holder)]));
+    for (const slow of findSlowNodes(edges, finished)) {
       if (this.plan.holders.has(slow) && this.plan.isDemoted(slow)) continue;
       this.env.warn(this.peer(slow), 'is much slower than its peers, and will feed none of them');
       this.plan.demote(slow);

@@ -26,6 +26,13 @@ test('neither one stall nor an edge that is mostly idle is a drag', () => {
 /** A wave of six, each edge named by its parent and its child. */
 const EDGES = ['01', '13', '12', '34', '35', '02', '24', '21', '43', '45'];
 
+test('a slow node is found when only its own edges are left', () => {
+  const [usual, slow] = [20, 400].map((blockMs) => ({ meanMs: blockMs, dragMs: blockMs }));
+  const edges = ['a', 'b'].map((parent) => ({ parent, child: 'c', pace: slow }));
+  expect(findSlowNodes(edges)).toEqual([]);
+  expect(findSlowNodes(edges, new Map(['a', 'b'].map((holder) => [holder, [usual, usual]])))).toEqual(['c']);
+});
+
 test.each([
   ['nothing is slow', [], undefined],
   ['everything is slow', EDGES, undefined],
