@@ -15,6 +15,8 @@ const MIN_BUSY_FRACTION = 0.15;
 const NOISE_MS = 1;
 /** A steady edge is reported once, so that a coordinator's load does not grow with the length of a transfer. */
 const NEWS_FACTOR = 1.5;
+/** An edge that merely wavers is reported ever less often: a busy machine makes all of them waver. */
+const FIRST_HUSH_MS = 5000;
 const FAST_FACTOR = 2;
 /** A healthy edge that shares its links with others takes up to three times the usual. */
 const SLOW_FACTOR = 4;
@@ -26,6 +28,8 @@ export class PaceMeter {
   private samples: number[] = [];
   private sinceMs = 0;
   private reported: Pace | undefined;
+  private hushMs = FIRST_HUSH_MS;
+  private hushedUntilMs = -Infinity;
 
   /** Returns the edge's pace whenever that is news. */
   add(blockMs: number, nowMs: number): Pace | undefined {
@@ -38,9 +42,19 @@ export class PaceMeter {
     const meanMs = Math.max(NOISE_MS, busyMs / this.samples.length);
     const dragMs = busyMs < MIN_BUSY_FRACTION * windowMs ? 0 : Math.min(meanMs, median(this.samples));
     this.samples = [];
-    if (this.reported && isNear(meanMs, this.reported.meanMs) && isNear(dragMs, this.reported.dragMs)) return undefined;
+    if (!this.isNews({ meanMs, dragMs }, nowMs)) return undefined;
     this.reported = { meanMs, dragMs };
+    this.hushedUntilMs = nowMs + this.hushMs;
+    this.hushMs *= 2;
     return this.reported;
+  }
+
+  private isNews({ meanMs, dragMs }: Pace, nowMs: number): boolean {
+    const last = this.reported;
+    if (!last) return true;
+    // These can turn a verdict.
+    if (dragMs > SLOW_FACTOR * last.meanMs || SLOW_FACTOR * meanMs < last.dragMs) return true;
+    return nowMs >= this.hushedUntilMs && !(isNear(meanMs, last.meanMs) && isNear(dragMs, last.dragMs));
   }
 }
 

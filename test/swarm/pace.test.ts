@@ -18,6 +18,11 @@ test('a steady edge is reported once, and a slowdown after two blocks', () => {
   expect(reportsOf([...steady, 300, 300])).toEqual([20, 300]);
 });
 
+test('an edge that wavers is reported ever less often', () => {
+  const minute = Array.from({ length: 1000 }, (_, index) => (Math.floor(index / 20) % 2 ? 90 : 30));
+  expect(reportsOf(minute).length).toBeLessThanOrEqual(4);
+});
+
 test('neither one stall nor an edge that is mostly idle is a drag', () => {
   expect(Math.max(...reportsOf([...steady, 900, ...steady]))).toBe(20);
   expect(reportsOf(steady, 1000).filter((dragMs) => dragMs > 0)).toEqual([]);
