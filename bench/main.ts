@@ -5,6 +5,7 @@ import { entries, hugeFiles, ready, tinyArchive, tinyFiles, unpack } from './cas
 import { boot } from './cases/boot.ts';
 import { cold, wide } from './cases/cold.ts';
 import { directory, hdfsDirectory, s3Prefix, shard } from './cases/directories.ts';
+import { fidelity } from './cases/fidelity.ts';
 import { hit, loaded, socket } from './cases/hits.ts';
 import { idle } from './cases/idle.ts';
 import { many, several, tiny } from './cases/jobs.ts';
@@ -26,6 +27,7 @@ const { chosen, json } = parseCommandLine([
   staggered,
   wide,
   scale,
+  fidelity,
   idle,
   zones,
   limit,

@@ -114,9 +114,26 @@ export const partition: Trial = {
   },
 };
 
+/** Returns the seconds that the rest take. */
+export async function freezeReader(
+  scope: Scope,
+  arena: Arena,
+  { nodes, sizeBytes }: { nodes: number; sizeBytes: number },
+  fraction: number,
+  random: () => number,
+): Promise<number> {
+  const transfer = await startTransfer(scope, arena, sizeBytes, nodes);
+  const { reader } = await transfer.rolesAt(fraction, random);
+  await FAULTS.frozen(reader);
+  await transfer.proveUnfinished([reader]);
+  const { seconds } = await transfer.finish(transfer.allBut([reader]));
+  await transfer.proveBuried([reader]);
+  return seconds;
+}
+
 /** Starts a cluster, and has all of it fetch a cold file. */
-async function startTransfer(scope: Scope, arena: Arena, sizeBytes: number) {
-  const members = await startMembers(scope, await planCluster(scope, arena.hosts.slice(0, NODES)));
+async function startTransfer(scope: Scope, arena: Arena, sizeBytes: number, nodes = NODES) {
+  const members = await startMembers(scope, await planCluster(scope, arena.hosts.slice(0, nodes)));
   const file = await createTestFile(scope, sizeBytes);
   const { url } = await arena.origin.publish(file.path);
   // nginx logs a request only when it ends, and a frozen reader's does not.
@@ -178,7 +195,7 @@ async function rolesOf(ids: ReadonlyMap<Member, string>, random: () => number) {
   return { reader, coordinator, forwarder: pick(forwarders, random) as Member };
 }
 
-async function oneDownloadSeconds(scope: Scope, { origin, hosts }: Arena, file: TestFile): Promise<number> {
+export async function oneDownloadSeconds(scope: Scope, { origin, hosts }: Arena, file: TestFile): Promise<number> {
   const { url } = await origin.publish(file.path);
   const curl = [...CURL, url, '--output', join(await scope.directory(), 'copy')];
   return slowestSeconds(await race(scope, await Promise.all(hosts.slice(-1).map((host) => atGate(scope, host, curl)))));

@@ -16,15 +16,15 @@ const MIN_WAVE_BLOCKS = 8;
 
 /** Each node in a chain adds one block's time. Up to this share of the file, that costs less than the trees do. */
 const CHAIN_FRACTION = 1 / 32;
-/** A larger job needs the trees anyway, and a longer chain would only delay them. */
-const MAX_CHAIN_NODES = 16;
+/** A cluster of more will mostly need the trees anyway, and a chain before them would only delay them. */
+const MAX_CHAINED_MEMBERS = 32;
 
 /**
  * How many nodes are simply put in a row, as waves of one. A link that carries a single flow stays full, where two flows
  * that share it each lose time that no later node can make up.
  */
-export function chainLength(sizeBytes: number | undefined): number {
-  return Math.min(MAX_CHAIN_NODES, blockCount(sizeBytes ?? 0) * CHAIN_FRACTION);
+export function chainLength(sizeBytes: number | undefined, memberCount: number): number {
+  return memberCount > MAX_CHAINED_MEMBERS ? 0 : blockCount(sizeBytes ?? 0) * CHAIN_FRACTION;
 }
 
 export function waveLeadBlocks(sizeBytes: number | undefined): number {

@@ -357,7 +357,11 @@ export class Topic {
       const [head, { blocks, sizeBytes }] = joins[0];
       const behind = joins.findIndex(([, join]) => blocks - join.blocks > waveLeadBlocks(sizeBytes));
       const wave = joins.splice(0, behind < 0 ? joins.length : behind).map(([node]) => node);
-      this.plan.add(wave, this.env.random, chainLength(sizeBytes ?? this.content?.sizeBytes));
+      this.plan.add(
+        wave,
+        this.env.random,
+        chainLength(sizeBytes ?? this.content?.sizeBytes, this.context.view.memberCount),
+      );
       if (behind >= 0) this.plan.closeWaveOf(head);
     }
   }
