@@ -9,9 +9,15 @@ export const HEADER_BYTES = 16;
 const DATA_OFFSET = HEADER_BYTES + DIGEST_BYTES;
 /** 16 MiB: enough that a busy agent allocates nothing. */
 const MAX_SPARE_BUFFERS = 64;
+/** Hundreds of small files arrive at once, and a whole buffer for each would set off collections. */
+const MAX_UNPOOLED_BYTES = 64 * 1024;
 
 export function blockCount(sizeBytes: number): number {
   return Math.ceil(sizeBytes / BLOCK_BYTES);
+}
+
+export function fitsOneBlock(sizeBytes: number | undefined): boolean {
+  return sizeBytes !== undefined && sizeBytes <= BLOCK_BYTES;
 }
 
 export function blockLength(index: number, sizeBytes: number): number {
@@ -30,7 +36,7 @@ export class Block {
     readonly index: number,
     public lengthBytes: number,
     private readonly buffer: Buffer,
-    private readonly recycle: (buffer: Buffer) => void,
+    private readonly recycle?: (buffer: Buffer) => void,
   ) {}
 
   /** Header, digest and data. */
@@ -56,7 +62,7 @@ export class Block {
   }
 
   release(): void {
-    if (--this.owners === 0) this.recycle(this.buffer);
+    if (--this.owners === 0) this.recycle?.(this.buffer);
   }
 }
 
@@ -65,6 +71,8 @@ export class BlockPool {
   private readonly spare: Buffer[] = [];
 
   take(index: number, lengthBytes: number): Block {
+    if (lengthBytes <= MAX_UNPOOLED_BYTES)
+      return new Block(index, lengthBytes, Buffer.allocUnsafe(DATA_OFFSET + lengthBytes));
     const buffer = this.spare.pop() ?? Buffer.allocUnsafeSlow(DATA_OFFSET + BLOCK_BYTES);
     return new Block(index, lengthBytes, buffer, this.recycle);
   }

@@ -1,10 +1,13 @@
 /** What both ends of the block channel agree on: TLS 1.3 under the cluster's pre-shared key, and heartbeats. */
+import type { Writable } from 'node:stream';
 import type { SecureContextOptions } from 'node:tls';
 
 /** With no certificate at either end, only a holder of the key can finish the handshake. */
 export const TLS_OPTIONS = {
   minVersion: 'TLSv1.3',
   ciphers: 'TLS_AES_128_GCM_SHA256',
+  // Node's default has the ends agree on P-384, which makes a handshake five times as dear.
+  ecdhCurve: 'X25519',
   // An empty list trusts no certificate, and spares loading the system's.
   ca: [],
 } satisfies SecureContextOptions;
@@ -15,3 +18,15 @@ export const PSK_IDENTITY = 'dcache-p2p';
 export const HEARTBEAT_MS = 300;
 /** Short, since a parent that is reported is only asked whether it is there. */
 export const MAX_MISSED_BEATS = 4;
+
+/** A child keeps a connection this long for its next subscription. A parent waits twice as long, so it rarely closes first. */
+export const KEEP_IDLE_MS = 5000;
+/** Subscriptions on one connection. */
+export const MAX_SHARERS = 256;
+
+/** What is written until the end of this turn of the event loop leaves together. */
+export function gatherWrites(socket: Writable): void {
+  if (socket.writableCorked) return;
+  socket.cork();
+  setImmediate(() => socket.uncork());
+}

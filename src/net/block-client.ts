@@ -1,14 +1,20 @@
 /** The child's end of the block channel. */
-import { connect, createSecureContext, type TLSSocket } from 'node:tls';
+import { createSecureContext } from 'node:tls';
 import * as v from 'valibot';
 import type { Block, BlockPool } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
-import { type Address, blockAddress } from './address.ts';
-import { HEARTBEAT_MS, MAX_MISSED_BEATS, PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
-import { type Frame, FrameReader, jsonFrame } from './frames.ts';
+import { type Address, blockAddress, formatAddress } from './address.ts';
+import { PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
+import type { Frame } from './frames.ts';
 import { contentSchema, decodeJson, PROTOCOL_VERSION, type Subscription } from './messages.ts';
+import { ParentConnection, StaleConnection } from './parent-connection.ts';
+
+/** Beyond these, each new connection closes the oldest idle ones. */
+const MAX_IDLE_CONNECTIONS = 64;
 
 export interface BlockSink {
+  /** It takes at most one block and holds nothing up, so it can share a connection. */
+  readonly isSmall?: boolean;
   /** Takes a verified block, and owns it. A returned promise holds the parent back until it settles. */
   take(block: Block): Promise<void> | undefined;
   /** The time from a block's first byte to its last, or until now if it is still trickling in. */
@@ -20,6 +26,8 @@ class Refusal extends Error {}
 
 export class BlockClient {
   private readonly secureContext = createSecureContext(TLS_OPTIONS);
+  /** With each one's address. A handshake costs more than a small file does, so they are used again. */
+  private readonly connections = new Map<ParentConnection, string>();
 
   constructor(
     private readonly key: Buffer,
@@ -27,73 +35,46 @@ export class BlockClient {
   ) {}
 
   /** Passes the subscribed blocks to the sink in order, and resolves with what the parent says the whole file is. */
-  subscribe(parent: Address, subscription: Subscription, sink: BlockSink, signal: AbortSignal): Promise<Content> {
-    const { promise, resolve, reject } = Promise.withResolvers<Content>();
-    let expectedIndex = subscription.first;
-    let missedBeats = 0;
-    let paused = false;
-    let frameBeganMs = 0;
-
-    const resume = () => {
-      paused = false;
-      socket.resume();
-    };
-    const onFrame = (frame: Frame) => {
-      if (signal.aborted || frame.kind === 'heartbeat') return;
-      if (frame.kind === 'end') return resolve(decodeJson(contentSchema, frame.body));
-      if (frame.kind !== 'block') throw new Refusal(reasonFor(frame.body));
-      if (frame.block.index !== expectedIndex) throw new Error('it sent a block out of turn');
-      sink.timed(performance.now() - frameBeganMs);
-      if (!frame.block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${expectedIndex}`);
-      expectedIndex += subscription.step;
-      const backlog = sink.take(frame.block);
-      if (!backlog || paused) return;
-      paused = true;
-      backlog.then(resume, reject);
-    };
-    const reader = new FrameReader(this.pool, onFrame);
-    const socket: TLSSocket = this.connect(parent, reader, (lengthBytes) => {
-      missedBeats = 0;
-      if (reader.isBetweenFrames) frameBeganMs = performance.now();
+  async subscribe(parent: Address, subscription: Subscription, sink: BlockSink, signal: AbortSignal): Promise<Content> {
+    signal.throwIfAborted();
+    // The parent may close a connection just as it is used again, or may have restarted.
+    for (;;) {
       try {
-        if (!socket.destroyed) reader.filled(lengthBytes);
+        return await receive(this.find(parent, sink) ?? this.open(parent), subscription, sink, signal);
       } catch (error) {
-        socket.destroy(error as Error);
+        if (!(error instanceof StaleConnection)) throw error;
       }
-      return !paused;
-    });
-    socket.once('secureConnect', () => {
-      socket.write(jsonFrame('subscribe', { version: PROTOCOL_VERSION, ...subscription }));
-    });
-    socket.on('error', reject).once('close', () => reject(new Error('it closed the connection')));
-
-    // Counting beats instead of time keeps a node that was itself paused from blaming its parent.
-    const watchdog = setInterval(() => {
-      const frameMs = reader.isBetweenFrames ? 0 : performance.now() - frameBeganMs;
-      if (missedBeats === 0 && frameMs > HEARTBEAT_MS) sink.timed(frameMs);
-      if (!paused && ++missedBeats > MAX_MISSED_BEATS) reject(new Error('it went silent'));
-    }, HEARTBEAT_MS);
-    const abort = () => reject(signal.reason);
-    signal.addEventListener('abort', abort);
-    if (signal.aborted) abort();
-    return promise.finally(() => {
-      signal.removeEventListener('abort', abort);
-      clearInterval(watchdog);
-      socket.destroy();
-    });
+    }
   }
 
-  /** Resolves if the peer's block port answers, which it shows by refusing a file that nobody has. */
+  /** Resolves if the peer's block port takes a new connection, which it shows by refusing a file that nobody has. */
   async knock(peer: Address): Promise<void> {
     const nothing = { key: 'k', first: 0, step: 1 } as const;
-    await this.subscribe(peer, nothing, { take: () => undefined, timed() {} }, new AbortController().signal).catch(
-      (error) => {
-        if (!(error instanceof Refusal)) throw error;
-      },
-    );
+    const connection = this.open(peer);
+    try {
+      await receive(connection, nothing, { take: () => undefined, timed() {} }, new AbortController().signal);
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+    } finally {
+      connection.close();
+    }
   }
 
-  private connect(parent: Address, reader: FrameReader, onRecord: (lengthBytes: number) => boolean): TLSSocket {
+  close(): void {
+    for (const connection of this.connections.keys()) connection.close();
+  }
+
+  private find(parent: Address, { isSmall }: BlockSink): ParentConnection | undefined {
+    const wanted = formatAddress(parent);
+    for (const [connection, address] of this.connections) {
+      if (address === wanted && (isSmall ? connection.hasRoomToShare : connection.isIdle)) return connection;
+    }
+    return undefined;
+  }
+
+  private open(parent: Address): ParentConnection {
+    const idle = [...this.connections.keys()].filter(({ isIdle }) => isIdle);
+    for (const surplus of idle.slice(0, -MAX_IDLE_CONNECTIONS)) surplus.close();
     const options = {
       ...blockAddress(parent),
       secureContext: this.secureContext,
@@ -101,10 +82,45 @@ export class BlockClient {
       // The key is the identity. A server that offers a certificate instead is refused, since no issuer is trusted.
       rejectUnauthorized: true,
       checkServerIdentity: () => undefined,
-      onread: { buffer: () => reader.space(), callback: onRecord },
     };
-    return connect(options).setNoDelay();
+    const connection: ParentConnection = new ParentConnection(options, this.pool, () =>
+      this.connections.delete(connection),
+    );
+    this.connections.set(connection, formatAddress(parent));
+    return connection;
   }
+}
+
+function receive(connection: ParentConnection, subscription: Subscription, sink: BlockSink, signal: AbortSignal) {
+  const { promise, resolve, reject } = Promise.withResolvers<Content>();
+  let expectedIndex = subscription.first;
+  const takeBlock = (block: Block, frameMs: number) => {
+    if (block.index !== expectedIndex) throw new Error('it sent a block out of turn');
+    sink.timed(frameMs);
+    if (!block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${expectedIndex}`);
+    expectedIndex += subscription.step;
+    const backlog = sink.take(block);
+    if (backlog) connection.pauseUntil(backlog.catch(fail));
+  };
+  const take = (frame: Frame, frameMs: number) => {
+    try {
+      if (frame.kind === 'block') takeBlock(frame.block, frameMs);
+      else if (frame.kind === 'end') resolve(decodeJson(contentSchema, frame.body));
+      else throw new Refusal(reasonFor(frame.body));
+    } catch (error) {
+      fail(error);
+    }
+  };
+  const fail = (error: unknown) => {
+    reject(error);
+    cancel();
+  };
+  const request = { version: PROTOCOL_VERSION, ...subscription };
+  const cancel = connection.subscribe(request, sink.isSmall ?? false, { take, fail, trickled: (ms) => sink.timed(ms) });
+  const abort = () => fail(signal.reason);
+  signal.addEventListener('abort', abort);
+  if (signal.aborted) abort();
+  return promise.finally(() => signal.removeEventListener('abort', abort));
 }
 
 function reasonFor(refusal: Buffer): string {

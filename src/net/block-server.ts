@@ -1,29 +1,29 @@
-/** The parent's end of the block channel: one connection serves one subscription, at that child's own pace. */
+/** The parent's end of the block channel: serves each subscription at that child's own pace. */
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
-import { createServer, type Server, type TLSSocket } from 'node:tls';
+import { createServer, type Server } from 'node:tls';
 import * as v from 'valibot';
 import { Block, type BlockPool } from '../content/block.ts';
+import type { Content } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
 import { systemClock } from '../model/clock.ts';
 import { type Address, cannotListen } from './address.ts';
-import { HEARTBEAT_MS, TLS_OPTIONS } from './block-channel.ts';
-import { blockFrame, FrameReader, jsonFrame } from './frames.ts';
+import { TLS_OPTIONS } from './block-channel.ts';
+import { ChildConnection, type Request } from './child-connection.ts';
+import { jsonFrame, SOLE } from './frames.ts';
 import { decodeJson, PROTOCOL_VERSION, type Subscription, subscriptionSchema } from './messages.ts';
 import { RightOfWay } from './right-of-way.ts';
-import { UploadLimit, type Urgency } from './upload-limit.ts';
+import { UploadLimit } from './upload-limit.ts';
 
 /** A node has about two children for each running transfer. */
 const MAX_CONNECTIONS = 2048;
-/** For the handshake, and again for the subscription. */
-const GREETING_TIMEOUT_MS = 10_000;
-/** A child that takes nothing for this long is gone. If it was only slow, it subscribes again. */
-const CHILD_STALL_TIMEOUT_MS = 60_000;
+const HANDSHAKE_TIMEOUT_MS = 10_000;
 /** Keeps the disk working while a block is being encrypted. */
 const READ_AHEAD_BLOCKS = 4;
 
+const versionSchema = v.pick(subscriptionSchema, ['version']);
+
 export type OpenSource = (subscription: Subscription) => Promise<BlockSource | undefined>;
-type SendBlock = (block: Block, urgency: Urgency) => Promise<void>;
 
 export class BlockServer {
   private readonly server: Server;
@@ -33,7 +33,7 @@ export class BlockServer {
 
   constructor(
     key: Buffer,
-    private readonly pool: BlockPool,
+    pool: BlockPool,
     private readonly openSource: OpenSource,
     uploadBytesPerSecond?: number,
   ) {
@@ -41,7 +41,7 @@ export class BlockServer {
     this.server = createServer({
       ...TLS_OPTIONS,
       pskCallback: () => key,
-      handshakeTimeout: GREETING_TIMEOUT_MS,
+      handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
       noDelay: true,
     });
     this.server.maxConnections = MAX_CONNECTIONS;
@@ -49,7 +49,10 @@ export class BlockServer {
       this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
     });
     this.server.on('tlsClientError', (_error, socket) => socket.destroy());
-    this.server.on('secureConnection', (socket) => this.serve(socket).catch(() => socket.destroy()));
+    this.server.on(
+      'secureConnection',
+      (socket) => new ChildConnection(socket, pool, this.limit, (request) => this.answer(request)),
+    );
   }
 
   async listen(address: Address): Promise<void> {
@@ -63,59 +66,18 @@ export class BlockServer {
     for (const socket of this.sockets) socket.destroy();
   }
 
-  private async serve(socket: TLSSocket): Promise<void> {
-    const closed = new AbortController();
-    socket.on('error', () => socket.destroy()).once('close', () => closed.abort());
-    const request = await this.firstFrame(socket);
-    socket.setTimeout(CHILD_STALL_TIMEOUT_MS, () => socket.destroy());
-    const write = (bytes: Buffer) => new Promise((sent) => socket.write(bytes, sent));
-    let isInsideBlock = false;
-    const send: SendBlock = async (block, urgency) => {
-      const frame = blockFrame(block);
-      isInsideBlock = true;
-      await (this.limit ? this.limit.send(frame, urgency, write, closed.signal) : write(frame));
-      isInsideBlock = false;
-    };
-    const heartbeat = setInterval(() => {
-      if (!isInsideBlock && socket.writable && socket.writableLength === 0) socket.write(jsonFrame('heartbeat'));
-    }, HEARTBEAT_MS);
-    try {
-      socket.end(await this.answer(request, send, closed.signal));
-    } finally {
-      clearInterval(heartbeat);
-    }
+  private async answer(request: Request): Promise<Buffer> {
+    const { body, tag } = request;
+    const { version } = decodeJson(versionSchema, body);
+    if (version !== PROTOCOL_VERSION) return jsonFrame('refusal', { speaks: PROTOCOL_VERSION }, tag);
+    // One file's trouble is no reason to break a connection that others share.
+    const content = await this.sendBlocks(decodeJson(subscriptionSchema, body), request).catch(() => undefined);
+    return content ? jsonFrame('end', content, tag) : jsonFrame('refusal', {}, tag);
   }
 
-  private firstFrame(socket: TLSSocket): Promise<Buffer> {
-    return new Promise((resolve, reject) => {
-      const deadline = setTimeout(() => socket.destroy(), GREETING_TIMEOUT_MS);
-      let frames = 0;
-      const reader = new FrameReader(this.pool, (frame) => {
-        if (frame.kind !== 'subscribe' || ++frames > 1) throw new Error('expected one subscription');
-        clearTimeout(deadline);
-        resolve(frame.body);
-      });
-      socket.on('data', (chunk: Buffer) => {
-        try {
-          reader.push(chunk);
-        } catch {
-          socket.destroy();
-        }
-      });
-      socket.once('close', () => {
-        clearTimeout(deadline);
-        reject(new Error('closed before subscribing'));
-      });
-    });
-  }
-
-  /** Sends the blocks that were asked for, and returns the closing frame. */
-  private async answer(request: Buffer, send: SendBlock, signal: AbortSignal): Promise<Buffer> {
-    const { version } = decodeJson(v.pick(subscriptionSchema, ['version']), request);
-    if (version !== PROTOCOL_VERSION) return jsonFrame('refusal', { speaks: PROTOCOL_VERSION });
-    const subscription = decodeJson(subscriptionSchema, request);
+  private async sendBlocks(subscription: Subscription, { tag, send, signal }: Request): Promise<Content | undefined> {
     const source = await this.openSource(subscription);
-    if (!source) return jsonFrame('refusal', {});
+    if (!source) return undefined;
 
     let index = subscription.first;
     const readNext = () => {
@@ -124,13 +86,13 @@ export class BlockServer {
       reading.catch(() => {}); // Its failure is seen when its turn comes, or no longer matters.
       return reading;
     };
-    const ahead = Array.from({ length: READ_AHEAD_BLOCKS }, readNext);
+    const ahead = Array.from({ length: tag === SOLE ? READ_AHEAD_BLOCKS : 1 }, readNext);
     const release = subscription.background ? undefined : this.uplink.claim();
     try {
       for (;;) {
         if (subscription.background) await this.uplink.giveWay();
         const next = await ahead.shift();
-        if (!(next instanceof Block)) return jsonFrame('end', next);
+        if (!(next instanceof Block)) return next;
         ahead.push(readNext());
         await send(next, subscription.background ? 'background' : 'task');
         next.release();

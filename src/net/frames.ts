@@ -1,30 +1,32 @@
 /**
- * The block channel's wire format. A frame is a header of four 32-bit words (kind, block index, body length, zero) and
- * a body: a block's digest and data, or JSON, or nothing.
+ * The block channel's wire format. A frame is a header of four 32-bit words (kind, block index, body length, tag) and
+ * a body: a block's digest and data, or JSON, or nothing. The tag tells apart subscriptions that share a connection.
  */
 import { BLOCK_BYTES, type Block, type BlockPool, DIGEST_BYTES, HEADER_BYTES } from '../content/block.ts';
-import { encodeJson } from './messages.ts';
 
-const KINDS = ['subscribe', 'block', 'heartbeat', 'end', 'refusal'] as const;
+const KINDS = ['subscribe', 'block', 'heartbeat', 'end', 'refusal', 'cancel'] as const;
+/** The tag of a subscription that has its connection to itself. */
+export const SOLE = 0;
 /** Several times the largest JSON body. */
 const MAX_JSON_BYTES = 2048;
 
 type JsonKind = Exclude<(typeof KINDS)[number], 'block'>;
-export type Frame = { kind: 'block'; block: Block } | { kind: JsonKind; body: Buffer };
+export type Frame = { tag: number } & ({ kind: 'block'; block: Block } | { kind: JsonKind; body: Buffer });
 
-export function blockFrame(block: Block): Buffer {
-  return withHeader(block.frame, 'block', block.index);
+/** All children are sent the same buffer, so a frame with a tag of its own is a copy. */
+export function blockFrame(block: Block, tag = SOLE): Buffer {
+  return withHeader(tag === SOLE ? block.frame : Buffer.from(block.frame), 'block', block.index, tag);
 }
 
-export function jsonFrame(kind: JsonKind, body?: object): Buffer {
-  return withHeader(Buffer.concat([Buffer.alloc(HEADER_BYTES), body ? encodeJson(body) : Buffer.alloc(0)]), kind, 0);
+export function jsonFrame(kind: JsonKind, body?: object, tag = SOLE): Buffer {
+  return withHeader(Buffer.from(' '.repeat(HEADER_BYTES) + (body ? JSON.stringify(body) : '')), kind, 0, tag);
 }
 
-function withHeader(frame: Buffer, kind: Frame['kind'], index: number): Buffer {
+function withHeader(frame: Buffer, kind: Frame['kind'], index: number, tag: number): Buffer {
   frame.writeUInt32BE(KINDS.indexOf(kind), 0);
   frame.writeUInt32BE(index, 4);
   frame.writeUInt32BE(frame.length - HEADER_BYTES, 8);
-  frame.writeUInt32BE(0, 12);
+  frame.writeUInt32BE(tag, 12);
   return frame;
 }
 
@@ -80,10 +82,12 @@ export class FrameReader {
   private allocate(): Frame {
     const kind = KINDS[this.header.readUInt32BE(0)];
     const bodyBytes = this.header.readUInt32BE(8);
+    const tag = this.header.readUInt32BE(12);
     if (kind === 'block' && bodyBytes > DIGEST_BYTES && bodyBytes <= DIGEST_BYTES + BLOCK_BYTES) {
-      return { kind, block: this.pool.take(this.header.readUInt32BE(4), bodyBytes - DIGEST_BYTES) };
+      return { kind, tag, block: this.pool.take(this.header.readUInt32BE(4), bodyBytes - DIGEST_BYTES) };
     }
-    if (kind && kind !== 'block' && bodyBytes <= MAX_JSON_BYTES) return { kind, body: Buffer.alloc(bodyBytes) };
+    if (kind && kind !== 'block' && bodyBytes <= MAX_JSON_BYTES)
+      return { kind, tag, body: Buffer.allocUnsafe(bodyBytes) };
     throw new Error('it sent a malformed frame');
   }
 }

@@ -82,6 +82,7 @@ export class Network {
 
   async close(): Promise<void> {
     this.server?.close();
+    this.client.close();
     await this.links.close();
   }
 }

@@ -1,5 +1,5 @@
 /** Which connections a node needs for an order: one to each parent, or a single one where that will do. */
-import { blockCount } from '../content/block.ts';
+import { fitsOneBlock } from '../content/block.ts';
 import type { Peer } from '../net/address.ts';
 
 /** One connection brings both stripes from the first gap on, so it repeats the blocks that lie beyond that gap. */
@@ -20,9 +20,8 @@ export function routesFor(
   isOpen: (id: string) => boolean,
 ): Route[] {
   const whole = route(even, 0, 1);
-  const hasNoOddBlocks = sizeBytes !== undefined && blockCount(sizeBytes) <= 1;
   const isOneParent = even.id === odd.id && (isOpen(whole.id) || blocksBeyondGap <= MAX_REPEATED_BLOCKS);
-  return hasNoOddBlocks || isOneParent ? [whole] : [route(even, 0, 2), route(odd, 1, 2)];
+  return fitsOneBlock(sizeBytes) || isOneParent ? [whole] : [route(even, 0, 2), route(odd, 1, 2)];
 }
 
 function route(parent: Peer, stripe: number, step: 1 | 2): Route {

@@ -1,5 +1,5 @@
 /** A node's connections to its parents for one file, kept in line with its latest order. */
-import type { Block } from '../content/block.ts';
+import { type Block, fitsOneBlock } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
 import type { Peer } from '../net/address.ts';
 import type { BlockClient } from '../net/block-client.ts';
@@ -15,7 +15,7 @@ export interface SubscriptionEvents {
 }
 
 export class Subscriptions {
-  private readonly open = new Map<string, AbortController>();
+  private readonly open = new Map<string, AbortController | 'ended'>();
 
   constructor(
     private readonly client: BlockClient,
@@ -26,8 +26,9 @@ export class Subscriptions {
   follow({ key, parents, content }: MessageOf<'follow'>, sizeBytes: number | undefined, background: boolean): void {
     const routes = routesFor(parents, sizeBytes, this.file.scatteredBlocks, (id) => this.open.has(id));
     this.closeAllBut(routes.map(({ id }) => id));
+    const isSmall = !background && fitsOneBlock(sizeBytes);
     for (const route of routes)
-      if (!this.open.has(route.id)) void this.subscribe(route, { key, cid: content?.cid, background });
+      if (!this.open.has(route.id)) void this.subscribe(route, { key, cid: content?.cid, background }, isSmall);
   }
 
   close(): void {
@@ -38,23 +39,27 @@ export class Subscriptions {
     for (const [id, subscription] of this.open) {
       if (wanted.includes(id)) continue;
       this.open.delete(id);
-      subscription.abort();
+      if (subscription !== 'ended') subscription.abort();
     }
   }
 
   private async subscribe(
     { id, parent, stripe, step }: Route,
     subject: Omit<Subscription, 'first' | 'step'>,
+    isSmall: boolean,
   ): Promise<void> {
     const subscription = new AbortController();
     this.open.set(id, subscription);
     const request = { ...subject, first: this.file.firstMissing(stripe, step), step };
     const sink = {
+      isSmall,
       take: (block: Block) => this.events.block(parent, block),
       timed: (blockMs: number) => this.events.timed(parent, blockMs),
     };
     try {
-      this.events.ended(await this.client.subscribe(parent, request, sink, subscription.signal));
+      const content = await this.client.subscribe(parent, request, sink, subscription.signal);
+      if (!subscription.signal.aborted) this.open.set(id, 'ended');
+      this.events.ended(content);
     } catch (error) {
       if (subscription.signal.aborted) return;
       this.open.delete(id);

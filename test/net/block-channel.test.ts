@@ -2,13 +2,13 @@ import '../../src/agent/polyfill.ts';
 import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { connect as connectPlainly } from 'node:net';
+import { connect as connectPlainly, createServer as createPlainServer } from 'node:net';
 import { connect, createServer } from 'node:tls';
 import { expect, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { BLOCK_BYTES, BlockPool, sha256 } from '../../src/content/block.ts';
 import { blockAddress } from '../../src/net/address.ts';
-import { PSK_IDENTITY, TLS_OPTIONS } from '../../src/net/block-channel.ts';
+import { HEARTBEAT_MS, MAX_MISSED_BEATS, PSK_IDENTITY, TLS_OPTIONS } from '../../src/net/block-channel.ts';
 import { BlockClient, DamagedBlock } from '../../src/net/block-client.ts';
 import { BlockServer } from '../../src/net/block-server.ts';
 import { blockFrame, jsonFrame } from '../../src/net/frames.ts';
@@ -30,18 +30,22 @@ async function freeAddress() {
 }
 
 /** A real parent, whose file is under the key "k". */
-async function parent({ onTestFinished }, beforeRead = async (_request) => {}, uploadBytesPerSecond = undefined) {
-  const requests = [];
+async function parent(
+  { onTestFinished },
+  beforeRead = async (_request, _signal) => {},
+  uploadBytesPerSecond = undefined,
+) {
+  const [requests, closed] = [[], []];
   const openSource = async (request) => {
     requests.push(request);
-    const read = (index) => beforeRead(request).then(() => (index < 6 ? blockAt(index) : content));
-    return request.key === 'k' ? { read, close: async () => {} } : undefined;
+    const read = (index, signal) => beforeRead(request, signal).then(() => (index < 6 ? blockAt(index) : content));
+    return request.key === 'k' ? { read, close: async () => void closed.push(request) } : undefined;
   };
   const server = new BlockServer(key, pool, openSource, uploadBytesPerSecond);
   const address = await freeAddress();
   await server.listen(blockAddress(address));
   onTestFinished(() => server.close());
-  return { address, requests };
+  return { address, requests, closed };
 }
 
 /** A parent that answers a subscription with the given bytes, and then says nothing. */
@@ -60,11 +64,29 @@ async function impostor(
   return { address, heard };
 }
 
-async function download(address, request = {}, secret = key) {
+/** Stands before a parent, and passes each connection on after `delayMs`. */
+async function doorway({ onTestFinished }, to, delayMs = 0) {
+  const sockets = [];
+  const server = createPlainServer((child) => {
+    sockets.push(child.on('error', () => {}));
+    setTimeout(() => child.pipe(connectPlainly(blockAddress(to)).on('error', () => {})).pipe(child), delayMs);
+  });
+  const address = await freeAddress();
+  await once(server.listen(blockAddress(address)), 'listening');
+  onTestFinished(() => void server.close());
+  return { address, sockets };
+}
+
+async function download(
+  address,
+  request = {},
+  client = new BlockClient(key, pool),
+  { isSmall = false, signal = never } = {},
+) {
   const blocks = [];
-  const sink = { take: (block) => void blocks.push([block.index, block.data[0]]), timed() {} };
+  const sink = { isSmall, take: (block) => void blocks.push([block.index, block.data[0]]), timed() {} };
   const subscription = { key: 'k', first: 0, step: 1, ...request };
-  return { content: await new BlockClient(secret, pool).subscribe(address, subscription, sink, never), blocks };
+  return { content: await client.subscribe(address, subscription, sink, signal), blocks };
 }
 
 /** Sends raw bytes under the right key, and gives all that comes back before the connection ends. */
@@ -81,6 +103,7 @@ function exchange(address, bytes: Buffer): Promise<string> {
     .on('error', () => {})
     .on('data', (chunk) => {
       reply += chunk;
+      socket.end();
     });
   socket.write(bytes);
   return new Promise((resolve) => socket.once('close', () => resolve(reply)));
@@ -100,7 +123,7 @@ test('a child gets its stripe, from where it asks, and then what the file is', a
 
 test('a child with the wrong key gets nothing', async (context) => {
   const { address, requests } = await parent(context);
-  await expect(download(address, {}, randomBytes(32))).rejects.toThrow();
+  await expect(download(address, {}, new BlockClient(randomBytes(32), pool))).rejects.toThrow();
   expect(requests).toEqual([]);
 });
 
@@ -173,4 +196,46 @@ test('a limited parent trickles a block out for longer than a child bears silenc
   expect(blocks).toEqual([5]);
   // Only a block that is still arriving is timed more than once.
   expect(timings.length).toBeGreaterThan(1);
+});
+
+test('a connection is used again, and replaced if it breaks just then', async (context) => {
+  const { address, sockets } = await doorway(context, (await parent(context)).address);
+  const client = new BlockClient(key, pool);
+  for (const _ of [1, 2]) expect((await download(address, {}, client)).blocks).toHaveLength(6);
+  expect(sockets).toHaveLength(1);
+  sockets[0].resetAndDestroy();
+  expect((await download(address, {}, client)).blocks).toHaveLength(6);
+  expect(sockets).toHaveLength(2);
+});
+
+test.for([undefined, 50e6])(
+  'small files share a connection, and none harms another (limit %s)',
+  async (limit, context) => {
+    const beforeRead = async ({ cid }, signal) => {
+      if (cid === 'unreadable') throw new Error('the disk failed');
+      if (cid === 'stuck') await once(signal, 'abort').then(() => signal.throwIfAborted());
+    };
+    const real = await parent(context, beforeRead, limit);
+    const { address, sockets } = await doorway(context, real.address);
+    const [client, impatient] = [new BlockClient(key, pool), new AbortController()];
+    const small = (request, signal = never) =>
+      download(address, { first: 5, ...request }, client, { isSmall: true, signal });
+    const failures = [
+      small({ cid: 'stuck' }, impatient.signal),
+      small({ cid: 'unreadable' }),
+      small({ key: 'other' }),
+    ].map((failing) => failing.catch((error) => error.message));
+    const sound = await Promise.all([4, 5, 4, 5].map((first) => small({ first, step: 2 })));
+    expect(sound.map(({ blocks }) => blocks[0][1])).toEqual([4, 5, 4, 5]);
+    impatient.abort(new Error('given up'));
+    expect(await Promise.all(failures)).toEqual(['given up', 'it no longer has the file', 'it no longer has the file']);
+    await expect.poll(() => real.closed.map(({ cid }) => cid)).toContain('stuck');
+    expect((await small({})).content).toEqual(content);
+    expect(sockets).toHaveLength(1);
+  },
+);
+
+test('a parent that is too busy to accept a connection is not blamed for silence', async (context) => {
+  const { address } = await doorway(context, (await parent(context)).address, (MAX_MISSED_BEATS + 2) * HEARTBEAT_MS);
+  expect((await download(address)).blocks).toHaveLength(6);
 });

@@ -50,7 +50,7 @@ test('no header makes the reader set aside more than a block', () => {
       } catch (error) {
         return error.message === 'it sent a malformed frame';
       }
-      return kind < 5 && bodyBytes <= BLOCK_BYTES + 32 && reader.space().length === (bodyBytes || 16);
+      return kind < 6 && bodyBytes <= BLOCK_BYTES + 32 && reader.space().length === (bodyBytes || 16);
     }),
     { seed: 1, numRuns: 500 },
   );
