@@ -8,7 +8,7 @@ import { unlessAborted } from '../model/waiting.ts';
 import { type Address, cannotListen, isLoopback, type Peer } from './address.ts';
 import { createNode, DIAL_TIMEOUT_MS, toMultiaddr } from './libp2p-node.ts';
 import { decodeJson, encodeJson, PROTOCOL_VERSION } from './messages.ts';
-import { type Hello, helloSchema, type Post, postSchema } from './posts.ts';
+import { batchSchema, type Hello, helloSchema, type Post } from './posts.ts';
 
 const PROTOCOL = '/dcache-p2p/control';
 /** The largest post is the member list, at 130 to 200 bytes a member. */
@@ -77,7 +77,7 @@ export class Links {
   send(to: Peer, posts: readonly Post[]): void {
     const stream = this.streams.get(to.id);
     const outbox = this.outboxes.get(to.id);
-    if (stream) write(stream, posts);
+    if (stream) write(stream, batchesOf(posts));
     else if (outbox && outbox.length > MAX_OUTBOX_POSTS)
       queueMicrotask(() => this.giveUp(to, outbox, 'it is slow to answer'));
     else if (outbox) outbox.push(...posts);
@@ -151,7 +151,7 @@ export class Links {
     const frames = lengthPrefixed.decode(stream, { maxDataLength: MAX_POST_BYTES });
     const seenAs = connection.remoteAddr.getComponents()[0]?.value?.replace(/^::ffff:(?=\d+\.)/, '') ?? '';
     const { host, port } = this.self;
-    write(stream, [{ version: PROTOCOL_VERSION, host: this.hostKnown ? host : undefined, port, seenAs }]);
+    write(stream, [encodeJson({ version: PROTOCOL_VERSION, host: this.hostKnown ? host : undefined, port, seenAs })]);
     let hello: Hello;
     try {
       const first = await unlessAborted(frames.next(), AbortSignal.timeout(DIAL_TIMEOUT_MS));
@@ -168,7 +168,7 @@ export class Links {
     const peer = { id: connection.remotePeer.toString(), host: hello.host ?? seenAs, port: hello.port };
     if (!this.streams.has(peer.id)) {
       this.streams.set(peer.id, stream);
-      write(stream, this.outboxes.get(peer.id) ?? []);
+      write(stream, batchesOf(this.outboxes.get(peer.id) ?? []));
       this.outboxes.delete(peer.id);
     }
     const connections = this.connections.get(peer.id) ?? new Set();
@@ -186,7 +186,9 @@ export class Links {
   /** Resolves with what ended the stream. */
   private async receive(peer: Peer, frames: AsyncIterable<{ subarray(): Uint8Array }>): Promise<Error> {
     try {
-      for await (const frame of frames) this.events?.received(peer, decodeJson(postSchema, frame.subarray()));
+      for await (const frame of frames) {
+        for (const post of decodeJson(batchSchema, frame.subarray())) this.events?.received(peer, post);
+      }
       return new Error('the stream ended');
     } catch (error) {
       return error as Error;
@@ -202,10 +204,19 @@ function parseHello(bytes: Uint8Array): Hello {
   throw new VersionError(`it speaks protocol version ${version}, and this agent ${PROTOCOL_VERSION}`);
 }
 
-function write(stream: Stream, posts: readonly (Post | Hello)[]): void {
+/** Posts share a frame, as far as they fit. */
+function batchesOf(posts: readonly Post[]): Buffer[] {
+  if (posts.length === 0) return [];
+  const all = encodeJson(posts);
+  if (all.length <= MAX_POST_BYTES || posts.length === 1) return [all];
+  const half = Math.ceil(posts.length / 2);
+  return [posts.slice(0, half), posts.slice(half)].flatMap(batchesOf);
+}
+
+function write(stream: Stream, frames: readonly Buffer[]): void {
   try {
-    const parts = lengthPrefixed.encode(posts.map(encodeJson), { maxDataLength: MAX_POST_BYTES });
-    if (posts.length > 0) stream.send(Buffer.concat([...parts]));
+    for (const frame of frames)
+      stream.send(lengthPrefixed.encode.single(frame, { maxDataLength: MAX_POST_BYTES }).subarray());
   } catch (error) {
     stream.abort(error as Error);
   }

@@ -26,6 +26,15 @@ export function message<const Type extends string, Entries extends v.ObjectEntri
   return v.object({ type: v.literal(type), ...entries });
 }
 
+/** As `v.variant`, which would try each type in turn, and describe each miss. */
+export function oneOf<const Options extends readonly ReturnType<typeof message<string, v.ObjectEntries>>[]>(
+  options: Options,
+) {
+  const byType = new Map<unknown, Options[number]>(options.map((option) => [option.entries.type.literal, option]));
+  const unknown = v.never('an unknown type of message');
+  return v.lazy((input) => byType.get((input as { type?: unknown } | null)?.type) ?? unknown);
+}
+
 export const news = message('news', { members: v.array(member) });
 
 const toCoordinator = [
@@ -111,7 +120,7 @@ const inquiries = [
   }),
 ] as const;
 
-export const messageSchema = v.variant('type', [
+export const messageSchema = oneOf([
   news,
   ...toCoordinator,
   ...toParticipant,

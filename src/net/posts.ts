@@ -1,6 +1,6 @@
 /** What crosses one control link. A letter carries a message between any two members, and the rest keeps up the mesh. */
 import * as v from 'valibot';
-import { count, host, member, message, messageSchema, news, peer, port } from './messages.ts';
+import { count, host, member, message, messageSchema, news, oneOf, peer, port } from './messages.ts';
 
 /** The first thing in each direction. An agent that does not know its own address learns it from `seenAs`. */
 export const helloSchema = v.object({ version: count, host: v.optional(host), port, seenAs: host });
@@ -8,7 +8,7 @@ export const helloSchema = v.object({ version: count, host: v.optional(host), po
 /** Sums up a list of members, so that two agents can tell whether theirs are the same. */
 const digest = count;
 
-export const postSchema = v.variant('type', [
+export const postSchema = oneOf([
   message('letter', {
     from: member,
     to: peer,
@@ -33,6 +33,8 @@ export const postSchema = v.variant('type', [
   /** Members on the receiver's list that the sender has buried. */
   message('doubts', { members: v.array(member) }),
 ]);
+
+export const batchSchema = v.array(postSchema);
 
 export type Hello = v.InferOutput<typeof helloSchema>;
 export type Post = v.InferOutput<typeof postSchema>;
