@@ -1,5 +1,5 @@
-// Bundles the program into dist/. Every task starts a client, so that is one small script with its bytecode beside it,
-// which bin/dcache-p2p.cjs loads. The agent is a bundle of its own, in pieces that load on first use.
+// Bundles the program into dist/. The client and the agent are a script each, with its bytecode beside it, which
+// bin/dcache-p2p.cjs loads. Large libraries that few agents need are files of their own, which load on first use.
 // Libraries are bundled too, so the package depends on nothing, and carries their licences.
 import { execFile } from 'node:child_process';
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
@@ -17,11 +17,20 @@ const common = {
   metafile: true,
 };
 
-/** Puts `contents` in the place of an import whose path matches, if its importer does. */
-function standIn(name, filter, importer, contents) {
+/** By the file that they go in. */
+const LATE_LIBRARIES = {
+  aws: /^@(aws-sdk|smithy)\//,
+  xml: /^fast-xml-parser$/,
+  prometheus: /^prom-client$/,
+};
+
+/** Puts `contentsFor(path)` in the place of an import whose path matches, if its importer does. */
+function standIn(name, filter, importer, contentsFor) {
   const setup = (bundler) => {
-    bundler.onResolve({ filter }, (found) => (importer.test(found.importer) ? { path: name, namespace: name } : null));
-    bundler.onLoad({ filter: /./, namespace: name }, () => ({ contents }));
+    bundler.onResolve({ filter }, (found) =>
+      importer.test(found.importer) ? { path: found.path, namespace: name } : null,
+    );
+    bundler.onLoad({ filter: /./, namespace: name }, ({ path }) => ({ contents: contentsFor(path) }));
   };
   return { name, setup };
 }
@@ -30,10 +39,44 @@ const agentStaysApart = standIn(
   'agent',
   /agent\/main\.ts$/,
   /./,
-  "export const runAgent = async (...args) => (await importModule('agent.js')).runAgent(...args);",
+  () => "export const runAgent = (...args) => loadScript('agent.js').runAgent(...args);",
 );
 // Commander loads it at once, for subcommands that are programs of their own. There are none here.
-const noSubprograms = standIn('no-subprograms', /^node:child_process$/, /node_modules\/commander\//, '');
+const noSubprograms = standIn('no-subprograms', /^node:child_process$/, /node_modules\/commander\//, () => '');
+
+async function buildScript(name, entry, plugins) {
+  const opening = `(function (require, __dirname, loadScript) {\n'use strict';`;
+  const bundle = await build({
+    ...common,
+    entryPoints: { [name]: entry },
+    format: 'iife',
+    globalName: name,
+    banner: { js: `// ${process.version} ${process.arch}\n${opening}` },
+    footer: { js: `return ${name}; })` },
+    define: { 'import.meta.dirname': '__dirname' },
+    // Code that comes from a cache cannot use `import()`.
+    supported: { 'dynamic-import': false },
+    plugins,
+  });
+  writeBytecode(`dist/${name}.js`);
+  return bundle;
+}
+
+async function buildAgent() {
+  const libraries = Object.entries(LATE_LIBRARIES).map(([name, filter]) => ({ name, filter, exports: [] }));
+  const standIns = libraries.map(({ name, filter, exports }) =>
+    standIn(name, filter, /./, (path) => {
+      exports.push(`exports['${path}'] = require('${path}');`);
+      return `module.exports = require(__dirname + '/${name}.cjs')['${path}'];`;
+    }),
+  );
+  const agent = await buildScript('agent', 'src/agent/main.ts', standIns);
+  const buildLibrary = ({ name, exports }) => {
+    const stdin = { contents: exports.sort().join('\n'), resolveDir: '.' };
+    return build({ ...common, stdin, format: 'cjs', outdir: undefined, outfile: `dist/${name}.cjs` });
+  };
+  return [agent, ...(await Promise.all(libraries.map(buildLibrary)))];
+}
 
 function writeBytecode(filename) {
   // V8 would otherwise leave each function's body until its first call.
@@ -73,29 +116,15 @@ rmSync('dist', { recursive: true, force: true });
 const [, ...bundles] = await Promise.all([
   writeTypes('src/client/index.ts'),
   build({ ...common, entryPoints: ['src/client/index.ts'], format: 'esm' }),
+  buildScript('cli', 'src/cli/main.ts', [agentStaysApart, noSubprograms]),
+  buildAgent(),
   build({
     ...common,
-    entryPoints: { cli: 'src/cli/main.ts' },
-    format: 'iife',
-    globalName: 'cli',
-    banner: { js: `// ${process.version} ${process.arch}\n(function (require, __dirname, importModule) {` },
-    footer: { js: 'return cli; })' },
-    define: { 'import.meta.dirname': '__dirname' },
-    supported: { 'dynamic-import': false },
-    plugins: [agentStaysApart, noSubprograms],
-  }),
-  build({
-    ...common,
-    entryPoints: {
-      agent: 'src/agent/main.ts',
-      worker: 'src/materialize/worker.ts',
-      'disk-worker': 'src/origin/disk-worker.ts',
-    },
+    entryPoints: { worker: 'src/materialize/worker.ts', 'disk-worker': 'src/origin/disk-worker.ts' },
     format: 'esm',
     splitting: true,
     // Some libraries are CommonJS, and load Node's own modules with `require`.
     banner: { js: "const require = process.getBuiltinModule('node:module').createRequire(import.meta.url);" },
   }),
 ]);
-writeBytecode('dist/cli.js');
-writeLicences('dist/THIRD-PARTY-LICENSES.txt', bundles);
+writeLicences('dist/THIRD-PARTY-LICENSES.txt', bundles.flat());

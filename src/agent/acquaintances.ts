@@ -3,12 +3,13 @@
  * them; alone, it would read the origin for what its peers have.
  */
 import { readFileSync, writeFileSync } from 'node:fs';
-import { every, systemClock } from '../model/clock.ts';
+import { Alarm, systemClock } from '../model/clock.ts';
 import { type Address, formatAddress, parseAddress } from '../net/address.ts';
 import type { Swarm } from '../swarm/swarm.ts';
 
 const MAX_REMEMBERED = 8;
-const CHECK_MS = 1000;
+/** Any one acquaintance will do, so once there are some, the list need not be fresh. */
+const CHECK_MS = { alone: 1000, acquainted: 15_000 };
 
 export class Acquaintances {
   /** Other seeds may mean another cluster, which the old one must not be joined to. */
@@ -34,7 +35,8 @@ export class Acquaintances {
   /** Returns the way to stop. */
   keepUp(swarm: Swarm): () => void {
     let written = '';
-    return every(systemClock, CHECK_MS, () => {
+    const alarm = new Alarm(systemClock);
+    const note = () => {
       const others = swarm.members().filter(({ id }) => id !== swarm.self.id);
       const text = [this.heading, ...others.slice(0, MAX_REMEMBERED).map(formatAddress)].join('\n');
       if (others.length === 0 || text === written) return;
@@ -42,6 +44,15 @@ export class Acquaintances {
         writeFileSync(this.path, text, { mode: 0o600 });
         written = text;
       } catch {} // A full disk fails fetches with its own message.
-    });
+    };
+    const check = () => {
+      note();
+      alarm.set(written ? CHECK_MS.acquainted : CHECK_MS.alone, check);
+    };
+    check();
+    return () => {
+      alarm.clear();
+      note();
+    };
   }
 }

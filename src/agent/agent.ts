@@ -1,5 +1,7 @@
 /** Wires one agent together, and takes it apart again. */
 import { setMaxListeners } from 'node:events';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
 import type { Logger } from 'pino';
 import { BlockPool } from '../content/block.ts';
 import { Trees } from '../materialize/trees.ts';
@@ -31,12 +33,12 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
   const pool = new BlockPool();
-  const unpacker = new Unpacker(new URL('./worker.js', import.meta.url));
+  const unpacker = new Unpacker(builtUrl('worker.js'));
   const removeTree = (path: string) => unpacker.remove(path);
   const { cacheDir, quotaBytes, sharing } = config;
   const audience = sharing && { gid: sharing.gid, prefixes: sharing.allow.prefixes };
   const store = await Store.open({ cacheDir, quotaBytes, audience, pool, removeTree, log });
-  const workerUrl = new URL('./disk-worker.js', import.meta.url);
+  const workerUrl = builtUrl('disk-worker.js');
   const origins = new Origins(env, { workerUrl, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
   if (config.network) await origins.preload();
@@ -95,4 +97,8 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
       await store.close();
     },
   };
+}
+
+function builtUrl(name: string): URL {
+  return pathToFileURL(join(import.meta.dirname, name));
 }

@@ -2,15 +2,26 @@
 import './polyfill.ts';
 import { execFile } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { destination, pino, stdTimeFunctions } from 'pino';
+import { setFlagsFromString } from 'node:v8';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { startAgent } from './agent.ts';
 import { type AgentOptions, loadConfig } from './config.ts';
 import { startDisplacing } from './displace.ts';
+import { openLog } from './log.ts';
 
 /** Everything on disk is safe against a kill, so a stop that drags on is simply cut short. */
 const STOP_TIMEOUT_MS = 5000;
-const CHECK_MS = 500;
+/** Another agent may be waiting for one that is to exit when idle. One that stays should seldom wake. */
+const CHECK_MS = { exiting: 500, staying: 2000 };
+/**
+ * An agent's work is a lot of code that each runs a little. So all of it is compiled early and cheaply, and only real
+ * loops are optimised. V8 takes no cached bytecode once its flags have changed, so these are set after the start.
+ */
+const COMPILER_FLAGS = [
+  '--no-baseline-batch-compilation',
+  '--no-lazy-feedback-allocation',
+  '--interrupt-budget=2000000',
+];
 
 /** `readOptions` is called again on SIGHUP. */
 export async function runAgent(readOptions: () => Promise<AgentOptions>): Promise<void> {
@@ -18,11 +29,7 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
   process.umask(0o022);
   // The SDK is pinned to a release that supports Node 20, and its warning is not JSON.
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true';
-  const log = pino(
-    { timestamp: stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) }, base: undefined },
-    // A log that cannot be written, as on a full disk, must not take the agent with it.
-    destination({ fd: 2, sync: true }).on('error', () => {}),
-  );
+  const log = openLog();
   const { promise: stopped, resolve: stop } = Promise.withResolvers<string>();
   process.once('SIGTERM', stop).once('SIGINT', stop);
 
@@ -40,11 +47,15 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
     }
   });
   const agent = await starting;
+  for (const flag of COMPILER_FLAGS) setFlagsFromString(flag);
   const cacheLost = 'its cache was deleted';
-  setInterval(() => {
-    if (agent.hasLostItsCache()) stop(cacheLost);
-    if (agent.hasIdledEnough()) stop('idle');
-  }, CHECK_MS);
+  setInterval(
+    () => {
+      if (agent.hasLostItsCache()) stop(cacheLost);
+      if (agent.hasIdledEnough()) stop('idle');
+    },
+    config.idleExitMs === undefined ? CHECK_MS.staying : CHECK_MS.exiting,
+  );
   // Whoever started this process over an IPC channel is waiting to hear.
   process.send?.({ ready: true }, () => {});
   // Node has no Unix datagram sockets.

@@ -3,6 +3,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
+import { setFlagsFromString } from 'node:v8';
 import { LRUCache } from 'lru-cache';
 import { type buildConnector, Client, type Dispatcher } from 'undici';
 import { DcacheError } from '../model/errors.ts';
@@ -20,6 +21,7 @@ const REDIRECT_STATUSES = [301, 302, 303, 307, 308];
 const MAX_DRAINED_BYTES = 16 * 1024;
 /** They expire so that an edited CA file is read again. One that is dropped closes its connections as they fall idle. */
 const CLIENTS = { max: 32, ttl: 5 * 60_000 };
+const WASM_TIERING = ['wasm-dynamic-tiering', 'wasm-tier-up'];
 
 export interface HttpRequest {
   /** The redacted URI that the user gave, for messages. */
@@ -110,11 +112,13 @@ export class Reply {
 /** One client for each set of proxies and CAs that callers bring. */
 export class HttpClients {
   private readonly clients = new LRUCache<string, HttpClient>(CLIENTS);
+  private readonly keys = new WeakMap<Settings, string>();
 
   constructor(private readonly patience: Patience) {}
 
   for(settings: Settings): HttpClient {
-    const key = keyOf(settings, isNetworkSetting);
+    const key = this.keys.get(settings) ?? keyOf(settings, isNetworkSetting);
+    this.keys.set(settings, key);
     const client = this.clients.get(key) ?? new HttpClient(settings, this.patience);
     this.clients.set(key, client, { noUpdateTTL: this.clients.has(key) });
     return client;
@@ -205,7 +209,10 @@ export async function warmUp(): Promise<void> {
   });
   const connect: buildConnector.connector = (_, connected) => queueMicrotask(() => connected(null, socket as Socket));
   const client = new Client('http://localhost', { connect });
+  // V8 would soon compile it again, to optimise it, which takes longer than parsing every header that an agent sees.
+  for (const flag of WASM_TIERING) setFlagsFromString(`--no-${flag}`);
   await (await client.request({ method: 'GET', path: '/' })).body.dump();
+  for (const flag of WASM_TIERING) setFlagsFromString(`--${flag}`);
   await client.destroy();
 }
 

@@ -18,11 +18,12 @@ export class Journal<Value extends object> {
   /** The file that will replace this one. Until it does, each change goes to both. */
   private successor: { readonly fd: number; lineCount: number } | undefined;
   private compacting: Promise<void> | undefined;
-  private isDirty = false;
 
   constructor(
     private readonly path: string,
     schema: v.GenericSchema<Value>,
+    /** Called whenever there is something new for `sync`. */
+    private readonly onWrite?: () => void,
   ) {
     this.fd = openSync(path, 'a', 0o600);
     const lineSchema = v.tuple([v.string(), v.nullable(schema)]);
@@ -70,10 +71,7 @@ export class Journal<Value extends object> {
     this.records.delete(key);
   }
 
-  /** Costs nothing if nothing has changed. */
   async sync(): Promise<void> {
-    if (!this.isDirty) return;
-    this.isDirty = false;
     // By its path, since a rewrite may replace the descriptor meanwhile.
     await syncFile(this.path);
   }
@@ -88,7 +86,7 @@ export class Journal<Value extends object> {
   private append(key: string, value: Value | null): void {
     const line = lineOf(key, value);
     writeFileSync(this.fd, line);
-    this.isDirty = true;
+    this.onWrite?.();
     this.copyToSuccessor(line);
     if (++this.lineCount <= MIN_LINES_TO_COMPACT + 2 * this.records.size) return;
     // A rewrite that fails, as on a full disk, loses nothing. It is tried again when as much has gone stale again.
@@ -114,7 +112,7 @@ export class Journal<Value extends object> {
     close(this.fd, () => {});
     ({ fd: this.fd, lineCount: this.lineCount } = successor);
     this.successor = undefined;
-    this.isDirty = true;
+    this.onWrite?.();
   }
 
   private copyToSuccessor(line: string): void {

@@ -43,8 +43,8 @@ export class Leases {
   /** Directories in which a check has not come back. */
   private readonly hung = new Set<string>();
 
-  constructor(path: string) {
-    this.journal = new Journal(path, leaseSchema);
+  constructor(path: string, onWrite?: () => void) {
+    this.journal = new Journal(path, leaseSchema, onWrite);
     for (const lease of this.all()) this.count(lease, 1);
   }
 

@@ -3,6 +3,7 @@ import { existsSync, statfsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
+import { Alarm, systemClock } from '../model/clock.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { type Audience, admit } from './audience.ts';
 import { tryLock } from './cache-lock.ts';
@@ -49,6 +50,7 @@ export class Store implements Reclaimer, Usage {
   private readonly openedAtMs = performance.now();
   private refreshedAtMs = 0;
   private isStopping = false;
+  private readonly leaseSync = new Alarm(systemClock);
   private readonly closing = new AbortController();
 
   private constructor(
@@ -61,7 +63,9 @@ export class Store implements Reclaimer, Usage {
     this.catalog = new Catalog(layout, this.quota, this.trash);
     this.files = new Files(layout, this.catalog, this.trash, options.pool, options.log);
     this.leftovers = new Leftovers(this.trash, this.quota, options.pool);
-    this.leases = new Leases(layout.journal('leases'));
+    this.leases = new Leases(layout.journal('leases'), () =>
+      this.leaseSync.ensure(LEASE_SYNC_MS, () => this.leases.sync().catch(this.logFailedChore)),
+    );
   }
 
   static async open(options: StoreOptions): Promise<Store> {
@@ -78,8 +82,7 @@ export class Store implements Reclaimer, Usage {
       const store = new Store(layout, unlock, options);
       await store.catalog.recover(store.leftovers.recover(layout));
       if (store.excessBytes > 0) await store.shrinkToQuota();
-      void store.repeat(UPKEEP_MS, () => store.keepUp());
-      void store.repeat(LEASE_SYNC_MS, () => store.leases.sync());
+      void store.keepUpUntilClosed();
       return store;
     } catch (error) {
       const failure = classify(error, `cannot use ${options.cacheDir} as the cache`);
@@ -184,6 +187,7 @@ export class Store implements Reclaimer, Usage {
     } finally {
       this.catalog.close();
       this.leases.close();
+      this.leaseSync.clear();
       this.unlock();
     }
   }
@@ -203,9 +207,11 @@ export class Store implements Reclaimer, Usage {
     return [...withNeeds(cids, this.catalog.entries)].flatMap((cid) => this.catalog.entries.get(cid) ?? []);
   }
 
-  private async repeat(periodMs: number, chore: () => Promise<void>): Promise<void> {
-    while (await sleep(periodMs, true, { signal: this.closing.signal, ref: false }).catch(() => false)) {
-      await chore().catch((error) => this.options.log.error({ err: error }, 'cannot look after the cache'));
+  private readonly logFailedChore = (err: unknown) => this.options.log.error({ err }, 'cannot look after the cache');
+
+  private async keepUpUntilClosed(): Promise<void> {
+    while (await sleep(UPKEEP_MS, true, { signal: this.closing.signal, ref: false }).catch(() => false)) {
+      await this.keepUp().catch(this.logFailedChore);
     }
   }
 

@@ -51,7 +51,7 @@ test('an install pulls in nothing, and carries the licences of what it bundles',
   for (const install of ['pack/lib/node_modules', 'git/lib/node_modules', 'offline']) {
     const dist = `${INSTALLS}/${install}/dcache-p2p/dist`;
     expect(readdirSync(`${dist}/..`)).not.toContain('node_modules');
-    const scripts = readdirSync(dist).filter((name) => name.endsWith('.js'));
+    const scripts = readdirSync(dist).filter((name) => /\.c?js$/.test(name));
     const code = scripts.map((name) => readFileSync(`${dist}/${name}`, 'utf8')).join('\n');
     const bundled = new Set(code.match(/(?<=^ *\/\/ (\S+\/)?node_modules\/)(?!\S*node_modules)(@[^/]+\/)?[^/]+/gm));
     const licences = readFileSync(`${dist}/THIRD-PARTY-LICENSES.txt`, 'utf8');
