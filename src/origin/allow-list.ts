@@ -1,9 +1,10 @@
 /** What a shared agent may read. All that it reads is readable by its whole group, whoever asked for it. */
-import { type BigIntStats, realpathSync, statSync } from 'node:fs';
+import { realpathSync, statSync } from 'node:fs';
 import { lstat, realpath } from 'node:fs/promises';
 import { dirname, isAbsolute } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { DcacheError } from '../model/errors.ts';
+import { fileIdOf } from '../model/file-id.ts';
 import { percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import type { SystemCalls } from './system-calls.ts';
@@ -23,7 +24,7 @@ export class AllowList {
   constructor(prefixes: readonly string[], secrets: readonly string[] = []) {
     this.prefixes = [...new Set(prefixes.map(parsePrefix))].sort();
     this.realPrefixes = this.prefixes.filter((prefix) => prefix.startsWith('file:')).map(resolvedPrefix);
-    this.secretIds = secrets.map((path) => idOf(statSync(path, { bigint: true })));
+    this.secretIds = secrets.map((path) => fileIdOf(statSync(path, { bigint: true })));
   }
 
   /** From the copy that a worker thread is sent, which has no methods. Nothing is resolved a second time. */
@@ -55,7 +56,7 @@ export class AllowList {
     const descriptor = `/proc/self/fd/${fd}`;
     const path = await readlink(descriptor);
     const stats = await stat(descriptor);
-    if (!this.covers(pathToFileURL(path).href, this.realPrefixes) || this.secretIds.includes(idOf(stats))) {
+    if (!this.covers(pathToFileURL(path).href, this.realPrefixes) || this.secretIds.includes(fileIdOf(stats))) {
       throw new DcacheError('FORBIDDEN', `${name} leads outside what this shared agent may read`);
     }
     const needed = stats.isDirectory() ? OTHERS_READ | OTHERS_ENTER : OTHERS_READ;
@@ -104,8 +105,4 @@ function resolvedPrefix(prefix: string): string {
   } catch {
     return prefix;
   }
-}
-
-function idOf({ dev, ino }: BigIntStats): string {
-  return `${dev}:${ino}`;
 }
