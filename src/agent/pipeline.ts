@@ -4,6 +4,7 @@
  */
 import { open } from 'node:fs/promises';
 import { basename } from 'node:path';
+import { fitsOneBlock } from '../content/block.ts';
 import { canonicalCid } from '../content/manifest.ts';
 import { readStoredEntries } from '../materialize/pack.ts';
 import type { TreeSpec, Trees } from '../materialize/trees.ts';
@@ -34,6 +35,8 @@ const CONCURRENT_LARGE_FILES = 4;
 export interface Caller extends Asker {
   readonly hold: Hold;
   readonly step: Step;
+  /** Lets the request's next resource begin. */
+  readonly makeWay?: () => void;
   /** Nothing is unpacked, as for a lock. */
   readonly bytesOnly?: boolean;
 }
@@ -107,6 +110,7 @@ export class Pipeline {
   }
 
   private async fileFromOrigin(origin: OriginFile, resource: Resource, caller: Caller): Promise<Acquired> {
+    if (fitsOneBlock(origin.sizeBytes) && resource.kind !== 'archive') caller.makeWay?.();
     const wanted = { ...namesOf(resource), key: await this.keyFor(origin, caller), origin };
     try {
       const entry = await this.obtain(wanted, caller, treeSpec(resource, undefined, caller));
@@ -126,7 +130,9 @@ export class Pipeline {
   private async obtain(wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
     const { hold, step, signal } = caller;
     step.enter('check');
-    const cached = await unlessAborted(this.store.files.find(wanted.key, hold), signal);
+    signal.throwIfAborted();
+    const cached =
+      this.store.catalog.byKey(wanted.key) && (await unlessAborted(this.store.files.find(wanted.key, hold), signal));
     if (cached) return cached;
     const resuming = this.store.leftovers.verify(wanted.key);
     if (resuming) await unlessAborted(resuming, signal);
@@ -147,7 +153,7 @@ export class Pipeline {
     const transfer = this.swarm.transfer(wanted);
     step.transfers.add(transfer);
     this.totals.count(transfer);
-    transfer.file.begun(signal).then(
+    transfer.file.begun().then(
       () => step.advance('firstBlock', 'transfer'),
       () => {},
     );

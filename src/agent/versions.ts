@@ -37,7 +37,7 @@ export class Versions {
   /** The answer to a question that was put after this call, or at most `maxAgeMs` before it, with these settings. */
   async current(uri: string, asker: Asker): Promise<OriginResource> {
     const { maxAgeMs, signal } = asker;
-    const settings = this.allow ? {} : asker.settings;
+    const settings = this.allow ? undefined : asker.settings;
     this.requireAllowed(uri);
     const id = JSON.stringify([uri, settings]);
     const known = this.recent.get(id);

@@ -5,8 +5,8 @@ export function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal): Prom
   return new Promise((resolve, reject) => {
     const abort = () => reject(signal.reason);
     if (signal.aborted) abort();
-    else signal.addEventListener('abort', abort, { once: true });
-    promise.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+    else signal.addEventListener('abort', abort);
+    promise.then(resolve, reject).then(() => signal.removeEventListener('abort', abort));
   });
 }
 
@@ -18,16 +18,20 @@ export class Condition {
     for (const check of this.waiters) check();
   }
 
-  async until(holds: () => boolean, signal: AbortSignal): Promise<void> {
-    signal.throwIfAborted();
-    if (holds()) return;
-    let check = () => {};
-    const held = new Promise<void>((resolve) => {
-      check = () => {
-        if (holds()) resolve();
+  /** With no signal, the owner's own failure must make `holds` true. */
+  until(holds: () => boolean, signal?: AbortSignal): Promise<void> {
+    if (signal?.aborted) return Promise.reject(signal.reason);
+    if (holds()) return Promise.resolve();
+    return new Promise((resolve, reject) => {
+      const check = () => {
+        if (!signal?.aborted && !holds()) return;
+        this.waiters.delete(check);
+        signal?.removeEventListener('abort', check);
+        if (signal?.aborted) reject(signal.reason);
+        else resolve();
       };
+      this.waiters.add(check);
+      signal?.addEventListener('abort', check);
     });
-    this.waiters.add(check);
-    await unlessAborted(held, signal).finally(() => this.waiters.delete(check));
   }
 }

@@ -32,6 +32,7 @@ export class Origins {
   private readonly threads: ThreadPool<Disk>;
   private readonly remotes: Remotes;
   private readonly loaded: { [family in 'file' | 'http' | 's3' | 'hdfs']?: Promise<Scheme> } = {};
+  private readonly overlays = new WeakMap<Settings, Settings>();
   private clients: Promise<HttpClients> | undefined;
 
   constructor(
@@ -45,21 +46,29 @@ export class Origins {
   }
 
   /** Asks the origin what `uri` is now. `settings` are the caller's own variables. */
-  async probe(uri: string, signal: AbortSignal, settings: Settings = {}): Promise<OriginResource> {
+  async probe(uri: string, signal: AbortSignal, settings?: Settings): Promise<OriginResource> {
     // A password with a bare "/" in it is the usual reason, and nothing then shows where it ends.
     if (!URL.canParse(uri))
       throw new DcacheError('USAGE', `${redact(uri.replace(/\/\/.*@/s, '//'))} is not a valid URI`);
-    return (await this.schemeOf(uri)).probe(uri, signal, overlay(this.env, settings));
+    return (await this.schemeOf(uri)).probe(uri, signal, settings ? this.overlaid(settings) : this.env);
   }
 
   /** Loads the HTTP client, which takes a tenth of a second, so that an agent's first fetch need not. */
   async preload(): Promise<void> {
     await (await import('./http-client.ts')).warmUp();
+    await this.schemeOf('http://localhost');
   }
 
   async close(): Promise<void> {
     await (await this.clients)?.close();
     await this.threads.close();
+  }
+
+  /** All the resources of a request bring the same object. */
+  private overlaid(settings: Settings): Settings {
+    const overlaid = this.overlays.get(settings) ?? overlay(this.env, settings);
+    this.overlays.set(settings, overlaid);
+    return overlaid;
   }
 
   private schemeOf(uri: string): Promise<Scheme> {

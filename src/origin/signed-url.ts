@@ -24,6 +24,7 @@ const SIGNATURES = [
 ];
 
 function signatureOf(url: URL) {
+  if (url.search === '') return undefined;
   return SIGNATURES.find(({ marks }) => marks.every((mark) => url.searchParams.has(mark)));
 }
 
@@ -49,6 +50,7 @@ function statedExpiryMs(query: URLSearchParams): number {
 
 /** The URL without its password and signature. The user stays, since two users may be shown different files. */
 export function identityOf(url: URL): string {
+  if (url.password === '' && url.search === '') return url.href;
   const bare = new URL(url);
   bare.password = '';
   const signature = signatureOf(url);

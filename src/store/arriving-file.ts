@@ -21,7 +21,7 @@ export class ArrivingFile {
   /** Oldest first. */
   private readonly recent = new Map<number, Block>();
   private readonly changed = new Condition();
-  private readonly failure = new AbortController();
+  private failure: { error: unknown } | undefined;
   /** The end of the furthest block. */
   private extentBytes: number;
   private content: Content | undefined;
@@ -60,7 +60,7 @@ export class ArrivingFile {
   }
 
   get hasFailed(): boolean {
-    return this.failure.signal.aborted;
+    return this.failure !== undefined;
   }
 
   get hasReaders(): boolean {
@@ -76,7 +76,7 @@ export class ArrivingFile {
 
   /** Takes over a verified block. If the disk is behind, returns a promise of its catching up. */
   put(block: Block): Promise<void> | undefined {
-    if (this.received.has(block.index) || this.failure.signal.aborted) return void block.release();
+    if (this.received.has(block.index) || this.hasFailed) return void block.release();
     this.received.add(block.index);
     this.manifest.set(block.index, block.digest);
     this.receivedBytes += block.lengthBytes;
@@ -110,13 +110,13 @@ export class ArrivingFile {
     const content = this.content as Content;
     if (this.receivedBytes !== content.sizeBytes || this.extentBytes !== content.sizeBytes) throw mixedUp();
     if (!this.checked && (await this.manifest.cid(content.sizeBytes)) !== content.cid) throw mixedUp();
-    this.failure.signal.throwIfAborted();
+    if (this.failure) throw this.failure.error;
     return content;
   }
 
   /** Fails everyone who waits. Resolves once nothing is being written. */
   async fail(error: unknown): Promise<void> {
-    this.failure.abort(error);
+    this.failure ??= { error };
     this.changed.notify();
     await this.writing;
   }
@@ -126,7 +126,7 @@ export class ArrivingFile {
     return { read: (index, signal) => this.read(index, signal), close: this.addReader() };
   }
 
-  begun(signal: AbortSignal): Promise<void> {
+  begun(signal?: AbortSignal): Promise<void> {
     return this.until(() => this.receivedBytes > 0 || this.content !== undefined, signal);
   }
 
@@ -179,9 +179,9 @@ export class ArrivingFile {
     return readBlock(await this.staging.reader(), this.manifest, block);
   }
 
-  private async until(holds: () => boolean, signal = this.failure.signal): Promise<void> {
-    await this.changed.until(() => this.failure.signal.aborted || holds(), signal);
-    this.failure.signal.throwIfAborted();
+  private async until(holds: () => boolean, signal?: AbortSignal): Promise<void> {
+    await this.changed.until(() => this.hasFailed || holds(), signal);
+    if (this.failure) throw this.failure.error;
   }
 
   /** One write at a time, since writers to one file only spin on its lock; neighbouring blocks share a write. */
@@ -202,9 +202,9 @@ export class ArrivingFile {
         }
         this.changed.notify();
         await this.staging.checkpoint(this.manifest, this.written.prefix);
-      } while (this.unwritten.size > 0 && !this.failure.signal.aborted);
+      } while (this.unwritten.size > 0 && !this.hasFailed);
     } catch (error) {
-      this.failure.abort(error);
+      this.failure ??= { error };
     }
     this.writing = undefined;
     this.changed.notify();

@@ -59,6 +59,6 @@ export class Layout {
 
   /** A fresh name for something that is arriving or being deleted. Whatever has one at a start is rubbish. */
   scratch(): string {
-    return join(this.area('scratch'), randomUUID());
+    return `${this.root}/scratch/${randomUUID()}`;
   }
 }

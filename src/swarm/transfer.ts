@@ -271,7 +271,7 @@ export class Transfer implements Worker {
   }
 
   private stopReading(): void {
-    this.reading?.abort();
+    this.reading?.abort('the read is no longer wanted');
     this.reading = undefined;
   }
 
