@@ -1,5 +1,5 @@
 /** One agent's control links, which fail as TCP does: late, one end at a time, and losing what was in flight. */
-import type { Outcome } from '../../src/cluster/platform.ts';
+import { Busy, type Outcome } from '../../src/cluster/platform.ts';
 import type { Address, Peer } from '../../src/net/address.ts';
 import type { Post } from '../../src/net/posts.ts';
 import type { SimAgent } from './agent.ts';
@@ -96,13 +96,15 @@ export class SimLinks {
     world.counts.dials++;
     if (remote.loop.isDead) world.counts.dialsToTheDead++;
     let isOver = false;
-    const fail = (problem: string) => {
+    const fail = (error: Error) => {
       if (isOver) return;
       isOver = true;
       if (!end.isClosed) this.close(end);
-      done(new Error(problem));
+      done(error);
     };
-    const cancel = agent.loop.after(DIAL_TIMEOUT_MS, () => fail('it does not answer'));
+    const cancel = agent.loop.after(DIAL_TIMEOUT_MS, () =>
+      fail(new (world.connects(agent, remote) ? Busy : Error)('it does not answer')),
+    );
     const accept = () => {
       if (end.isClosed || agent.loop.isDead) return;
       isOver = true;
@@ -114,7 +116,7 @@ export class SimLinks {
     const attempt = (): void => {
       if (end.isClosed) return;
       if (!world.connects(agent, remote)) agent.loop.after(RETRANSMIT_MS, attempt);
-      else if (remote.loop.isDead) fail('nothing listens there');
+      else if (remote.loop.isDead) fail(new Error('nothing listens there'));
       else agent.loop.run(() => remote.loop.run(accept, dialMs), dialMs);
     };
     agent.loop.after(DIAL_TRIPS * world.postDelayMs(agent, remote), attempt);

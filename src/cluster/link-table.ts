@@ -78,12 +78,12 @@ export class LinkTable {
   }
 
   /** Closes the idle links that are not to be kept, and returns the peers that have been silent for too long. */
-  beat(keeps: (id: string) => boolean): Peer[] {
+  beat(keeps: (peer: Peer) => boolean): Peer[] {
     const silent: Peer[] = [];
-    for (const [id, link] of this.links) {
+    for (const link of this.links.values()) {
       if (link.owedSinceMs !== undefined) {
         if (++link.silentBeats > MAX_SILENT_BEATS) silent.push(link.peer);
-      } else if (++link.idleBeats > MAX_IDLE_BEATS && !keeps(id)) this.close(link.peer);
+      } else if (++link.idleBeats > MAX_IDLE_BEATS && !keeps(link.peer)) this.close(link.peer);
     }
     return silent;
   }

@@ -112,6 +112,7 @@ export class Mesh extends Rankings implements View {
   linkBroke(peer: Peer): void {
     if (this.hasLeft) return;
     this.links.broke(peer);
+    this.seeds.linkBroke(peer);
     this.membership.linkBroke(peer);
   }
 
@@ -155,6 +156,7 @@ export class Mesh extends Rankings implements View {
 
   private beat(): void {
     this.membership.beat();
-    for (const peer of this.links.beat((id) => this.neighbours.has(id))) this.unreachable(peer);
+    const silent = this.links.beat((peer) => this.neighbours.has(peer.id) || this.seeds.awaits(peer));
+    for (const peer of silent) if (!this.seeds.awaits(peer)) this.unreachable(peer);
   }
 }

@@ -6,6 +6,9 @@ import type { Post } from '../net/posts.ts';
 /** Calls back later, never at once. An error's message says what is likely to be wrong. */
 export type Outcome<T> = (outcome: T | Error) => void;
 
+/** An agent of this cluster seems to be at the address, and has no time to answer. */
+export class Busy extends Error {}
+
 export interface Platform {
   readonly self: Peer;
   readonly clock: Clock;

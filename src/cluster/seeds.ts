@@ -1,20 +1,20 @@
-/**
- * Joining the cluster through its seeds, and finding them again after a partition or their restart. All agents try the
- * seeds in one order and stop at a few, so they meet at the same ones however many are listed.
- */
+/** Joining the cluster through its seeds, and finding them again after a partition or their restart. */
 import { Alarm } from '../model/clock.ts';
 import { type Address, formatAddress, type Peer } from '../net/address.ts';
 import type { Membership } from './membership.ts';
-import type { Platform } from './platform.ts';
+import { Busy, type Outcome, type Platform } from './platform.ts';
 import type { Roster } from './roster.ts';
+import { type SeedContact, SeedRound } from './seed-round.ts';
 
-const SEEDS_TO_GREET = 3;
 /** How long cold fetches are held for a seed that is not up yet. Booting alone would read the origin again. */
 const JOIN_PATIENCE_MS = 8000;
 const JOINING_RETRY_MS = 200;
-const WELCOME_TIMEOUT_MS = 5000;
-/** A seed that is slow to answer does not keep the next from being tried. */
-const STAGGER_MS = 1000;
+/** A seed gets through about a hundred greetings a second, and a whole cluster may have started at once. */
+const BUSY_PATIENCE_MS = 60_000;
+/** Agents that all came back at once would keep it busy for ever, so each draws a pause up to this. It doubles. */
+const FIRST_BUSY_PAUSE_MS = 4000;
+/** The seed has just shaken hands, and giving up on it would only add another handshake to its queue. */
+const WELCOME_TIMEOUT_MS = 30_000;
 /** A seed that has just gone may be restarting, and is alone until it is greeted. Later tries are further apart. */
 const FIRST_RETRY_MS = 500;
 const RETRY_BACKOFF = 1.25;
@@ -38,6 +38,8 @@ export class Seeds {
   private readonly awaited = new Set<{ id: string; end(outcome: Answer | Error): void }>();
   private readonly retrying: Alarm;
   private retryMs = FIRST_RETRY_MS;
+  /** Zero unless a seed was too busy to answer the last greeting. */
+  private busyPauseMs = 0;
   private isStopped = false;
 
   constructor(
@@ -51,17 +53,19 @@ export class Seeds {
   /** Calls back once this agent knows the cluster, or has found that there is none. */
   join(seeds: readonly Address[], acquaintances: readonly Address[], joined: () => void): void {
     this.seeds = seeds;
-    const deadlineMs = this.platform.clock.nowMs() + JOIN_PATIENCE_MS;
+    const { clock } = this.platform;
+    const beganAtMs = clock.nowMs();
+    const deadlineMs = () => beganAtMs + (this.busyPauseMs > 0 ? BUSY_PATIENCE_MS : JOIN_PATIENCE_MS);
     const finish = () => {
       joined();
       if (seeds.length > 0) this.keepInTouch();
     };
     const attempt = () =>
-      this.greetSeeds(deadlineMs, (firstAnswered) => {
+      this.greetSeeds(deadlineMs(), (firstAnswered) => {
         if ([...this.answers.values()].some(({ hasJoined }) => hasJoined)) finish();
         // A new cluster forms at its first seed. Any other may be one that the rest will never try.
         else if (firstAnswered || seeds.length === 0) this.greetAny(acquaintances, finish);
-        else if (this.platform.clock.nowMs() < deadlineMs) this.retrying.set(JOINING_RETRY_MS, attempt);
+        else if (clock.nowMs() < deadlineMs()) this.retry(JOINING_RETRY_MS, attempt);
         else {
           if (this.roster.living.size === 1)
             this.platform.warn(undefined, 'no seed answers; working alone until one does');
@@ -81,7 +85,16 @@ export class Seeds {
     for (const greeting of this.awaited) if (greeting.id === id) greeting.end({ id, hasJoined });
   }
 
+  awaits({ id }: Peer): boolean {
+    return [...this.awaited].some((greeting) => greeting.id === id);
+  }
+
+  linkBroke({ id }: Peer): void {
+    for (const greeting of this.awaited) if (greeting.id === id) greeting.end(new Error('it closed the connection'));
+  }
+
   memberDied(member: Peer): void {
+    this.linkBroke(member);
     for (const [address, { id }] of this.answers) {
       if (id !== member.id) continue;
       this.answers.delete(address);
@@ -95,58 +108,29 @@ export class Seeds {
     for (const { end } of this.awaited) end(new Error('this agent is stopping'));
   }
 
-  /** Tries the seeds in order until enough have answered. A name is looked up afresh, and stands for all its addresses. */
   greetSeeds(deadlineMs: number, done: (firstAnswered: boolean) => void): void {
-    const { clock } = this.platform;
-    const names = inOrder(this.seeds);
-    const addresses: Address[] = [];
-    const answered = new Set<string>();
-    let [tried, open, awaited] = [0, 0, 0];
-    let [isResolving, firstAnswered] = [false, false];
+    const contact: SeedContact = {
+      isOver: () => this.isStopped || this.platform.clock.nowMs() >= deadlineMs,
+      resolve: (seed, done) => this.resolve(seed, done),
+      greet: (address, done) => this.greetSeed(address, done),
+    };
+    new SeedRound(this.seeds, this.platform.clock, contact, ({ firstAnswered, foundBusy }) => {
+      this.busyPauseMs = foundBusy ? Math.min(MAX_RETRY_MS, 2 * this.busyPauseMs || FIRST_BUSY_PAUSE_MS) : 0;
+      if (!this.isStopped) done(firstAnswered);
+    }).advance();
+  }
 
-    const resolve = (seed: Address) => {
-      isResolving = true;
-      this.platform.resolve(seed.host, (hosts) => {
-        if (hosts instanceof Error) {
-          tried++;
-          this.report(seed, `its name does not resolve (${hosts.message})`);
-        } else {
-          if (!hosts.includes(seed.host)) this.problems.delete(formatAddress(seed));
-          addresses.push(...inOrder(hosts.map((host) => ({ ...seed, host }))));
-        }
-        isResolving = false;
-        advance();
-      });
-    };
-    const greet = (address: Address) => {
-      const isFirst = tried++ === 0;
-      let isSlow = false;
-      const cancel = clock.after(STAGGER_MS, () => {
-        isSlow = true;
-        awaited--;
-        advance();
-      });
-      open++;
-      awaited++;
-      this.greetSeed(address, (answer) => {
-        cancel();
-        open--;
-        if (!isSlow) awaited--;
-        if (answer) answered.add(answer.id);
-        firstAnswered ||= isFirst && answer !== undefined;
-        advance();
-      });
-    };
-    const advance = () => {
-      if (this.isStopped) return;
-      while (!isResolving && answered.size + awaited < SEEDS_TO_GREET && clock.nowMs() < deadlineMs) {
-        if (addresses.length > 0) greet(addresses.shift() as Address);
-        else if (names.length > 0) resolve(names.shift() as Address);
-        else break;
-      }
-      if (open === 0 && !isResolving) done(firstAnswered);
-    };
-    advance();
+  /** A name is looked up afresh each time, and stands for all its addresses. */
+  private resolve(seed: Address, done: (addresses: Address[]) => void): void {
+    this.platform.resolve(seed.host, (hosts) => {
+      if (hosts instanceof Error) this.report(seed, `its name does not resolve (${hosts.message})`);
+      else if (!hosts.includes(seed.host)) this.problems.delete(formatAddress(seed));
+      done(hosts instanceof Error ? [] : hosts.map((host) => ({ ...seed, host })));
+    });
+  }
+
+  private retry(delayMs: number, action: () => void): void {
+    if (!this.isStopped) this.retrying.set(delayMs + this.platform.random() * this.busyPauseMs, action);
   }
 
   private retrySoon(delayMs: number): void {
@@ -156,8 +140,7 @@ export class Seeds {
 
   /** Seeds that are members cost no traffic. */
   private keepInTouch(delayMs = this.retryMs): void {
-    if (this.isStopped) return;
-    this.retrying.set(delayMs, () =>
+    this.retry(delayMs, () =>
       this.greetSeeds(Infinity, () => {
         const maxMs = this.roster.living.size === 1 ? MAX_LONELY_RETRY_MS : MAX_RETRY_MS;
         this.retryMs = Math.min(maxMs, this.retryMs * RETRY_BACKOFF);
@@ -166,7 +149,7 @@ export class Seeds {
     );
   }
 
-  private greetSeed(address: Address, done: (answer?: Answer) => void): void {
+  private greetSeed(address: Address, done: Outcome<Answer>): void {
     const name = formatAddress(address);
     const known = this.answers.get(name);
     if (known) {
@@ -176,7 +159,7 @@ export class Seeds {
     this.greet(address, (outcome) => {
       if (outcome instanceof Error) {
         this.report(address, outcome.message);
-        return done();
+        return done(outcome);
       }
       if (this.roster.isLiving(outcome.id)) this.answers.set(name, outcome);
       this.problems.delete(name);
@@ -197,7 +180,7 @@ export class Seeds {
     }
   }
 
-  private greet(address: Address, done: (outcome: Answer | Error) => void): void {
+  private greet(address: Address, done: Outcome<Answer>): void {
     const { self, clock, dial } = this.platform;
     dial(address, (peer) => {
       if (this.isStopped) return;
@@ -209,7 +192,7 @@ export class Seeds {
         done(outcome);
       };
       const greeting = { id: peer.id, end };
-      const cancel = clock.after(WELCOME_TIMEOUT_MS, () => end(new Error('it does not answer a greeting')));
+      const cancel = clock.after(WELCOME_TIMEOUT_MS, () => end(new Busy('it does not answer a greeting')));
       this.awaited.add(greeting);
       this.membership.greet(peer);
     });
@@ -221,10 +204,4 @@ export class Seeds {
     this.problems.set(name, problem);
     this.platform.warn(undefined, `cannot reach seed ${name}: ${problem}`);
   }
-}
-
-/** By name before address, since a host often finds a loopback address under its own name. */
-function inOrder(addresses: readonly Address[]): Address[] {
-  const byName = new Map(addresses.map((address) => [formatAddress(address), address]));
-  return [...byName].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, address]) => address);
 }

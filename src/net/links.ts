@@ -124,7 +124,7 @@ export class Links {
       if ((cause as Error).name === 'InvalidPeerIdError') return undefined;
       if (hasCode(cause, 'ECONNREFUSED')) throw new Error('nothing listens there', { cause });
       if (!connected) throw new Error(signal.aborted ? 'it does not answer' : messageOf(cause), { cause });
-      throw new Error('it took the connection but not the handshake: its cluster key may differ', { cause });
+      throw new HandshakeError('it took the connection but not the handshake: its cluster key may differ', { cause });
     }
   }
 
@@ -196,6 +196,7 @@ export class Links {
   }
 }
 
+export class HandshakeError extends Error {}
 class VersionError extends Error {}
 
 function parseHello(bytes: Uint8Array): Hello {

@@ -2,14 +2,14 @@
 import { lookup } from 'node:dns/promises';
 import type { Logger } from 'pino';
 import type { Mesh } from '../cluster/mesh.ts';
-import type { Platform } from '../cluster/platform.ts';
+import { Busy, type Platform } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import { messageOf } from '../model/errors.ts';
 import { type Address, blockAddress, formatAddress, type Peer } from '../net/address.ts';
 import { BlockClient } from '../net/block-client.ts';
 import { BlockServer, type OpenSource } from '../net/block-server.ts';
 import type { ClusterKey } from '../net/cluster-key.ts';
-import { Links } from '../net/links.ts';
+import { HandshakeError, Links } from '../net/links.ts';
 
 export type Sockets = Pick<Platform, 'self' | 'transmit' | 'disconnect' | 'dial' | 'resolve'>;
 
@@ -46,7 +46,7 @@ export class Network {
       self: links.self,
       transmit: (to, posts) => links.send(to, posts),
       disconnect: (peer) => links.disconnect(peer),
-      dial: (address, done) => links.dial(address).then(done, done),
+      dial: (address, done) => this.dial(address).then(done, done),
       resolve: (name, done) => lookup(name, { all: true }).then((all) => done(all.map(({ address }) => address)), done),
     };
   }
@@ -84,5 +84,19 @@ export class Network {
     this.server?.close();
     this.client.close();
     await this.links.close();
+  }
+
+  /** On the control port, another key and a swamped agent look alike. The block port refuses another key at once. */
+  private async dial(address: Address): Promise<Peer> {
+    try {
+      return await this.links.dial(address);
+    } catch (cause) {
+      if (!(cause instanceof HandshakeError)) throw cause;
+      const isRefused = await this.client.knock(address).then(
+        () => false,
+        (error) => error.code !== undefined,
+      );
+      throw isRefused ? cause : new Busy('it is too busy to answer, or frozen', { cause });
+    }
   }
 }

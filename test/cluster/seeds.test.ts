@@ -1,5 +1,6 @@
 import { expect } from 'vitest';
 import { SimCluster, simFile } from '../../bench/sim/cluster.ts';
+import { measuredCosts } from '../../bench/sim/costs.ts';
 import { claim, running } from '../swarm/scenarios.ts';
 
 const file = simFile(16);
@@ -37,4 +38,10 @@ claim('a seed does not keep the links of those that have greeted it', (seed) => 
   cluster.run(15_000);
   expect(connections.most).toBeGreaterThanOrEqual(39);
   expect(connections.now).toBeLessThan(30);
+});
+
+claim('agents wait for a seed that is swamped, and read the origin once', (seed) => {
+  const cluster = new SimCluster({ seed, nodes: 30, costs: { ...measuredCosts(), dialMs: 300 } });
+  expect(cluster.finish(cluster.hosts.map((host) => cluster.boot(host).fetch(file)))).toBeGreaterThan(9000);
+  expect(cluster.world.origin.blocksServed).toBe(16);
 });
