@@ -4,12 +4,13 @@ import type { Content } from '../content/manifest.ts';
 import { Alarm } from '../model/clock.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
-import type { Copy, MessageOf, Pace, ParticipantMessage } from '../net/messages.ts';
+import type { Copy, MessageOf, ParticipantMessage } from '../net/messages.ts';
 import { Complaints } from './complaints.ts';
 import { isCidKey } from './keys.ts';
-import { findSlowNodes } from './pace.ts';
 import { chainLength, type Placement, Plan, waveLeadBlocks } from './plan.ts';
+import { RECOUNT_DELAY_MS, Recount } from './recount.ts';
 import type { Replicator } from './replicator.ts';
+import { Paces } from './slow-nodes.ts';
 
 /** A failure may be the reader's own (its credentials or route), so this many get a try. */
 const MAX_READERS = 3;
@@ -23,12 +24,6 @@ const LATE_HOLDERS_MS = 1000;
 const JUDGE_DELAY_MS = 50;
 /** Planning goes through all nodes, so a large topic gathers more changes for each plan. */
 const GATHER_MS_PER_NODE = 0.005;
-const RECOUNT_DELAY_MS = {
-  /** Nodes that are about to fetch the file anyway go first, and count as copies. */
-  fetch: 2000,
-  /** An agent that is only restarting is back by then, with its cache. */
-  loss: 10_000,
-};
 
 export interface TopicContext {
   readonly env: Environment;
@@ -51,8 +46,6 @@ interface Party {
   join?: Join;
   /** The last order that it was sent. */
   order?: string;
-  /** By parent. */
-  paces?: Map<string, Pace>;
   relay?: 'running' | 'over';
 }
 
@@ -63,10 +56,10 @@ export class Topic {
   private readonly complaints: Complaints;
   private readonly replanning: Alarm;
   private readonly judging: Alarm;
-  private readonly recounting: Alarm;
+  private readonly recount: Recount;
+  private readonly paces = new Paces();
   private content: Content | undefined;
   private failedReaders = 0;
-  private isOwedCopy = false;
   /** Until it is known that no other node has the file or is reading it, joins are held. */
   private settled = false;
 
@@ -80,7 +73,16 @@ export class Topic {
     this.env = context.env;
     this.replanning = new Alarm(this.env.clock);
     this.judging = new Alarm(this.env.clock);
-    this.recounting = new Alarm(this.env.clock);
+    this.recount = new Recount(this.env.clock, {
+      wanted: context.replicas,
+      count: () => this.plan.holders.size,
+      areFinal: () => this.isIdle,
+      counted: (areTooFew) => {
+        const [holder] = this.plan.holders;
+        if (holder && areTooFew) this.env.send(this.peer(holder), { type: 'shortfall', key });
+        this.changed();
+      },
+    });
     this.complaints = new Complaints(key, this.env, {
       silent: (parent) => {
         this.died(parent.id);
@@ -153,9 +155,10 @@ export class Topic {
       this.leave(node.id);
       return;
     }
-    this.parties.set(node.id, { peer: node, paces: this.parties.get(node.id)?.paces });
+    this.parties.set(node.id, { peer: node });
     this.plan.finish(node.id);
-    if (recount) this.recount(recount);
+    this.recount.holderCame();
+    if (recount) this.recount.after(recount);
     this.settle();
   }
 
@@ -183,10 +186,8 @@ export class Topic {
   }
 
   paced(child: Peer, { edges }: MessageOf<'pace'>): void {
-    const party = this.parties.get(child.id);
-    if (!party) return;
-    party.paces ??= new Map();
-    for (const { parent, pace } of edges) if (this.parties.has(parent)) party.paces.set(parent, pace);
+    if (!this.parties.has(child.id)) return;
+    this.paces.note(child.id, edges);
     this.judging.ensure(JUDGE_DELAY_MS + 10 * this.gatherMs, () => this.judge());
   }
 
@@ -203,16 +204,12 @@ export class Topic {
 
   /** Unlike an eviction, a death is made up for. */
   died(nodeId: string): void {
-    if (this.plan.holders.has(nodeId)) {
-      this.isOwedCopy ||= this.plan.holders.size === this.context.replicas;
-      this.recount('loss');
-    }
+    if (this.plan.holders.has(nodeId)) this.recount.holderDied();
     this.leave(nodeId);
   }
 
-  /** A loss that no node was there to make up for is made up for now. Mere growth moves nothing. */
   memberArrived(): void {
-    if (this.isOwedCopy) this.recount('loss');
+    this.recount.memberArrived();
   }
 
   leave(nodeId: string): void {
@@ -226,12 +223,15 @@ export class Topic {
       this.changed(isCidKey(this.key) ? LATE_HOLDERS_MS : GATHER_MS);
     }
     this.plan.remove(nodeId);
+    this.paces.forget(nodeId);
     for (const child of this.complaints.close(nodeId)) this.remind(child);
     this.changed();
   }
 
   stop(): void {
-    for (const alarm of [this.replanning, this.judging, this.recounting]) alarm.clear();
+    this.replanning.clear();
+    this.judging.clear();
+    this.recount.stop();
     this.complaints.stop();
   }
 
@@ -263,31 +263,11 @@ export class Topic {
   }
 
   private judge(): void {
-    const leaves = new Set(this.plan.leaves());
-    const edges = [...this.plan.placements()]
-      .filter(([child]) => !leaves.has(child))
-      .flatMap(([child, { parents }]) =>
-        [...new Set(parents)].map((parent) => ({ parent, child, pace: this.parties.get(child)?.paces?.get(parent) })),
-      );
-    const pacesOf = (node: string) => [...(this.parties.get(node)?.paces?.values() ?? [])];
-    const finished = new Map(Array.from(this.plan.holders, (holder) => [holder, pacesOf(holder)]));
-    for (const slow of findSlowNodes(edges, finished)) {
-      if (this.plan.holders.has(slow) && this.plan.isDemoted(slow)) continue;
+    for (const slow of this.paces.slowNodesIn(this.plan)) {
       this.env.warn(this.peer(slow), 'is much slower than its peers, and will feed none of them');
       this.plan.demote(slow);
       this.changed();
     }
-  }
-
-  private recount(cause: keyof typeof RECOUNT_DELAY_MS): void {
-    this.recounting.set(RECOUNT_DELAY_MS[cause], () => {
-      const [holder] = this.plan.holders;
-      if (!this.isIdle) this.recount('fetch');
-      else if (holder && this.plan.holders.size < this.context.replicas) {
-        this.env.send(this.peer(holder), { type: 'shortfall', key: this.key });
-      }
-      this.changed();
-    });
   }
 
   /** Changes that arrive together give one new plan. */
@@ -295,7 +275,7 @@ export class Topic {
     this.replanning.ensure(Math.max(delayMs, this.gatherMs), () => {
       if (this.settled) this.replan();
       if (this.parties.size === 0) this.onRest(undefined);
-      else if (this.content && this.isIdle && !this.isOwedCopy && !this.recounting.isPending) {
+      else if (this.content && this.isIdle && !this.recount.isPending) {
         this.onRest({ content: this.content, holders: this.holders() });
       }
     });
@@ -305,7 +285,6 @@ export class Topic {
     this.placeJoins();
     if (!this.hasHolders) this.content = undefined;
     if (this.isIdle) this.failedReaders = 0;
-    if (this.plan.holders.size >= this.context.replicas) this.isOwedCopy = false;
     if (!this.content && isCidKey(this.key)) {
       this.dismissAll({ type: 'abort', key: this.key, code: 'NOT_FOUND' });
       return;

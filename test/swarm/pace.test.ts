@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { findSlowNodes, PaceMeter } from '../../src/swarm/pace.ts';
+import { PaceMeter } from '../../src/swarm/pace.ts';
+import { findSlowNodes } from '../../src/swarm/slow-nodes.ts';
 
 /** What a meter reports of blocks that come at least `gapMs` apart. */
 function reportsOf(blocksMs: number[], gapMs = 0) {
