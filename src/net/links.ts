@@ -6,7 +6,7 @@ import * as v from 'valibot';
 import { hasCode, messageOf } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { type Address, cannotListen, isLoopback, type Peer } from './address.ts';
-import { createNode, DIAL_TIMEOUT_MS, toMultiaddr } from './libp2p-node.ts';
+import { createNode, DIAL_TIMEOUT_MS, spareWindowUpdates, toMultiaddr } from './libp2p-node.ts';
 import { decodeJson, encodeJson, PROTOCOL_VERSION } from './messages.ts';
 import { batchSchema, type Hello, helloSchema, type Post } from './posts.ts';
 
@@ -160,6 +160,7 @@ export class Links {
       await connection.close().catch(() => {}); // Gracefully, so that a peer of another version gets this hello.
       throw error;
     }
+    spareWindowUpdates(stream);
     if (!this.hostKnown && !isLoopback(hello.seenAs)) {
       this.self.host = hello.seenAs;
       this.hostKnown = true;

@@ -51,6 +51,13 @@ test('messages arrive in order, also when both ends dial at once', async (contex
   await expect.poll(() => [a.events, b.events], PATIENCE).toEqual([messages, messages]);
 });
 
+test('posts that fill many windows, and more than one frame, all arrive', async (context) => {
+  const [a, b] = [await agent(context), await agent(context)];
+  const members = Array(1000).fill({ ...a.self, host: 'h'.repeat(250), incarnation: 0, alive: true });
+  a.links.send(b.self, Array(14).fill({ type: 'news', members }));
+  await expect.poll(() => b.events.map((post) => post.members?.length), PATIENCE).toEqual(Array(14).fill(1000));
+});
+
 test('a peer that is disconnected sees its link break, and can come back', async (context) => {
   const [a, b] = [await agent(context), await agent(context)];
   await a.links.dial(b.self);
