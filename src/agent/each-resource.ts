@@ -1,5 +1,4 @@
 /** What fetching, locking and warming share: going through a request's resources, a few at a time. */
-import pLimit from 'p-limit';
 import type { ResourcesRequest } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
 import { inTurns } from '../model/in-turns.ts';
@@ -8,12 +7,8 @@ import { redact } from '../model/redact.ts';
 import { checkName, distinct, isJarWildcard, type Resource } from '../model/resource.ts';
 import type { Caller } from './pipeline.ts';
 import type { Call } from './socket-server.ts';
+import { CONCURRENT_RESOURCES, CONCURRENT_WITH_SMALL_FILES, Turns } from './turns.ts';
 import type { Asker, Versions } from './versions.ts';
-
-/** Each may hold 6 MiB of blocks, or a connection to its origin. */
-const CONCURRENT_RESOURCES = 16;
-/** With files of one block, which make way for others. The more travel together, the more share each message. */
-const CONCURRENT_WITH_SMALL_FILES = 256;
 
 /** The first failure is the request's, and its end aborts the rest. */
 export async function eachResource<T>(
@@ -27,16 +22,16 @@ export async function eachResource<T>(
   const expanded = await Promise.all(request.resources.map((resource) => expand(resource, versions, asker)));
   const resources = distinct(expanded.flat().map((resource) => ({ ...resource, name: checkName(resource.name) })));
   const steps = resources.map((resource) => ({ resource, step: activity.begin(redact(resource.uri)) }));
-  const turns = steps.length > CONCURRENT_RESOURCES ? pLimit(CONCURRENT_RESOURCES) : undefined;
+  const turns = steps.length > CONCURRENT_RESOURCES ? new Turns() : undefined;
   return inTurns(steps, CONCURRENT_WITH_SMALL_FILES, signal, async ({ resource, step }) => {
-    const makeWay = turns && (await new Promise<() => void>((begin) => turns(() => new Promise<void>(begin))));
+    const turn = turns && (await turns.next());
     try {
       signal.throwIfAborted();
-      const result = await work(resource, { settings, maxAgeMs, signal, hold, step, makeWay });
+      const result = await work(resource, { settings, maxAgeMs, signal, hold, step, turn });
       step.enter();
       return result;
     } finally {
-      makeWay?.();
+      turn?.end();
     }
   });
 }

@@ -47,7 +47,7 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
     }
   });
   const agent = await starting;
-  for (const flag of COMPILER_FLAGS) setFlagsFromString(flag);
+  if (config.network) for (const flag of COMPILER_FLAGS) setFlagsFromString(flag);
   const cacheLost = 'its cache was deleted';
   setInterval(
     () => {

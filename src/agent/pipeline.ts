@@ -25,6 +25,7 @@ import type { Transfer, Wanted } from '../swarm/transfer.ts';
 import type { Step } from './activity.ts';
 import { largeFilesOf, packOf } from './packing.ts';
 import type { Totals } from './totals.ts';
+import type { Turn } from './turns.ts';
 import type { Asker, Versions } from './versions.ts';
 
 /** A file that changes during this many reads in a row is being written to, and waiting would be a hang. */
@@ -35,8 +36,8 @@ const CONCURRENT_LARGE_FILES = 4;
 export interface Caller extends Asker {
   readonly hold: Hold;
   readonly step: Step;
-  /** Lets the request's next resource begin. */
-  readonly makeWay?: () => void;
+  /** Unset if the request has so few resources that none waits. */
+  readonly turn?: Turn;
   /** Nothing is unpacked, as for a lock. */
   readonly bytesOnly?: boolean;
 }
@@ -110,8 +111,9 @@ export class Pipeline {
   }
 
   private async fileFromOrigin(origin: OriginFile, resource: Resource, caller: Caller): Promise<Acquired> {
-    if (fitsOneBlock(origin.sizeBytes) && resource.kind !== 'archive') caller.makeWay?.();
-    const wanted = { ...namesOf(resource), key: await this.keyFor(origin, caller), origin };
+    const isSmall = fitsOneBlock(origin.sizeBytes) && resource.kind !== 'archive';
+    const source = (isSmall && caller.turn?.yieldAsSmall(origin)) || origin;
+    const wanted = { ...namesOf(resource), key: await this.keyFor(origin, caller), origin: source };
     try {
       const entry = await this.obtain(wanted, caller, treeSpec(resource, undefined, caller));
       return { ...(await this.expose(entry, undefined, resource, caller)), origin };
