@@ -11,6 +11,8 @@ import { type Result, type Scenario, simulate, type Times } from './sim/scenario
 const MAX_NODES = 20_000;
 /** Each agent that boots has a member list of its own, and more would not fit in memory. */
 const MAX_BOOTING_NODES = 2000;
+/** A shorter download is all overhead, and a ratio to it says nothing. */
+const MIN_FLOOR_SECONDS = 0.1;
 
 const SCENARIOS: Record<string, { summary: string; settings: Partial<Scenario> }> = {
   together: { summary: 'all nodes fetch at once', settings: {} },
@@ -41,10 +43,17 @@ const command = new Command('npm run sim --')
   .addOption(option('--zones <count>', 'which nodes take in turn', parseCount))
   .addOption(option('--jobs <count>', 'each with a file of its own', parseCount))
   .addOption(option('--part <share>', 'of the nodes that each job runs on', parseShare))
-  .addOption(option('--spread <share>', "of one download's time, over which the fetches start", parseShare))
+  .addOption(option('--spread <factor>', "of one download's time, over which the fetches start", parseFactor))
   .addOption(option('--dying <share>', 'of the nodes that are killed, frozen or unplugged', parseShare))
   .addOption(option('--slow <share>', 'of the nodes that have a tenth of the rate', parseShare))
-  .addOption(option('--seed <count>', 'one seed always gives the same run', parseCount, '1'))
+  .addOption(
+    option(
+      '--seed <number>',
+      'one seed always gives the same run',
+      (text) => (text === '0' ? 0 : parseCount(text)),
+      '1',
+    ),
+  )
   .option('--record', 'replace the simulated points in docs/plots/scale.json, for npm run plot')
   .option('--json', 'print one JSON object for each run')
   .addHelpText(
@@ -67,7 +76,7 @@ const {
   json,
   ...given
 } = command.opts();
-const { summary, settings } = SCENARIOS[name] as (typeof SCENARIOS)[string];
+const { settings } = SCENARIOS[name] as (typeof SCENARIOS)[string];
 const maxNodes = settings.boot ? MAX_BOOTING_NODES : MAX_NODES;
 if (Math.max(...counts) > maxNodes) command.error(`error: ${name} takes at most ${maxNodes} nodes`);
 if (record && name !== 'together') command.error('error: the plots show only the scenario "together"');
@@ -76,12 +85,23 @@ const setting = `${prettyBytes(link)}/s, ${prettyBytes(size)}`;
 const results = (counts as number[]).map((nodes) => {
   const network = { bytesPerSecond: link, originBytesPerSecond: origin, originRequestsPerSecond: originRequests };
   const delays = { latencyMs: latency, zoneLatencyMs: zoneLatency, jitterMs: jitter };
-  const result = simulate({ ...settings, ...network, ...delays, seed: 1, ...given, nodes, sizeBytes: size });
+  const result = simulateOrExit({
+    ...settings,
+    ...network,
+    ...delays,
+    ...given,
+    seed: given.seed,
+    nodes,
+    sizeBytes: size,
+  });
   if (json)
     console.log(
       JSON.stringify({ simulated: true, scenario: name, nodes, sizeBytes: size, seed: given.seed, ...result }),
     );
-  else console.log(`Simulated: ${nodes} nodes, ${setting}, seed ${given.seed}; ${summary}\n${format(result)}\n`);
+  else
+    console.log(
+      `Simulated: ${nodes} ${nodes === 1 ? 'node' : 'nodes'}, ${setting}, seed ${given.seed}, scenario ${name}\n${format(result)}\n`,
+    );
   return { nodes, result };
 });
 
@@ -104,7 +124,7 @@ function format(result: Result): string {
   const row = (label: string, times: Times) => [
     label,
     ...[times.p50Seconds, times.p99Seconds, times.maxSeconds].map(seconds),
-    `${(times.maxSeconds / floorSeconds).toFixed(2)}x ${seconds(floorSeconds)}`,
+    floorSeconds < MIN_FLOOR_SECONDS ? '' : `${(times.maxSeconds / floorSeconds).toFixed(2)}x ${seconds(floorSeconds)}`,
     prettyBytes(times.originBytes),
   ];
   return [
@@ -136,7 +156,21 @@ function parseMs(text: string): number {
 }
 
 function parseShare(text: string): number {
-  const share = text.endsWith('%') ? Number(text.slice(0, -1)) / 100 : Number(text);
-  if (share >= 0 && share <= 1) return share;
-  throw new Error(`"${text}" is not a share; write it as 0.01 or 1%`);
+  const share = parseFactor(text);
+  if (share <= 1) return share;
+  throw new Error(`"${text}" is more than the whole; write a share as 0.01 or 1%`);
+}
+
+function parseFactor(text: string): number {
+  const [, number, percent] = /^(\d*\.?\d+)(%?)$/.exec(text) ?? [];
+  if (!number) throw new Error(`"${text}" is not a number, 0 or more`);
+  return Number(number) / (percent ? 100 : 1);
+}
+
+function simulateOrExit(scenario: Scenario): Result {
+  try {
+    return simulate(scenario);
+  } catch (error) {
+    return command.error(`error: ${messageOf(error)}`);
+  }
 }

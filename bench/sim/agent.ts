@@ -20,6 +20,7 @@ export type Cache = Map<string, { content: Content; keys: string[] }>;
 export interface AgentOptions {
   self: Peer;
   seeds: readonly Address[];
+  acquaintances?: readonly Address[];
   replicas: number;
   cache: Cache;
   /** For an agent that knows the cluster from the start. */
@@ -52,7 +53,7 @@ export class SimAgent {
 
   constructor(
     private readonly world: World,
-    { self, seeds, replicas, cache, roster }: AgentOptions,
+    { self, seeds, acquaintances, replicas, cache, roster }: AgentOptions,
   ) {
     this.self = self;
     this.cache = cache;
@@ -85,7 +86,7 @@ export class SimAgent {
     world.agents.set(self.id, this);
     world.agentAt.set(self.host, this);
     for (const { content, keys } of this.cache.values()) this.store(content, keys);
-    this.loop.run(() => this.control.join(seeds));
+    this.loop.run(() => this.control.join(seeds, acquaintances));
   }
 
   get isRunning(): boolean {

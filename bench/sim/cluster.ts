@@ -2,7 +2,7 @@
 import { seatOf } from '../../src/cluster/ring.ts';
 import { Roster } from '../../src/cluster/roster.ts';
 import { BLOCK_BYTES } from '../../src/content/block.ts';
-import { DEFAULT_PORT, type Peer } from '../../src/net/address.ts';
+import { type Address, DEFAULT_PORT, type Peer } from '../../src/net/address.ts';
 import { type Cache, type Fetch, SimAgent } from './agent.ts';
 import { measuredCosts } from './costs.ts';
 import { SharedSeats } from './shared-seats.ts';
@@ -52,11 +52,17 @@ export class SimCluster {
   }
 
   /** Starts or restarts the host's agent. */
-  boot(host: string): SimAgent {
+  boot(host: string, acquaintances: readonly Address[] = []): SimAgent {
     const seeds = this.hosts
       .slice(0, this.options.seeds === 'all' ? Infinity : 1)
       .map((seed) => ({ host: seed, port: DEFAULT_PORT }));
-    return new SimAgent(this.world, { ...this.options, self: this.identityOn(host), seeds, cache: this.cacheOn(host) });
+    return new SimAgent(this.world, {
+      ...this.options,
+      self: this.identityOn(host),
+      seeds,
+      acquaintances,
+      cache: this.cacheOn(host),
+    });
   }
 
   /** Boots the hosts, and waits until all know all. */

@@ -83,16 +83,19 @@ export function simulate(scenario: Scenario): Result {
   };
   // Jobs take the nodes in turn, so they share none unless they need more than there are.
   const order = shuffled(agents, random);
-  const perJob = Math.max(1, Math.round(part * agents.length));
+  const countOf = (share: number) => (share > 0 ? Math.max(1, Math.round(share * agents.length)) : 0);
+  const perJob = countOf(part);
   for (let slot = 0; slot < jobs * perJob; slot++) {
     const [agent, file] = [order[slot % order.length] as SimAgent, files[Math.floor(slot / perJob)] as SimFile];
     launch({ agent, file, delayMs: spread * downloadMs * random() });
   }
 
   const unlucky = shuffled(agents, random);
-  const slowed = new Set(unlucky.splice(0, Math.round(slow * agents.length)));
+  const [slowCount, dyingCount] = [countOf(slow), countOf(dying)];
+  if (slowCount + dyingCount >= agents.length) throw new Error('the dying and the slow leave no healthy node to time');
+  const slowed = new Set(unlucky.splice(0, slowCount));
   for (const agent of slowed) agent.slowDown(SLOW_FACTOR);
-  for (const agent of unlucky.splice(0, Math.round(dying * agents.length))) {
+  for (const agent of unlucky.splice(0, dyingCount)) {
     clock.after(downloadMs * random(), () => {
       pick(Object.values(DEATHS), random)?.(agent);
       writeOff(agent);
@@ -116,6 +119,7 @@ export function simulate(scenario: Scenario): Result {
   const healthy = tasks
     .filter(({ agent }) => !victims.has(agent) && !slowed.has(agent))
     .flatMap(({ fetch }) => fetch ?? []);
+  if (healthy.length === 0) throw new Error('no healthy node had a fetch to time');
   cluster.finish(healthy);
   const most = (name: keyof SimAgent['load']) =>
     Math.max(...[...world.agents.values()].map((agent) => agent.load[name] - (before.get(agent)?.[name] ?? 0)));

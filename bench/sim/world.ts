@@ -44,6 +44,8 @@ export class World {
   readonly counts = { peerBlocks: 0, dials: 0, dialsToTheDead: 0, refusedSubscriptions: 0, damagedBlocks: 0 };
   /** Hosts that can reach each other, and nobody else. */
   island = new Set<string>();
+  /** Whether two nodes can neither connect nor exchange posts. */
+  isRouteCut: (a: SimAgent, b: SimAgent) => boolean = () => false;
   /** Whether a child is kept from a parent's block port alone, as by a firewall. */
   isFirewalled: (child: SimAgent, parent: SimAgent) => boolean = () => false;
 
@@ -64,6 +66,7 @@ export class World {
 
   connects(a: SimAgent, b: SimAgent): boolean {
     if (a.isUnplugged || b.isUnplugged) return a === b;
+    if (this.isRouteCut(a, b)) return false;
     return !this.isPartitioned || this.island.has(a.self.host) === this.island.has(b.self.host);
   }
 

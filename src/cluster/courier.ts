@@ -1,5 +1,5 @@
 /**
- * Carries messages between any two members, in order, for as long as neither takes the other for dead. They travel as
+ * Carries messages between any two members, once and in order, for as long as neither takes the other for dead. They travel as
  * letters over the links that neighbours keep open, in batches. So thousands of nodes can write to one coordinator at
  * once, and none of them dials it.
  */
@@ -10,7 +10,7 @@ import type { Letter } from '../net/posts.ts';
 import type { LinkTable } from './link-table.ts';
 import type { Neighbours } from './neighbours.ts';
 import type { Platform } from './platform.ts';
-import type { Roster } from './roster.ts';
+import { MAX_MEMBERS, type Roster } from './roster.ts';
 
 /** How long a letter waits for its receipt at first. Longer than a silent relay takes to become suspect. */
 const RESEND_MS = 300;
@@ -18,6 +18,8 @@ const RESEND_MS = 300;
 const RESEND_MS_PER_MEMBER = 0.1;
 /** After this many tries through relays, the sender dials. */
 const RELAYED_TRIES = 3;
+/** In a larger cluster nobody does, since all may be writing to one member that is frozen. */
+const MAX_DIALLERS = 128;
 /** Each try waits twice as long as the last, so these take 9 s or more. */
 const MAX_TRIES = 5;
 /** A reply that leaves sooner carries the receipt. */
@@ -84,6 +86,7 @@ export class Courier {
     if (!body) return;
     const inbox = this.inboxes.get(from.id) ?? { got: 0, confirming: new Alarm(this.platform.clock) };
     this.inboxes.set(from.id, inbox);
+    if (this.inboxes.size > 2 * MAX_MEMBERS) this.inboxes.delete(this.inboxes.keys().next().value as string);
     inbox.confirming.ensure(RECEIPT_MS, () => this.route(this.letterTo(from)));
     if (body.after > inbox.got) {
       inbox.early ??= new Map();
@@ -102,11 +105,19 @@ export class Courier {
     if (!this.roster.buried(letter.to.id)) this.route(letter);
   }
 
+  /** What it has delivered is remembered, so that none of it is delivered twice if it lives. */
   forget({ id }: Pick<Peer, 'id'>): void {
     this.outboxes.get(id)?.resending.clear();
     this.inboxes.get(id)?.confirming.clear();
     this.outboxes.delete(id);
-    this.inboxes.delete(id);
+  }
+
+  /** Those that knew this agent as dead have dropped its letters. */
+  revived(): void {
+    for (const outbox of this.outboxes.values()) {
+      outbox.tries = 1;
+      this.dispatch(outbox, 0);
+    }
   }
 
   stop(): void {
@@ -120,7 +131,7 @@ export class Courier {
       const body = { serial, after: unconfirmed[firstIndex + offset - 1]?.serial ?? 0, message };
       const letter = this.letterTo(to, body, tries > 1 || undefined);
       // Relays would drop a letter for the dead, and only a dial can show whether they are.
-      if (tries > RELAYED_TRIES || this.roster.buried(to.id)) this.links.post(to, letter);
+      if ((tries > RELAYED_TRIES && this.mayDial) || this.roster.buried(to.id)) this.links.post(to, letter);
       else this.route(letter);
     }
     outbox.resending.ensure(this.resendMs * 2 ** (tries - 1), () => {
@@ -149,13 +160,18 @@ export class Courier {
     return { type: 'letter', from: this.events.sender(), to, got: inbox?.got ?? 0, body, isResent };
   }
 
-  /** A suspect relay is more often busy than dead, so it is still better than a dial, until a letter has been lost. */
+  /** A relay that is suspect or still being dialled is mostly just busy, and better than a dial until a letter is lost. */
   private route(letter: Letter): void {
+    const { links, neighbours } = this;
     const { to, isResent } = letter;
-    const relay = this.links.isOpen(to.id)
+    const relay = links.isOpen(to.id)
       ? undefined
-      : (this.neighbours.relayTo(to, (id) => !this.links.isSuspect(id)) ??
-        this.neighbours.relayTo(to, () => !isResent));
-    this.links.post(relay ?? to, letter);
+      : (neighbours.relayTo(to, (id) => links.isOpen(id) && !links.isSuspect(id)) ??
+        neighbours.relayTo(to, () => !(isResent && this.mayDial)));
+    links.post(relay ?? to, letter);
+  }
+
+  private get mayDial(): boolean {
+    return this.roster.living.size <= MAX_DIALLERS;
   }
 }

@@ -21,6 +21,8 @@ const REPAIR_DELAY_MS = 1000;
 const STEADY_MS = 3000;
 /** An accuser calls on the dead after each of these pauses, and then never again. That heals a partition with no seed. */
 const CALL_AGAIN_MS = [5000, 15_000, 45_000, 135_000, 300_000];
+/** Pairing again with a member that this agent alone cannot reach would have it buried every few seconds. */
+const AVOID_MS = 5 * 60_000;
 
 export interface MembershipEvents {
   arrived(member: Peer): void;
@@ -41,6 +43,8 @@ export class Membership {
   private readonly repairing: Alarm;
   /** By the id of the accused. */
   private readonly calls = new Map<string, Cancel>();
+  /** Members that are not chosen as neighbours for now. */
+  private readonly avoided = new Map<string, Cancel>();
   private changedAtMs = -Infinity;
   private spreadAtMs = -Infinity;
 
@@ -81,20 +85,19 @@ export class Membership {
     if (buried) this.tell(buried);
     if (!member || member.id === this.own.id) return false;
     this.platform.warn(member, 'does not answer, and is taken for dead');
+    // It has denied a death before, so it may be only the route between these two that is bad.
+    if (member.incarnation > 0) this.avoid(member);
     this.learn({ ...member, alive: false });
     this.callAgain(member, 0);
     return true;
   }
 
-  /** A member that was buried and is heard from gets the chance to deny its death. */
-  objectToSender(peer: Peer): void {
-    const buried = this.roster.buried(peer.id);
-    if (buried) this.links.post(peer, { type: 'news', members: [buried] });
-  }
-
-  receive(from: Peer, post: Exclude<Post, { type: 'letter' | 'heard' }>): void {
+  receive(from: Peer, post: Exclude<Post, { type: 'heard' }>): void {
     const wasBuried = this.roster.buried(from.id) !== undefined;
     switch (post.type) {
+      case 'letter':
+        if (post.to.id === this.own.id || post.from.id === from.id) this.learn(post.from);
+        break;
       case 'heartbeat':
         if (post.digest !== undefined && this.isSteady) this.compare(from, post.digest);
         break;
@@ -116,13 +119,16 @@ export class Membership {
         }
         break;
     }
-    if (wasBuried) this.objectToSender(from);
+    // A member that was buried and is heard from gets the chance to deny its death.
+    const buried = wasBuried && this.roster.buried(from.id);
+    if (buried) this.links.post(from, { type: 'news', members: [buried] });
   }
 
   hear(from: Peer, claims: readonly Member[]): void {
     for (const claim of claims) this.learn(claim, from);
     // After a partition, the sender is no neighbour, and would never hear the denial.
-    if (claims.some(({ id, alive }) => id === this.own.id && !alive)) this.pair(from);
+    if (claims.some(({ id, alive }) => id === this.own.id && !alive))
+      this.send(from, { type: 'news', members: [this.self] });
   }
 
   learn(claim: Member, source?: Peer): void {
@@ -153,14 +159,13 @@ export class Membership {
   beat(): void {
     const digest = this.isSteady ? this.roster.digest : undefined;
     for (const peer of this.neighbours.toWatch()) this.links.post(peer, { type: 'heartbeat', digest });
-    this.roster.forgetOldDeaths(this.platform.clock.nowMs());
   }
 
   leave(): void {
     this.tell({ ...this.self, alive: false });
     this.spreadNews();
     this.repairing.clear();
-    for (const cancel of this.calls.values()) cancel();
+    for (const cancel of [...this.calls.values(), ...this.avoided.values()]) cancel();
   }
 
   private get isSteady(): boolean {
@@ -189,6 +194,15 @@ export class Membership {
     // Whoever believed the news has also stopped passing news on to this agent.
     for (const peer of this.neighbours.all()) this.pair(peer);
     this.events.revived();
+  }
+
+  private avoid({ id }: Peer): void {
+    this.avoided.get(id)?.();
+    const forgive = () => {
+      this.avoided.delete(id);
+      this.findNeighbours();
+    };
+    this.avoided.set(id, this.platform.clock.after(AVOID_MS, forgive));
   }
 
   private callAgain(member: Peer, attempt: number): void {
@@ -235,6 +249,6 @@ export class Membership {
   }
 
   private findNeighbours(): void {
-    if (this.hasJoined) for (const peer of this.neighbours.missing()) this.pair(peer);
+    if (this.hasJoined) for (const peer of this.neighbours.missing(this.avoided)) this.pair(peer);
   }
 }

@@ -42,12 +42,13 @@ export class Mesh extends Rankings implements View {
   ) {
     super(platform, roster);
     this.links = new LinkTable(platform, roster);
-    this.neighbours = new Neighbours(platform.self, roster, this.links);
+    this.neighbours = new Neighbours(platform.self, roster);
     this.membership = new Membership(platform, roster, this.links, this.neighbours, this.send, {
       arrived: events.arrived,
       died: (member) => this.lose(member),
       revived: () => {
         this.markRevived();
+        this.courier.revived();
         events.revived();
       },
       foundElders: (members) => this.addElders(members),
@@ -103,8 +104,8 @@ export class Mesh extends Rankings implements View {
     // It would otherwise deny the news of its own departure.
     if (this.hasLeft) return;
     this.links.heard(from, post);
+    if (post.type !== 'heard') this.membership.receive(from, post);
     if (post.type === 'letter') this.sort(post);
-    else if (post.type !== 'heard') this.membership.receive(from, post);
     if (post.type === 'members' && post.intent === 'welcome') this.seeds.welcomed(from, post.hasJoined);
   }
 
@@ -133,12 +134,8 @@ export class Mesh extends Rankings implements View {
   private sort(letter: Letter): void {
     const { from, to } = letter;
     if (to.id !== this.platform.self.id) this.courier.relay(letter);
-    // Its sender has been buried since. If it lives, it sends the letter again under its next incarnation.
-    else if (this.roster.supersedes(from)) this.membership.objectToSender(from);
-    else {
-      this.membership.learn(from);
-      this.courier.receive(letter);
-    }
+    // A sender that was buried and lives is told so by its neighbours, and sends the letter again.
+    else if (!this.roster.supersedes(from)) this.courier.receive(letter);
   }
 
   private deliver(from: Peer, message: Message): void {

@@ -3,7 +3,6 @@
  * next one, and with one in each band of distance beyond that, so about log N links bring any member within log N hops.
  */
 import type { Peer } from '../net/address.ts';
-import type { LinkTable } from './link-table.ts';
 import { mix, type Seat, seatOf } from './ring.ts';
 import type { Roster } from './roster.ts';
 
@@ -20,7 +19,6 @@ export class Neighbours {
   constructor(
     self: Peer,
     private readonly roster: Roster,
-    private readonly links: LinkTable,
   ) {
     this.self = seatOf(self);
   }
@@ -45,12 +43,12 @@ export class Neighbours {
   }
 
   /** The members that should be neighbours and are not. A neighbour stays one for life, so growth moves no link. */
-  missing(): Peer[] {
+  missing(avoided: ReadonlyMap<string, unknown>): Peer[] {
     const byBand: Seat[] = [];
     let successor: Seat | undefined;
     for (const seat of this.roster.living.values()) {
       const ahead = this.ahead(seat);
-      if (ahead === 0) continue;
+      if (ahead === 0 || (avoided.size > 0 && avoided.has(seat.peer.id))) continue;
       if (!successor || ahead < this.ahead(successor)) successor = seat;
       if (ahead >= HALF_CIRCLE) continue;
       // Each agent has a liking of its own, so that no member is everyone's choice.
@@ -74,7 +72,7 @@ export class Neighbours {
     const target = this.roster.living.get(peer.id) ?? seatOf(peer);
     let best = this.self;
     for (const [id, seat] of this.seats) {
-      if (distance(seat, target) < distance(best, target) && this.links.isOpen(id) && usable(id)) best = seat;
+      if (distance(seat, target) < distance(best, target) && usable(id)) best = seat;
     }
     return best === this.self ? undefined : best.peer;
   }

@@ -51,7 +51,9 @@ export class Rankings {
 
   inheritedAtMs(key: string): number {
     const score = rankingFor(key);
-    const last = [...this.roster.dead.values()].findLast(({ seat }) => score(seat) > score(this.self));
+    // A newcomer's key may have been with any of its elders.
+    const floor = this.isRecent(this.newSinceMs) ? -1 : score(this.self);
+    const last = this.roster.recentDeaths.findLast(({ seat }) => score(seat) > floor);
     return Math.max(last?.diedAtMs ?? -Infinity, this.revivedAtMs);
   }
 

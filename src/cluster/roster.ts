@@ -2,10 +2,10 @@
 import type { Member } from '../net/messages.ts';
 import { mix, type Seat, seatOf } from './ring.ts';
 
-/** Far longer than any news takes to spread. */
-const FORGET_DEAD_AFTER_MS = 10 * 60_000;
+/** Longer than anyone waits for reports after a death. */
+const RECENT_MS = 10_000;
 /** As many as fit in one post. */
-const MAX_MEMBERS = 20_000;
+export const MAX_MEMBERS = 20_000;
 
 /** By id. Whatever is like a Map will do, so that 10,000 simulated agents can share most of one. */
 export interface Seats {
@@ -17,7 +17,10 @@ export interface Seats {
 }
 
 export class Roster {
-  readonly dead = new Map<string, { seat: Seat<Member>; diedAtMs: number }>();
+  /** Oldest first. */
+  readonly recentDeaths: { seat: Seat; diedAtMs: number }[] = [];
+  /** Kept for as long as there is room: a node that wakes after days must still hear that it was buried. */
+  private readonly dead = new Map<string, Member>();
   private sum = 0;
 
   constructor(readonly living: Seats = new Map()) {
@@ -38,7 +41,7 @@ export class Roster {
   }
 
   buried(id: string): Member | undefined {
-    return this.dead.get(id)?.seat.peer;
+    return this.dead.get(id);
   }
 
   /** Whether the roster has a later word on that member. */
@@ -50,9 +53,9 @@ export class Roster {
   /** Records the claim if it is news. Only a member raises its own incarnation, and within one, death wins. */
   merge(claim: Member, nowMs: number): boolean {
     const living = this.living.get(claim.id);
-    const known = living ?? this.dead.get(claim.id)?.seat;
-    if (known && order(claim) <= order(known.peer)) return false;
-    if (!known && (claim.alive ? this.living : this.dead).size >= MAX_MEMBERS) return false;
+    const known = living?.peer ?? this.dead.get(claim.id);
+    if (known && order(claim) <= order(known)) return false;
+    if (!living && claim.alive && this.living.size >= MAX_MEMBERS) return false;
     if (living) this.toggle(living);
     this.living.delete(claim.id);
     this.dead.delete(claim.id);
@@ -60,12 +63,15 @@ export class Roster {
     if (claim.alive) {
       this.living.set(claim.id, seat);
       this.toggle(seat);
-    } else this.dead.set(claim.id, { seat, diedAtMs: nowMs });
+    } else this.bury(seat, nowMs);
     return true;
   }
 
-  forgetOldDeaths(nowMs: number): void {
-    for (const [id, { diedAtMs }] of this.dead) if (nowMs - diedAtMs > FORGET_DEAD_AFTER_MS) this.dead.delete(id);
+  private bury(seat: Seat<Member>, nowMs: number): void {
+    this.dead.set(seat.peer.id, seat.peer);
+    if (this.dead.size > MAX_MEMBERS) this.dead.delete(this.dead.keys().next().value as string);
+    this.recentDeaths.push({ seat, diedAtMs: nowMs });
+    while (nowMs - (this.recentDeaths[0]?.diedAtMs ?? nowMs) > RECENT_MS) this.recentDeaths.shift();
   }
 
   private toggle({ low, peer }: Seat<Member>): void {

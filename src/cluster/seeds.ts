@@ -57,22 +57,27 @@ export class Seeds {
     const beganAtMs = clock.nowMs();
     const deadlineMs = () => beganAtMs + (this.busyPauseMs > 0 ? BUSY_PATIENCE_MS : JOIN_PATIENCE_MS);
     const finish = () => {
+      if (this.membership.hasJoined) return;
+      this.retrying.clear();
       joined();
       if (seeds.length > 0) this.keepInTouch();
     };
-    const attempt = () =>
+    const attempt = (isFirst: boolean) =>
       this.greetSeeds(deadlineMs(), (firstAnswered) => {
+        if (this.membership.hasJoined) return;
         if ([...this.answers.values()].some(({ hasJoined }) => hasJoined)) finish();
         // A new cluster forms at its first seed. Any other may be one that the rest will never try.
-        else if (firstAnswered || seeds.length === 0) this.greetAny(acquaintances, finish);
-        else if (clock.nowMs() < deadlineMs()) this.retry(JOINING_RETRY_MS, attempt);
-        else {
+        else if (firstAnswered || seeds.length === 0) this.seekCluster(acquaintances, finish);
+        else if (clock.nowMs() < deadlineMs()) {
+          if (isFirst) this.seekCluster(acquaintances, (found) => found && finish());
+          this.retry(JOINING_RETRY_MS, () => attempt(false));
+        } else {
           if (this.roster.living.size === 1)
             this.platform.warn(undefined, 'no seed answers; working alone until one does');
-          this.greetAny(acquaintances, finish);
+          this.seekCluster(acquaintances, finish);
         }
       });
-    attempt();
+    attempt(true);
   }
 
   replace(seeds: readonly Address[]): void {
@@ -167,15 +172,16 @@ export class Seeds {
     });
   }
 
-  /** Goes on once one of them has answered, or none will. */
-  private greetAny(addresses: readonly Address[], done: () => void): void {
+  /** Calls back once one of them has turned out to be part of a working cluster, or none is. */
+  private seekCluster(addresses: readonly Address[], done: (found: boolean) => void): void {
     let open = addresses.length;
-    if (open === 0) done();
+    if (open === 0) done(false);
     for (const address of addresses) {
       this.greet(address, (outcome) => {
         if (open === 0 || this.isStopped) return;
-        open = outcome instanceof Error ? open - 1 : 0;
-        if (open === 0) done();
+        const found = !(outcome instanceof Error) && outcome.hasJoined;
+        open = found ? 0 : open - 1;
+        if (open === 0) done(found);
       });
     }
   }

@@ -18,7 +18,7 @@ export interface View {
   standInFor(key: string): Peer | undefined;
   /** Who would have coordinated the key just before this agent joined, if it lately did. */
   predecessorFor(key: string): Peer | undefined;
-  /** When a member that outranked this agent for the key was last found dead, or this agent itself was. */
+  /** When a member that may have coordinated the key was last found dead, or this agent itself was. */
   inheritedAtMs(key: string): number;
   /** Tells the cluster that a member is dead. If it is not, it says so and comes back. False if this is no news. */
   accuse(member: Peer): boolean;

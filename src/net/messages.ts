@@ -69,7 +69,7 @@ const toParticipant = [
 ] as const;
 
 const toHolder = [
-  /** A child gets nothing from the receiver, which answers with `here` or `leave`. */
+  /** Asks whether the receiver still has or wants the key. It answers with `here` or `leave`. */
   message('check', { key: token }),
   /** The receiver has sent a damaged block. */
   message('recheck', { key: token }),

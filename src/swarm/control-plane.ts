@@ -168,7 +168,9 @@ export class ControlPlane {
   }
 
   private answerCheck(coordinator: Peer, key: string): void {
-    const isHere = this.participants.has(key) || this.announcer.contentOf(key) !== undefined;
+    const content = this.announcer.contentOf(key);
+    const isHere = content !== undefined || this.participants.get(key)?.coordinator.id === coordinator.id;
+    if (content) this.env.send(coordinator, { type: 'have', copies: [{ key, content }] });
     this.env.send(coordinator, isHere ? { type: 'here', key } : { type: 'leave', keys: [key] });
   }
 

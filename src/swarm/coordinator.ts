@@ -13,6 +13,8 @@ const COLLECT_REPORTS_MS = 1000;
 const COLLECT_HOLDERS_MS = 1500;
 /** By then, holders have long told a newcomer of the keys that are now its own. */
 const HAND_OVER_MS = 60_000;
+/** For news of a death to reach every member. */
+const NEWS_MS = 200;
 /** Well within the time for which an heir collects reports. */
 const CLAIM_DELAY_MS = 200;
 
@@ -95,6 +97,7 @@ export class Coordinator {
   revived(): void {
     this.succession.askAgain();
     for (const [key, topic] of this.topics) {
+      topic.callTheRoll();
       if (topic.hasHolders) continue;
       topic.unsettle();
       this.inherit(key, topic);
@@ -193,7 +196,7 @@ export class Coordinator {
 
   private onceCollected(key: string, action: () => void, notBeforeMs = -Infinity): void {
     const { clock } = this.env;
-    const reportsByMs = this.view.inheritedAtMs(key) + COLLECT_REPORTS_MS;
+    const reportsByMs = Math.max(this.view.inheritedAtMs(key), this.succession.claimantDiedAtMs) + COLLECT_REPORTS_MS;
     const waitMs = Math.max(notBeforeMs, reportsByMs) - clock.nowMs();
     if (waitMs > 0) clock.after(waitMs, action);
     else action();
@@ -217,6 +220,11 @@ export class Coordinator {
       this.env.send(asker, { type: 'coordinatedBy', key, peer });
     };
     if (this.records.has(key) || this.topics.get(key)?.isSettled) answer(this.env.self);
-    else this.succession.ask(key, 'forAnother', answer);
+    else
+      this.succession.ask(key, 'forAnother', (elder) => {
+        // If the elder has just died, the asker must hear of that first, or it would not wait for the elder's nodes.
+        const waitMs = elder ? 0 : this.view.inheritedAtMs(key) + NEWS_MS - this.env.clock.nowMs();
+        this.env.clock.after(waitMs, () => answer(elder));
+      });
   }
 }

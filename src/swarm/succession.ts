@@ -25,6 +25,8 @@ interface Question {
 }
 
 export class Succession {
+  /** Its nodes are about to report to this agent. */
+  claimantDiedAtMs = -Infinity;
   private readonly questions = new Map<string, Question>();
   /** Who has said that it is running a transfer of each key. */
   private readonly claims = new Map<string, Peer>();
@@ -59,7 +61,11 @@ export class Succession {
 
   /** Puts what a dead member was asked, or all questions, to whoever is the predecessor now. */
   askAgain(dead?: Peer): void {
-    for (const [key, { id }] of this.claims) if (id === dead?.id) this.claims.delete(key);
+    for (const [key, { id }] of this.claims) {
+      if (id !== dead?.id) continue;
+      this.claims.delete(key);
+      this.claimantDiedAtMs = this.env.clock.nowMs();
+    }
     for (const [key, question] of this.questions) if (!dead || question.asked?.id === dead.id) this.put(key, question);
   }
 

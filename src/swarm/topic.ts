@@ -130,6 +130,12 @@ export class Topic {
     this.settled = false;
   }
 
+  /** The waiting nodes may have gone to another coordinator, and have no reason to say so unasked. */
+  callTheRoll(): void {
+    for (const [id, { peer }] of this.parties)
+      if (!this.plan.holders.has(id)) this.env.send(peer, { type: 'check', key: this.key });
+  }
+
   /** Sends everyone to another agent that is coordinating the key. */
   redirect(to: Peer): void {
     this.dismissAll({ type: 'moved', key: this.key, to });

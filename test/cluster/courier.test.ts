@@ -56,3 +56,13 @@ claim('far more messages than the window holds all come', (seed) => {
   cluster.run(2000);
   expect(received).toEqual(sent);
 });
+
+claim('a sender that is wrongly buried before its receipt comes has nothing delivered twice', (seed) => {
+  const { cluster, agents } = established(seed, 6, { jitterMs: 0 });
+  const { sent, received, send } = correspondence(agents[0]);
+  send(agents[1]);
+  cluster.runUntil('the message', () => received.size > 0);
+  expect(agents[0].control.mesh.accuse(agents[1].self)).toBe(true);
+  cluster.run(5000);
+  expect(received).toEqual(sent);
+});

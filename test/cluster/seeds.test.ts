@@ -45,3 +45,12 @@ claim('agents wait for a seed that is swamped, and read the origin once', (seed)
   expect(cluster.finish(cluster.hosts.map((host) => cluster.boot(host).fetch(file)))).toBeGreaterThan(9000);
   expect(cluster.world.origin.blocksServed).toBe(16);
 });
+
+claim('an agent whose only seed is down joins through members that it knew, without waiting', (seed) => {
+  const { cluster, world } = running(seed, 4, { seeds: 'one' });
+  const [first, restarted, known] = cluster.hosts.map((host) => world.agentAt.get(host));
+  for (const agent of [first, restarted]) agent.crash();
+  const agent = cluster.boot(restarted.self.host, [known.self]);
+  cluster.runUntil('the agent to join', () => agent.control.hasJoined, 500);
+  expect(agent.control.mesh.isMember(known.self.id)).toBe(true);
+});

@@ -1,7 +1,8 @@
 import { expect } from 'vitest';
 import { pick, shuffled } from '../../bench/rig/chance.ts';
-import { simFile } from '../../bench/sim/cluster.ts';
+import { SimCluster, simFile } from '../../bench/sim/cluster.ts';
 import { DEATHS } from '../../bench/sim/scenario.ts';
+import { rank, seatOf } from '../../src/cluster/ring.ts';
 import { claim, midTransfer, running } from './scenarios.ts';
 
 const file = simFile(128);
@@ -158,4 +159,39 @@ claim('a damaged copy is caught and dropped, and its blocks come from another pe
   expect(world.counts.damagedBlocks).toBeGreaterThan(0);
   expect(agents[0].has(file.key)).toBe(false);
   expect(world.origin.blocksServed).toBe(128);
+});
+
+claim('a newcomer that outranks a coordinator, which then freezes, names no second reader', (seed) => {
+  const cluster = new SimCluster({ seed, nodes: 7 });
+  const [newHost, ...hosts] = cluster.hosts.toReversed();
+  const elders = cluster.start(hosts.reverse());
+  const newcomer = cluster.boot(newHost);
+  const files = Array.from({ length: 200 }, (_, index) => simFile(1000, `f${index}`));
+  const ranked = (file, agents) =>
+    rank(
+      file.key,
+      agents.map(({ self }) => seatOf(self)),
+    ).map(({ id }) => cluster.world.agents.get(id));
+  const long = files.find((file) => ranked(file, [newcomer, ...elders])[0] === newcomer);
+  const [coordinator, ...others] = ranked(long, elders);
+  newcomer.freeze();
+  const fetches = others.map((agent) => agent.fetch(long));
+  cluster.run(1000);
+  newcomer.recover();
+  cluster.run(4000);
+  coordinator.freeze();
+  cluster.finish([...fetches, newcomer.fetch(long)]);
+  expect(cluster.world.origin.blocksServed).toBe(1000);
+});
+
+claim('a coordinator that wakes after its nodes have finished elsewhere stops waiting for them', (seed) => {
+  const { cluster, fetches } = midTransfer(seed, 8, file);
+  const coordinator = cluster.coordinatorOf(file);
+  coordinator.freeze();
+  cluster.finish(cluster.healthy.map((agent) => fetches.get(agent)));
+  cluster.run(10_000);
+  expect(coordinator.control.coordinator.topics.has(file.key)).toBe(true);
+  coordinator.recover();
+  cluster.run(90_000);
+  expect(cluster.healthy.flatMap(({ control }) => [...control.coordinator.topics.keys()])).toEqual([]);
 });
