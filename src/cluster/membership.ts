@@ -17,6 +17,8 @@ const NEWS_DELAY_MS = 20;
 const ARRIVALS_EVERY_MS = 250;
 /** While a cluster boots, the best neighbours change all the time, and pairing with each would link all to all. */
 const REPAIR_DELAY_MS = 1000;
+/** Among so few that costs little, and the dials are over before the first job begins. */
+const FEW_MEMBERS = { count: 10, repairDelayMs: 30 };
 /** Lists that still differ after this long without news will not come to agree by themselves. */
 const STEADY_MS = 3000;
 /** An accuser calls on the dead after each of these pauses, and then never again. That heals a partition with no seed. */
@@ -143,7 +145,8 @@ export class Membership {
     if (claim.alive && !wasAlive) {
       // An agent with no neighbour would keep the news to itself.
       if (this.neighbours.all().length === 0) this.findNeighbours();
-      this.repairing.ensure(REPAIR_DELAY_MS, () => this.findNeighbours());
+      const isFew = this.roster.living.size <= FEW_MEMBERS.count;
+      this.repairing.ensure(isFew ? FEW_MEMBERS.repairDelayMs : REPAIR_DELAY_MS, () => this.findNeighbours());
       this.events.arrived(claim);
     } else if (!claim.alive && wasAlive) {
       if (this.neighbours.remove(claim)) this.repairing.set(0, () => this.findNeighbours());
