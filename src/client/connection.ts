@@ -6,6 +6,8 @@ import { DcacheError } from '../model/errors.ts';
 
 /** The agent reports four times a second, so this much silence means that it is stuck or stopped. */
 const MAX_SILENT_SECONDS = 20;
+/** The lines that follow a chunked reply's last message. A call ends at that message, so they may reach the next one. */
+const END_OF_CHUNKS = /^0?\r?$/;
 
 export interface CallOptions {
   signal?: AbortSignal;
@@ -45,9 +47,12 @@ export class Connection {
       if (socket.destroyed) throw new AgentGone(this.path);
       let silentSeconds = 0;
       let unfinished = '';
+      let hasBegun = false;
       let isAgent = false;
       const stranger = () => new DcacheError('CONFIG', `what listens at ${this.path} is not a dcache-p2p agent`);
       const onLine = (line: string) => {
+        hasBegun ||= !END_OF_CHUNKS.test(line);
+        if (!hasBegun) return;
         if (line.toLowerCase() === `content-type: ${JSON_LINES}\r`) isAgent = true;
         if (!isAgent && (line === '\r' || !line.endsWith('\r'))) throw stranger();
         if (!line.startsWith('{')) return;
