@@ -41,9 +41,15 @@ export async function withAgent<T>(options: ClientOptions, talk: (session: Sessi
 
   try {
     for (let attempt = 1; ; attempt++) {
+      waitingFor = 'the agent';
       const connection = await connect({ ...options, signal });
       try {
-        const call: Call = (path, body) => connection.call(path, body, { signal, onProgress });
+        const call: Call = <Reply>(path: string, body?: object) => {
+          waitingFor = 'the agent';
+          return connection.call<Reply>(path, body, { signal, onProgress }).finally(() => {
+            waitingFor = 'its links or copies to be made';
+          });
+        };
         await reportGoneLinks(call, connection.path);
         return await talk({ call, connection, signal });
       } catch (error) {

@@ -33,6 +33,7 @@ test('--copy gives up at its time limit, and leaves nothing', async () => {
   const { left, start } = await slowCopy();
   const { status, stderr } = await (await start('--timeout', '1.5s')).exited;
   expect([status, left()], stderr).toEqual([75, []]);
+  expect(stderr).toContain('waiting for its links or copies');
 });
 
 test.each(['fetch', 'run'])(
