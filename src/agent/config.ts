@@ -80,7 +80,7 @@ function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): Networ
 }
 
 /** Hosts are separated by lines, spaces or commas, and `#` begins a comment. */
-export function parsePeersFile(text: string, path: string): Address[] {
+function parsePeersFile(text: string, path: string): Address[] {
   return text.split(/\r\n?|\n/).flatMap((line, index) => {
     try {
       return (line.replace(/#.*/, '').match(/[^\s,]+/g) ?? []).map(parseAddress);
