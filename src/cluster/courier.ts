@@ -35,6 +35,8 @@ interface Outbox {
   readonly unconfirmed: Omit<Body, 'after'>[];
   readonly resending: Alarm;
   tries: number;
+  /** The one link to the receiver that has carried them all. While it lasts, none of them is lost. */
+  carrier: object | undefined;
 }
 
 interface Inbox {
@@ -74,7 +76,13 @@ export class Courier {
       clock.after(0, () => this.events.delivered(self, message));
       return;
     }
-    const outbox = this.outboxes.get(to.id) ?? { to, unconfirmed: [], resending: new Alarm(clock), tries: 1 };
+    const outbox = this.outboxes.get(to.id) ?? {
+      to,
+      unconfirmed: [],
+      resending: new Alarm(clock),
+      tries: 1,
+      carrier: undefined,
+    };
     this.outboxes.set(to.id, outbox);
     outbox.unconfirmed.push({ serial: ++this.serial, message });
     this.dispatch(outbox, outbox.unconfirmed.length - 1);
@@ -127,6 +135,8 @@ export class Courier {
   /** Posts the window's letters from the given one on. */
   private dispatch(outbox: Outbox, firstIndex: number): void {
     const { to, unconfirmed, tries } = outbox;
+    const link = this.links.openTo(to.id);
+    outbox.carrier = firstIndex === 0 || link === outbox.carrier ? link : undefined;
     for (const [offset, { serial, message }] of unconfirmed.slice(firstIndex, WINDOW).entries()) {
       const body = { serial, after: unconfirmed[firstIndex + offset - 1]?.serial ?? 0, message };
       const letter = this.letterTo(to, body, tries > 1 || undefined);
@@ -135,8 +145,10 @@ export class Courier {
       else this.route(letter);
     }
     outbox.resending.ensure(this.resendMs * 2 ** (tries - 1), () => {
+      // If no letter can be lost, the receipt may be, and one letter is enough to draw another.
+      const isCarried = outbox.carrier !== undefined && outbox.carrier === this.links.openTo(to.id);
       if (++outbox.tries > MAX_TRIES) this.events.silent(to);
-      else this.dispatch(outbox, 0);
+      else this.dispatch(outbox, isCarried ? Math.min(WINDOW, unconfirmed.length) - 1 : 0);
     });
   }
 

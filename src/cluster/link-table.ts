@@ -23,8 +23,8 @@ interface Link {
   readonly answering: Alarm;
   unsent: Post[];
   writtenAtMs: number;
-  /** Something has come over it, and it has not broken since. */
-  isOpen: boolean;
+  /** Set if something has come over it, and it has not broken since. */
+  opening: object | undefined;
   /** When the first post that the peer has yet to answer was written. */
   owedSinceMs: number | undefined;
   silentBeats: number;
@@ -50,14 +50,19 @@ export class LinkTable {
 
   heard(from: Peer, post: Post): void {
     const link = this.use(from);
-    link.isOpen = true;
+    link.opening ??= {};
     link.owedSinceMs = link.unsent.length > 0 ? this.platform.clock.nowMs() : undefined;
     link.silentBeats = 0;
     if (post.type !== 'heard') link.answering.ensure(ANSWER_MS, () => this.write(link));
   }
 
   isOpen(id: string): boolean {
-    return this.links.get(id)?.isOpen ?? false;
+    return this.openTo(id) !== undefined;
+  }
+
+  /** Stands for the open link, and is another object once that has broken. */
+  openTo(id: string): object | undefined {
+    return this.links.get(id)?.opening;
   }
 
   isSuspect(id: string): boolean {
@@ -68,7 +73,7 @@ export class LinkTable {
   broke({ id }: Peer): void {
     const link = this.links.get(id);
     if (!link) return;
-    link.isOpen = false;
+    link.opening = undefined;
     if (link.unsent.length === 0) this.forget(id);
   }
 
@@ -104,7 +109,7 @@ export class LinkTable {
       answering: new Alarm(clock),
       unsent: [],
       writtenAtMs: -Infinity,
-      isOpen: false,
+      opening: undefined,
       owedSinceMs: undefined,
       silentBeats: 0,
       idleBeats: 0,

@@ -20,6 +20,8 @@ const LOCAL_FAILURES: readonly ErrorCode[] = ['NO_ROOM', 'DISK', 'NO_AGENT'];
 const GATHER_MS = 200;
 /** Twice the time for which a holder gathers its announcements. */
 const LATE_HOLDERS_MS = 1000;
+/** Most joins get their order sooner, and need no other answer. */
+const REASSURE_MS = 1000;
 /** Reports of pace come in bursts. */
 const JUDGE_DELAY_MS = 50;
 /** Planning goes through all nodes, so a large topic gathers more changes for each plan. */
@@ -56,6 +58,7 @@ export class Topic {
   private readonly complaints: Complaints;
   private readonly replanning: Alarm;
   private readonly judging: Alarm;
+  private readonly reassuring: Alarm;
   private readonly recount: Recount;
   private readonly paces = new Paces();
   private content: Content | undefined;
@@ -72,6 +75,7 @@ export class Topic {
   ) {
     this.env = context.env;
     this.replanning = new Alarm(this.env.clock);
+    this.reassuring = new Alarm(this.env.clock);
     this.judging = new Alarm(this.env.clock);
     this.recount = new Recount(this.env.clock, {
       wanted: context.replicas,
@@ -150,7 +154,7 @@ export class Topic {
       party.join = join;
     }
     if (join.reading) this.settled = true;
-    if (!this.settled) this.env.send(node, { type: 'wait', key: this.key });
+    if (!this.settled) this.reassuring.ensure(REASSURE_MS, () => this.reassure());
     this.changed(join.blocks > 0 || join.reading ? GATHER_MS : 0);
   }
 
@@ -237,12 +241,18 @@ export class Topic {
   stop(): void {
     this.replanning.clear();
     this.judging.clear();
+    this.reassuring.clear();
     this.recount.stop();
     this.complaints.stop();
   }
 
   private get gatherMs(): number {
     return Math.floor(GATHER_MS_PER_NODE * this.parties.size);
+  }
+
+  private reassure(): void {
+    for (const { peer } of this.settled ? [] : this.parties.values())
+      this.env.send(peer, { type: 'wait', key: this.key });
   }
 
   /** Sends a node its order again. */
