@@ -12,7 +12,7 @@ import { createStage, flushDisks } from '../rig/stage.ts';
 /** The rate of the simulator's headline case, at which a block's cost matters most. */
 const BITS_PER_SECOND = 8 * 300e6;
 const BLOCKS = 4096;
-const LARGE_RUNS = 3;
+const LARGE_RUNS = 7;
 const SMALL_RUNS = 15;
 
 export async function agentCosts(scope: Scope) {
