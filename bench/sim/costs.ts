@@ -19,7 +19,7 @@ const Costs = v.strictObject({
   readBlockMs: v.number(),
   takeBlockMs: v.number(),
   giveBlockMs: v.number(),
-  /** Working out a file's CID, for each of its blocks. */
+  /** Working out a file's CID, for each link in its tree. */
   addressBlockMs: v.number(),
   /** The rest of a cold fetch: the request, the version, the store. */
   fetchMs: v.number(),

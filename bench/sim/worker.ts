@@ -1,5 +1,6 @@
 /** A model of a transfer: it obeys the real control plane, and moves block numbers where the agent moves bytes. */
 import { blockCount } from '../../src/content/block.ts';
+import { LINKS_PER_NODE } from '../../src/content/manifest.ts';
 import type { ErrorCode } from '../../src/model/errors.ts';
 import type { MessageOf } from '../../src/net/messages.ts';
 import type { ErrandDone } from '../../src/swarm/errands.ts';
@@ -127,7 +128,9 @@ export class SimWorker implements Worker {
   }
 
   private get addressMs(): number {
-    return this.totalBlocks * this.world.options.costs.addressBlockMs;
+    // The rest was worked out as the blocks came, and is in their cost.
+    const links = Math.min(this.totalBlocks, LINKS_PER_NODE) + this.totalBlocks / LINKS_PER_NODE;
+    return links * this.world.options.costs.addressBlockMs;
   }
 
   private finish(costMs: number): void {

@@ -6,10 +6,10 @@ import { CID } from 'multiformats/cid';
 import * as raw from 'multiformats/codecs/raw';
 import * as Digest from 'multiformats/hashes/digest';
 import { sha256 as sha256Hasher } from 'multiformats/hashes/sha2';
-import { blockCount, blockLength, DIGEST_BYTES, sha256 } from './block.ts';
+import { BLOCK_BYTES, blockCount, blockLength, DIGEST_BYTES, sha256 } from './block.ts';
 
 /** The width of a balanced UnixFS tree. */
-const LINKS_PER_NODE = 174;
+export const LINKS_PER_NODE = 174;
 /** Base32 of a version 1 CID of a raw block or a UnixFS node, by SHA-256. Matching is many times quicker than parsing. */
 const OWN_CID = /^baf(kre|ybe)i[a-h][a-z2-7]{50}[aeimquy4]$/;
 
@@ -27,6 +27,9 @@ interface DagNode {
 }
 
 export class Manifest {
+  /** The first nodes of the tree's lowest level. */
+  private readonly settled: DagNode[] = [];
+
   constructor(private digests: Buffer = Buffer.alloc(0)) {}
 
   /** The manifest of a file of one block, whose CID holds its only digest. */
@@ -48,11 +51,21 @@ export class Manifest {
     return this.digests.subarray(0, blockCount(sizeBytes) * DIGEST_BYTES);
   }
 
+  /** The first `blocks` digests are here. Working on them now leaves next to nothing for `cid`, which tasks wait for. */
+  settle(blocks: number): void {
+    const first = this.settled.length * LINKS_PER_NODE;
+    // The last of them may be the file's last, and short.
+    if (first + LINKS_PER_NODE >= blocks) return;
+    const leafAt = (offset: number) => this.leaf(first + offset, blocks * BLOCK_BYTES);
+    this.settled.push(parentOf(Array.from({ length: LINKS_PER_NODE }, (_, offset) => leafAt(offset))));
+  }
+
   async cid(sizeBytes: number): Promise<string> {
     if (sizeBytes === 0) return cidOf(raw.code, sha256('')).toString();
     const count = blockCount(sizeBytes);
     if (count === 1) return this.leaf(0, sizeBytes).cid.toString();
-    let level = await parentsOf(count, (index) => this.leaf(index, sizeBytes));
+    const first = this.settled.length * LINKS_PER_NODE;
+    let level = [...this.settled, ...(await parentsOf(count - first, (index) => this.leaf(first + index, sizeBytes)))];
     while (level.length > 1) {
       const children = level;
       level = await parentsOf(children.length, (index) => children[index] as DagNode);

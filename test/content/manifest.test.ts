@@ -50,3 +50,13 @@ test('a CID has one spelling, and other text is none', async () => {
   const cid = await new Manifest().cid(0);
   expect([cid, cid.toUpperCase(), 'bafy', '', '../x'].map(canonicalCid)).toEqual([cid, cid, ...Array(3)]);
 });
+
+test.each([174, 175, 348, 349, 400])('settling %i blocks as they come changes no CID', async (blocks) => {
+  const sizeBytes = blocks * BLOCK_BYTES - 5;
+  const [early, late] = [new Manifest(), new Manifest()];
+  for (let index = 0; index < blocks; index++) {
+    for (const manifest of [early, late]) manifest.set(index, Buffer.alloc(32, `${index}`));
+    early.settle(index + 1);
+  }
+  expect(await early.cid(sizeBytes)).toBe(await late.cid(sizeBytes));
+});
