@@ -58,6 +58,9 @@ export async function connectionCosts() {
 
 /** Times all that the coordinator of a large job does in a simulated run, and shares that among its letters. */
 export async function decisionCosts() {
+  const manifest = new Manifest(randomBytes(ADDRESSED_BLOCKS * DIGEST_BYTES));
+  const addressMs = await meanMs(1, () => manifest.cid(ADDRESSED_BLOCKS * BLOCK_BYTES));
+
   const cluster = new SimCluster({ seed: 1, nodes: JOINING_NODES, bytesPerSecond: 300e6, jitterMs: 0.5 });
   const agents = cluster.establish();
   const file = simFile(64);
@@ -72,8 +75,6 @@ export async function decisionCosts() {
   loop.run = (action, costMs) => run(() => timed(action), costMs);
   cluster.finish(agents.map((agent) => agent.fetch(file)));
 
-  const manifest = new Manifest(randomBytes(ADDRESSED_BLOCKS * DIGEST_BYTES));
-  const addressMs = await meanMs(1, () => manifest.cid(ADDRESSED_BLOCKS * BLOCK_BYTES));
   return { decideMs: spentMs / (links.itemCount - itemsBefore), addressBlockMs: addressMs / ADDRESSED_BLOCKS };
 }
 

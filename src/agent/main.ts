@@ -14,13 +14,14 @@ const STOP_TIMEOUT_MS = 5000;
 /** Another agent may be waiting for one that is to exit when idle. One that stays should seldom wake. */
 const CHECK_MS = { exiting: 500, staying: 2000 };
 /**
- * An agent's work is a lot of code that each runs a little. So all of it is compiled early and cheaply, and only real
- * loops are optimised. V8 takes no cached bytecode once its flags have changed, so these are set after the start.
+ * An agent's work is a lot of code that each runs a little. So all of it is compiled early and cheaply, and
+ * optimised somewhat later than usual; much later, and a gigabyte's blocks cost a fifth more.
+ * V8 takes no cached bytecode once its flags have changed, so these are set after the start.
  */
 const COMPILER_FLAGS = [
   '--no-baseline-batch-compilation',
   '--no-lazy-feedback-allocation',
-  '--interrupt-budget=2000000',
+  '--interrupt-budget=150000',
 ];
 
 /** `readOptions` is called again on SIGHUP. */
