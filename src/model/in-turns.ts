@@ -1,20 +1,29 @@
 /** Going through many items without taking all of the machine, or of the event loop. */
 import { setImmediate } from 'node:timers/promises';
-import pLimit from 'p-limit';
 
 /** The longest that one loop keeps hits and heartbeats waiting. */
 const SLICE_MS = 2;
 
-/** Works on `width` items at a time, and begins no more once the signal has aborted. */
-export function inTurns<T, R>(
+/** Works on `width` items at a time, and begins no more after a failure, or once the signal has aborted. */
+export async function inTurns<T, R>(
   items: readonly T[],
   width: number,
-  signal: AbortSignal,
+  signal: AbortSignal | undefined,
   work: (item: T) => Promise<R>,
 ): Promise<R[]> {
-  const unlessOver = (item: T) => (signal.aborted ? Promise.reject(signal.reason) : work(item));
-  // A queue would be a tenth of the cost of a hit.
-  return items.length <= width ? Promise.all(items.map(unlessOver)) : pLimit(width).map(items, unlessOver);
+  const results: R[] = [];
+  // A generator ends for all its consumers when one of them throws.
+  const queue = (function* () {
+    yield* items.entries();
+  })();
+  const takeTurns = async () => {
+    for (const [index, item] of queue) {
+      signal?.throwIfAborted();
+      results[index] = await work(item);
+    }
+  };
+  await Promise.all(items.slice(0, width).map(takeTurns));
+  return results;
 }
 
 /** Returns what a long loop calls at each step. Once a slice has passed, that gives a promise which lets other events in. */

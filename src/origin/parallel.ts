@@ -1,22 +1,13 @@
 /** Works on several of a directory's entries at a time, to hide an origin's latency. */
 
+import { inTurns } from '../model/in-turns.ts';
 import { shared } from './patience.ts';
 
 /** Hides a server's latency without crowding out its other clients. */
 const PARALLEL_CALLS = 8;
 
-/** Maps a few items at a time, and starts no more after a failure. */
-export async function inParallel<T, R>(items: readonly T[], map: (item: T) => Promise<R>): Promise<R[]> {
-  const results: R[] = [];
-  // A generator ends for all its consumers when one of them throws.
-  const queue = (function* () {
-    yield* items.entries();
-  })();
-  const work = async () => {
-    for (const [index, item] of queue) results[index] = await map(item);
-  };
-  await Promise.all(Array.from({ length: Math.min(PARALLEL_CALLS, items.length) }, work));
-  return results;
+export function inParallel<T, R>(items: readonly T[], map: (item: T) => Promise<R>): Promise<R[]> {
+  return inTurns(items, PARALLEL_CALLS, undefined, map);
 }
 
 /** Maps up to `maxAhead` items before the consumer asks for them. Once this has ended, none is being mapped. */

@@ -10,7 +10,7 @@ import { JobsByKey } from '../model/shared-job.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { Journal } from './journal.ts';
 import type { Hold } from './pins.ts';
-import { Tally } from './tally.ts';
+import { UseCounts } from './use-counts.ts';
 
 /** A link on a hung mount counts as in use. */
 const LINK_CHECK_TIMEOUT_MS = 1000;
@@ -36,7 +36,7 @@ interface Makers {
 
 export class Leases {
   /** As of the last sweep. */
-  readonly leased = new Tally();
+  readonly leased = new UseCounts();
   private readonly journal: Journal<Lease>;
   private readonly makers = new WeakMap<Lease, Makers>();
   private readonly sweeps = new JobsByKey<'all', void>();

@@ -1,5 +1,5 @@
 /** Keeps entries from eviction while a running request needs them. */
-import { Tally } from './tally.ts';
+import { UseCounts } from './use-counts.ts';
 
 /** One request's pins. */
 export interface Hold {
@@ -9,7 +9,7 @@ export interface Hold {
 }
 
 export class Pins {
-  readonly pinned = new Tally();
+  readonly pinned = new UseCounts();
   private readonly onceFree = new Map<string, () => void>();
 
   /** Acts now, or when the last request that has the CID pinned lets go. */

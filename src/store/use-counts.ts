@@ -1,6 +1,6 @@
-/** Counts how many holders each CID has. */
+/** Counts how many pins or leases each CID has. */
 
-export class Tally {
+export class UseCounts {
   private readonly counts = new Map<string, number>();
 
   has(cid: string): boolean {
