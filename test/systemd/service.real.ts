@@ -212,10 +212,10 @@ test.each([
   ['--key-file', 'key\nExecStart=/bin/false'],
   ['--environment-file', 'secrets\\'],
   ['--run-as', 'bob\nUser=root'],
-  ['--share-group', 'lab wheel'],
+  ['--share-group', 'lab wheel', '--allow', '/data'],
   ['--unit', '../other'],
-])('a value of %s that a unit cannot hold is refused', async (option, value) => {
-  expect(await root.attempt('dcache-p2p service unit "$@"', option, value)).toMatchObject({ status: 64, stdout: '' });
+])('a value of %s that a unit cannot hold is refused', async (...options) => {
+  expect(await root.attempt('dcache-p2p service unit "$@"', ...options)).toMatchObject({ status: 64, stdout: '' });
 });
 
 test('an agent whose key systemd has lost does not run alone', async () => {
