@@ -19,8 +19,11 @@ export const contentSchema = v.object({ cid: token, sizeBytes: count });
 /** `recount` asks the coordinator to see that there are enough copies, and says why. */
 const copy = v.object({ key: token, content: contentSchema, recount: v.optional(v.picklist(['fetch', 'loss'])) });
 const durationMs = v.pipe(v.number(), v.finite(), v.minValue(0));
-/** How long an edge takes over a block: on average, and at the least if that is holding the child back. */
-const pace = v.object({ meanMs: durationMs, dragMs: durationMs });
+/**
+ * How long an edge takes over a block: on average, and at the least if that is holding the child back. `transfers` is how
+ * many were sharing the child's link.
+ */
+const pace = v.object({ meanMs: durationMs, dragMs: durationMs, transfers: count });
 
 export function message<const Type extends string, Entries extends v.ObjectEntries>(type: Type, entries: Entries) {
   return v.object({ type: v.literal(type), ...entries });

@@ -88,7 +88,7 @@ export class ControlPlane {
 
   /** Puts a worker under the orders of the key's coordinator, until `finish` or `giveUp`. */
   participate(key: string, worker: Worker): Participant {
-    const participant = new Participant(key, worker, this.env, this.mesh);
+    const participant = new Participant(key, worker, this.env, this.mesh, this.participants);
     this.participants.set(key, participant);
     this.whenJoined(() => {
       if (this.participants.get(key) === participant) participant.join();

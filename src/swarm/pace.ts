@@ -29,7 +29,7 @@ export class PaceMeter {
   private hushedUntilMs = -Infinity;
 
   /** Returns the edge's pace whenever that is news. */
-  add(blockMs: number, nowMs: number): Pace | undefined {
+  add(blockMs: number, nowMs: number, transfers = 1): Pace | undefined {
     // The fast blocks before a sudden slowdown would hide it for a whole window.
     if (blockMs > Math.max(WINDOW_MS / 4, SLOW_FACTOR * (this.samples.at(-1) ?? Infinity))) this.samples = [];
     if (this.samples.length === 0) this.sinceMs = nowMs - blockMs;
@@ -39,18 +39,19 @@ export class PaceMeter {
     const meanMs = Math.max(NOISE_MS, busyMs / this.samples.length);
     const dragMs = busyMs < MIN_BUSY_FRACTION * windowMs ? 0 : Math.min(meanMs, median(this.samples));
     this.samples = [];
-    if (!this.isNews({ meanMs, dragMs }, nowMs)) return undefined;
-    this.reported = { meanMs, dragMs };
+    if (!this.isNews({ meanMs, dragMs, transfers }, nowMs)) return undefined;
+    this.reported = { meanMs, dragMs, transfers };
     this.hushedUntilMs = nowMs + this.hushMs;
     this.hushMs *= 2;
     return this.reported;
   }
 
-  private isNews({ meanMs, dragMs }: Pace, nowMs: number): boolean {
+  private isNews({ meanMs, dragMs, transfers }: Pace, nowMs: number): boolean {
     const last = this.reported;
     if (!last) return true;
     // These can turn a verdict.
     if (dragMs > SLOW_FACTOR * last.meanMs || SLOW_FACTOR * meanMs < last.dragMs) return true;
+    if (2 * transfers <= last.transfers) return true;
     return nowMs >= this.hushedUntilMs && !(isNear(meanMs, last.meanMs) && isNear(dragMs, last.dragMs));
   }
 }

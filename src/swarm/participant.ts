@@ -44,6 +44,8 @@ export class Participant {
     private readonly worker: Worker,
     private readonly env: Environment,
     private readonly view: View,
+    /** All of this node's, by key. */
+    private readonly participants: ReadonlyMap<string, Participant>,
   ) {
     this.alarm = new Alarm(env.clock);
     this.reporting = new Alarm(env.clock);
@@ -101,7 +103,7 @@ export class Participant {
 
   timed(parent: Peer, blockMs: number): void {
     if (!this.meters.has(parent.id)) this.meters.set(parent.id, new PaceMeter());
-    const pace = this.meters.get(parent.id)?.add(blockMs, this.env.clock.nowMs());
+    const pace = this.meters.get(parent.id)?.add(blockMs, this.env.clock.nowMs(), this.participants.size);
     if (!pace) return;
     this.unreported.set(parent.id, pace);
     this.reporting.ensure(this.env.random() * this.view.memberCount * REPORT_SPREAD_MS_PER_MEMBER, () => this.report());

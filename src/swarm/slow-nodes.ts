@@ -31,7 +31,11 @@ export class Paces {
     const finished = new Map(
       Array.from(plan.holders, (holder) => [holder, [...(this.paces.get(holder)?.values() ?? [])]]),
     );
-    return findSlowNodes(edges, finished).filter((slow) => !(plan.holders.has(slow) && plan.isDemoted(slow)));
+    // Flows that share a link get very unequal parts of it. Blaming a reader for that would repeat part of the read.
+    const isSurelySlow = (node: string) => findSlowNodes(edges.map(asIfAlone), finished).includes(node);
+    return findSlowNodes(edges, finished).filter((slow) =>
+      slow === plan.reader ? isSurelySlow(slow) : !(plan.holders.has(slow) && plan.isDemoted(slow)),
+    );
   }
 }
 
@@ -76,4 +80,8 @@ export function findSlowNodes(
   };
   const takers = slowEdges.filter(takesSlowly);
   return [...new Set([...givers, ...takers.map(({ child }) => child)])];
+}
+
+function asIfAlone({ pace, ...ends }: Edge): Edge {
+  return { ...ends, pace: pace && { ...pace, dragMs: pace.dragMs / Math.max(1, pace.transfers) } };
 }

@@ -114,7 +114,9 @@ claim('a parent that one child cannot reach costs no second read', (seed) => {
     if (parent === cluster.readerOf(file)) edge ??= [child, parent];
     return edge?.[0] === child && edge[1] === parent;
   };
-  cluster.finish(agents.slice(0, 2 + (seed % 8)).map((agent) => agent.fetch(file)));
+  const first = agents[0].fetch(file);
+  cluster.runUntil('a reader', () => cluster.readerOf(file) !== undefined);
+  cluster.finish([first, ...agents.slice(1, 2 + (seed % 8)).map((agent) => agent.fetch(file))]);
   expect(world.counts.refusedSubscriptions).toBeGreaterThan(0);
   expect(world.origin.blocksServed).toBe(128);
 });

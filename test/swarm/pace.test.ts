@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { PaceMeter } from '../../src/swarm/pace.ts';
-import { findSlowNodes } from '../../src/swarm/slow-nodes.ts';
+import { Plan } from '../../src/swarm/plan.ts';
+import { findSlowNodes, Paces } from '../../src/swarm/slow-nodes.ts';
 
 /** What a meter reports of blocks that come at least `gapMs` apart. */
 function reportsOf(blocksMs: number[], gapMs = 0) {
@@ -53,3 +54,22 @@ test.each([
   });
   expect(findSlowNodes(edges)).toEqual(verdict ? [verdict] : []);
 });
+
+test.each([
+  [1, ['0']],
+  [8, []],
+])(
+  'with %i transfers on each link, a reader at a sixth of the usual pace gives the verdict %j',
+  (transfers, verdict) => {
+    const [plan, paces] = [new Plan(), new Paces()];
+    plan.add([...'012345'], Math.random);
+    for (const [child, { parents = [] }] of plan.placements()) {
+      const paceFrom = (blockMs) => ({ meanMs: blockMs, dragMs: blockMs, transfers });
+      paces.note(
+        child,
+        parents.map((parent) => ({ parent, pace: paceFrom(parent === '0' ? 120 : 20) })),
+      );
+    }
+    expect(paces.slowNodesIn(plan)).toEqual(verdict);
+  },
+);
