@@ -75,8 +75,11 @@ export function findSlowNodes(
   const givers = new Set(slowEdges.filter(givesSlowly).map(({ parent }) => parent));
   const takesSlowly = ({ parent, child }: Edge) => {
     if (takesWell.has(child) || givers.has(parent)) return false;
-    // Nothing speaks for a parent that has finished, but two of them are hardly both slow.
-    return fast.has(parent) || slowEdges.filter((edge) => edge.child === child && finished.has(edge.parent)).length > 1;
+    // Nothing speaks for a parent that has finished, but a second slow edge at the child speaks against the child.
+    const edgesAtChild = slowEdges.filter(
+      (edge) => edge.parent === child || (edge.child === child && finished.has(edge.parent)),
+    );
+    return fast.has(parent) || (finished.has(parent) && edgesAtChild.length > 1);
   };
   const takers = slowEdges.filter(takesSlowly);
   return [...new Set([...givers, ...takers.map(({ child }) => child)])];

@@ -40,6 +40,12 @@ test('a slow node is found when only its own edges are left', () => {
   expect(findSlowNodes(edges, new Map(['a', 'b'].map((holder) => [holder, [usual, usual]])))).toEqual(['c']);
 });
 
+test('a slow node between a holder and a newcomer is found', () => {
+  const [usual, slow] = [20, 400].map((blockMs) => ({ meanMs: blockMs, dragMs: blockMs }));
+  const edges = ['ab', 'bc'].map(([parent, child]) => ({ parent, child, pace: slow }));
+  expect(findSlowNodes(edges, new Map([['a', [usual, usual]]]))).toEqual(['b']);
+});
+
 test.each([
   ['nothing is slow', [], undefined],
   ['everything is slow', EDGES, undefined],
