@@ -1,12 +1,8 @@
 /** A file's block digests, and the UnixFS CID that they add up to. */
 import { setImmediate } from 'node:timers/promises';
-import * as dagPb from '@ipld/dag-pb';
-import { UnixFS } from 'ipfs-unixfs';
 import { CID } from 'multiformats/cid';
-import * as raw from 'multiformats/codecs/raw';
-import * as Digest from 'multiformats/hashes/digest';
-import { sha256 as sha256Hasher } from 'multiformats/hashes/sha2';
 import { BLOCK_BYTES, blockCount, blockLength, DIGEST_BYTES, sha256 } from './block.ts';
+import { type DagNode, leafOf, parentOf } from './unixfs.ts';
 
 /** The width of a balanced UnixFS tree. */
 export const LINKS_PER_NODE = 174;
@@ -17,13 +13,6 @@ const OWN_CID = /^baf(kre|ybe)i[a-h][a-z2-7]{50}[aeimquy4]$/;
 export interface Content {
   readonly cid: string;
   readonly sizeBytes: number;
-}
-
-interface DagNode {
-  cid: CID;
-  fileBytes: number;
-  /** The encoded size of this node and of all below it. */
-  dagBytes: number;
 }
 
 export class Manifest {
@@ -61,7 +50,7 @@ export class Manifest {
   }
 
   async cid(sizeBytes: number): Promise<string> {
-    if (sizeBytes === 0) return cidOf(raw.code, sha256('')).toString();
+    if (sizeBytes === 0) return leafOf(sha256(''), 0).cid.toString();
     const count = blockCount(sizeBytes);
     if (count === 1) return this.leaf(0, sizeBytes).cid.toString();
     const first = this.settled.length * LINKS_PER_NODE;
@@ -74,8 +63,7 @@ export class Manifest {
   }
 
   private leaf(index: number, sizeBytes: number): DagNode {
-    const bytes = blockLength(index, sizeBytes);
-    return { cid: cidOf(raw.code, this.get(index)), fileBytes: bytes, dagBytes: bytes };
+    return leafOf(this.get(index), blockLength(index, sizeBytes));
   }
 }
 
@@ -91,8 +79,13 @@ export function canonicalCid(text: string): string | undefined {
   }
 }
 
-function cidOf(codec: number, digest: Uint8Array): CID {
-  return CID.createV1(codec, Digest.create(sha256Hasher.code, digest));
+/**
+ * Whether the first release gave a file of this size a random CID, which its caches and locks still hold. It did so if any
+ * node of the tree covered from 2 to 4 GiB, as only the last one of the second level can.
+ */
+export function couldHaveRandomCid(sizeBytes: number): boolean {
+  const lastSubtreeBytes = sizeBytes % (LINKS_PER_NODE ** 2 * BLOCK_BYTES);
+  return lastSubtreeBytes >= 2 ** 31 && lastSubtreeBytes < 2 ** 32;
 }
 
 async function parentsOf(count: number, child: (index: number) => DagNode): Promise<DagNode[]> {
@@ -103,17 +96,4 @@ async function parentsOf(count: number, child: (index: number) => DagNode): Prom
     parents.push(parentOf(Array.from({ length: Math.min(LINKS_PER_NODE, count - first) }, (_, i) => child(first + i))));
   }
   return parents;
-}
-
-function parentOf(children: DagNode[]): DagNode {
-  const file = new UnixFS({ type: 'file', blockSizes: children.map((child) => BigInt(child.fileBytes)) });
-  const encoded = dagPb.encode({
-    Data: file.marshal(),
-    Links: children.map((child) => ({ Name: '', Tsize: child.dagBytes, Hash: child.cid })),
-  });
-  return {
-    cid: cidOf(dagPb.code, sha256(encoded)),
-    fileBytes: Number(file.fileSize()),
-    dagBytes: children.reduce((sum, child) => sum + child.dagBytes, encoded.length),
-  };
 }
