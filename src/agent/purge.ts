@@ -10,15 +10,19 @@ import { victimsFor } from '../store/eviction.ts';
 import type { Store } from '../store/store.ts';
 import { describeEntries } from './reports.ts';
 
-/** With no URI, everything. A URI stands for all its versions, and for whatever is below it. */
+/** With no URI, everything. A URI stands for all its versions, and for whatever is below it. A CID may be bare. */
 export async function purge(uris: readonly string[], store: Store): Promise<PurgeReply> {
   await store.refresh();
   const { catalog } = store;
   const isCached = (entry: Entry) => catalog.entries.get(entry.cid) === entry;
+  const targets = uris.map((uri) => ({ uri, matches: matcherOf(uri) }));
+  const unmatched = new Set(uris);
   const matching: Entry[] = [];
   const victims: Entry[] = [];
   await inSlices([...catalog.entries.values()], (entry) => {
-    if (!isCached(entry) || (uris.length > 0 && !uris.some((uri) => matches(entry, uri)))) return;
+    const hits = targets.filter(({ matches }) => matches(entry));
+    for (const { uri } of hits) unmatched.delete(uri);
+    if (!isCached(entry) || (uris.length > 0 && hits.length === 0)) return;
     matching.push(entry);
     for (const victim of victimsFor(entry, store)) {
       catalog.drop(victim);
@@ -28,12 +32,14 @@ export async function purge(uris: readonly string[], store: Store): Promise<Purg
   const [purged, kept] = [describeEntries(victims, store), describeEntries(matching.filter(isCached), store)];
   if (uris.length === 0) store.leftovers.discardAll();
   await store.trash.emptied();
-  return { purged, kept, freedBytes: purged.reduce((sum, { diskBytes }) => sum + diskBytes, 0) };
+  const freedBytes = purged.reduce((sum, { diskBytes }) => sum + diskBytes, 0);
+  return { purged, kept, unmatched: [...unmatched].map(redact), freedBytes };
 }
 
-function matches(entry: Entry, uri: string): boolean {
-  const cid = cidOfUri(uri);
-  if (cid !== undefined) return entry.cid === canonicalCid(cid);
+function matcherOf(uri: string): (entry: Entry) => boolean {
+  const cid = canonicalCid(cidOfUri(uri) ?? uri);
+  if (cid !== undefined) return (entry) => entry.cid === cid;
   const asPrefix = (text: string) => percentDecode(text).replace(/\/*$/, '/');
-  return entry.uris.some((known) => asPrefix(known).startsWith(asPrefix(redact(uri))));
+  const prefix = asPrefix(redact(uri));
+  return (entry) => entry.uris.some((known) => asPrefix(known).startsWith(prefix));
 }

@@ -4,15 +4,18 @@ import { purge } from '../client/queries.ts';
 import type { PurgeReply } from '../model/api.ts';
 import { formatSize } from '../model/units.ts';
 import { type ClientFlags, clientCommand, clientOptions } from './options.ts';
-import { print } from './output.ts';
+import { print, say } from './output.ts';
 
 export function addPurge(program: Command): void {
   clientCommand(program, 'purge')
     .description("drop what is not in use from this node's cache")
-    .argument('[uris...]', 'only these, and what is below them')
-    .action(async (uris: string[], flags: ClientFlags) =>
-      print(await purge(uris, clientOptions(flags)), flags.json, describe),
-    );
+    .argument('[uris...]', 'only these URIs, paths or CIDs, and what is below them')
+    .action(async (uris: string[], flags: ClientFlags) => {
+      const reply = await purge(uris, clientOptions(flags));
+      // An agent that has run since before an upgrade does not say.
+      for (const uri of reply.unmatched ?? []) say(`nothing matched ${uri}; "dcache-p2p ls" lists this node's cache`);
+      print(reply, flags.json, describe);
+    });
 }
 
 function describe({ purged, kept, freedBytes }: PurgeReply): string[] {

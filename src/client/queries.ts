@@ -5,6 +5,9 @@ import { uriOf } from '../model/resource.ts';
 import { type JobResources, originSettings, requestFor } from './resources.ts';
 import { type ClientOptions, withAgent } from './session.ts';
 
+/** As `ls` prints one, in either case, or in version 0. A file of such a name can be given as `./NAME`. */
+const BARE_CID = /^(baf[a-z2-7]{56}|BAF[A-Z2-7]{56}|Qm[1-9A-HJ-NP-Za-km-z]{44})$/;
+
 /** With `cluster`, every node is asked for its figures too. */
 export function status(options: ClientOptions & { cluster?: boolean } = {}): Promise<Status> {
   return ask(options.cluster ? '/v1/status?cluster' : '/v1/status', undefined, options);
@@ -35,7 +38,8 @@ export function release(lease: string, options: ClientOptions = {}): Promise<{ r
 
 /** With no URIs, drops everything that is not in use. */
 export async function purge(specs: readonly string[], options: ClientOptions = {}): Promise<PurgeReply> {
-  return ask('/v1/purge', { uris: specs.map((spec) => uriOf(spec, '.').uri) }, options);
+  const uris = specs.map((spec) => (BARE_CID.test(spec.trim()) ? spec.trim() : uriOf(spec, '.').uri));
+  return ask('/v1/purge', { uris }, options);
 }
 
 /** Rehashes the node's cache. */

@@ -58,6 +58,8 @@ export interface PurgeReply {
   purged: Listing['entries'];
   /** What matched, but is in use. */
   kept: Listing['entries'];
+  /** What was given, but matched nothing in the cache. */
+  unmatched: string[];
   freedBytes: number;
 }
 
