@@ -24,7 +24,7 @@ const resources = {
         directory: v.optional(v.boolean()),
         redacted: v.optional(v.boolean()),
       },
-      'expected an object with a uri, a name and no unknown field',
+      'expected an object with a uri and a name',
     ),
     'expected a list',
   ),

@@ -1,5 +1,5 @@
 /** How a resource is written, `URI[#NAME]`, and the rules for names. */
-import { realpathSync } from 'node:fs';
+import { existsSync, realpathSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { DcacheError, hasCode } from './errors.ts';
@@ -39,16 +39,34 @@ export function uriOf(text: string, cwd: string): { uri: string; fragment: strin
   const hashAt = isUri ? text.indexOf('#') : text.lastIndexOf('#');
   const location = hashAt < 0 ? text : text.slice(0, hashAt);
   if (location === '') throw new DcacheError('USAGE', `"${text}" names no URI or path`);
-  // What does not parse cannot be redacted either, and a password with a bare "#", "?", "/" or "," is the usual reason.
-  const scheme = /^\s*(https?|s3[an]?|s?webhdfs):/i.exec(text)?.[1] ?? (isUri && /^[^:]*/.exec(text)?.[0]);
-  if (scheme && !(isUri && URL.canParse(location))) {
+  const advice = adviceOnScheme(location, cwd);
+  if (advice) throw new DcacheError('USAGE', advice);
+  if (isUri && !URL.canParse(location)) {
+    // What does not parse cannot be redacted either, and a password with a bare "#", "?", "/" or "," is the usual reason.
+    const problem = `a resource that begins "${text.slice(0, text.indexOf(':'))}:" is not a valid URI`;
     throw new DcacheError(
       'USAGE',
-      `a resource that begins "${scheme}:" is not a valid URI; percent-encode any # ? / or , in its password`,
+      `${problem}; check its host and port, and percent-encode any # ? / or , in its password`,
     );
   }
   const uri = isUri ? location : pathToFileURL(absolute(location, cwd)).href;
   return { uri, fragment: hashAt < 0 ? '' : text.slice(hashAt + 1) };
+}
+
+/** Says how a URI begins, if the text is a try at one. It quotes nothing past the slashes, where a password may be. */
+function adviceOnScheme(location: string, cwd: string): string | undefined {
+  const [start, blank, written, separator] =
+    /^(\s*)(https?|s3[an]?|s?webhdfs|hdfs|file)(:[:/\\]*|;?\/\/+)/i.exec(location) ?? [];
+  if (!written || !separator) return undefined;
+  const scheme = written.toLowerCase();
+  const mayLackHost = scheme === 'file' || scheme === 'hdfs';
+  const isS3 = scheme.startsWith('s3');
+  const rightSeparator = mayLackHost ? /^:\/+$/ : isS3 ? /^:\/\/$/ : /^:\/\/+$/;
+  if (!blank && rightSeparator.test(separator)) return undefined;
+  // "file:1" and "http//index.html" are paths as well.
+  if ((mayLackHost || !separator.startsWith(':')) && existsSync(resolve(cwd, location))) return undefined;
+  const rest = mayLackHost ? '/PATH' : isS3 ? 'BUCKET/KEY' : 'HOST/PATH';
+  return `a resource that begins "${start}" is not a valid URI; write ${scheme}://${rest}`;
 }
 
 /** After a symbolic link, `..` is the parent of its target, so only the file system can say where that is. */

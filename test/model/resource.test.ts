@@ -3,6 +3,7 @@ import { fileURLToPath } from 'node:url';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { checkName, distinct, MAX_RESOURCES, parseResource } from '../../src/model/resource.ts';
+import { directoryOf } from '../agent/rig.ts';
 
 const HEX = 'ab'.repeat(32);
 const USAGE = expect.objectContaining({ code: 'USAGE' });
@@ -37,6 +38,28 @@ test.each([
   'f#a%00',
   `f#${'é'.repeat(128)}`,
 ])('%j is refused', (text) => expect(() => parse(text)).toThrow(USAGE));
+
+test.each([
+  ['s3:/bucket/key', 's3://BUCKET/KEY'],
+  ['S3A:bucket/key', 's3a://BUCKET/KEY'],
+  ['s3:///bucket/key', 's3://BUCKET/KEY'],
+  ['s3//bucket/key', 's3://BUCKET/KEY'],
+  [' s3://bucket/key', 's3://BUCKET/KEY'],
+  ['https:/me:secret@host/f', 'https://HOST/PATH'],
+  ['http:\\\\host\\f', 'http://HOST/PATH'],
+  ['webhdfs:/host/f', 'webhdfs://HOST/PATH'],
+  ['hdfs:data/f', 'hdfs:///PATH'],
+  ['file:data/f', 'file:///PATH'],
+])('%j is advised to be %s', (text, form) => {
+  expect(() => parse(text)).toThrow(`write ${form}`);
+  expect(() => parse(text)).not.toThrow(/password|secret/);
+});
+
+test('a path that exists is no try at a URI', async () => {
+  const cwd = await directoryOf({ 'file:1': '', 'http/index.html': '' });
+  const uris = ['file:1', 'http//index.html'].map((text) => parseResource(text, 'file', cwd).uri);
+  expect(uris).toEqual([`file://${cwd}/file:1`, `file://${cwd}/http/index.html`]);
+});
 
 test('an encoded segment or NAME comes back as it was', () =>
   holds(segment, fc.array(segment, { minLength: 1, maxLength: 3 }), (last, name) => {
