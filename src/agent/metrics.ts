@@ -71,6 +71,6 @@ function registryOf({ store, swarm, totals }: Services): Registry {
   const failures = new Counter({ ...named('failures_total', 'Requests that failed.'), labelNames: ['code'] });
   totals.on('fetched', (source, seconds) => durations.observe({ source }, seconds));
   totals.on('failed', (code) => failures.inc({ code }));
-  collectDefaultMetrics({ register: registry, prefix: PREFIX });
+  collectDefaultMetrics({ register: registry });
   return registry;
 }

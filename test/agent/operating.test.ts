@@ -125,7 +125,8 @@ test('the metrics port counts fetches, shows no URI and controls nothing', async
     'members 1',
   ];
   for (const line of expected) expect(metrics).toContain(`\ndcache_p2p_${line}\n`);
-  expect(metrics).not.toMatch(/unusual-name|^(?!#|dcache_p2p_|$)/m);
+  expect(metrics).toMatch(/^process_cpu_seconds_total \d/m);
+  expect(metrics).not.toMatch(/unusual-name|^(?!#|dcache_p2p_|process_|nodejs_|$)/m);
   expect(
     await Promise.all(['/healthz', '/readyz', '/v1/status'].map(async (path) => (await get(path)).status)),
   ).toEqual([200, 200, 404]);
