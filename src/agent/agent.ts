@@ -13,6 +13,7 @@ import { Store } from '../store/store.ts';
 import { Swarm } from '../swarm/swarm.ts';
 import { Acquaintances } from './acquaintances.ts';
 import type { AgentConfig } from './config.ts';
+import { Ownership } from './ownership.ts';
 import { Pipeline } from './pipeline.ts';
 import { figuresOf, statusOf } from './reports.ts';
 import { routesOf } from './routes.ts';
@@ -29,15 +30,23 @@ export interface Agent {
   close(): Promise<void>;
 }
 
-export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, log: Logger): Promise<Agent> {
+/** Whoever runs the agent aborts `stop` to have it end, and so may the agent itself. The reason goes in the log. */
+export async function startAgent(
+  config: AgentConfig,
+  env: NodeJS.ProcessEnv,
+  log: Logger,
+  stop: AbortController,
+): Promise<Agent> {
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
   const pool = new BlockPool();
   const unpacker = new Unpacker(builtUrl('worker.js'));
   const removeTree = (path: string) => unpacker.remove(path);
-  const { cacheDir, quotaBytes, sharing } = config;
+  const { cacheDir, sharing } = config;
   const audience = sharing && { gid: sharing.gid, prefixes: sharing.allow.prefixes };
-  const store = await Store.open({ cacheDir, quotaBytes, audience, pool, removeTree, log });
+  const ownership = new Ownership(config, log);
+  const openStore = (quotaBytes: number) => Store.open({ cacheDir, quotaBytes, audience, pool, removeTree, log });
+  const store = await ownership.takeCache(openStore, stop.signal);
   const workerUrl = builtUrl('disk-worker.js');
   const origins = new Origins(env, { workerUrl, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
@@ -66,10 +75,10 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
       throw error;
     });
 
-  let idleExitMs = config.idleExitMs ?? Infinity;
+  // It does not wait until it is idle: its clients ask its successor, which resumes the partial files.
   const retire = () => {
-    if (idleExitMs === Infinity || config.network) throw new DcacheError('FORBIDDEN', 'this agent was started to stay');
-    idleExitMs = 0;
+    if (config.role !== 'automatic') throw new DcacheError('FORBIDDEN', 'this agent was started to stay');
+    setImmediate(() => stop.abort('another agent wants the cache'));
     return {};
   };
   const server = new SocketServer({ ...routesOf(services), 'POST /v1/retire': retire }, store.pins, (error) =>
@@ -78,14 +87,17 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   const metrics =
     config.metricsListen && (await (await import('./metrics.ts')).serveMetrics(config.metricsListen, services));
   await server.listen(config.socket, sharing?.gid);
+  if (config.spareSocket) await server.listen(config.spareSocket, undefined);
+  ownership.announce();
   const { id, address, cache } = statusOf(services);
   log.info({ id, address, socket: config.socket, cache }, 'ready');
 
   return {
-    hasIdledEnough: () => swarm.transfers.size === 0 && server.idleMs > idleExitMs,
+    hasIdledEnough: () => swarm.transfers.size === 0 && server.idleMs > (config.idleExitMs ?? Infinity),
     hasLostItsCache: () => store.isGone,
     replaceSeeds: (seeds) => swarm.replaceSeeds(seeds),
     async close() {
+      if (!store.isGone) ownership.leave();
       server.close();
       metrics?.close();
       stopRemembering?.();

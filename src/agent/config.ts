@@ -1,7 +1,7 @@
 /** Turns an agent's options into what it runs with, reading the files that they name. */
 import { resolve } from 'node:path';
 import { DcacheError, messageOf } from '../model/errors.ts';
-import { defaultCacheDir, defaultSocket } from '../model/places.ts';
+import { defaultCacheDir, defaultSocket, loginSocket, socketIn, userCacheDir } from '../model/places.ts';
 import { readTextFile } from '../model/text-file.ts';
 import { type Address, parseAddress } from '../net/address.ts';
 import { type ClusterKey, parseKeyFile } from '../net/cluster-key.ts';
@@ -9,10 +9,16 @@ import type { NetworkOptions } from '../swarm/network.ts';
 import { requireConsistent } from './consistency.ts';
 import { loadSharing, type Sharing, termsOf } from './sharing.ts';
 
+export const DEFAULT_QUOTA_BYTES = 10 * 2 ** 30;
+
+/** A client starts an automatic agent. Somebody starts the others, a plain one with no setting at all. */
+export type Role = 'automatic' | 'plain' | 'configured';
+
 export interface AgentOptions {
+  role: Role;
   cacheDir?: string;
   socket?: string;
-  quota: number;
+  quota?: number;
   keyFile?: string;
   listen: string;
   advertise?: string;
@@ -30,9 +36,15 @@ export interface AgentOptions {
 }
 
 export interface AgentConfig {
+  role: Role;
   cacheDir: string;
+  /** The cache in which clients with no settings look for word of this agent, if they are its clients. */
+  clientsCacheDir: string | undefined;
   socket: string;
-  quotaBytes: number;
+  /** A second socket, in the cache, if the first is in a runtime directory that goes when its user logs out. */
+  spareSocket: string | undefined;
+  /** Unset if none was given. */
+  quotaBytes: number | undefined;
   keyFile: string | undefined;
   /** Unset for a single-node cache. */
   network: NetworkOptions | undefined;
@@ -49,9 +61,14 @@ export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): Agent
   const keyText = options.keyFile ? readText(options.keyFile) : undefined;
   const sharing = loadSharing(options.shareGroup, options.allow ?? [], options.keyFile);
   const key = keyText === undefined ? undefined : parseKeyFile(keyText, options.keyFile ?? '', termsOf(sharing));
+  const socket = resolve(options.socket || defaultSocket(env, cacheDir));
+  const servesLogins = socket === loginSocket(env);
   return {
+    role: options.role,
     cacheDir,
-    socket: resolve(options.socket || defaultSocket(env, cacheDir)),
+    clientsCacheDir: servesLogins ? resolve(userCacheDir(env)) : undefined,
+    socket,
+    spareSocket: servesLogins && !sharing && socket !== socketIn(cacheDir) ? socketIn(cacheDir) : undefined,
     quotaBytes: options.quota,
     keyFile: options.keyFile,
     network: loadNetwork(options, key),

@@ -1,28 +1,17 @@
 /** The agent as a process: it runs until it is signalled or, if so asked, idle. */
 import './polyfill.ts';
 import { execFile } from 'node:child_process';
+import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { setFlagsFromString } from 'node:v8';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { startAgent } from './agent.ts';
 import { type AgentOptions, loadConfig } from './config.ts';
-import { startDisplacing } from './displace.ts';
 import { openLog } from './log.ts';
 
 /** Everything on disk is safe against a kill, so a stop that drags on is simply cut short. */
 const STOP_TIMEOUT_MS = 5000;
-/** Another agent may be waiting for one that is to exit when idle. One that stays should seldom wake. */
+/** An agent that stays should seldom wake. */
 const CHECK_MS = { exiting: 500, staying: 2000 };
-/**
- * An agent's work is a lot of code that each runs a little. So all of it is compiled early and cheaply, and
- * optimised somewhat later than usual; much later, and a gigabyte's blocks cost a fifth more.
- * V8 takes no cached bytecode once its flags have changed, so these are set after the start.
- */
-const COMPILER_FLAGS = [
-  '--no-baseline-batch-compilation',
-  '--no-lazy-feedback-allocation',
-  '--interrupt-budget=150000',
-];
 
 /** `readOptions` is called again on SIGHUP. */
 export async function runAgent(readOptions: () => Promise<AgentOptions>): Promise<void> {
@@ -31,13 +20,14 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
   // The SDK is pinned to a release that supports Node 20, and its warning is not JSON.
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true';
   const log = openLog();
-  const { promise: stopped, resolve: stop } = Promise.withResolvers<string>();
+  const ending = new AbortController();
+  const stopped = once(ending.signal, 'abort');
+  const stop = (reason: string) => ending.abort(reason);
   process.once('SIGTERM', stop).once('SIGINT', stop);
 
   const load = async () => loadConfig(await readOptions(), process.env);
   const config = await load();
-  const start = () => startAgent(config, process.env, log);
-  const starting = config.idleExitMs === undefined ? startDisplacing(config.cacheDir, start) : start();
+  const starting = startAgent(config, process.env, log, ending);
   process.on('SIGHUP', async () => {
     try {
       const seeds = (await load()).network?.seeds ?? [];
@@ -47,8 +37,10 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
       log.error(`keeping the peers as they were: ${messageOf(error)}`);
     }
   });
-  const agent = await starting;
-  if (config.network) for (const flag of COMPILER_FLAGS) setFlagsFromString(flag);
+  const agent = await starting.catch((error) => {
+    if (!ending.signal.aborted) throw error;
+  });
+  if (!agent) return;
   const cacheLost = 'its cache was deleted';
   setInterval(
     () => {
@@ -63,7 +55,8 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
   if (process.env.NOTIFY_SOCKET)
     execFile('systemd-notify', ['--ready'], (err) => err && log.error({ err }, 'cannot notify systemd'));
 
-  const reason = await stopped;
+  await stopped;
+  const { reason } = ending.signal;
   log.info({ reason }, 'stopping');
   const closed = agent.close().catch((err) => log.error({ err }, 'cannot stop cleanly'));
   await Promise.race([closed, sleep(STOP_TIMEOUT_MS)]);

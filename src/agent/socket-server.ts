@@ -1,7 +1,7 @@
 /** HTTP and JSON on the agent's Unix socket. */
 import { setMaxListeners } from 'node:events';
 import { chmod, chown, lstat, mkdir, rm } from 'node:fs/promises';
-import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { basename, dirname } from 'node:path';
 import * as v from 'valibot';
@@ -40,10 +40,7 @@ interface Client {
 export type Routes = Record<string, (call: Call) => object | Promise<object>>;
 
 export class SocketServer {
-  private readonly server = createServer(
-    { keepAliveTimeout: 0 },
-    (request, response) => void this.handle(request, response),
-  );
+  private readonly servers: Server[] = [];
   private readonly clients = new Map<Socket, Client>();
   private lastActiveAtMs = performance.now();
 
@@ -51,17 +48,7 @@ export class SocketServer {
     private readonly routes: Routes,
     private readonly pins: Pins,
     private readonly onFailure: (error: DcacheError) => void,
-  ) {
-    this.server.maxConnections = MAX_CONNECTIONS;
-    this.server.on('connection', (socket) => {
-      this.clients.set(socket, {});
-      socket.once('close', () => {
-        this.clients.get(socket)?.hold?.release();
-        this.clients.delete(socket);
-        this.lastActiveAtMs = performance.now();
-      });
-    });
-  }
+  ) {}
 
   get idleMs(): number {
     return this.clients.size > 0 ? 0 : performance.now() - this.lastActiveAtMs;
@@ -75,7 +62,7 @@ export class SocketServer {
       if (existing && !existing.isSocket()) throw new Error('something that is not a socket has that name');
       if (await isListening(path)) throw new Error('another agent is listening there');
       await rm(path, { force: true });
-      await listenUnix(this.server, path);
+      await listenUnix(this.addServer(), path);
       if (gid !== undefined)
         await Promise.all([chown(path, -1, gid), letGroupPass(dirname(path), gid, basename(path))]);
       await chmod(path, gid === undefined ? 0o600 : 0o660);
@@ -85,8 +72,22 @@ export class SocketServer {
   }
 
   close(): void {
-    this.server.close();
-    this.server.closeAllConnections();
+    for (const server of this.servers) server.close().closeAllConnections();
+  }
+
+  private addServer(): Server {
+    const server = createServer({ keepAliveTimeout: 0 }, (request, response) => void this.handle(request, response));
+    server.maxConnections = MAX_CONNECTIONS;
+    server.on('connection', (socket) => {
+      this.clients.set(socket, {});
+      socket.once('close', () => {
+        this.clients.get(socket)?.hold?.release();
+        this.clients.delete(socket);
+        this.lastActiveAtMs = performance.now();
+      });
+    });
+    this.servers.push(server);
+    return server;
   }
 
   private async handle(request: IncomingMessage, response: ServerResponse): Promise<void> {

@@ -2,8 +2,8 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Command, Option } from 'commander';
-import type { AgentOptions } from '../agent/config.ts';
-import { configPath, readConfigFile } from '../model/config-file.ts';
+import type { AgentOptions, Role } from '../agent/config.ts';
+import { type ConfigFile, configPath, readConfigFile } from '../model/config-file.ts';
 import { parseCount, parseDurationMs, parseRate, parseSize } from '../model/units.ts';
 import { parseAddress } from '../net/address.ts';
 import { refuseMisspeltVariables, refuseUnknownKeys, valuesFrom } from './config.ts';
@@ -13,6 +13,8 @@ import { commaList, setting } from './options.ts';
 export const KEY_CREDENTIAL = 'cluster-key';
 /** Below this, one block takes longer than a child waits for it. Such a limit has most likely lost its unit. */
 const MIN_UPLOAD_BYTES_PER_SECOND = 1000;
+/** A bare number below this was meant as megabytes or gigabytes. */
+const MIN_BARE_QUOTA_BYTES = 64 * 1024;
 
 export function withAgentOptions(command: Command): Command {
   for (const option of agentSettings()) command.addOption(option);
@@ -31,12 +33,19 @@ export async function agentOptionsOf(command: Command): Promise<AgentOptions> {
   await refuseUnknownKeys(file, settings);
   await refuseMisspeltVariables(settings);
   const given = command.opts<AgentOptions>();
-  const options = { ...given, ...valuesFrom(file, command, settings) };
+  const options = { ...given, ...valuesFrom(file, command, settings), role: roleOf(command, file, settings) };
   // The file or the variable may name a key that only systemd can read.
   const credential = process.env.CREDENTIALS_DIRECTORY && join(process.env.CREDENTIALS_DIRECTORY, KEY_CREDENTIAL);
   return command.getOptionValueSource('keyFile') !== 'cli' && credential && existsSync(credential)
-    ? { ...options, keyFile: credential }
+    ? { ...options, keyFile: credential, role: 'configured' }
     : options;
+}
+
+function roleOf(command: Command, file: ConfigFile, settings: readonly Option[]): Role {
+  if (command.opts().automatic) return 'automatic';
+  const isGiven = (option: Option) =>
+    file.has(option.name()) || (command.getOptionValueSource(option.attributeName()) ?? 'default') !== 'default';
+  return settings.some(isGiven) ? 'configured' : 'plain';
 }
 
 function agentSettings(): Option[] {
@@ -49,7 +58,7 @@ function agentSettings(): Option[] {
   return [
     setting('--cache-dir <directory>', 'on a local disk (default: ~/.cache/dcache-p2p)'),
     setting('--socket <path>', 'where clients reach the agent'),
-    setting('--quota <size>', 'the most that the cache may hold', parseSize).default(10 * 2 ** 30, '10GiB'),
+    setting('--quota <size>', 'the most that the cache may hold (default: 10GiB)', parseQuota),
     setting('--key-file <file>', 'the cluster key; without one, the agent is alone and opens no port'),
     setting('--listen <host:port>', 'the control port; blocks use the next one', address).default('0.0.0.0:7400'),
     setting('--advertise <host>', 'where peers reach this node (default: as its seeds see it)', hostAlone),
@@ -65,6 +74,13 @@ function agentSettings(): Option[] {
     setting('--allow <prefix,...>', 'a URI or path under which a shared agent may read; repeatable', commaList),
     setting('--exit-when-idle <duration>', 'stop after this long with no client', parseDurationMs),
   ];
+}
+
+function parseQuota(text: string): number {
+  const bytes = parseSize(text);
+  if (bytes >= MIN_BARE_QUOTA_BYTES || /[a-z]/i.test(text)) return bytes;
+  const amount = text.trim();
+  throw new Error(`"${amount}" is missing a unit, and a bare number is bytes; write ${amount}GiB or ${amount}MiB`);
 }
 
 function parseZone(text: string): string {

@@ -1,10 +1,18 @@
 /** Finds the node's agent. Where nothing is configured and there is none, starts one for this user. */
 import { existsSync } from 'node:fs';
-import { resolve } from 'node:path';
+import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { type CacheOwner, howToReset, ownerOf } from '../model/cache-owner.ts';
 import { configPath, readConfigFile } from '../model/config-file.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
-import { SYSTEM_CONFIG, SYSTEM_SOCKET, socketIn, userCacheDir, userSocket } from '../model/places.ts';
+import {
+  loginSocket,
+  SYSTEM_CONFIG,
+  SYSTEM_RUNTIME_DIR,
+  SYSTEM_SOCKET,
+  socketIn,
+  userCacheDir,
+} from '../model/places.ts';
 import { connectUnix } from '../model/unix-socket.ts';
 import { Connection } from './connection.ts';
 
@@ -25,30 +33,34 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
   const { env } = process;
   const given = socket || env.DCACHE_P2P_SOCKET;
   const file = await readConfigFile(given ? undefined : configPath(undefined, env));
-  const configured = given || file.get('socket')?.texts[0];
-  const cacheDir = configured
+  const named = given || file.get('socket')?.texts[0];
+  const cacheDir = named
     ? ''
     : resolve(env.DCACHE_P2P_CACHE_DIR || file.get('cache-dir')?.texts[0] || userCacheDir(env));
   // Somebody who has set up a cluster means to use it, and a lone agent would read the origin behind its back.
-  const mayStartOwn =
-    !configured &&
-    !existsSync(SYSTEM_CONFIG) &&
-    !file.has('key-file') &&
-    !file.has('share-group') &&
-    !env.DCACHE_P2P_KEY_FILE &&
-    !env.DCACHE_P2P_SHARE_GROUP;
-  const paths = configured
-    ? [configured]
-    : [...new Set([userSocket(env, cacheDir), SYSTEM_SOCKET, socketIn(cacheDir)])];
+  const isSetUp =
+    named ||
+    existsSync(SYSTEM_CONFIG) ||
+    file.has('key-file') ||
+    file.has('share-group') ||
+    env.DCACHE_P2P_KEY_FILE ||
+    env.DCACHE_P2P_SHARE_GROUP;
   let refusal: DcacheError | undefined;
   let startAtMs = 0;
   let deadlineMs = Date.now() + AGENT_WAIT_MS;
   for (;;) {
     signal?.throwIfAborted();
+    // Read at each try, since a configured agent may claim the cache meanwhile.
+    const owner = named ? undefined : ownerOf(cacheDir);
+    const paths = named ? [named] : usualSockets(cacheDir, owner);
     const connection = await connectToAny(paths);
     if (connection) return connection;
-    if (Date.now() >= deadlineMs) break;
-    if (!mayStartOwn || Date.now() < startAtMs) {
+    const waitInstead = isSetUp ? 'start one with "dcache-p2p agent", or set --socket' : reasonToWait(cacheDir, owner);
+    if (Date.now() >= deadlineMs) {
+      const remedy = waitInstead ?? refusal?.message ?? `see ${join(cacheDir, 'agent.log')}`;
+      throw new DcacheError('NO_AGENT', `no agent answered at ${paths.join(' or ')} in 10 seconds; ${remedy}`);
+    }
+    if (waitInstead || Date.now() < startAtMs) {
       await sleep(RETRY_MS);
       continue;
     }
@@ -60,8 +72,22 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
     if (startAtMs === 0) deadlineMs = Date.now() + AGENT_WAIT_MS;
     startAtMs = Date.now() + START_AGAIN_MS;
   }
-  const remedy = refusal?.message ?? 'start one with "dcache-p2p agent", or set --socket';
-  throw new DcacheError('NO_AGENT', `no agent answered at ${paths.join(' or ')} in 10 seconds; ${remedy}`);
+}
+
+/** An automatic agent that has yet to leave a configured one's cache is passed over. */
+function usualSockets(cacheDir: string, owner: CacheOwner | undefined): string[] {
+  const ofCache = (owner?.kind === 'configured' && owner.socket) || socketIn(cacheDir);
+  return [...new Set([loginSocket(process.env) ?? ofCache, SYSTEM_SOCKET, ofCache])];
+}
+
+/** An agent that was configured by flags leaves only these signs while it is down. */
+function reasonToWait(cacheDir: string, owner: CacheOwner | undefined): string | undefined {
+  if (owner?.kind === 'configured')
+    return `the cache ${cacheDir} belongs to a configured agent, so start that one. ${howToReset(cacheDir)}`;
+  // systemd keeps this directory while it restarts the agent, and removes it when the service is stopped.
+  if (existsSync(SYSTEM_RUNTIME_DIR))
+    return `start the system's agent. If it has been given up, remove ${SYSTEM_RUNTIME_DIR}`;
+  return undefined;
 }
 
 async function connectToAny(paths: readonly string[]): Promise<Connection | undefined> {

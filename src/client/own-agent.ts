@@ -32,7 +32,8 @@ export async function startOwnAgent(cacheDir: string, signal?: AbortSignal): Pro
     Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name) && !isCallerSetting(name)),
   );
   // Its socket is in its cache, so that logins with and without a runtime directory find the same agent.
-  const agent = spawn(process.execPath, [command, 'agent', '--cache-dir', cacheDir, '--socket', socketIn(cacheDir)], {
+  const args = ['agent', '--automatic', '--cache-dir', cacheDir, '--socket', socketIn(cacheDir)];
+  const agent = spawn(process.execPath, [command, ...args], {
     env: { DCACHE_P2P_EXIT_WHEN_IDLE: IDLE_EXIT, ...env, NODE_OPTIONS: env.NODE_OPTIONS?.replace(CALLERS_HOOKS, '') },
     cwd: '/',
     detached: true,

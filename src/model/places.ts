@@ -1,12 +1,13 @@
 /** Where the socket and the cache are when nobody says. */
 import { homedir } from 'node:os';
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 
 const NAME = 'dcache-p2p';
 const SOCKET_NAME = 'agent.sock';
 
 export const SYSTEM_CONFIG = `/etc/${NAME}/config.toml`;
-export const SYSTEM_SOCKET = `/run/${NAME}/${SOCKET_NAME}`;
+export const SYSTEM_RUNTIME_DIR = `/run/${NAME}`;
+export const SYSTEM_SOCKET = `${SYSTEM_RUNTIME_DIR}/${SOCKET_NAME}`;
 
 export function defaultCacheDir(env: NodeJS.ProcessEnv): string {
   return env.CACHE_DIRECTORY || userCacheDir(env);
@@ -22,11 +23,11 @@ export function userConfig(env: NodeJS.ProcessEnv): string {
 
 /** Batch jobs and cron often have no runtime directory, so the cache directory stands in. */
 export function defaultSocket(env: NodeJS.ProcessEnv, cacheDir: string): string {
-  return env.RUNTIME_DIRECTORY ? socketIn(env.RUNTIME_DIRECTORY) : userSocket(env, cacheDir);
+  return env.RUNTIME_DIRECTORY ? socketIn(env.RUNTIME_DIRECTORY) : (loginSocket(env) ?? socketIn(cacheDir));
 }
 
-export function userSocket(env: NodeJS.ProcessEnv, cacheDir: string): string {
-  return socketIn(env.XDG_RUNTIME_DIR ? join(env.XDG_RUNTIME_DIR, NAME) : cacheDir);
+export function loginSocket(env: NodeJS.ProcessEnv): string | undefined {
+  return env.XDG_RUNTIME_DIR ? socketIn(resolve(env.XDG_RUNTIME_DIR, NAME)) : undefined;
 }
 
 export function socketIn(directory: string): string {

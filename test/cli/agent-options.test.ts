@@ -6,13 +6,13 @@ import { agentOptionsOf, withAgentOptions } from '../../src/cli/agent-options.ts
 import { newKeyFile } from '../../src/net/cluster-key.ts';
 import { directoryOf } from '../agent/rig.ts';
 
-async function networkOf({ flags = [], env = {}, toml = '' }) {
+async function configOf({ flags = [], env = {}, toml = '' }) {
   const dir = await directoryOf({ key: newKeyFile(), 'config.toml': `key-file = "key"\n${toml}` });
   for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
   onTestFinished(() => vi.unstubAllEnvs());
   const command = withAgentOptions(new Command().exitOverride().configureOutput({ writeErr() {} }));
   command.parse(['--config', join(dir, 'config.toml'), ...flags], { from: 'user' });
-  return loadConfig(await agentOptionsOf(command), {}).network;
+  return loadConfig(await agentOptionsOf(command), {});
 }
 
 test.each([
@@ -20,7 +20,14 @@ test.each([
   { env: { DCACHE_P2P_ZONE: 'eu-west_1.A\r', DCACHE_P2P_UPLOAD_LIMIT: '50mb' } },
   { toml: 'zone = "Eu-West_1.a"\nupload-limit = 50_000_000' },
 ])('the zone and the upload limit come from %j', async (given) => {
-  expect(await networkOf(given)).toMatchObject({ zone: 'eu-west_1.a', uploadBytesPerSecond: 50e6 });
+  expect((await configOf(given)).network).toMatchObject({ zone: 'eu-west_1.a', uploadBytesPerSecond: 50e6 });
+});
+
+test.each([
+  ['1000000', 1e6],
+  ['8KiB', 8192],
+])('a quota of %s is taken at its word', async (quota, quotaBytes) => {
+  expect(await configOf({ flags: ['--quota', quota] })).toMatchObject({ quotaBytes });
 });
 
 test.each([
@@ -29,6 +36,9 @@ test.each([
   [{ env: { DCACHE_P2P_ZONE: 'rack 1' } }, "not a zone's name"],
   [{ flags: ['--upload-limit', '50'] }, 'under the lowest limit'],
   [{ toml: 'upload-limit = 0' }, 'line 2: upload-limit: "0" is not a rate above zero'],
+  [{ toml: 'quota = 200' }, 'line 2: quota: "200" is missing a unit'],
+  [{ flags: ['--quota', '10240'] }, 'missing a unit'],
+  [{ env: { DCACHE_P2P_QUOTA: '1.5\r' } }, 'write 1.5GiB'],
 ])('%j is refused', async (given, cause) => {
-  await expect(networkOf(given)).rejects.toThrow(cause);
+  await expect(configOf(given)).rejects.toThrow(cause);
 });

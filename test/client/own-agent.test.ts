@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { SYSTEM_CONFIG, SYSTEM_SOCKET } from '../../src/model/places.ts';
+import { SYSTEM_CONFIG, SYSTEM_RUNTIME_DIR } from '../../src/model/places.ts';
 import { processStart } from '../../src/model/process-id.ts';
 import { isListening } from '../../src/model/unix-socket.ts';
 import { eventually, useDesks } from '../cli/rig.ts';
@@ -24,7 +24,7 @@ async function newDesk(cacheHome = '.cache', idle = '20s') {
 }
 
 // Where a system agent is installed, a client would use that one.
-describe.skipIf(existsSync(SYSTEM_CONFIG) || existsSync(SYSTEM_SOCKET))('a client with no agent', () => {
+describe.skipIf(existsSync(SYSTEM_CONFIG) || existsSync(SYSTEM_RUNTIME_DIR))('a client with no agent', () => {
   test('starts one and says so once; logins with and without a runtime directory share it', async () => {
     const desk = await newDesk();
     const XDG_RUNTIME_DIR = join(desk.dir, 'run');
