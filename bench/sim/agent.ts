@@ -4,7 +4,7 @@ import type { Roster } from '../../src/cluster/roster.ts';
 import type { Content } from '../../src/content/manifest.ts';
 import type { ErrorCode } from '../../src/model/errors.ts';
 import type { Address, Peer } from '../../src/net/address.ts';
-import type { Errand } from '../../src/net/messages.ts';
+import type { Errand } from '../../src/net/member-requests.ts';
 import { ControlPlane } from '../../src/swarm/control-plane.ts';
 import type { ErrandDone } from '../../src/swarm/errands.ts';
 import { isCidKey } from '../../src/swarm/keys.ts';
@@ -66,7 +66,7 @@ export class SimAgent {
       self,
       clock: this.loop,
       random: world.random,
-      warn: () => {},
+      warn: (subject, verdict) => world.verdicts.push({ by: this, subject, verdict }),
       transmit: (to, posts) => this.links.transmit(to, posts),
       disconnect: (peer) => this.links.disconnect(peer),
       dial: (address, done) => this.links.dial(address, done),
@@ -79,6 +79,7 @@ export class SimAgent {
         runErrand: (errand, done) => this.takeReplica(errand, done),
         keysOf: (cid) => this.cache.get(cid)?.keys ?? [],
         recheck: (key) => this.recheck(key),
+        forgetKey: (key) => this.control.announcer.remove(key),
         report: (_toReach, done) => done({}),
       },
       roster,

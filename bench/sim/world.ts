@@ -1,5 +1,6 @@
 /** What all simulated agents share: time, chance, the origin, and which of them can reach which. */
 import type { Content } from '../../src/content/manifest.ts';
+import type { Address } from '../../src/net/address.ts';
 import { seededRandom } from '../rig/chance.ts';
 import type { SimAgent } from './agent.ts';
 import type { Costs } from './costs.ts';
@@ -42,6 +43,8 @@ export class World {
   /** Its uplink and its server are devices. */
   readonly origin: { uplink: number; server: number; blocksServed: number; isUp: boolean };
   readonly counts = { peerBlocks: 0, dials: 0, dialsToTheDead: 0, refusedSubscriptions: 0, damagedBlocks: 0 };
+  /** What agents have told their operators. */
+  readonly verdicts: { by: SimAgent; subject: Address | undefined; verdict: string }[] = [];
   /** Hosts that can reach each other, and nobody else. */
   island = new Set<string>();
   /** Whether two nodes can neither connect nor exchange posts. */

@@ -1,5 +1,7 @@
 /** The doctor's checks of the cluster: its seeds, both ports of its members, and this node's own as they see them. */
 import pLimit from 'p-limit';
+import { WrongKey } from '../cluster/platform.ts';
+import { UnknownHost } from '../cluster/seeds.ts';
 import type { Finding } from '../model/api.ts';
 import { blockAddress, formatAddress, isLoopback, type Peer } from '../net/address.ts';
 import type { Network } from '../swarm/network.ts';
@@ -41,18 +43,23 @@ export async function examineCluster(swarm: Swarm): Promise<Finding[]> {
 }
 
 async function examineSeeds(swarm: Swarm, hasCompany: boolean): Promise<Finding[]> {
-  return Object.entries(await swarm.trySeeds()).map(([seed, problem]) => {
-    const isKey = problem.includes('key');
+  return Array.from(await swarm.trySeeds(), ([seed, problem]) => {
+    const isKey = problem instanceof WrongKey;
     return {
       check: isKey ? 'key' : 'seeds',
       // One seed that is down does no harm while another answers.
       level: isKey || !hasCompany ? 'problem' : 'warning',
-      message: `cannot reach the seed ${seed}: ${problem}`,
-      remedy: isKey
-        ? 'Give every agent the same key file, and the same --share-group and --allow.'
-        : 'Start its agent, open its port, or correct --peers.',
+      message: `cannot reach the seed ${seed}: ${problem.message}`,
+      remedy: remedyFor(problem),
     };
   });
+}
+
+function remedyFor(seedProblem: Error): string {
+  if (seedProblem instanceof WrongKey)
+    return 'Give every agent the same key file, and the same --share-group and --allow.';
+  if (seedProblem instanceof UnknownHost) return 'Correct its name in --peers, or give its address.';
+  return 'Start its agent, open its port, or correct --peers.';
 }
 
 async function examinePorts(network: Network, peers: readonly Peer[]): Promise<Finding[]> {

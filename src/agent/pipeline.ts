@@ -19,7 +19,7 @@ import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
 import type { Hold } from '../store/pins.ts';
 import type { Store } from '../store/store.ts';
-import { keyOf } from '../swarm/keys.ts';
+import { keyOf, oneTimeKeyOf } from '../swarm/keys.ts';
 import type { Swarm } from '../swarm/swarm.ts';
 import type { Transfer, Wanted } from '../swarm/transfer.ts';
 import type { Step } from './activity.ts';
@@ -242,7 +242,8 @@ export class Pipeline {
   }
 
   private async keyFor({ identity, version }: OriginResource, { signal }: Caller): Promise<string> {
-    return keyOf(identity, version ?? (await unlessAborted(this.swarm.standInVersion(keyOf(identity, '')), signal)));
+    if (version !== undefined) return keyOf(identity, version);
+    return oneTimeKeyOf(identity, await unlessAborted(this.swarm.standInVersion(keyOf(identity, '')), signal));
   }
 
   /** An archive that cannot be unpacked leaves nothing behind, even if its download gets to finish. */

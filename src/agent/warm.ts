@@ -5,7 +5,7 @@ import { DcacheError } from '../model/errors.ts';
 import { redact } from '../model/redact.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { formatAddress, type Peer, parseAddress } from '../net/address.ts';
-import type { Errand } from '../net/messages.ts';
+import type { Errand } from '../net/member-requests.ts';
 import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
 import { isCidKey } from '../swarm/keys.ts';

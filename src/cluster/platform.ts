@@ -8,6 +8,8 @@ export type Outcome<T> = (outcome: T | Error) => void;
 
 /** An agent of this cluster seems to be at the address, and has no time to answer. */
 export class Busy extends Error {}
+/** An agent is at the address, and has another cluster key. */
+export class WrongKey extends Error {}
 
 export interface Platform {
   readonly self: Peer;

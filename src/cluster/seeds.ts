@@ -28,9 +28,11 @@ interface Answer {
   readonly hasJoined: boolean;
 }
 
+export class UnknownHost extends Error {}
+
 export class Seeds {
   /** Why each seed that is not a member could not be reached, by address. */
-  readonly problems = new Map<string, string>();
+  readonly problems = new Map<string, Error>();
   private seeds: readonly Address[] = [];
   /** By address. */
   private readonly answers = new Map<string, Answer>();
@@ -128,7 +130,7 @@ export class Seeds {
   /** A name is looked up afresh each time, and stands for all its addresses. */
   private resolve(seed: Address, done: (addresses: Address[]) => void): void {
     this.platform.resolve(seed.host, (hosts) => {
-      if (hosts instanceof Error) this.report(seed, `its name does not resolve (${hosts.message})`);
+      if (hosts instanceof Error) this.report(seed, new UnknownHost(`its name does not resolve (${hosts.message})`));
       else if (!hosts.includes(seed.host)) this.problems.delete(formatAddress(seed));
       done(hosts instanceof Error ? [] : hosts.map((host) => ({ ...seed, host })));
     });
@@ -163,7 +165,7 @@ export class Seeds {
     }
     this.greet(address, (outcome) => {
       if (outcome instanceof Error) {
-        this.report(address, outcome.message);
+        this.report(address, outcome);
         return done(outcome);
       }
       if (this.roster.isLiving(outcome.id)) this.answers.set(name, outcome);
@@ -204,10 +206,10 @@ export class Seeds {
     });
   }
 
-  private report(seed: Address, problem: string): void {
+  private report(seed: Address, problem: Error): void {
     const name = formatAddress(seed);
-    if (this.isStopped || this.problems.get(name) === problem) return;
+    if (this.isStopped || this.problems.get(name)?.message === problem.message) return;
     this.problems.set(name, problem);
-    this.platform.warn(undefined, `cannot reach seed ${name}: ${problem}`);
+    this.platform.warn(undefined, `cannot reach seed ${name}: ${problem.message}`);
   }
 }

@@ -1,30 +1,34 @@
 /** The stable error codes, and the exit status that each one gives. */
 
-const EXIT_STATUS = {
-  USAGE: 64,
-  DIGEST_MISMATCH: 65,
-  CHANGED_SINCE_LOCKED: 65,
-  BAD_ARCHIVE: 65,
-  DAMAGED: 65,
-  /** The origin no longer has the version that was being read. */
-  CHANGED: 75,
-  NOT_FOUND: 66,
-  NO_AGENT: 69,
-  BUG: 70,
-  NO_ROOM: 73,
-  NAME_TAKEN: 73,
-  DISK: 74,
-  TIMEOUT: 75,
-  ORIGIN_DOWN: 75,
-  PEER_FAILED: 75,
-  FORBIDDEN: 77,
-  CONFIG: 78,
-  CACHE_TAKEN: 78,
+/** Each code's exit status, and what it says where the message itself cannot be passed on. */
+const CODES = {
+  USAGE: [64, 'the request was refused as malformed'],
+  DIGEST_MISMATCH: [65, 'the bytes do not have the demanded digest'],
+  CHANGED_SINCE_LOCKED: [65, 'it has changed since it was locked'],
+  BAD_ARCHIVE: [65, 'the archive is damaged or unsafe'],
+  DAMAGED: [65, 'the cached copy is damaged'],
+  CHANGED: [75, 'it changed while it was being read'],
+  NOT_FOUND: [66, 'it was not found'],
+  NO_AGENT: [69, 'the agent is stopping'],
+  BUG: [70, 'the agent has a bug, which its log shows'],
+  NO_ROOM: [73, 'the cache has no room for it'],
+  NAME_TAKEN: [73, 'the name is taken'],
+  DISK: [74, 'a disk has failed'],
+  TIMEOUT: [75, 'no answer came in time'],
+  ORIGIN_DOWN: [75, 'the origin is failing, busy or out of reach'],
+  PEER_FAILED: [75, 'a peer has died or is out of reach'],
+  FORBIDDEN: [77, 'it is not permitted'],
+  CONFIG: [78, "the node's settings are wrong"],
+  CACHE_TAKEN: [78, 'another agent is using the cache'],
 } as const;
 
-export type ErrorCode = keyof typeof EXIT_STATUS;
+export type ErrorCode = keyof typeof CODES;
 
-export const ERROR_CODES = Object.keys(EXIT_STATUS) as ErrorCode[];
+export const ERROR_CODES = Object.keys(CODES) as ErrorCode[];
+
+export function meaningOf(code: ErrorCode): string {
+  return CODES[code][1];
+}
 
 /** A failure with a stable code. Its message names the resource and, where there is one, the remedy. */
 export class DcacheError extends Error {
@@ -39,7 +43,7 @@ export class DcacheError extends Error {
   }
 
   get exitStatus(): number {
-    return EXIT_STATUS[this.code];
+    return CODES[this.code][0];
   }
 
   get retryable(): boolean {

@@ -5,8 +5,9 @@ import type { Block, BlockPool } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
 import { type Address, blockAddress, formatAddress } from './address.ts';
 import { PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
+import { contentSchema } from './fields.ts';
 import type { Frame } from './frames.ts';
-import { contentSchema, decodeJson, PROTOCOL_VERSION, type Subscription } from './messages.ts';
+import { decodeJson, PROTOCOL_VERSION, type Subscription } from './messages.ts';
 import { ParentConnection, StaleConnection } from './parent-connection.ts';
 
 /** Beyond these, each new connection closes the oldest idle ones. */

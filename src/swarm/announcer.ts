@@ -63,11 +63,11 @@ export class Announcer {
     this.doubt(copy.key);
   }
 
-  /** A `damaged` copy is made up for, as an evicted one is not. */
-  remove(key: string, damaged?: boolean): void {
+  /** A loss is made up for, as an eviction is not. */
+  remove(key: string, isLoss?: boolean): void {
     const toldTo = this.holdings.get(key)?.toldTo;
     this.holdings.delete(key);
-    if (toldTo) this.env.send(toldTo, { type: 'leave', keys: [key], damaged });
+    if (toldTo) this.env.send(toldTo, { type: 'leave', keys: [key], isLoss });
   }
 
   dropped(key: string): void {

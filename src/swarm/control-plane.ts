@@ -6,12 +6,14 @@ import type { Environment } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Address, Peer } from '../net/address.ts';
-import type { Errand, ParticipantMessage } from '../net/messages.ts';
+import type { Errand } from '../net/member-requests.ts';
+import type { ParticipantMessage } from '../net/messages.ts';
 import { Announcer } from './announcer.ts';
 import { Census } from './census.ts';
 import { Coordinator } from './coordinator.ts';
 import { type ErrandDone, Errands } from './errands.ts';
 import { Inquiries, type Report } from './inquiries.ts';
+import { isOneTimeKey } from './keys.ts';
 import { Participant, type Worker } from './participant.ts';
 import { Replicator } from './replicator.ts';
 import { Rounds } from './rounds.ts';
@@ -25,6 +27,8 @@ export interface LocalNode {
   keysOf(cid: string): readonly string[];
   /** A peer was sent a damaged block of this node's copy. */
   recheck(key: string): void;
+  /** The key no longer stands for the content that this node has under it. */
+  forgetKey(key: string): void;
   /** Says how this node is, and whether it can reach the ports of `toReach`. */
   report(toReach: Peer | undefined, done: (report: Report) => void): void;
 }
@@ -96,12 +100,15 @@ export class ControlPlane {
     return participant;
   }
 
-  /** A replica never asks for more replicas, or full caches would pass files round for ever. */
+  /**
+   * A replica never asks for more replicas, or full caches would pass files round for ever. Nor does a file that
+   * nobody can ask for again.
+   */
   finish(participant: Participant, content: Content, isReplica: boolean): void {
     const { key, coordinator } = participant;
     this.participants.delete(key);
     participant.end();
-    this.announcer.addNow({ key, content, recount: isReplica ? undefined : 'fetch' }, coordinator);
+    this.announcer.addNow({ key, content, recount: isReplica || isOneTimeKey(key) ? undefined : 'fetch' }, coordinator);
   }
 
   /** `readFailure` is set if this node was the reader. */
@@ -138,6 +145,9 @@ export class ControlPlane {
         break;
       case 'recheck':
         this.node.recheck(message.key);
+        break;
+      case 'stale':
+        if (this.announcer.contentOf(message.key)?.cid === message.cid) this.node.forgetKey(message.key);
         break;
       case 'shortfall':
         this.replicator.later(message.key);

@@ -47,7 +47,7 @@ export class Coordinator {
         break;
       case 'leave':
         for (const key of message.keys) {
-          if (message.damaged) this.known(key)?.died(from.id);
+          if (message.isLoss) this.known(key)?.died(from.id);
           else this.known(key)?.leave(from.id);
         }
         break;
@@ -141,10 +141,10 @@ export class Coordinator {
 
   /** An agent that starts announces its whole cache, and most of that needs no topic. */
   private have(holder: Peer, copy: Copy): void {
-    const { key, content, recount } = copy;
+    const { key, content, recount, wantedCopies } = copy;
     const topic = this.known(key) ?? (recount && this.open(key));
     if (topic) topic.have(holder, copy);
-    else this.records.set(key, { content, holders: [holder] });
+    else this.records.set(key, { content, wantedCopies, holders: [holder] });
   }
 
   /** The key's topic, which is made afresh from its record if need be. */

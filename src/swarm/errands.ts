@@ -2,7 +2,8 @@
 import type { Environment } from '../cluster/view.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
-import type { Errand, MessageOf } from '../net/messages.ts';
+import type { Errand } from '../net/member-requests.ts';
+import type { MessageOf } from '../net/messages.ts';
 
 /** Far more than all the members that choose one node at a time send it. Past this, it declines. */
 const MAX_RUNNING_ERRANDS = 4096;

@@ -2,7 +2,7 @@
 import { lookup } from 'node:dns/promises';
 import type { Logger } from 'pino';
 import type { Mesh } from '../cluster/mesh.ts';
-import { Busy, type Platform } from '../cluster/platform.ts';
+import { Busy, type Platform, WrongKey } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import { messageOf } from '../model/errors.ts';
 import { type Address, blockAddress, formatAddress, type Peer } from '../net/address.ts';
@@ -96,7 +96,9 @@ export class Network {
         () => false,
         (error) => error.code !== undefined,
       );
-      throw isRefused ? cause : new Busy('it is too busy to answer, or frozen', { cause });
+      throw isRefused
+        ? new WrongKey(cause.message, { cause })
+        : new Busy('it is too busy to answer, or frozen', { cause });
     }
   }
 }

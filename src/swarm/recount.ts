@@ -9,7 +9,7 @@ export const RECOUNT_DELAY_MS = {
 };
 
 export interface Copies {
-  readonly wanted: number;
+  wanted(): number;
   count(): number;
   /** Nobody is fetching the file. */
   areFinal(): boolean;
@@ -35,19 +35,19 @@ export class Recount {
   after(cause: keyof typeof RECOUNT_DELAY_MS): void {
     const { copies } = this;
     this.alarm.set(RECOUNT_DELAY_MS[cause], () => {
-      if (copies.areFinal()) copies.counted(copies.count() < copies.wanted);
+      if (copies.areFinal()) copies.counted(copies.count() < copies.wanted());
       else this.after('fetch');
     });
   }
 
   /** Called while the holder still counts. */
   holderDied(): void {
-    this.hasLostOne ||= this.copies.count() === this.copies.wanted;
+    this.hasLostOne ||= this.copies.count() === this.copies.wanted();
     this.after('loss');
   }
 
   holderCame(): void {
-    this.hasLostOne &&= this.copies.count() < this.copies.wanted;
+    this.hasLostOne &&= this.copies.count() < this.copies.wanted();
   }
 
   /** A loss that no node was there to make up for is made up for now. Mere growth moves nothing. */

@@ -6,7 +6,7 @@
 import type { Environment, View } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
 import type { Peer } from '../net/address.ts';
-import type { Errand } from '../net/messages.ts';
+import type { Errand } from '../net/member-requests.ts';
 import type { Census } from './census.ts';
 import type { Errands } from './errands.ts';
 

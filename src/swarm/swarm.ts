@@ -11,7 +11,8 @@ import { systemClock } from '../model/clock.ts';
 import { classify, DcacheError, type ErrorCode } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { type Address, formatAddress, type Peer } from '../net/address.ts';
-import type { Errand, Subscription } from '../net/messages.ts';
+import type { Errand } from '../net/member-requests.ts';
+import type { Subscription } from '../net/messages.ts';
 import { RightOfWay } from '../net/right-of-way.ts';
 import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
@@ -66,6 +67,7 @@ export class Swarm {
           ),
         keysOf: (cid) => store.catalog.entries.get(cid)?.keys ?? [],
         recheck: (key) => this.recheck(key),
+        forgetKey: () => {},
         report: (toReach, done) => void this.report(toReach).then(done),
       },
     );
@@ -94,7 +96,7 @@ export class Swarm {
   }
 
   get seedProblems(): Record<string, string> {
-    return Object.fromEntries(this.control.mesh.seeds.problems);
+    return Object.fromEntries(Array.from(this.control.mesh.seeds.problems, ([seed, { message }]) => [seed, message]));
   }
 
   replaceSeeds(seeds: readonly Address[]): void {
@@ -102,9 +104,9 @@ export class Swarm {
   }
 
   /** Greets the seeds now, and returns what is wrong with them. */
-  async trySeeds(): Promise<Record<string, string>> {
+  async trySeeds(): Promise<ReadonlyMap<string, Error>> {
     await new Promise((done) => this.control.mesh.seeds.greetSeeds(systemClock.nowMs() + TRY_SEEDS_MS, done));
-    return this.seedProblems;
+    return this.control.mesh.seeds.problems;
   }
 
   /** Resolves with undefined if no answer comes. With `dialBack`, the member first tries this agent's ports. */

@@ -37,6 +37,7 @@ export interface TopicContext {
 /** What is known of a key that nobody is fetching. A coordinator may have very many, so it is small. */
 export interface KeyRecord {
   readonly content: Content;
+  readonly wantedCopies?: number;
   readonly holders: readonly Peer[];
 }
 
@@ -62,6 +63,7 @@ export class Topic {
   private readonly recount: Recount;
   private readonly paces = new Paces();
   private content: Content | undefined;
+  private wantedCopies: number | undefined;
   private failedReaders = 0;
   /** Until it is known that no other node has the file or is reading it, joins are held. */
   private settled = false;
@@ -78,7 +80,7 @@ export class Topic {
     this.reassuring = new Alarm(this.env.clock);
     this.judging = new Alarm(this.env.clock);
     this.recount = new Recount(this.env.clock, {
-      wanted: context.replicas,
+      wanted: () => this.wantedCopies ?? context.replicas,
       count: () => this.plan.holders.size,
       areFinal: () => this.isIdle,
       counted: (areTooFew) => {
@@ -96,6 +98,7 @@ export class Topic {
       cutOff: (child, parent) => this.cutOff(child, parent),
     });
     this.content = record?.content;
+    this.wantedCopies = record?.wantedCopies;
     this.settled = record !== undefined;
     for (const peer of record?.holders ?? []) {
       this.parties.set(peer.id, { peer });
@@ -158,13 +161,16 @@ export class Topic {
     this.changed(join.blocks > 0 || join.reading ? GATHER_MS : 0);
   }
 
-  have(node: Peer, { content, recount }: Copy): void {
+  /** An origin that changes a file and not its version gives two contents for one key. The first stands until superseded. */
+  have(node: Peer, { content, recount, wantedCopies, supersedes }: Copy): void {
+    if (supersedes && this.content && content.cid !== this.content.cid)
+      for (const holder of this.holders()) this.dismissStale(holder, this.content);
     if (!this.hasHolders) this.content = content;
-    // An origin that changed a file and not its version has given two contents for one key. The first stands.
     if (content.cid !== this.content?.cid) {
-      this.leave(node.id);
+      this.dismissStale(node, content);
       return;
     }
+    this.wantedCopies = wantedCopies ?? this.wantedCopies;
     this.parties.set(node.id, { peer: node });
     this.plan.finish(node.id);
     this.recount.holderCame();
@@ -292,7 +298,7 @@ export class Topic {
       if (this.settled) this.replan();
       if (this.parties.size === 0) this.onRest(undefined);
       else if (this.content && this.isIdle && !this.recount.isPending) {
-        this.onRest({ content: this.content, holders: this.holders() });
+        this.onRest({ content: this.content, wantedCopies: this.wantedCopies, holders: this.holders() });
       }
     });
   }
@@ -365,6 +371,11 @@ export class Topic {
     const { key, content } = this;
     if (!parents) return { type: 'read', key };
     return { type: 'follow', key, parents: [this.peer(parents[0]), this.peer(parents[1])], leadsWave, content };
+  }
+
+  private dismissStale(holder: Peer, { cid }: Content): void {
+    this.leave(holder.id);
+    this.env.send(holder, { type: 'stale', key: this.key, cid });
   }
 
   private dismissAll(message: ParticipantMessage): void {

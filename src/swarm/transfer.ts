@@ -3,11 +3,12 @@ import type { Logger } from 'pino';
 import { type Block, type BlockPool, cutIntoBlocks } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
 import { every, systemClock } from '../model/clock.ts';
-import { classify, DcacheError, type ErrorCode, messageOf } from '../model/errors.ts';
+import { classify, DcacheError, type ErrorCode, meaningOf, messageOf } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { blockAddress, formatAddress, type Peer } from '../net/address.ts';
 import { type BlockClient, DamagedBlock } from '../net/block-client.ts';
-import type { Errand, MessageOf } from '../net/messages.ts';
+import type { Errand } from '../net/member-requests.ts';
+import type { MessageOf } from '../net/messages.ts';
 import type { RightOfWay } from '../net/right-of-way.ts';
 import type { OriginFile } from '../origin/origin.ts';
 import { ArrivingFile } from '../store/arriving-file.ts';
@@ -195,10 +196,7 @@ export class Transfer implements Worker {
     if (code === 'PEER_FAILED') this.fail(new DcacheError(code, `cannot get ${label} from any peer: ${this.lastLoss}`));
     else if (isCidKey(key)) this.fail(nobodyHas(this.wanted));
     else if (code === 'CHANGED') this.fail(new DcacheError(code, `${label} changed while it was being read`));
-    else
-      this.fail(
-        new DcacheError(code, `other nodes tried to read ${label} and failed with ${code}; their logs say why`),
-      );
+    else this.fail(new DcacheError(code, `other nodes tried to read ${label}, and failed: ${meaningOf(code)}`));
   }
 
   fail(error: unknown): void {

@@ -12,6 +12,7 @@ import { HEARTBEAT_MS, MAX_MISSED_BEATS, PSK_IDENTITY, TLS_OPTIONS } from '../..
 import { BlockClient, DamagedBlock } from '../../src/net/block-client.ts';
 import { BlockServer } from '../../src/net/block-server.ts';
 import { blockFrame, jsonFrame } from '../../src/net/frames.ts';
+import { PROTOCOL_VERSION } from '../../src/net/messages.ts';
 
 const key = randomBytes(32);
 const pool = new BlockPool();
@@ -142,7 +143,7 @@ test('garbage costs only its own connection', async (context) => {
   for (const bytes of [
     Buffer.alloc(64, 255),
     blockFrame(blockAt(0)),
-    jsonFrame('subscribe', { version: 1, key: '../k' }),
+    jsonFrame('subscribe', { version: PROTOCOL_VERSION, key: '../k' }),
   ]) {
     expect(await exchange(address, bytes)).toBe('');
   }
@@ -155,7 +156,7 @@ test('each end of another protocol version is told so', async (context) => {
     '{"speaks":1}',
   );
   const { address } = await impostor(context, jsonFrame('refusal', { speaks: 9 }));
-  await expect(download(address)).rejects.toThrow('it speaks protocol version 9, and this agent 1');
+  await expect(download(address)).rejects.toThrow(`it speaks protocol version 9, and this agent ${PROTOCOL_VERSION}`);
 });
 
 test.for([

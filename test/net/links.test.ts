@@ -6,7 +6,7 @@ import { loopbackHosts } from '../../bench/rig/host.ts';
 import { newKeyFile, parseKeyFile } from '../../src/net/cluster-key.ts';
 import { createNode, toMultiaddr } from '../../src/net/libp2p-node.ts';
 import { Links } from '../../src/net/links.ts';
-import { encodeJson } from '../../src/net/messages.ts';
+import { encodeJson, PROTOCOL_VERSION } from '../../src/net/messages.ts';
 
 const newKey = () => parseKeyFile(newKeyFile(), 'key').control;
 const clusterKey = newKey();
@@ -97,7 +97,7 @@ test('a peer of another protocol version is named as that', async (context) => {
   const { node, address } = await rawNode(context);
   await node.handle('/dcache-p2p/control', (stream) => void stream.send(framed({ version: 9 })));
   await expect((await agent(context)).links.dial(address)).rejects.toThrow(
-    'it speaks protocol version 9, and this agent 1',
+    `it speaks protocol version 9, and this agent ${PROTOCOL_VERSION}`,
   );
 });
 
@@ -107,7 +107,7 @@ test.for([
 ])('%s costs only its own link', async ([, bytes], context) => {
   const [a, b, { node }] = [await agent(context), await agent(context), await rawNode(context)];
   const stream = await node.dialProtocol(toMultiaddr(a.self), '/dcache-p2p/control');
-  stream.send(framed({ version: 1, port: 1, seenAs: '127.0.0.1' }));
+  stream.send(framed({ version: PROTOCOL_VERSION, port: 1, seenAs: '127.0.0.1' }));
   stream.send(bytes);
   await expect.poll(() => a.events, PATIENCE).toEqual(['broken']);
   b.links.send(a.self, [{ type: 'heartbeat' }]);

@@ -1,0 +1,40 @@
+/** What any member may ask of any other, with no coordinator between them. */
+import * as v from 'valibot';
+import { ERROR_CODES } from '../model/errors.ts';
+import { contentSchema, count, message, token } from './fields.ts';
+
+/** Several times as many as a store remembers for one file. */
+const MAX_ERRAND_KEYS = 1024;
+
+const errand = v.object({
+  content: contentSchema,
+  keys: v.pipe(v.array(token), v.maxLength(MAX_ERRAND_KEYS)),
+  /** Set for a replica, which a node may decline. A `later` one gives way to tasks. */
+  replica: v.optional(v.picklist(['now', 'later'])),
+  unpack: v.optional(v.picklist(['archive', 'pack'])),
+});
+const errands = [
+  message('errand', { ticket: token, errand }),
+  message('errandDone', { ticket: token, failure: v.optional(v.picklist(ERROR_CODES)) }),
+] as const;
+
+const figures = v.object({
+  usedBytes: count,
+  quotaBytes: count,
+  entryCount: count,
+  transferCount: count,
+  originBytes: count,
+  savedBytes: count,
+});
+const inquiries = [
+  message('inquiry', { ticket: token, dialBack: v.boolean() }),
+  message('report', {
+    ticket: token,
+    figures: v.optional(figures),
+    reached: v.optional(v.object({ control: v.boolean(), blocks: v.boolean() })),
+  }),
+] as const;
+
+export const memberRequests = [...errands, ...inquiries] as const;
+
+export type Errand = v.InferOutput<typeof errand>;
