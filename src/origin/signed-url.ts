@@ -5,27 +5,37 @@ const EXPIRY_MARGIN_MS = 5 * 60_000;
 /** These show a signature by temporary credentials, or one that a policy governs. It may end before its stated time. */
 const MAY_END_EARLY = /^(x-amz-security-token|policy|si|skoid)$/i;
 
-/** For each well-known way to sign: the parameters that reveal it, and all that belong to it. */
+/**
+ * For each well-known way to sign: the parameters that reveal it, and all that belong to it. Names with a vendor's
+ * prefix come in any case: gsutil writes them in lower case.
+ */
 const SIGNATURES = [
   {
-    marks: ['X-Amz-Signature', 'X-Amz-Credential'],
-    parameters: /^X-Amz-(Algorithm|Credential|Date|Expires|Security-Token|Signature|SignedHeaders)$/,
+    marks: [/^X-Amz-Signature$/i, /^X-Amz-Credential$/i],
+    parameters: /^X-Amz-(Algorithm|Credential|Date|Expires|Security-Token|Signature|SignedHeaders)$/i,
   },
   {
-    marks: ['X-Goog-Signature', 'X-Goog-Credential'],
-    parameters: /^X-Goog-(Algorithm|Credential|Date|Expires|Signature|SignedHeaders)$/,
+    marks: [/^X-Goog-Signature$/i, /^X-Goog-Credential$/i],
+    parameters: /^X-Goog-(Algorithm|Credential|Date|Expires|Signature|SignedHeaders)$/i,
   },
-  { marks: ['Signature', 'AWSAccessKeyId'], parameters: /^(AWSAccessKeyId|Expires|Signature|x-amz-security-token)$/ },
-  { marks: ['Signature', 'GoogleAccessId'], parameters: /^(GoogleAccessId|Expires|Signature)$/ },
+  {
+    marks: [/^Signature$/, /^AWSAccessKeyId$/],
+    parameters: /^(AWSAccessKeyId|Expires|Signature|x-amz-security-token)$/,
+  },
+  { marks: [/^Signature$/, /^GoogleAccessId$/], parameters: /^(GoogleAccessId|Expires|Signature)$/ },
   // CloudFront
-  { marks: ['Signature', 'Key-Pair-Id'], parameters: /^(Key-Pair-Id|Expires|Policy|Signature)$/ },
+  { marks: [/^Signature$/, /^Key-Pair-Id$/], parameters: /^(Key-Pair-Id|Expires|Policy|Signature)$/ },
   // Azure
-  { marks: ['sig', 'sv'], parameters: /^(sig|sv|ss|srt|sr|sp|st|se|si|sip|spr|skoid|sktid|skt|ske|sks|skv)$/ },
+  { marks: [/^sig$/, /^sv$/], parameters: /^(sig|sv|ss|srt|sr|sp|st|se|si|sip|spr|skoid|sktid|skt|ske|sks|skv)$/ },
 ];
 
 function signatureOf(url: URL) {
   if (url.search === '') return undefined;
-  return SIGNATURES.find(({ marks }) => marks.every((mark) => url.searchParams.has(mark)));
+  return SIGNATURES.find(({ marks }) => marks.every((mark) => parameterOf(url, mark) !== undefined));
+}
+
+function parameterOf(url: URL, name: RegExp): string | undefined {
+  return [...url.searchParams].find(([key]) => name.test(key))?.[1];
 }
 
 export function isSigned(url: URL): boolean {
@@ -35,17 +45,17 @@ export function isSigned(url: URL): boolean {
 /** The date up to which new requests can be counted on to be accepted. Zero if the signature does not say. */
 export function surelyValidUntilMs(url: URL): number {
   if (!isSigned(url)) return Infinity;
-  if ([...url.searchParams.keys()].some((name) => MAY_END_EARLY.test(name))) return 0;
-  return statedExpiryMs(url.searchParams) - EXPIRY_MARGIN_MS || 0;
+  if (parameterOf(url, MAY_END_EARLY) !== undefined) return 0;
+  return statedExpiryMs(url) - EXPIRY_MARGIN_MS || 0;
 }
 
 /** NaN if there is none. */
-function statedExpiryMs(query: URLSearchParams): number {
-  const vendor = ['X-Amz', 'X-Goog'].find((name) => query.has(`${name}-Date`));
-  if (vendor === undefined)
-    return Date.parse(query.get('se') ?? '') || Number(query.get('Expires') ?? Number.NaN) * 1000;
-  const date = query.get(`${vendor}-Date`)?.replace(/^(\d{4})(\d\d)(\d\dT\d\d)(\d\d)/, '$1-$2-$3:$4:');
-  return Date.parse(date ?? '') + Number(query.get(`${vendor}-Expires`)) * 1000;
+function statedExpiryMs(url: URL): number {
+  const signedAt = parameterOf(url, /^X-(Amz|Goog)-Date$/i);
+  if (signedAt === undefined)
+    return Date.parse(parameterOf(url, /^se$/) ?? '') || Number(parameterOf(url, /^Expires$/)) * 1000;
+  const date = signedAt.replace(/^(\d{4})(\d\d)(\d\dT\d\d)(\d\d)/, '$1-$2-$3:$4:');
+  return Date.parse(date) + Number(parameterOf(url, /^X-(Amz|Goog)-Expires$/i)) * 1000;
 }
 
 /** The URL without its password and signature. The user stays, since two users may be shown different files. */
