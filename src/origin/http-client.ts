@@ -3,7 +3,6 @@
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
-import { setFlagsFromString } from 'node:v8';
 import { LRUCache } from 'lru-cache';
 import { type buildConnector, Client, type Dispatcher } from 'undici';
 import { DcacheError } from '../model/errors.ts';
@@ -21,7 +20,6 @@ const REDIRECT_STATUSES = [301, 302, 303, 307, 308];
 const MAX_DRAINED_BYTES = 16 * 1024;
 /** They expire so that an edited CA file is read again. One that is dropped closes its connections as they fall idle. */
 const CLIENTS = { max: 32, ttl: 5 * 60_000 };
-const WASM_TIERING = ['wasm-dynamic-tiering', 'wasm-tier-up'];
 
 export interface HttpRequest {
   /** The redacted URI that the user gave, for messages. */
@@ -189,8 +187,14 @@ export class HttpClient {
     const route = `${url.protocol} ${proxy ?? 'direct'}`;
     const dispatcher = this.dispatchers.get(route) ?? dispatcherFor(url, proxy, this.env, this.patience);
     this.dispatchers.set(route, dispatcher);
+    const { stallTimeoutMs } = this.patience;
     // undici would otherwise close the connection after each HEAD.
-    return dispatcher.request({ ...options, reset: false });
+    return dispatcher.request({
+      ...options,
+      reset: false,
+      headersTimeout: stallTimeoutMs,
+      bodyTimeout: stallTimeoutMs,
+    });
   }
 
   async close(): Promise<void> {
@@ -209,10 +213,7 @@ export async function warmUp(): Promise<void> {
   });
   const connect: buildConnector.connector = (_, connected) => queueMicrotask(() => connected(null, socket as Socket));
   const client = new Client('http://localhost', { connect });
-  // V8 would soon compile it again, to optimise it, which takes longer than parsing every header that an agent sees.
-  for (const flag of WASM_TIERING) setFlagsFromString(`--no-${flag}`);
   await (await client.request({ method: 'GET', path: '/' })).body.dump();
-  for (const flag of WASM_TIERING) setFlagsFromString(`--${flag}`);
   await client.destroy();
 }
 

@@ -1,10 +1,12 @@
 /** What settings say of the way to a server: through which proxy, and trusting which CAs. */
 
 import { readFileSync } from 'node:fs';
+import { BlockList, isIP } from 'node:net';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
-import { Agent, type Dispatcher, ProxyAgent } from 'undici';
+import { Agent, buildConnector, type Dispatcher, Pool, ProxyAgent } from 'undici';
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { CA_VARIABLES, type Settings } from '../model/settings.ts';
+import { connectTo } from './connect.ts';
 import type { Patience } from './patience.ts';
 
 /** Chosen here, since undici would not tell which way a failed request went. */
@@ -18,21 +20,54 @@ export function proxyFor(url: URL, env: Settings): URL | undefined {
   throw new DcacheError('CONFIG', 'HTTP_PROXY or HTTPS_PROXY is not the URL of an HTTP or SOCKS5 proxy');
 }
 
-/** An entry covers a host and all below it, on one port or on any. */
-function isExempt({ hostname, port, protocol }: URL, noProxy: string): boolean {
-  const names = [`.${hostname}`, `.${hostname}:${port || (protocol === 'https:' ? 443 : 80)}`];
-  const entries = noProxy.toLowerCase().match(/[^\s,]+/g) ?? [];
-  return entries.some((entry) => entry === '*' || names.some((name) => name.endsWith(entry.replace(/^(\*?\.)?/, '.'))));
+/** An entry covers a name and all below it, an address, or a range of addresses. It may end in a port. */
+function isExempt(url: URL, noProxy: string): boolean {
+  const host = bare(url.hostname);
+  return (noProxy.toLowerCase().match(/[^\s,]+/g) ?? []).some((entry) => {
+    const [, hosts = entry, port] = /^(\[.*\]|[^:]*):(\d+)$/.exec(entry) ?? [];
+    if (port !== undefined && Number(port) !== portOf(url)) return false;
+    if (hosts === '*') return true;
+    return isIP(host) ? isInRange(host, hosts) : `.${host}`.endsWith(bare(hosts).replace(/^(\*?\.)?/, '.'));
+  });
 }
 
+/** `range` is one address, or is in CIDR notation. Anything else holds no address. */
+function isInRange(address: string, range: string): boolean {
+  const [family, maxBits] = isIP(address) === 4 ? (['ipv4', 32] as const) : (['ipv6', 128] as const);
+  const [, network = '', bits = maxBits] = /^([^/]*)(?:\/(\d+))?$/.exec(bare(range)) ?? [];
+  if (isIP(network) !== isIP(address) || Number(bits) > maxBits) return false;
+  const list = new BlockList();
+  list.addSubnet(network, Number(bits), family);
+  return list.check(address, family);
+}
+
+/** Without the brackets of an IPv6 address, or the last dot of a full name. */
+function bare(host: string): string {
+  return host.replace(/[[\]]|\.$/g, '');
+}
+
+function portOf({ port, protocol }: Pick<URL, 'port' | 'protocol'>): number {
+  return Number(port || (protocol === 'https:' ? 443 : 80));
+}
+
+/** The stall limit is left to each request, since undici does not pass a dispatcher's on to a plain proxy. */
 export function dispatcherFor(url: URL, proxy: URL | undefined, env: Settings, patience: Patience): Dispatcher {
   // Plain HTTP does not wait for CA certificates to be parsed.
   const isSecure = url.protocol === 'https:' || proxy?.protocol === 'https:';
-  const connect = { timeout: patience.connectTimeoutMs, ...(isSecure && trustOf(env)) };
-  const options = { connect, headersTimeout: patience.stallTimeoutMs, bodyTimeout: patience.stallTimeoutMs };
-  if (proxy === undefined) return new Agent(options);
+  const tls = { timeout: patience.connectTimeoutMs, ...(isSecure && trustOf(env)) };
+  const secure = buildConnector(tls);
+  const connect: buildConnector.connector = (options, done) => {
+    connectTo(options.hostname, portOf(options), patience.connectTimeoutMs)
+      .then((httpSocket) =>
+        options.protocol === 'https:' ? secure({ ...options, httpSocket }, done) : done(null, httpSocket),
+      )
+      .catch((error) => done(error, null));
+  };
+  if (proxy === undefined) return new Agent({ connect });
+  const toProxy = () => new Pool(proxy.origin, { connect, headersTimeout: patience.stallTimeoutMs });
   // Proxies commonly refuse to tunnel to port 80.
-  return new ProxyAgent({ ...options, uri: proxy.href, proxyTunnel: false, proxyTls: connect, requestTls: connect });
+  const forwarding = !isSecure && { proxyTunnel: false, factory: toProxy };
+  return new ProxyAgent({ uri: proxy.href, clientFactory: toProxy, requestTls: tls, ...forwarding });
 }
 
 /** Node has read this process's NODE_EXTRA_CA_CERTS by itself, but drops it once it is given a list. */
