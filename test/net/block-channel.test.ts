@@ -153,7 +153,7 @@ test('garbage costs only its own connection', async (context) => {
 
 test('each end of another protocol version is told so', async (context) => {
   expect(await exchange((await parent(context)).address, jsonFrame('subscribe', { version: 9 }))).toContain(
-    '{"speaks":1}',
+    `{"speaks":${PROTOCOL_VERSION}}`,
   );
   const { address } = await impostor(context, jsonFrame('refusal', { speaks: 9 }));
   await expect(download(address)).rejects.toThrow(`it speaks protocol version 9, and this agent ${PROTOCOL_VERSION}`);
