@@ -65,7 +65,7 @@ export class Ownership {
         return await open(quotaBytes);
       } catch (error) {
         if (!hasCode(error, 'CACHE_TAKEN')) throw error;
-        const answer = await askToRetire(socketIn(cacheDir), deadline);
+        const answer = await askToRetire(socketIn(cacheDir), AbortSignal.any([deadline, signal]));
         if (answer === 'agreed') {
           if (!hasAgreed) this.log.info('waiting for the automatic agent to leave the cache');
           hasAgreed = true;

@@ -2,7 +2,7 @@
  * Whose a cache is between one agent's run and the next. Clients start an automatic agent where there is none, and that
  * one knows neither the quota, the key nor the group of an agent that somebody has configured.
  */
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, opendirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { isListening } from './unix-socket.ts';
 
@@ -53,7 +53,17 @@ function recordedOwnerOf(cacheDir: string): CacheOwner | undefined {
 function wasLeftByConfiguredAgent(cacheDir: string): boolean {
   const has = (name: string) => existsSync(join(cacheDir, name));
   if (has('v1/members') || has('v1/audience.json')) return true;
-  return !has('agent.log') && has('v1/files') && readdirSync(join(cacheDir, 'v1/files')).length > 0;
+  return !has('agent.log') && has('v1/files') && !isEmpty(join(cacheDir, 'v1/files'));
+}
+
+/** Reads one name, since there may be 100,000. */
+function isEmpty(path: string): boolean {
+  const directory = opendirSync(path);
+  try {
+    return directory.readSync() === null;
+  } finally {
+    directory.closeSync();
+  }
 }
 
 function recordPathOf(cacheDir: string): string {

@@ -203,6 +203,27 @@ test("a system service's user gets a new cache directory, and can write nowhere 
   expect(unknown).toMatchObject({ status: 78, stderr: expect.stringContaining('217/USER') });
 });
 
+test('clients wait for a system service that has only flags while it restarts', async () => {
+  await root.sh('rm -f /etc/systemd/system/dcache-p2p.service; systemctl daemon-reload');
+  await root.sh('dcache-p2p service start --quota 3MiB');
+  const { pid } = await root.json('dcache-p2p status --json');
+  const after = await root.json(`kill -KILL ${pid}; dcache-p2p status --json`);
+  expect(after.pid).not.toBe(pid);
+  expect(after.cache).toMatchObject({ dir: '/var/cache/dcache-p2p', quotaBytes: 3 * 2 ** 20 });
+  await root.sh('dcache-p2p service stop; test ! -e /run/dcache-p2p');
+});
+
+test("a user's service is found with no runtime directory, and waited for while it restarts", async () => {
+  await alice.sh('dcache-p2p service start --user --quota 3MiB');
+  // Her manager has her real home, and the rig's scripts have another.
+  const status = 'env -u XDG_RUNTIME_DIR HOME=/home/alice dcache-p2p status --json';
+  const { pid } = await alice.json(status);
+  const after = await alice.json(`kill -KILL ${pid}; ${status}`);
+  expect(after.pid).not.toBe(pid);
+  expect(after.cache.quotaBytes).toBe(3 * 2 ** 20);
+  await alice.sh('dcache-p2p service stop --user');
+});
+
 test("a user who asks for the system's service is told about --user", async () => {
   const refusal = await alice.attempt('dcache-p2p service start --unit refused');
   expect(refusal).toMatchObject({ status: 77, stderr: expect.stringContaining('--user') });
