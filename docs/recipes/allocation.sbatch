@@ -1,5 +1,6 @@
 #!/bin/bash
 # A cluster that lasts for one Slurm job, and needs no root. Submit it from a directory that all nodes share.
+# Needs Slurm 22.05 or later: before that, steps with --overlap could not share memory.
 # Usage: sbatch --nodes=N allocation.sbatch RESOURCES -- COMMAND...
 set -euo pipefail
 

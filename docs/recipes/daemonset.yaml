@@ -23,6 +23,9 @@ spec:
       labels: { app: dcache-p2p }
     spec:
       automountServiceAccountToken: false
+      # A task may run on any node, and those with GPUs are usually tainted.
+      tolerations:
+        - operator: Exists
       containers:
         - name: agent
           image: registry.example/dcache-p2p:0.1.0
