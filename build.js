@@ -127,4 +127,6 @@ const [, ...bundles] = await Promise.all([
     banner: { js: "const require = process.getBuiltinModule('node:module').createRequire(import.meta.url);" },
   }),
 ]);
+// What DCACHE_P2P_RESOURCES names for a run that has none.
+writeFileSync('dist/no-resources.json', '{"resources":[]}');
 writeLicences('dist/THIRD-PARTY-LICENSES.txt', bundles.flat());

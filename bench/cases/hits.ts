@@ -1,4 +1,5 @@
 /** What a task pays for resources that its node has already: by command, library and socket, and on a busy agent. */
+import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -10,6 +11,7 @@ import {
   command,
   connectTo,
   fetchFrom,
+  launched,
   ONE_NODE,
   planLoneAgent,
   repeated,
@@ -33,6 +35,12 @@ const JOB_RESOURCES = 200;
 const PYTHON_BYTES = 200e6;
 const HIT_PERIOD_MS = 5;
 const MAX_P99_MS = 50;
+/** In starts of Node. */
+const HIT_TARGETS: Record<string, { atMost: number }> = {
+  'fetch of a URL': { atMost: 2.2 },
+  'run -- true': { atMost: 2.5 },
+};
+const TIDY_POLL_MS = 50;
 
 export const hit: Case = {
   name: 'hit',
@@ -51,27 +59,34 @@ export const hit: Case = {
     await writeFile(jobLock, await run(scope, node.command('lock', ...job)));
 
     let taskCount = 0;
-    const task = (name: string, ...args: string[]) =>
-      command(scope, () => node.command(name, '--dir', join(node.taskDir, `${++taskCount}`), ...args));
+    const cli = (name: string, ...args: string[]) => command(scope, () => launched(node.command(name, ...args)));
+    const task =
+      (name: string, ...args: string[]) =>
+      async () => {
+        const dir = join(node.taskDir, `${++taskCount}`);
+        const seconds = await cli(name, '--dir', dir, ...args)();
+        // A run's links are removed after it has returned, which must not slow whatever is timed next.
+        while (existsSync(join(dir, '.dcache-p2p'))) await sleep(TIDY_POLL_MS, undefined, { signal: scope.signal });
+        return seconds;
+      };
     const commands = {
-      'node -e 0': command(scope, () => [process.execPath, '-e', '0']),
+      'node -e 0': command(scope, () => ['node', '-e', '0']),
       'fetch of a URL': task('fetch', url),
       'fetch --lock': task('fetch', '--lock', lock),
       'run -- true': task('run', url, '--', 'true'),
       [`fetch of an archive of ${JOB_RESOURCES} files`]: task('fetch', '--archives', archive),
       [`fetch of a directory of ${JOB_RESOURCES} files`]: task('fetch', tree),
       [`fetch --lock of ${JOB_RESOURCES} files`]: task('fetch', '--lock', jobLock),
-      'lock of a URL': command(scope, () => node.command('lock', url)),
-      'warm of a URL': command(scope, () => node.command('warm', url)),
-      status: command(scope, () => node.command('status')),
+      'lock of a URL': cli('lock', url),
+      'warm of a URL': cli('warm', url),
+      status: cli('status'),
     };
     await takeTurns(1, commands);
     const times = await takeTurns(runs, commands);
     const inMs = (seconds: number[] = []) => seconds.map((value) => 1000 * value);
     const floor = { to: 'node -e 0', runs: inMs(times['node -e 0']) };
     return Object.entries(times).flatMap(([name, seconds]) => {
-      const target = name === 'fetch of a URL' ? { atMost: 2.2 } : undefined;
-      return compared(name, 'ms', inMs(seconds), name === floor.to ? undefined : floor, target);
+      return compared(name, 'ms', inMs(seconds), name === floor.to ? undefined : floor, HIT_TARGETS[name]);
     });
   },
 };

@@ -95,6 +95,11 @@ export function command(scope: Scope, argv: () => readonly string[]): Timed {
   return async () => slowestSeconds(await race(scope, [await atGate(scope, HERE, argv())]));
 }
 
+/** A node's command line as users give it, which is through the launcher and not straight to Node. */
+export function launched([, ...argv]: readonly string[]): string[] {
+  return argv;
+}
+
 export function call(work: () => Promise<unknown>): Timed {
   return async () => {
     const startMs = performance.now();

@@ -1,19 +1,32 @@
 /** Lets work that has something to clear up hear of a signal, before the process dies of it. */
 
 const SIGNALS = ['SIGHUP', 'SIGINT', 'SIGTERM'] as const;
+const LAUNCHER_POLL_MS = 100;
 
-/** `work` calls `standDown` once it has nothing more to clear up, or means to handle the signals itself. */
+/** The shell that this process works for. The caller knows only that one, so this process shares its fate. */
+export interface Launcher {
+  /** The signals that it ignores or blocks. */
+  readonly spares: readonly NodeJS.Signals[];
+  isOver(): boolean;
+}
+
 export async function interruptibly<T>(
   isNeeded: boolean | undefined,
-  work: (signal?: AbortSignal, standDown?: () => void) => Promise<T>,
+  work: (signal?: AbortSignal) => Promise<T>,
+  launcher?: Launcher,
 ): Promise<T> {
-  if (!isNeeded) return work();
-  const interruption = new AbortController();
-  const interrupt = (name: NodeJS.Signals) => interruption.abort(name);
-  const standDown = () => {
-    for (const name of SIGNALS) process.off(name, interrupt);
-    if (interruption.signal.aborted) process.kill(process.pid, interruption.signal.reason);
-  };
-  for (const name of SIGNALS) process.once(name, interrupt);
-  return work(interruption.signal, standDown).finally(standDown);
+  const interruption = isNeeded ? new AbortController() : undefined;
+  const die = (name: NodeJS.Signals) => process.removeAllListeners(name).kill(process.pid, name);
+  const interrupt = (name: NodeJS.Signals) => (interruption ? interruption.abort(name) : die(name));
+  const heard = SIGNALS.filter((name) => isNeeded && !launcher?.spares.includes(name));
+  for (const name of heard) process.once(name, interrupt);
+  for (const name of launcher?.spares ?? []) process.on(name, () => {});
+  const poll = launcher && setInterval(() => launcher.isOver() && interrupt('SIGINT'), LAUNCHER_POLL_MS);
+  try {
+    return await work(interruption?.signal);
+  } finally {
+    clearInterval(poll);
+    for (const name of heard) process.off(name, interrupt);
+    if (interruption?.signal.aborted) die(interruption.signal.reason);
+  }
 }

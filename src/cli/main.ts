@@ -1,6 +1,7 @@
 /** The command line: declares the commands, and turns any failure into a message and an exit status. */
 import { Command, CommanderError } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
+import { serveWatcher, WATCHER_FLAG } from '../client/watcher.ts';
 import { configPath, readConfigFile } from '../model/config-file.ts';
 import { classify, DcacheError } from '../model/errors.ts';
 import { addAgent } from './agent.ts';
@@ -15,11 +16,16 @@ import { printJson, printLines, say } from './output.ts';
 import { addPurge } from './purge.ts';
 import { addRelease } from './release.ts';
 import { respell } from './resource-options.ts';
-import { addRun, RUN_FAILED } from './run.ts';
+import { addRun } from './run.ts';
 import { addService } from './service.ts';
 import { addStatus } from './status.ts';
 import { addVerify } from './verify.ts';
 import { addWarm } from './warm.ts';
+
+/** Tells a failure of `run` itself from any status of its command, as `env` and `timeout` do. */
+const RUN_FAILED = 125;
+/** The launcher in bin/ puts this and its process id before the arguments of a run. */
+const LAUNCHER_FLAG = '--launcher';
 
 const EXAMPLES = `
 Examples:
@@ -31,6 +37,11 @@ Examples:
 export async function main(args: string[]): Promise<void> {
   // Schedulers send this as a warning, and Node would open its debugger to every local user.
   process.on('SIGUSR1', () => {});
+  if (args[0] === WATCHER_FLAG) return serveWatcher(args.slice(1));
+  return args[0] === LAUNCHER_FLAG ? obey(args.slice(2), Number(args[1])) : obey(args);
+}
+
+async function obey(args: string[], launcherPid?: number): Promise<void> {
   const program = new Command('dcache-p2p')
     .description("Brings read-only files to a cluster's nodes from one read of their origin.")
     .addHelpText('after', EXAMPLES)
@@ -42,7 +53,7 @@ export async function main(args: string[]): Promise<void> {
   const isRun = args[0] === 'run';
   const commands = new Map<string | undefined, (program: Command) => void>([
     ['fetch', addFetch],
-    ['run', (program) => addRun(program, literal.slice(1))],
+    ['run', (program) => addRun(program, literal.slice(1), launcherPid)],
     ['lock', addLock],
     ['warm', addWarm],
     ['release', addRelease],

@@ -8,16 +8,12 @@ const BAR_CELLS = 24;
 
 export async function withProgress<T>(
   quiet: boolean | undefined,
-  work: (show?: (progress: Progress) => void, clear?: () => void) => Promise<T>,
+  work: (show?: (progress: Progress) => void) => Promise<T>,
 ): Promise<T> {
   if (quiet) return work();
   const startedAtMs = Date.now();
   let linesShown = 0;
   let barShown = false;
-  const clear = () => {
-    if (barShown) drawOver('');
-    barShown = false;
-  };
   try {
     return await work((progress) => {
       const elapsedMs = Date.now() - startedAtMs;
@@ -29,9 +25,9 @@ export async function withProgress<T>(
         linesShown = Math.floor(elapsedMs / LINE_EVERY_MS);
         say([amounts(progress, elapsedMs), awaited(progress)].filter(Boolean).join(', '));
       }
-    }, clear);
+    });
   } finally {
-    clear();
+    if (barShown) drawOver('');
   }
 }
 

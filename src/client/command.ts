@@ -1,23 +1,24 @@
-/** Runs a command as if this process were it: the standard streams, the signals and the ending are the command's. */
-import { type ChildProcess, type SpawnOptions, spawn } from 'node:child_process';
+/** Runs a command as a child, for a `run` that was started as `node dcache-p2p.cjs` and so has no launcher to become it. */
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, existsSync, openSync } from 'node:fs';
 import { constants } from 'node:os';
-import { delimiter, resolve } from 'node:path';
 import { hasCode, messageOf } from '../model/errors.ts';
+import { processIdOf, statusFieldsOf } from '../model/process-id.ts';
+import { textOf } from './environment.ts';
+import type { Task } from './run.ts';
+import { startWatcher } from './watcher.ts';
 
-const FORWARDED = [
+const FROM_KEYS: NodeJS.Signals[] = ['SIGINT', 'SIGQUIT'];
+const FORWARDED: NodeJS.Signals[] = [
+  ...FROM_KEYS,
   'SIGTERM',
   'SIGHUP',
-  'SIGINT',
-  'SIGQUIT',
   'SIGUSR1',
   'SIGUSR2',
   'SIGALRM',
   'SIGXCPU',
   'SIGPWR',
-] as const;
-const WITNESSED_STATUS = 9;
+];
 
 export interface Ending {
   /** As a shell would give it. */
@@ -27,73 +28,31 @@ export interface Ending {
   problem?: string;
 }
 
-export async function execute(
-  program: string,
-  args: readonly string[],
-  options: SpawnOptions,
-  onStart: (pid: number) => void,
-): Promise<Ending> {
-  let child: ChildProcess | undefined;
-  const witness = hasTerminal() ? new Witness() : undefined;
-  const forward = async (signal: NodeJS.Signals) => {
-    const hasItAlready = (signal === 'SIGINT' || signal === 'SIGQUIT') && (await witness?.wasSignalled());
-    if (!hasItAlready) child?.kill(signal);
-  };
+export async function runAsChild([program = '', ...args]: readonly string[], task: Task): Promise<Ending> {
+  // This takes the place of the arguments, which may hold a password.
+  process.title = 'dcache-p2p run';
+  const env = Object.fromEntries([...task.environment].map((entry) => entry.map(textOf)));
+  let send: ((signal: NodeJS.Signals) => void) | undefined;
+  let stopWatcher: (() => void) | undefined;
+  // A terminal signals its whole foreground group, and a second Ctrl-C would cut the command's clean-up short.
+  const forward = (signal: NodeJS.Signals) => (FROM_KEYS.includes(signal) && isInForeground()) || send?.(signal);
   for (const signal of FORWARDED) process.on(signal, forward);
   try {
-    child = spawn(program, args, { ...options, stdio: 'inherit' });
-    if (child.pid) onStart(child.pid);
+    const child = spawn(program, args, { cwd: task.dir, env, stdio: 'inherit' });
+    send = (signal) => child.kill(signal);
+    if (child.pid) stopWatcher = startWatcher({ ...task.holdings, child: processIdOf(child.pid) });
     const [status, signal] = (await once(child, 'exit')) as [number, NodeJS.Signals | null];
     return signal ? { status: 128 + constants.signals[signal], signal } : { status };
   } catch (error) {
-    // A directory in PATH that may not be entered gives "permission denied" too, whether or not it has the program.
-    const isInPath = () =>
-      (options.env?.PATH ?? '')
-        .split(delimiter)
-        .some((directory) => existsSync(resolve(`${options.cwd}`, directory, program)));
-    if (hasCode(error, 'ENOENT') || (hasCode(error, 'EACCES') && !program.includes('/') && !isInPath()))
-      return { status: 127, problem: `${program}: command or interpreter not found` };
-    return { status: 126, problem: `${program}: cannot be run (${messageOf(error)})` };
+    if (hasCode(error, 'ENOENT')) return { status: 127, problem: `${program}: its interpreter was not found` };
+    return { status: 126, problem: `${program} cannot be run (${messageOf(error)})` };
   } finally {
     for (const signal of FORWARDED) process.off(signal, forward);
-    witness?.dismiss();
+    stopWatcher?.();
   }
 }
 
-/**
- * A terminal signals the whole process group, command included, and a second Ctrl-C would cut its clean-up short. Node
- * does not say who sent a signal, so an idle shell in the group shows whether it came to this process alone.
- */
-class Witness {
-  private shell = Witness.start();
-
-  private static start() {
-    const script = `trap "exit ${WITNESSED_STATUS}" INT QUIT; read line`;
-    const shell = spawn('/bin/sh', ['-c', script], { stdio: ['pipe', 'ignore', 'ignore'] });
-    const signalled = once(shell, 'exit').then(
-      ([status, signal]) => status === WITNESSED_STATUS || signal === 'SIGINT',
-      () => false,
-    );
-    return { stdin: shell.stdin, signalled };
-  }
-
-  wasSignalled(): Promise<boolean> {
-    const { signalled } = this.shell;
-    this.dismiss();
-    this.shell = Witness.start();
-    return signalled;
-  }
-
-  dismiss(): void {
-    this.shell.stdin.destroy();
-  }
-}
-
-function hasTerminal(): boolean {
-  try {
-    closeSync(openSync('/dev/tty', 'r'));
-    return true;
-  } catch {
-    return false;
-  }
+function isInForeground(): boolean {
+  const [, , group, , , foregroundGroup] = statusFieldsOf(process.pid) ?? [];
+  return group === foregroundGroup;
 }

@@ -35,20 +35,31 @@ export async function fetch(options: FetchOptions): Promise<{ resources: Placed[
   });
 }
 
-/** Checks all that can be checked without the agent. */
+/** Checks all that can be checked without the agent. Only a run has an `owner`. */
 export function prepareFetch(options: FetchOptions, owner?: FetchRequest['process']) {
   const { lease, ttlMs, copy } = options;
   if (ttlMs !== undefined && lease === undefined) throw new DcacheError('USAGE', '--ttl needs --lease');
   if (lease !== undefined && !LEASE_NAME.test(lease))
     throw new DcacheError('USAGE', '--lease needs a name of 1 to 255 printable characters');
   if (options.dir === '') throw new DcacheError('USAGE', '--dir is empty');
-  const request: FetchRequest = { ...requestFor(options), process: owner, uid: process.geteuid?.() };
+  const isRun = owner !== undefined;
+  const request: FetchRequest = {
+    ...requestFor(options, { mayBeEmpty: isRun }),
+    process: owner,
+    uid: process.geteuid?.(),
+  };
   if (lease !== undefined) request.leasesLater = true;
-  const directory = new TaskDirectory(options.dir ?? '.');
-  for (const resource of request.resources) if (!isJarWildcard(resource)) directory.checkFree(resource.name);
+  const directory = TaskDirectory.open(options.dir ?? '.');
+  for (const resource of request.resources)
+    if (!isJarWildcard(resource)) directory.expect(resource, isRun && copy === true);
   // The name of `DIR/*` is a directory for its jars.
-  const names = request.resources.map((resource) => (isJarWildcard(resource) ? `${resource.name}/*` : resource.name));
-  if (!copy) Object.assign(request, { dir: directory.path, dirId: directory.id, subdirs: directory.subdirsOf(names) });
+  const names = request.resources.map((resource) =>
+    isJarWildcard(resource) && resource.name !== '*' ? `${resource.name}/*` : resource.name,
+  );
+  // A link that goes with its run must hold nothing by itself, since a scheduler may kill what would have removed it.
+  const linksStay = !copy && (!isRun || directory.keepsLinksOfRun(names));
+  if (linksStay)
+    Object.assign(request, { dir: directory.path, dirId: directory.id, subdirs: directory.subdirsOf(names) });
 
   const ask = async (call: Call): Promise<Delivery & FetchReply> => {
     const { resources, ...rest } = await call<FetchReply>('/v1/fetch', request);
@@ -67,5 +78,5 @@ export function prepareFetch(options: FetchOptions, owner?: FetchRequest['proces
       return withAgent(options, ({ call }) => call('/v1/lease', body));
     });
   };
-  return { directory, ask, takeLease };
+  return { directory, isEmpty: names.length === 0, ask, takeLease };
 }

@@ -3,9 +3,9 @@
  * Each is a file in `.dcache-p2p/` that lists some links, and whose suffix says what it means:
  *
  * - `run`: a command is using them.
- * - `changing`: they are being removed or replaced just now.
+ * - `changing`: some link is being removed or replaced just now.
  * - `copying`: these are drafts of copies. If their writer is killed, the next task removes them.
- * - `left`: a run made them and has ended. The last run to use one removes it.
+ * - `left`: a run made them. Whoever finds that no run uses one any more removes it.
  * - `keep`: a plain fetch relies on them, so no run may remove them.
  *
  * A task that relies on a link posts, and then waits out the changes. A task that changes one posts, and then reads.
@@ -15,12 +15,15 @@ import * as fs from 'node:fs';
 import { extname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
-import { bootId, processStart } from '../model/process-id.ts';
+import { bootId, isRunning, type ProcessId, processIdOf } from '../model/process-id.ts';
 import { quietly, uniqueName } from './placing.ts';
 
 export const NOTICES_DIRECTORY = '.dcache-p2p';
 /** A process on another node or in another container cannot be looked at, so it keeps its notice's time fresh. */
-const RENEW_MS = 30_000;
+export const RENEW_MS = 10_000;
+/** Clocks differ between nodes, so a notice counts for long by its time alone. One that is watched is judged sooner. */
+const MAX_SILENCE_MS = 3.5 * RENEW_MS;
+const SILENCE_POLL_MS = 250;
 const FOREIGN_LIFE_MS = { run: 10 * 60_000, copying: 10 * 60_000, changing: 10_000, left: 0, keep: 0 };
 /** A change takes milliseconds, so whoever takes this long has been suspended. */
 const CHANGE_TIMEOUT_MS = 15_000;
@@ -43,6 +46,13 @@ export interface Notice {
   readonly links?: readonly Link[];
   /** Whether it tells of a run, a copy or a change that may still be going on. */
   readonly isLive: boolean;
+  /** Whether its process is one that cannot be looked at, so that only `renewedAtMs` speaks for it. */
+  readonly isRemote: boolean;
+  readonly renewedAtMs: number;
+  /** The user who posted it. */
+  readonly uid: number;
+  /** The directories that were made for the links. */
+  readonly parents: readonly string[];
 }
 
 export class Notices {
@@ -57,9 +67,13 @@ export class Notices {
   }
 
   /** Returns the notice's file, which is also the JSON of a fetch. */
-  post(meaning: Meaning, resources: readonly Link[]): string {
+  post(
+    meaning: Meaning,
+    resources: readonly Link[],
+    { owner = processIdOf(process.pid), parents }: { owner?: ProcessId; parents?: string[] } = {},
+  ): string {
     const draft = join(this.directory, uniqueName());
-    const text = textOf(resources, process.pid);
+    const text = JSON.stringify({ resources, owner: { place: placeOfProcess(), ...owner }, parents });
     for (let attempt = 1; ; attempt++) {
       try {
         if (!this.exist) this.makeDirectory();
@@ -80,22 +94,49 @@ export class Notices {
     return () => clearInterval(renewal);
   }
 
-  /** Makes another process the notice's owner. It adds no file, since that process may be clearing the directory. */
-  reassign(file: string, resources: readonly Link[], pid: number): void {
-    fs.writeFileSync(file, textOf(resources, pid).padEnd(fs.statSync(file).size), { flag: 'r+' });
-  }
-
   /** The notices as they stood at one moment. */
   read(only?: Meaning): Notice[] {
     const known = new Map<string, Notice | undefined>();
     for (;;) {
-      const files = (orIfGone(() => fs.readdirSync(this.directory)) ?? [])
-        .filter((name) => (only ? meaningOf(name) === only : Object.hasOwn(FOREIGN_LIFE_MS, meaningOf(name))))
-        .map((name) => join(this.directory, name));
+      const files = this.list(only);
       const fresh = files.filter((file) => !known.has(file));
       for (const file of fresh) known.set(file, readNotice(file));
       // One that has gone since the listing may have a successor that is not in it.
       if (fresh.every((file) => known.get(file))) return files.flatMap((file) => known.get(file) ?? []);
+    }
+  }
+
+  /** Some neighbours in the listing, from a random place in it. */
+  sample(meaning: Meaning, count: number): Notice[] {
+    const files = this.list(meaning);
+    const from = Math.floor(Math.random() * files.length);
+    return [...files.slice(from), ...files.slice(0, from)].slice(0, count).flatMap((file) => readNotice(file) ?? []);
+  }
+
+  /**
+   * A scheduler that ends a task kills whatever would have taken its notice down. So this waits until one of the notices
+   * proves to be live, and marks them all as dead if none does.
+   */
+  async awaitSignsOfLife(notices: readonly Notice[], signal?: AbortSignal): Promise<void> {
+    if (!notices.every(({ isRemote }) => isRemote)) return;
+    const deadlineMs = performance.now() + MAX_SILENCE_MS;
+    let silent = notices;
+    while (silent.length > 0 && performance.now() < deadlineMs) {
+      await sleep(SILENCE_POLL_MS);
+      signal?.throwIfAborted();
+      const renewedAtMs = new Map(silent.map(({ file, renewedAtMs }) => [file, renewedAtMs]));
+      silent = silent.flatMap(({ file }) => readNotice(file) ?? []).filter(({ isLive }) => isLive);
+      if (silent.some((notice) => notice.renewedAtMs !== renewedAtMs.get(notice.file))) return;
+    }
+    for (const { file } of silent) quietly(() => fs.utimesSync(file, 0, 0));
+  }
+
+  changing(change: () => void): void {
+    const notice = this.post('changing', []);
+    try {
+      change();
+    } finally {
+      this.remove([notice]);
     }
   }
 
@@ -118,16 +159,18 @@ export class Notices {
     quietly(() => fs.rmdirSync(this.directory));
   }
 
+  private list(only?: Meaning): string[] {
+    return (orIfGone(() => fs.readdirSync(this.directory)) ?? [])
+      .filter((name) => (only ? meaningOf(name) === only : Object.hasOwn(FOREIGN_LIFE_MS, meaningOf(name))))
+      .map((name) => join(this.directory, name));
+  }
+
   /** Whoever may make links in the task's directory may post there. */
   private makeDirectory(): void {
     fs.mkdirSync(this.directory);
     const { mode } = fs.statSync(this.taskDir);
     quietly(() => fs.chmodSync(this.directory, (mode & 0o7777) | 0o700));
   }
-}
-
-function textOf(resources: readonly Link[], pid: number): string {
-  return JSON.stringify({ resources, owner: { place: placeOfProcess(), pid, start: processStart(pid) } });
 }
 
 function meaningOf(file: string): Meaning {
@@ -140,14 +183,16 @@ function readNotice(file: string): Notice | undefined {
   if (!stats?.isFile()) return undefined;
   const lifeMs = FOREIGN_LIFE_MS[meaning];
   const isFresh = Date.now() - stats.mtimeMs < lifeMs;
+  const known = { file, meaning, renewedAtMs: stats.mtimeMs, uid: stats.uid };
   try {
-    const { resources, owner } = JSON.parse(fs.readFileSync(file, 'utf8'));
-    const isRunning =
-      owner.place === placeOfProcess() ? processStart(Number(owner.pid)) === (owner.start ?? '') : isFresh;
+    const { resources, owner, parents = [] } = JSON.parse(fs.readFileSync(file, 'utf8'));
+    const isRemote = owner.place !== placeOfProcess();
+    const isLive = lifeMs > 0 && (isRemote ? isFresh : isRunning({ pid: Number(owner.pid), start: `${owner.start}` }));
     const links = resources.map(({ name, path }: Link) => ({ name, path }));
-    return { file, meaning, links, isLive: lifeMs > 0 && isRunning };
+    return { ...known, links, parents: parents.map(String), isLive, isRemote };
   } catch (error) {
-    return hasCode(error, 'ENOENT', 'ESTALE') ? undefined : { file, meaning, isLive: lifeMs > 0 && isFresh };
+    if (hasCode(error, 'ENOENT', 'ESTALE')) return undefined;
+    return { ...known, parents: [], isLive: isFresh && lifeMs > 0, isRemote: true };
   }
 }
 

@@ -5,6 +5,7 @@ import {
   existsSync,
   lstatSync,
   mkdirSync,
+  readdirSync,
   readlinkSync,
   realpathSync,
   rmdirSync,
@@ -62,6 +63,34 @@ export function targetOf(link: string): string | undefined {
   } catch (error) {
     if (hasCode(error, 'ENOENT')) return undefined;
     throw hasCode(error, 'ENOTDIR') ? taken(link, 'below a file') : classify(error, `cannot make ${link}`);
+  }
+}
+
+/** Undefined unless the path is a link. */
+export function linkTargetOf(path: string): string | undefined {
+  try {
+    return lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink() ? readlinkSync(path) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Whether something has the name that is no link of ours. */
+export function isForeign(link: string, cacheDir: string): boolean {
+  try {
+    const stats = lstatSync(link, { throwIfNoEntry: false });
+    return stats !== undefined && !(stats.isSymbolicLink() && isInside(readlinkSync(link), cacheDir));
+  } catch {
+    return false;
+  }
+}
+
+/** None if the directory cannot be read. */
+export function namesIn(directory: string): string[] {
+  try {
+    return readdirSync(directory);
+  } catch {
+    return [];
   }
 }
 

@@ -24,7 +24,7 @@ export interface JobResources {
   maxAgeMs?: number;
 }
 
-export function requestFor(job: JobResources): ResourcesRequest {
+export function requestFor(job: JobResources, { mayBeEmpty = false } = {}): ResourcesRequest {
   const parseAll = (specs: readonly string[] = [], kind: Kind) => specs.map((spec) => parseResource(spec, kind, '.'));
   const named = [
     ...parseAll(job.files, 'file'),
@@ -43,7 +43,7 @@ export function requestFor(job: JobResources): ResourcesRequest {
     return { ...resource, uri: twin.uri, sha256: twin.sha256 ?? resource.sha256, redacted: undefined };
   });
   const all = [...completed, ...named.filter((resource) => !completing.has(resource))];
-  if (all.length === 0) throw new DcacheError('USAGE', 'name at least one resource, as URI[#NAME]');
+  if (all.length === 0 && !mayBeEmpty) throw new DcacheError('USAGE', 'name at least one resource, as URI[#NAME]');
   // The names of `DIR/*` are known only once the agent has listed DIR.
   distinct(all.filter((resource) => !isJarWildcard(resource)));
   return { resources: all, settings: originSettings(), maxAgeMs: job.maxAgeMs };

@@ -1,28 +1,32 @@
 /** What the notices in a directory allow a task to do. No I/O. */
 import type { Link, Meaning, Notice } from './notices.ts';
 
-/** Of the links that a run has used, those that runs made and that nobody needs any more. */
-export function abandoned<L extends Link>(used: readonly L[], notices: readonly Notice[]): L[] {
-  const isLeft = listedBy(notices.filter(({ meaning, links }) => meaning === 'left' && links));
-  const isNeeded = listedBy(
-    notices.filter(({ meaning, isLive }) => meaning === 'keep' || (meaning === 'run' && isLive)),
+/** The links that runs made and that nobody needs any more, each with the user who made it. */
+export function abandoned(notices: readonly Notice[]): (Link & { uid: number })[] {
+  const isNeeded = listedBy([...liveRuns(notices), ...withMeaning('keep', notices)]);
+  return withMeaning('left', notices).flatMap(({ links = [], uid }) =>
+    links.filter((link) => !isNeeded(link)).map((link) => ({ ...link, uid })),
   );
-  return used.filter((link) => isLeft(link) && !isNeeded(link));
 }
 
-/** The notices that no longer matter. A `keep` must outlast the `left` that it overrules, so it comes after it. */
+/**
+ * The notices that no longer matter once the abandoned links have gone. A `keep` must outlast the `left` that it
+ * overrules, so it comes after it.
+ */
 export function spent(notices: readonly Notice[]): Notice[] {
-  const live = notices.filter(({ isLive }) => isLive);
+  const runs = liveRuns(notices);
   const about = (meaning: Meaning, others: readonly Notice[]) => {
     const isListed = listedBy(others);
-    return notices.filter(
-      (notice) => notice.meaning === meaning && (notice.links?.some(isListed) ?? others.length > 0),
-    );
+    return withMeaning(meaning, notices).filter(({ links }) => links?.some(isListed) ?? others.length > 0);
   };
-  const left = about('left', live);
-  const needed = new Set([...live, ...left, ...about('keep', [...live, ...left])]);
+  const left = about('left', runs);
+  const needed = new Set([...left, ...about('keep', [...runs, ...left])]);
   const isKeep = ({ meaning }: Notice) => Number(meaning === 'keep');
-  return notices.filter((notice) => !needed.has(notice)).sort((a, b) => isKeep(a) - isKeep(b));
+  return notices.filter((notice) => !notice.isLive && !needed.has(notice)).sort((a, b) => isKeep(a) - isKeep(b));
+}
+
+export function liveRuns(notices: readonly Notice[]): Notice[] {
+  return withMeaning('run', notices).filter(({ isLive }) => isLive);
 }
 
 /** Tells whether a link is in any of the notices. */
@@ -31,4 +35,8 @@ export function listedBy(notices: readonly Notice[]): (link: Link) => boolean {
   const keyOf = ({ name, path }: Link) => `${name}\0${path}`;
   const keys = new Set(notices.flatMap(({ links = [] }) => links.map(keyOf)));
   return (link) => keys.has(keyOf(link));
+}
+
+function withMeaning(meaning: Meaning, notices: readonly Notice[]): Notice[] {
+  return notices.filter((notice) => notice.meaning === meaning);
 }

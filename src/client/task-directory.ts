@@ -1,48 +1,73 @@
-/** A task's directory: places its resources, and after a run takes away the links that nobody else needs. */
+/** A task's directory: places its resources there, in agreement with the other tasks that share it. */
 import * as fs from 'node:fs';
 import { dirname, join, relative } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { FetchRequest } from '../model/api.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { fileIdOf } from '../model/file-id.ts';
-import { networkFileSystemOf } from '../model/network-file-system.ts';
-import { checkName } from '../model/resource.ts';
+import type { ProcessId } from '../model/process-id.ts';
+import type { Resource } from '../model/resource.ts';
 import { draftPathFor, placeDrafts, removeCopy, writeDraft } from './copies.ts';
+import { hasSameContent, isSourceOf, mayBeLockedSource } from './in-place.ts';
 import { makeLinks } from './links.ts';
 import { NOTICES_DIRECTORY, type Notice, Notices } from './notices.ts';
-import { type Delivery, type Guard, isAside, type Placed, quietly, survey, targetOf } from './placing.ts';
-import { abandoned, listedBy, spent } from './sharing.ts';
+import {
+  type Delivery,
+  type Guard,
+  isForeign,
+  linkTargetOf,
+  namesIn,
+  type Placed,
+  quietly,
+  survey,
+  targetOf,
+} from './placing.ts';
+import { listedBy, liveRuns } from './sharing.ts';
+import { runsRemoveLinks, sweep } from './sweep.ts';
 
-/** A run's stay in the directory. */
-export interface Stay {
-  /** A file with the JSON of the fetch. */
-  readonly resourcesFile: string;
-  /** Keeps the links for this process too, which lives on if the run itself is killed. */
-  extendTo(pid: number): void;
-  leave(): void;
-}
+/** Runs that wait to copy look again after a random time of up to this, so that they do not keep meeting. */
+const MAX_BACKOFF_MS = 100;
 
 export class TaskDirectory {
   readonly path: string;
   /** Its device and inode, by which the agent checks that it sees the same directory. */
   readonly id: string;
   private readonly notices: Notices;
+  /** What `expect` has been told, by name. */
+  private readonly expected = new Map<string, Resource>();
 
-  constructor(path: string) {
+  private constructor(path: string) {
+    ({ path: this.path, id: this.id } = identify(path));
+    this.notices = new Notices(this.path);
+  }
+
+  /** Makes it if it is missing. Runs that have ended may not have been cleared up after yet, so it does that too. */
+  static open(path: string): TaskDirectory {
+    let directory: TaskDirectory;
     try {
       fs.mkdirSync(path, { recursive: true });
-      ({ path: this.path, id: this.id } = identify(path));
+      directory = new TaskDirectory(path);
     } catch (error) {
       if (hasCode(error, 'EEXIST', 'ENOTDIR')) throw new DcacheError('NAME_TAKEN', `${path} is not a directory`);
       throw classify(error, `cannot make the directory ${path}`);
     }
-    this.notices = new Notices(this.path);
+    quietly(() => directory.sweep());
+    return directory;
   }
 
-  /** Fails before anything is downloaded if the name is plainly taken. */
-  checkFree(name: string): void {
+  /** A command may have removed its own directory. */
+  static existing(path: string): TaskDirectory | undefined {
+    return fs.existsSync(path) ? new TaskDirectory(path) : undefined;
+  }
+
+  /** Fails before anything is downloaded if the name is plainly taken. `mayBeCopied` is for `enterWithCopies`. */
+  expect(resource: Resource, mayBeCopied: boolean): void {
+    const { name } = resource;
     if (name.split('/')[0] === NOTICES_DIRECTORY)
       throw new DcacheError('USAGE', `the name ${NOTICES_DIRECTORY} is reserved`);
-    targetOf(join(this.path, name));
+    this.expected.set(name, resource);
+    const link = join(this.path, name);
+    if (!mayBeCopied && !mayBeLockedSource(resource) && !isSourceOf(resource, link)) targetOf(link);
   }
 
   /** The nearest directory that exists above each name, unless that is this one. */
@@ -53,22 +78,38 @@ export class TaskDirectory {
     return Object.fromEntries([...parents].map((name) => [name, identify(join(this.path, name))]));
   }
 
-  async copy(delivery: Delivery, signal?: AbortSignal): Promise<void> {
-    this.check(delivery, true);
-    await this.makeCopies(delivery, this.guard(true), signal);
+  /** Whether some link of a run would stay after it, as one does that takes the place of a fetch's link. */
+  keepsLinksOfRun(names: readonly string[]): boolean {
+    if (!runsRemoveLinks(this.path)) return true;
+    const isLink = (name: string) => linkTargetOf(join(this.path, name)) !== undefined;
+    const jarsIn = (name: string) =>
+      namesIn(join(this.path, dirname(name)))
+        .filter((file) => /\.jar$/i.test(file))
+        .map((jar) => join(dirname(name), jar));
+    const linked = names.flatMap((name) => (/(^|\/)\*$/.test(name) ? jarsIn(name) : name)).filter(isLink);
+    if (linked.length === 0) return false;
+    const used = new Set(this.notices.read('run').flatMap(({ links = [] }) => links.map(({ name }) => name)));
+    return linked.some((name) => !used.has(name));
+  }
+
+  async copy(all: Delivery, signal?: AbortSignal): Promise<void> {
+    const delivery = await this.stillToPlace(all, signal);
+    await this.check(delivery, true, signal);
+    await this.copying(delivery, (drafts) => this.makeCopies(delivery, drafts, signal));
   }
 
   /** Makes links that stay. One that is there already may be a run's, so runs are told to keep it. */
-  async link(delivery: Delivery, signal?: AbortSignal): Promise<void> {
+  async link(all: Delivery, signal?: AbortSignal): Promise<void> {
+    const delivery = await this.stillToPlace(all, signal);
     const stamps = () => delivery.resources.map(({ link }) => fs.lstatSync(link, { throwIfNoEntry: false })?.ctimeMs);
     for (;;) {
-      this.check(delivery, false);
+      await this.check(delivery, false, signal);
       makeLinks(delivery, this.guard(false));
       const before = stamps();
-      if (this.notices.exist && this.runsRemoveLinks) {
+      if (this.notices.exist && runsRemoveLinks(this.path)) {
         this.notices.post('keep', delivery.resources);
         await this.notices.waitOutChanges(signal);
-        this.tidy();
+        this.sweep();
       }
       // Otherwise a run removed one before it could hear of this fetch.
       if (stamps().every((stamp, index) => stamp !== undefined && stamp === before[index])) return;
@@ -76,44 +117,107 @@ export class TaskDirectory {
     }
   }
 
-  /** Makes links for the length of a run, or copies that stay. */
-  async enter(delivery: Delivery, copies: boolean, signal?: AbortSignal): Promise<Stay> {
-    const { resources } = delivery;
-    this.check(delivery, copies);
-    const resourcesFile = this.notices.post('run', resources);
-    const commandsNotice = this.notices.post('run', resources);
-    const posted = [resourcesFile, commandsNotice];
-    const stopRenewing = this.notices.keepFresh(resourcesFile);
-    const newParents = resources.flatMap(({ link }) => missingParentsOf(link));
-    let made: Placed[] = [];
-    const leave = () => {
-      stopRenewing();
-      // The command may have emptied its whole directory.
-      if (fs.existsSync(resourcesFile) && this.runsRemoveLinks) this.handOver(posted, resources, made, newParents);
-      else this.notices.remove(posted);
-    };
+  /** Makes links for as long as `owner` lives. Returns the run's notice, which has the JSON of the fetch. */
+  async enter(all: Delivery, owner: ProcessId, signal?: AbortSignal): Promise<string> {
+    const delivery = await this.stillToPlace(all, signal);
+    await this.check(delivery, false, signal);
+    const notice = this.notices.post('run', all.resources, { owner });
     try {
       await this.notices.waitOutChanges(signal);
-      const guard = this.guard(copies, posted);
-      if (copies) await this.makeCopies(delivery, guard, signal);
-      else made = makeLinks(delivery, guard);
+      const parents = new Set(delivery.resources.flatMap(({ name }) => this.missingParentsOf(name)));
+      const made = makeLinks(delivery, this.guard(false, notice));
+      // This goes up now, since there may be nobody to post it when the command has ended.
+      if (made.length > 0 && runsRemoveLinks(this.path)) this.notices.post('left', made, { parents: [...parents] });
+      return notice;
     } catch (error) {
-      quietly(leave);
+      quietly(() => this.leave(notice));
       throw error;
     }
-    const extendTo = (pid: number) => quietly(() => this.notices.reassign(commandsNotice, resources, pid));
-    return { resourcesFile, extendTo, leave };
   }
 
-  private async makeCopies(delivery: Delivery, guard: Guard, signal?: AbortSignal): Promise<void> {
-    this.removeDeadDrafts(this.notices.read('copying'));
-    const drafts = new Map(delivery.resources.map((resource) => [resource, draftPathFor(resource.link)]));
+  /** As `enter`, with copies that stay. Runs that want the same copy take turns, so that one makes it for all. */
+  async enterWithCopies(all: Delivery, owner: ProcessId, signal?: AbortSignal): Promise<string> {
+    const paths = new Set(all.resources.map(({ path }) => path));
+    const rivals = (own?: string) =>
+      this.notices
+        .read('copying')
+        .filter(
+          ({ file, isLive, links }) => file !== own && isLive && (links?.some(({ path }) => paths.has(path)) ?? true),
+        );
+    const tryAlone = async (drafts: ReadonlyMap<Placed, string>, own: string) => {
+      if (rivals(own).length > 0) return undefined;
+      const delivery = await this.stillToPlace(all, signal, (resource) => this.isCopied(resource, signal));
+      await this.check(delivery, true, signal);
+      await this.makeCopies(delivery, drafts, signal);
+      return this.notices.post('run', all.resources, { owner });
+    };
+    for (;;) {
+      const others = rivals();
+      const notice = others.length === 0 && (await this.copying(all, tryAlone));
+      if (notice) return notice;
+      await this.notices.awaitSignsOfLife(others, signal);
+      await sleep(MAX_BACKOFF_MS * Math.random());
+      signal?.throwIfAborted();
+    }
+  }
+
+  /** Ends a run, and removes the links that nobody else needs. */
+  leave(notice: string): void {
+    this.notices.remove([notice]);
+    this.sweep();
+  }
+
+  private sweep(): void {
+    sweep(this.path, this.notices);
+  }
+
+  /** Leaves out the resources whose names have them already, as a local file's own name does. */
+  private async stillToPlace(
+    { resources, cacheDir }: Delivery,
+    signal?: AbortSignal,
+    isThereToo?: (resource: Placed) => Promise<boolean>,
+  ): Promise<Delivery> {
+    const rest: Placed[] = [];
+    for (const resource of resources) {
+      const isThere =
+        isForeign(resource.link, cacheDir) &&
+        ((await this.isSource(resource, signal)) || (await isThereToo?.(resource)));
+      if (!isThere) rest.push(resource);
+    }
+    return { resources: rest, cacheDir };
+  }
+
+  private async isSource(resource: Placed, signal?: AbortSignal): Promise<boolean> {
+    const { name, path, link } = resource;
+    const expected = this.expected.get(name);
+    const isItself = isSourceOf(resource, link);
+    if (!expected?.cid && !expected?.sha256) return isItself;
+    if (!isItself && !mayBeLockedSource(expected)) return false;
+    if (await hasSameContent(path, link, signal)) return true;
+    if (!isItself) return false;
+    const remedy = 'Use another --dir to get the bytes that were asked for.';
+    throw new DcacheError('NAME_TAKEN', `${link} differs from its lock or digest, and was left alone. ${remedy}`);
+  }
+
+  /** A run that has the copy may be writing to it, so its notice counts for more than the bytes do. */
+  private async isCopied(resource: Placed, signal?: AbortSignal): Promise<boolean> {
+    const isAlongside = ({ links, isLive, renewedAtMs }: Notice) =>
+      links && (isLive || renewedAtMs >= performance.timeOrigin);
+    const isShared = listedBy(this.notices.read('run').filter(isAlongside));
+    return isShared(resource) || hasSameContent(resource.path, resource.link, signal);
+  }
+
+  /** Announces a draft for each resource for as long as `work` takes, and then removes those that are left. */
+  private async copying<T>(
+    { resources }: Delivery,
+    work: (drafts: ReadonlyMap<Placed, string>, notice: string) => Promise<T>,
+  ): Promise<T> {
+    const drafts = new Map(resources.map((resource) => [resource, draftPathFor(resource.link)]));
     const listed = [...drafts].map(([{ path }, draft]) => ({ name: relative(this.path, draft), path }));
     const notice = this.notices.post('copying', listed);
     const stopRenewing = this.notices.keepFresh(notice);
     try {
-      for (const [resource, draft] of drafts) await writeDraft(resource, draft, signal);
-      placeDrafts(delivery, drafts, guard);
+      return await work(drafts, notice);
     } finally {
       stopRenewing();
       for (const draft of drafts.values()) removeCopy(draft);
@@ -121,85 +225,55 @@ export class TaskDirectory {
     }
   }
 
-  /** Anyone who may post could list any name, so only what is named like a draft goes. */
-  private removeDeadDrafts(notices: readonly Notice[]): void {
-    for (const { file, meaning, isLive, links = [] } of notices) {
-      if (meaning !== 'copying' || isLive) continue;
-      for (const { name } of links) quietly(() => isAside(name) && removeCopy(join(this.path, checkName(name))));
-      this.notices.remove([file]);
-    }
-  }
-
-  /** On a network file system other nodes' notices can show late, so nothing proves that a link is unused. */
-  private get runsRemoveLinks(): boolean {
-    return !networkFileSystemOf(this.path);
-  }
-
-  /** `left` goes up before `run` comes down, so that of runs that end together the last sees what all have made. */
-  private handOver(runNotices: string[], used: readonly Placed[], made: Placed[], newParents: string[]): void {
-    if (made.length > 0) this.notices.post('left', made);
-    this.changing(used, () => {
-      this.notices.remove(runNotices);
-      const notices = this.notices.read();
-      for (const { link, path } of abandoned(used, notices))
-        quietly(() => fs.readlinkSync(link) === path && fs.unlinkSync(link));
-      if (notices.some(({ meaning, isLive }) => meaning === 'run' && isLive)) return;
-      for (const parent of newParents) quietly(() => fs.rmdirSync(parent));
-    });
-    this.tidy();
+  private async makeCopies(delivery: Delivery, drafts: ReadonlyMap<Placed, string>, signal?: AbortSignal) {
+    for (const resource of delivery.resources) await writeDraft(resource, drafts.get(resource) as string, signal);
+    placeDrafts(delivery, drafts, this.guard(true));
   }
 
   /** Finds what would fail before any link is made, since another task may come to rely on one at once. */
-  private check(delivery: Delivery, copies: boolean): void {
-    const linked = survey(delivery);
-    this.refuseIfRunning(
-      linked.filter(({ link, path }) => copies || targetOf(link) !== path),
-      copies,
+  private async check(delivery: Delivery, copies: boolean, signal?: AbortSignal): Promise<void> {
+    const replacing = survey(delivery).filter(({ link, path }) => copies || targetOf(link) !== path);
+    if (replacing.length === 0) return;
+    const runs = liveRuns(this.notices.read('run'));
+    await this.notices.awaitSignsOfLife(
+      runs.filter((run) => firstUsed(replacing, [run], copies)),
+      signal,
     );
+    this.refuseIfRunning(replacing, copies);
+    // A link of a run that has ended must go, or the one that replaced it would pass for a fetch's.
+    this.sweep();
   }
 
-  private guard(copies: boolean, ownNotices: string[] = []): Guard {
+  private guard(copies: boolean, ownNotice?: string): Guard {
     return (resource, replace) =>
-      this.changing([resource], () => {
-        this.refuseIfRunning([resource], copies, ownNotices);
+      this.notices.changing(() => {
+        this.refuseIfRunning([resource], copies, ownNotice);
         replace();
       });
   }
 
-  private refuseIfRunning(replacing: readonly Placed[], copies: boolean, ownNotices: string[] = []): void {
-    if (replacing.length === 0) return;
-    const runs = this.notices.read('run').filter(({ file, isLive }) => isLive && !ownNotices.includes(file));
-    const isUsed = listedBy(runs);
-    const busy = replacing.find(({ name, link, path }) => {
-      const current = targetOf(link) ?? path;
-      // Another task may just have put the same version there.
-      return (copies || current !== path) && isUsed({ name, path: current });
-    });
+  private refuseIfRunning(replacing: readonly Placed[], copies: boolean, ownNotice?: string): void {
+    const runs = liveRuns(this.notices.read('run')).filter(({ file }) => file !== ownNotice);
+    const busy = firstUsed(replacing, runs, copies);
     if (!busy) return;
     const remedy = 'Wait for it, or use another --dir.';
     throw new DcacheError('NAME_TAKEN', `${busy.link} cannot be replaced while a running task uses it. ${remedy}`);
   }
 
-  private changing(links: readonly Placed[], change: () => void): void {
-    const notice = this.notices.post('changing', links);
-    try {
-      change();
-    } finally {
-      this.notices.remove([notice]);
-    }
-  }
-
-  private tidy(): void {
-    const notices = this.notices.read();
-    this.removeDeadDrafts(notices);
-    this.notices.remove(spent(notices).map(({ file }) => file));
+  private missingParentsOf(name: string): string[] {
+    const parent = dirname(name);
+    return parent === '.' || fs.existsSync(join(this.path, parent)) ? [] : [parent, ...this.missingParentsOf(parent)];
   }
 }
 
-/** Deepest first. */
-function missingParentsOf(link: string): string[] {
-  const parent = dirname(link);
-  return fs.existsSync(parent) ? [] : [parent, ...missingParentsOf(parent)];
+/** The first resource whose name has a link that one of the runs is using. */
+function firstUsed(replacing: readonly Placed[], runs: readonly Notice[], copies: boolean): Placed | undefined {
+  const isUsed = listedBy(runs);
+  return replacing.find(({ name, link, path }) => {
+    const current = targetOf(link) ?? path;
+    // Another task may just have put the same version there.
+    return (copies || current !== path) && isUsed({ name, path: current });
+  });
 }
 
 function identify(directory: string): { path: string; id: string } {

@@ -1,19 +1,39 @@
 /** Names for a boot and for a process that are never reused, as a process's number is. */
 import { readFileSync } from 'node:fs';
 
+export interface ProcessId {
+  readonly pid: number;
+  /** As `processStart` gives it. An exec does not change it. */
+  readonly start: string;
+}
+
 export function bootId(): string {
   return readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
 }
 
+export function processIdOf(pid: number): ProcessId {
+  return { pid, start: processStart(pid) ?? '' };
+}
+
+export function isRunning({ pid, start }: ProcessId): boolean {
+  return processStart(pid) === start;
+}
+
 /** When the process began, or undefined if there is no such process or it has exited. */
 export function processStart(pid: number): string | undefined {
-  let stat: string;
+  const fields = statusFieldsOf(pid);
+  // A process whose first thread has ended shows as a zombie while its other threads still work.
+  const hasExited = !fields || (fields[0] === 'Z' && Number(fields[17]) <= 1);
+  return hasExited ? undefined : `${bootId()}:${fields[19]}`;
+}
+
+/** The fields of /proc/PID/stat, from the third on. */
+export function statusFieldsOf(pid: number): string[] | undefined {
   try {
-    stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
+    const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
+    // The command's name comes before these fields, and may hold spaces and brackets itself.
+    return stat.slice(stat.lastIndexOf(')') + 2).split(' ');
   } catch {
     return undefined;
   }
-  // The command's name comes before these fields, and may hold spaces and brackets itself.
-  const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
-  return fields[0] === 'Z' ? undefined : `${bootId()}:${fields[19]}`;
 }

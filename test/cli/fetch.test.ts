@@ -76,7 +76,7 @@ test.each([
 test.each([
   ['a file', 'echo mine > task/x', 'x'],
   ['a directory', 'mkdir task/x', 'x'],
-  ['a link of the user’s', 'ln -s ../f task/x', 'x'],
+  ['a link of the user’s', 'ln -s ../tree/leaf task/x', 'x'],
   ['a file where a directory must be', 'echo mine > task/x', 'x/y'],
   ['a broken link where a directory must be', 'ln -s nowhere task/x', 'x/y'],
   ['a cached tree where a directory must be', 'dcache fetch --dir task tree#x', 'x/y'],
@@ -89,6 +89,48 @@ test.each([
   expect((await desk.fetch('f#new/first', `f#${name}`)).status).toBe(73);
   expect(fs.readdirSync(desk.task)).toEqual(['x']);
   expect(fs.lstatSync(join(desk.task, 'x'))).toMatchObject({ ino: before.ino, ctimeMs: before.ctimeMs });
+});
+
+test.each([
+  ['a file', 'f'],
+  ['a file that is to be copied', '--copy f'],
+  ['a file by its URI', 'file://$PWD/f'],
+  ['a file with its digest', 'f#sha256=$(sha256sum < f | head -c 64)'],
+  ['a link of the user’s', 'alias'],
+  ['a directory', 'tree/'],
+  ['a file in a directory', 'tree/a.jar#tree/a.jar'],
+  ['the jars of a directory', '-libjars "tree/*#tree"'],
+  ['a lock', '--lock <(cd ..; dcache lock task/f task/tree)'],
+  ['a lock of versions', '--lock <(dcache lock --no-read f tree)'],
+  ['a lock from where the files had another path', '--lock <(cp -r . ../far; dcache lock ../far/f ../far/tree)'],
+])('%s is there already under its own name, and is left as it is', async (_, args) => {
+  const desk = await newDesk();
+  desk.write('task/f');
+  desk.write('task/tree/a.jar');
+  const look = 'find . -mindepth 1 -printf "%p %y %i %m\\n" | sort';
+  const before = await desk.shell(`cd task; ln -s f alias; ${look}`);
+  const { status, stdout, stderr } = await desk.shell(`cd task; dcache fetch ${args}`);
+  expect([status, stdout], stderr).toEqual([0, expect.stringContaining(`${desk.task}/`)]);
+  expect(await desk.shell(`cd task; ${look}`)).toEqual(before);
+});
+
+test.each([
+  [73, 'printf F > f'],
+  [73, 'printf A > tree/a'],
+  [73, 'touch tree/new'],
+  [73, 'mv tree/a tree/b'],
+  [0, 'mkdir tree/__pycache__; touch f'],
+])('a lock beside its own files exits %i after %s', async (status, change) => {
+  const desk = await newDesk();
+  desk.write('f', 'f');
+  desk.write('tree/a', 'a');
+  const exit = await desk.shell(`dcache lock f tree > job.lock; ${change}; dcache fetch --lock job.lock`);
+  expect(exit).toMatchObject({ status, stderr: expect.stringMatching(status ? /differs from its lock/ : /^$/) });
+});
+
+test('an archive is not taken for its own tree', async () => {
+  const desk = await newDesk();
+  expect((await desk.shell('touch f; tar -cf t.tar f; dcache fetch --archives t.tar')).status).toBe(73);
 });
 
 test('a link to an older version is replaced', async () => {

@@ -1,12 +1,16 @@
 import { once } from 'node:events';
-import { mkdirSync, readFileSync, realpathSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, realpathSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, expect, vi } from 'vitest';
 import { DCACHE_P2P } from '../../bench/rig/cluster.ts';
 import { Child } from '../../bench/rig/process.ts';
 import { Scope } from '../../bench/rig/scope.ts';
+import { statusFieldsOf } from '../../src/model/process-id.ts';
 import { isListening } from '../../src/model/unix-socket.ts';
+
+/** The command as users start it. */
+export const LAUNCHER = DCACHE_P2P[1];
 
 /** A command that says when it has begun, and prints FILE and ends once it is sent a line. */
 export const holding = (file) => ['--', 'sh', '-c', 'echo ready; read line; cat "$0"', file];
@@ -35,19 +39,22 @@ export class Desk {
     return readFileSync(join(this.dir, name), 'utf8');
   }
 
+  /** Waits until `task/` has just these names, as it does soon after its runs have ended. */
+  comesToHold(...names) {
+    return eventually(() => expect(readdirSync(this.task).sort()).toEqual(names));
+  }
+
   spawn(argv, env = {}) {
     return new Child(this.scope, argv, { cwd: this.dir, env: { ...this.env, ...env } });
   }
 
   /** In `script`, `dcache` is the command. */
   shell(script) {
-    return this.spawn(['bash', '-c', `dcache() { "$0" "$CLI" "$@"; }; ${script}`, DCACHE_P2P[0]], {
-      CLI: DCACHE_P2P[1],
-    }).exited;
+    return this.spawn(['bash', '-c', `dcache() { "$CLI" "$@"; }; ${script}`], { CLI: LAUNCHER }).exited;
   }
 
   start(args, env = {}) {
-    return this.spawn([...DCACHE_P2P, ...args], env);
+    return this.spawn([LAUNCHER, ...args], env);
   }
 
   cli(...args) {
@@ -95,7 +102,8 @@ export function useDesks({ shareAgent = true } = {}) {
   const newDesk = async () => {
     const dir = realpathSync(await scope.directory());
     const places = { HOME: dir, XDG_CACHE_HOME: undefined, XDG_CONFIG_HOME: undefined, XDG_RUNTIME_DIR: undefined };
-    return new Desk(scope, dir, { ...places, DCACHE_P2P_SOCKET: socket ?? join(dir, 'agent.sock') });
+    const PATH = `${dirname(process.execPath)}:${process.env.PATH}`;
+    return new Desk(scope, dir, { ...places, PATH, DCACHE_P2P_SOCKET: socket ?? join(dir, 'agent.sock') });
   };
   beforeAll(async () => {
     if (!shareAgent) return;
@@ -110,4 +118,25 @@ export function useDesks({ shareAgent = true } = {}) {
 export async function finish(child) {
   child.sendLine('end');
   return child.output();
+}
+
+/** The arguments of each process that can be seen, by its id. */
+export function processes() {
+  const argsOf = (pid) => {
+    try {
+      return readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0');
+    } catch {
+      return [];
+    }
+  };
+  return readdirSync('/proc')
+    .map(Number)
+    .filter(Boolean)
+    .map((pid) => ({ pid, args: argsOf(pid) }));
+}
+
+/** The id of the shell that watches a run. What it has just forked looks the same, but leads no session. */
+export function watcherOf(run) {
+  const watchers = processes().filter(({ args }) => args[3] === 'dcache-p2p-watcher' && args[4] === `${run.pid}`);
+  return watchers.find(({ pid }) => statusFieldsOf(pid)?.[3] === `${pid}`).pid;
 }

@@ -1,9 +1,7 @@
 import * as fs from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { DCACHE_P2P } from '../../bench/rig/cluster.ts';
-import { processStart } from '../../src/model/process-id.ts';
-import { eventually, finish, holding, useDesks } from './rig.ts';
+import { eventually, finish, holding, useDesks, watcherOf } from './rig.ts';
 
 const desks = useDesks();
 
@@ -19,7 +17,7 @@ test('the streams, the arguments and the status are the command’s, and nothing
   const child = desk.start(['run', '--dir', 'task', 'f#a/b/f', '--', ...command]);
   child.endInput('input, ');
   expect(await child.exited).toEqual({ status: 7, stdout: 'input, first', stderr: '-files --json -- $HOME\n' });
-  expect(fs.readdirSync(desk.task)).toEqual([]);
+  await desk.comesToHold();
 });
 
 test.each([
@@ -28,7 +26,10 @@ test.each([
   [125, ['f']],
   [125, ['--libjars', 'f#a:b.jar', '--', 'true']],
   [126, ['f', '--', '../f']],
+  [126, ['f', '--', '/']],
   [127, ['f', '--', 'no-such-program']],
+  [127, ['f', '--', './no-such-program']],
+  [127, ['--', 'no-such-program']],
   [128 + 11, ['f', '--', 'sh', '-c', 'ulimit -c 0; kill -SEGV $$']],
   [128 + 13, ['f', '--', 'sh', '-c', 'kill -PIPE $$']],
   [128 + 15, ['f', '--', 'sh', '-c', 'kill -TERM $$']],
@@ -37,62 +38,57 @@ test.each([
   const exit = await desk.run(...args);
   expect(exit).toMatchObject({ status, stdout: '' });
   expect(exit.stderr).toMatch(status < 128 ? /^dcache-p2p: .*\n$/ : /^$/);
-  expect(fs.existsSync(join(desk.task, 'f'))).toBe(false);
+  await eventually(() => expect(fs.existsSync(join(desk.task, 'f'))).toBe(false));
 });
 
-const SIGNALS = ['SIGTERM', 'SIGINT', 'SIGHUP', 'SIGQUIT', 'SIGUSR1', 'SIGUSR2'];
-const NAMES_SIGNALS = `for (const name of ${JSON.stringify(SIGNALS)}) process.on(name, () => console.log(name));
-  process.stdin.on('data', (line) => /end/.test(line) && process.exit()); console.log('ready', process.ppid);`;
-
-test('signals go to the command, which may survive them', async () => {
-  const child = (await newDesk()).start(['run', '--dir', 'task', 'f', '--', process.execPath, '-e', NAMES_SIGNALS]);
-  await child.nextLine();
-  for (const signal of SIGNALS) {
-    child.kill(signal);
-    expect(await child.nextLine()).toBe(signal);
-  }
-  expect(await finish(child)).toBe('');
-});
-
-test('on a terminal, Ctrl-C comes once, and so does a SIGINT that was sent to run alone', async () => {
+test('help and failures in JSON come on standard output', async () => {
   const desk = await newDesk();
-  desk.write('names.cjs', NAMES_SIGNALS);
-  const env = { NODE: DCACHE_P2P[0], CLI: DCACHE_P2P[1], SHELL: '/bin/sh' };
-  const line = 'stty -echo; exec "$NODE" "$CLI" run --quiet --dir task names.cjs -- "$NODE" names.cjs';
-  const terminal = desk.spawn(['script', '-qec', line, '/dev/null'], { ...env, NO_COLOR: '1' });
-  const next = async () => (await terminal.nextLine()).trim();
-  const pid = Number((await next()).split(' ')[1]);
-  process.kill(pid, 'SIGINT');
-  expect(await next()).toBe('SIGINT');
-  terminal.sendLine('\x03');
-  expect(await next()).toBe('SIGINT');
-  // Signals are passed on in order, so a second SIGINT would come before the answer to this.
-  process.kill(pid, 'SIGQUIT');
-  expect(await next()).toBe('SIGQUIT');
-  expect(await finish(terminal)).toBe('');
+  expect(await desk.cli('run', '--help')).toMatchObject({ status: 0, stdout: expect.stringMatching(/^Usage: /) });
+  const { status, stdout } = await desk.run('--json', 'missing', '--', 'true');
+  expect([status, JSON.parse(stdout).error.code]).toEqual([125, 'NOT_FOUND']);
+});
+
+test('a program inside an archive that was not unpacked gets advice on --archives', async () => {
+  const desk = await newDesk();
+  const { status, stderr } = await desk.run('f#env', '--', 'env/bin/python');
+  expect([status, stderr]).toEqual([126, expect.stringMatching(/env is a file.*--archives/)]);
+  expect(fs.readdirSync(desk.task)).toEqual([]);
+});
+
+test('a program whose interpreter is missing gives 127', async () => {
+  const desk = await newDesk();
+  desk.write('f', '#!/no/such/shell\n');
+  expect((await desk.run('f', '--', 'f')).status).toBe(127);
+});
+
+test('a command with no resources runs, and needs no agent', async () => {
+  const desk = await newDesk();
+  const exit = await desk.run('--socket', 'nobody.sock', '--', 'sh', '-c', 'ls -A; cat "$DCACHE_P2P_RESOURCES"');
+  expect(exit).toEqual({ status: 0, stdout: '{"resources":[]}', stderr: '' });
 });
 
 test('the command finds its programs, modules, jars and list of resources', async () => {
   const desk = await newDesk();
   for (const name of ['z.jar', 'lib/b.jar', 'lib/a.jar']) desk.write(name);
   desk.write('show', '#!/bin/sh\necho "$PWD $PATH $PYTHONPATH $CLASSPATH"; cat "$DCACHE_P2P_RESOURCES"');
+  const PATH = `${dirname(process.execPath)}:/usr/bin:/bin`;
   const show = async (env, ...args) => {
-    const all = { PATH: '/usr/bin:/bin', PYTHONPATH: undefined, CLASSPATH: undefined, ...env };
+    const all = { PATH, PYTHONPATH: undefined, CLASSPATH: undefined, ...env };
     const stdout = await desk.start(['run', '--dir', 'task', 'show', ...args, '--', 'show'], all).output();
     return stdout.replaceAll(desk.task, 'D').split('\n');
   };
   const [paths, json] = await show({}, '-libjars', 'z.jar,lib/*');
-  expect(paths).toBe('D D:/usr/bin:/bin D .:D/z.jar:D/a.jar:D/b.jar');
+  expect(paths).toBe(`D D:${PATH} D .:D/z.jar:D/a.jar:D/b.jar`);
   expect(JSON.parse(json).resources.map(({ link }) => link)).toEqual(['D/show', 'D/z.jar', 'D/a.jar', 'D/b.jar']);
   const [added] = await show({ PYTHONPATH: '/p', CLASSPATH: '/c' }, 'z.jar', '-libjars', 'z.jar');
-  expect(added).toBe('D D:/usr/bin:/bin D:/p /c:D/z.jar');
+  expect(added).toBe(`D D:${PATH} D:/p /c:D/z.jar`);
 });
 
 test('a run removes neither a link that it found nor what its command put in a link’s place', async () => {
   const desk = await newDesk();
   await desk.fetch('f');
   await desk.run('f', 'f#g', 'f#h', '--', 'sh', '-c', 'rm g; echo mine > g');
-  expect(fs.readdirSync(desk.task).sort()).toEqual(['f', 'g']);
+  await desk.comesToHold('f', 'g');
 });
 
 test('a command may remove its own directory', async () => {
@@ -109,7 +105,7 @@ test('a link is not replaced while a run uses it', async () => {
   expect((await desk.fetch('f', '--copy')).status).toBe(73);
   expect((await desk.run('f', '--', 'true')).status).toBe(125);
   expect(await finish(child)).toBe('first');
-  expect(fs.readdirSync(desk.task)).toEqual([]);
+  await desk.comesToHold();
 });
 
 test('of overlapping runs, the last to use a link removes it', async () => {
@@ -117,9 +113,9 @@ test('of overlapping runs, the last to use a link removes it', async () => {
   const maker = await desk.running('f', 'f#own', ...holding('f'));
   const user = await desk.running('f', ...holding('f'));
   await finish(maker);
-  expect(fs.readdirSync(desk.task).sort()).toEqual(['.dcache-p2p', 'f']);
+  await desk.comesToHold('.dcache-p2p', 'f');
   expect(await finish(user)).toBe('first');
-  expect(fs.readdirSync(desk.task)).toEqual([]);
+  await desk.comesToHold();
 });
 
 test('a link that a fetch has come to rely on outlasts the runs', async () => {
@@ -130,29 +126,90 @@ test('a link that a fetch has come to rely on outlasts the runs', async () => {
   await finish(maker);
   await desk.fetch('f#other');
   await finish(user);
-  expect(fs.readdirSync(desk.task).sort()).toEqual(['f', 'other']);
+  await desk.comesToHold('f', 'other');
 });
 
-test('a killed run’s command keeps its link, and once that has ended nothing is in the way', async () => {
+test('a run whose watcher is killed with it, as by a scheduler, holds no room, and the next task clears up', async () => {
   const desk = await newDesk();
-  const maker = await desk.running('f', ...holding('f'));
-  const killed = await desk.running('f', '--', 'sh', '-c', 'echo ready; echo $$; exec sleep 60');
-  const orphan = Number(await killed.nextLine());
-  try {
-    const notices = () =>
-      fs.readdirSync(join(desk.task, '.dcache-p2p')).map((name) => desk.read(`task/.dcache-p2p/${name}`));
-    await eventually(() => expect(notices().join()).toContain(`"pid":${orphan},`));
-    killed.kill('SIGKILL');
-    await finish(maker);
-    expect(desk.read('task/f')).toBe('first');
-    desk.write('f', 'second');
-    expect((await desk.fetch('f')).status).toBe(73);
-  } finally {
-    process.kill(orphan, 'SIGKILL');
-  }
-  await eventually(() => expect(processStart(orphan)).toBeUndefined());
-  expect((await desk.fetch('f')).status).toBe(0);
-  expect([fs.readdirSync(desk.task), desk.read('task/f')]).toEqual([['f'], 'second']);
+  desk.write('f', 'left by a killed step');
+  const child = await desk.running('f#a/b', ...holding('a/b'));
+  process.kill(watcherOf(child), 'SIGKILL');
+  await finish(child);
+  expect(fs.readdirSync(desk.task).sort()).toEqual(['.dcache-p2p', 'a']);
+  expect((await desk.json('purge', 'f')).purged).toHaveLength(1);
+  expect((await desk.fetch('f#a')).status).toBe(0);
+  expect(fs.readdirSync(desk.task)).toEqual(['a']);
+});
+
+test('the watcher outlasts the signals with which a scheduler warns a whole job', async () => {
+  const desk = await newDesk();
+  const child = await desk.running('f', ...holding('f'));
+  const watcher = watcherOf(child);
+  await eventually(() => expect(fs.readFileSync(`/proc/${watcher}/status`, 'utf8')).toMatch(/SigIgn:.*4a07\n/));
+  for (const pid of [watcher, child.pid]) process.kill(pid, 'SIGTERM');
+  await desk.comesToHold();
+});
+
+test('links stay while something walks the directory, as rm -r does', async () => {
+  const desk = await newDesk();
+  const child = await desk.running('f', ...holding('f'));
+  const watcher = watcherOf(child);
+  const walk = fs.opendirSync(desk.task);
+  await finish(child);
+  // The watcher has become Node, and has had the time that another run's watcher takes to do all its work.
+  await eventually(() => expect(fs.readlinkSync(`/proc/${watcher}/exe`)).toBe(fs.realpathSync(process.execPath)));
+  const other = await newDesk();
+  await other.run('f', '--', 'true');
+  await other.comesToHold();
+  expect(desk.read('task/f')).toBe('first');
+  walk.closeSync();
+  await desk.comesToHold();
+});
+
+test('a run straight after another may give the same name to something else', async () => {
+  const desk = await newDesk();
+  const script = 'dcache run --dir task f#a/b -- true; echo new > f; dcache run --dir task f#a -- cat a';
+  expect(await desk.shell(script)).toEqual({ status: 0, stdout: 'new\n', stderr: '' });
+  await desk.comesToHold();
+});
+
+test('a link that takes the place of a fetch’s stays, and holds its entry', async () => {
+  const desk = await newDesk();
+  await desk.fetch('f');
+  desk.write('f', 'in the place of a fetch’s');
+  await desk.run('f', '--', 'true');
+  await desk.comesToHold('f');
+  await desk.cli('purge', 'f');
+  expect(desk.read('task/f')).toBe('in the place of a fetch’s');
+});
+
+test('ranks that copy into one directory all run, on one copy that they may write to', async () => {
+  const desk = await newDesk();
+  await desk.shell('mkdir top; touch top/{1..200}; tar -cf t.tar top');
+  const command = ['--', 'sh', '-c', 'echo rank >> t/top/1; echo ready; read line; cat f'];
+  const ranks = await Promise.all(
+    [1, 2, 3, 4].map(() => desk.running('--copy', 'f', '-archives', 't.tar#t', ...command)),
+  );
+  expect(await Promise.all(ranks.map(finish))).toEqual(Array(4).fill('first'));
+  expect(desk.read('task/t/top/1')).toBe('rank\n'.repeat(4));
+  await desk.comesToHold('f', 't');
+});
+
+test('a later run takes a copy only if it still has the resource’s bytes', async () => {
+  const desk = await newDesk();
+  const copyRun = () => desk.run('--copy', 'f', '--', 'cat', 'f');
+  for (const _ of [1, 2]) expect(await copyRun()).toMatchObject({ status: 0, stdout: 'first' });
+  desk.write('task/f', 'mine!');
+  expect(await Promise.all([copyRun(), copyRun()])).toMatchObject([{ status: 125 }, { status: 125 }]);
+  expect(desk.read('task/f')).toBe('mine!');
+});
+
+test('a local file runs under its own name, and is still there afterwards', async () => {
+  const desk = await newDesk();
+  desk.write('task/mapper.sh', 'echo mapped');
+  const script = 'cd task; dcache run -files mapper.sh,../f -- sh mapper.sh';
+  expect(await desk.shell(script)).toEqual({ status: 0, stdout: 'mapped\n', stderr: '' });
+  await desk.comesToHold('mapper.sh');
 });
 
 test('runs that come and go together always have their links, and leave none', async () => {
@@ -166,7 +223,7 @@ test('runs that come and go together always have their links, and leave none', a
       });
   };
   await Promise.all(Array.from({ length: 8 }, worker));
-  expect(fs.readdirSync(desk.task)).toEqual([]);
+  await desk.comesToHold();
 });
 
 test('a run holds its entries though the link goes', async () => {

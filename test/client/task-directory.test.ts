@@ -7,9 +7,11 @@ import { makeLinks } from '../../src/client/links.ts';
 import { Notices } from '../../src/client/notices.ts';
 import { TaskDirectory } from '../../src/client/task-directory.ts';
 import { networkFileSystemOf } from '../../src/model/network-file-system.ts';
+import { processIdOf } from '../../src/model/process-id.ts';
 import { useDesks } from '../cli/rig.ts';
 
 vi.mock('../../src/model/network-file-system.ts');
+const ME = processIdOf(process.pid);
 const desks = useDesks({ shareAgent: false });
 
 async function setUp() {
@@ -22,7 +24,7 @@ async function setUp() {
       path: desk.write(`cache/v1/${version}`, version),
     })),
   });
-  return { desk, delivery, directory: new TaskDirectory(desk.task), notices: new Notices(desk.task) };
+  return { desk, delivery, directory: TaskDirectory.open(desk.task), notices: new Notices(desk.task) };
 }
 
 test('a failure midway undoes new links, new directories and replacements', async () => {
@@ -49,7 +51,7 @@ test.each(['link', 'enter'])('%s waits out a removal that has begun, and makes t
   const wanted = delivery('one', 'a');
   await directory.link(wanted);
   const change = notices.post('changing', wanted.resources);
-  const arrival = method === 'link' ? directory.link(wanted) : directory.enter(wanted, false);
+  const arrival = method === 'link' ? directory.link(wanted) : directory.enter(wanted, ME);
   await sleep(20);
   fs.unlinkSync(join(desk.task, 'a'));
   notices.remove([change]);
@@ -57,24 +59,30 @@ test.each(['link', 'enter'])('%s waits out a removal that has begun, and makes t
   expect(desk.read('task/a')).toBe('one');
 });
 
-test('a run on another node counts for as long as it renews its notice', async () => {
+test('a run on another node counts for as long as it renews its notice', async ({ onTestFinished }) => {
   const { desk, delivery, directory } = await setUp();
   const old = delivery('old', 'a');
-  const stay = await directory.enter(old, false);
-  const foreign = join(dirname(stay.resourcesFile), 'far.run');
+  const stay = await directory.enter(old, ME);
+  const foreign = join(dirname(stay), 'far.run');
   fs.writeFileSync(foreign, JSON.stringify({ resources: old.resources, owner: { place: 'another boot', pid: 1 } }));
-  stay.leave();
-  await expect(directory.link(delivery('new', 'a'))).rejects.toMatchObject({ code: 'NAME_TAKEN' });
-  fs.utimesSync(foreign, 0, 0);
+  directory.leave(stay);
+  const renewal = setInterval(() => fs.utimesSync(foreign, new Date(), new Date()), 20);
+  const refused = directory.link(delivery('new', 'a')).finally(() => clearInterval(renewal));
+  await expect(refused).rejects.toMatchObject({ code: 'NAME_TAKEN' });
+
+  // Its notice is fresh, but nobody renews it. Each look at the clock is now 20 seconds later.
+  let nowMs = 0;
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => (nowMs += 20_000));
+  onTestFinished(() => clock.mockRestore());
   await directory.link(delivery('new', 'a'));
   expect([fs.readdirSync(desk.task), desk.read('task/a')]).toEqual([['a'], 'new']);
 });
 
 test('a run whose notice cannot be read may be using any link', async () => {
   const { desk, delivery, directory } = await setUp();
-  const stay = await directory.enter(delivery('one', 'a'), false);
+  const stay = await directory.enter(delivery('one', 'a'), ME);
   desk.write('task/.dcache-p2p/other.run', 'no JSON');
-  stay.leave();
+  directory.leave(stay);
   expect(desk.read('task/a')).toBe('one');
 });
 
@@ -82,8 +90,17 @@ test('on a network file system a run leaves its links', async ({ onTestFinished 
   const { desk, delivery, directory } = await setUp();
   networkFileSystemOf.mockReturnValue('NFS');
   onTestFinished(() => networkFileSystemOf.mockReset());
-  (await directory.enter(delivery('one', 'a'), false)).leave();
+  directory.leave(await directory.enter(delivery('one', 'a'), ME));
   expect(fs.readdirSync(desk.task)).toEqual(['a']);
+});
+
+test('on a network file system the notices of killed runs do not pile up', async ({ onTestFinished }) => {
+  const { desk, delivery } = await setUp();
+  networkFileSystemOf.mockReturnValue('NFS');
+  onTestFinished(() => networkFileSystemOf.mockReset());
+  for (let run = 0; run < 20; run++)
+    await TaskDirectory.open(desk.task).enter(delivery('one', 'a'), { pid: process.pid, start: 'long ago' });
+  expect(fs.readdirSync(join(desk.task, '.dcache-p2p'))).toHaveLength(1);
 });
 
 test('in any order of runs and fetches, links last while they are needed, and only fetched ones stay', async () => {
@@ -97,13 +114,13 @@ test('in any order of runs and fetches, links last while they are needed, and on
   const property = fc.asyncProperty(fc.array(step, { maxLength: 12 }), async (steps) => {
     const [runs, fetched] = [[], new Set()];
     for (const { does, names, which } of steps) {
-      if (does === 'enter') runs.push({ names, stay: await directory.enter(delivery('one', ...names), false) });
-      if (does === 'leave') runs.splice(which % runs.length, 1)[0]?.stay.leave();
+      if (does === 'enter') runs.push({ names, stay: await directory.enter(delivery('one', ...names), ME) });
+      if (does === 'leave') for (const { stay } of runs.splice(which % runs.length, 1)) directory.leave(stay);
       if (does === 'fetch') await directory.link(delivery('one', ...names));
       if (does === 'fetch') for (const name of names) fetched.add(name);
       expect(new Set(linked())).toEqual(new Set([...fetched, ...runs.flatMap((run) => run.names)]));
     }
-    for (const { stay } of runs) stay.leave();
+    for (const { stay } of runs) directory.leave(stay);
     expect(new Set(fs.readdirSync(desk.task))).toEqual(fetched);
     for (const name of fetched) fs.unlinkSync(join(desk.task, name));
   });

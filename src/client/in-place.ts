@@ -1,0 +1,83 @@
+/** Tells when what has a resource's name already is that resource, so that there is nothing to place. */
+import { type BigIntStats, lstatSync, readdirSync, readlinkSync, statSync } from 'node:fs';
+import { open } from 'node:fs/promises';
+import { fileURLToPath } from 'node:url';
+import { fileIdOf } from '../model/file-id.ts';
+import type { Resource } from '../model/resource.ts';
+
+const SLASH = Buffer.from('/');
+const PIECE_BYTES = 1024 * 1024;
+/** Python writes these beside the modules that it loads, and checks them against those modules itself. */
+const PYTHONS_CACHE = '__pycache__';
+
+/** Whether the path leads to the very file or directory that the resource is read from. */
+export function isSourceOf({ uri, kind }: Pick<Resource, 'uri' | 'kind'>, path: string): boolean {
+  if (kind === 'archive' || !isLocal(uri)) return false;
+  try {
+    const idOf = (path: string) => fileIdOf(statSync(path, { bigint: true }));
+    return idOf(path) === idOf(fileURLToPath(uri));
+  } catch {
+    return false;
+  }
+}
+
+/** A lock may have been made where the same files had another path, so only their content can tell. */
+export function mayBeLockedSource({ uri, kind, cid }: Resource): boolean {
+  return kind !== 'archive' && isLocal(uri) && cid !== undefined;
+}
+
+/** Whether the path has the same names and bytes as the cached file or tree. What cannot be read does not. */
+export async function hasSameContent(cached: string, path: string, signal?: AbortSignal): Promise<boolean> {
+  try {
+    return await isSame(Buffer.from(cached), statSync(cached, { bigint: true }), Buffer.from(path), signal);
+  } catch {
+    signal?.throwIfAborted();
+    return false;
+  }
+}
+
+function isLocal(uri: string): boolean {
+  return /^file:/i.test(uri);
+}
+
+/** Paths are bytes, since names need not be UTF-8. */
+async function isSame(cached: Buffer, stats: BigIntStats, path: Buffer, signal?: AbortSignal): Promise<boolean> {
+  signal?.throwIfAborted();
+  if (stats.isSymbolicLink()) return readlinkSync(cached, 'buffer').equals(readlinkSync(path, 'buffer'));
+  // This follows a link, as the cache does for one that leaves its directory.
+  const other = statSync(path, { bigint: true });
+  if (!stats.isDirectory()) return other.isFile() && other.size === stats.size && hasSameBytes(cached, path, signal);
+
+  const namesIn = (directory: Buffer) => readdirSync(directory, 'buffer').filter((name) => `${name}` !== PYTHONS_CACHE);
+  const names = namesIn(cached);
+  if (names.length !== namesIn(path).length) return false;
+  for (const name of names) {
+    const child = Buffer.concat([cached, SLASH, name]);
+    if (!(await isSame(child, lstatSync(child, { bigint: true }), Buffer.concat([path, SLASH, name]), signal)))
+      return false;
+  }
+  return true;
+}
+
+async function hasSameBytes(first: Buffer, second: Buffer, signal?: AbortSignal): Promise<boolean> {
+  const one = await open(first);
+  try {
+    const other = await open(second);
+    try {
+      const [mine, theirs] = [Buffer.allocUnsafe(PIECE_BYTES), Buffer.allocUnsafe(PIECE_BYTES)];
+      for (let position = 0; ; ) {
+        signal?.throwIfAborted();
+        const reads = [one.read(mine, 0, PIECE_BYTES, position), other.read(theirs, 0, PIECE_BYTES, position)];
+        const lengths = (await Promise.all(reads)).map(({ bytesRead }) => bytesRead);
+        const length = Math.min(...lengths);
+        if (length === 0) return Math.max(...lengths) === 0;
+        if (mine.compare(theirs, 0, length, 0, length) !== 0) return false;
+        position += length;
+      }
+    } finally {
+      await other.close();
+    }
+  } finally {
+    await one.close();
+  }
+}

@@ -1,0 +1,50 @@
+import { fileURLToPath } from 'node:url';
+import { expect, test, vi } from 'vitest';
+import { eventually, finish, holding, LAUNCHER, useDesks } from '../cli/rig.ts';
+
+const desks = useDesks({ shareAgent: false });
+
+test.each([
+  [2, [], ['mpi_hello']],
+  [4, ['--copy'], ['mpi_hello', 'number']],
+])('%i ranks of an MPICH program find each other under run %j', async (ranks, options, left) => {
+  const desk = await desks();
+  await desk.startAgent();
+  desk.write('number', '21');
+  desk.write('task/mpi_hello');
+  const source = fileURLToPath(new URL('mpi_hello.c', import.meta.url));
+  await desk.spawn(['mpicc.mpich', '-o', 'task/mpi_hello', source]).output();
+  const run = [LAUNCHER, 'run', '--dir', 'task', ...options, 'number', '--', './mpi_hello', 'number'];
+  // A network of its own keeps the ranks on loopback.
+  const alone = ['unshare', '--net', 'sh', '-c', 'ip link set lo up && exec "$@"', 'sh'];
+  const job = desk.spawn([...alone, 'mpiexec.mpich', '-hosts', '127.0.0.1', '-n', `${ranks}`, ...run]);
+  expect(await job.output()).toBe(`${ranks} ranks, sum ${21 * ranks}\n`);
+  await desk.comesToHold(...left);
+});
+
+test('in a container, a run holds its entries through a restart of the agent, renews that hold, and ends it', async () => {
+  const desk = await desks();
+  const agent = await desk.startAgent();
+  desk.write('f', 'contained');
+  const container = ['unshare', '--pid', '--mount-proc', '--fork', '--kill-child', 'sh', '-c', '"$@"; read line', 'sh'];
+  const child = desk.spawn([...container, LAUNCHER, 'run', '--dir', 'task', 'f', ...holding('f')]);
+  await child.nextLine();
+  agent.kill('SIGKILL');
+  await agent.exited;
+  await desk.startAgent();
+  const { kept } = await desk.json('purge');
+  expect(kept).toMatchObject([{ leases: [expect.stringMatching(/^run /)] }]);
+
+  const leases = async () => (await desk.json('ls')).entries[0].leases;
+  const notice = () => desk.shell('stat -c %y task/.dcache-p2p/*.run');
+  const posted = await notice();
+  await desk.json('release', '--lease', kept[0].leases[0]);
+  expect(await leases()).toEqual([]);
+  await vi.waitFor(async () => expect(await leases()).toEqual(kept[0].leases), { timeout: 60_000, interval: 1000 });
+  expect(await notice()).not.toEqual(posted);
+
+  child.sendLine();
+  await desk.comesToHold();
+  await eventually(async () => expect(await leases()).toEqual([]));
+  expect(await finish(child)).toBe('contained');
+});
