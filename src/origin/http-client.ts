@@ -10,7 +10,7 @@ import { percentDecode } from '../model/percent.ts';
 import { isNetworkSetting, keyOf, type Settings } from '../model/settings.ts';
 import type { AllowList } from './allow-list.ts';
 import { guarded, refusal, unreachable } from './failures.ts';
-import { dispatcherFor, proxyFor } from './http-route.ts';
+import { dispatcherFor, isHostLocal, proxyFor } from './http-route.ts';
 import type { Patience } from './patience.ts';
 
 /** As many as browsers follow. */
@@ -30,8 +30,13 @@ export interface HttpRequest {
 }
 
 export class Reply {
+  /** The replies that redirected to this one. */
+  redirects: readonly Reply[] = [];
+
   constructor(
     readonly url: URL,
+    /** Whether it came from a loopback or link-local address. */
+    readonly isHostLocal: boolean,
     private readonly request: HttpRequest,
     private readonly response: Dispatcher.ResponseData,
   ) {
@@ -50,6 +55,11 @@ export class Reply {
   header(name: string): string | undefined {
     const value = this.response.headers[name];
     return Array.isArray(value) ? value[0] : value;
+  }
+
+  /** The members of a header that is a list, from all its lines, in lower case. */
+  list(name: string): string[] {
+    return `${this.response.headers[name] ?? ''}`.toLowerCase().match(/(?:"[^"]*"|[^\s,])+/g) ?? [];
   }
 
   get headerNames(): string[] {
@@ -129,25 +139,32 @@ export class HttpClients {
 
 export class HttpClient {
   private readonly dispatchers = new Map<string, Dispatcher>();
+  /** Names that led to a loopback or link-local address, as a host's own name often does. */
+  private readonly hostLocalNames = new Set<string>();
 
   constructor(
     private readonly env: Settings,
     private readonly patience: Patience,
   ) {}
 
+  proxyFor(url: URL): URL | undefined {
+    return proxyFor(url, this.env);
+  }
+
   /** For messages: names the proxy that leads to `url`, if one does. */
   via(url: URL): string {
-    const proxy = proxyFor(url, this.env);
+    const proxy = this.proxyFor(url);
     return proxy === undefined ? '' : ` through the proxy ${proxy.host}`;
   }
 
   /** Sends the request and follows its redirects. */
   async follow(first: URL, request: HttpRequest, allow?: AllowList): Promise<Reply> {
     let url = first;
-    for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+    for (const redirects: Reply[] = []; redirects.length <= MAX_REDIRECTS; ) {
       const reply = await this.send(url, request);
       const location = reply.location();
-      if (location === undefined) return reply;
+      if (location === undefined) return Object.assign(reply, { redirects });
+      redirects.push(reply);
       reply.discard();
       allow?.check(location.href, request.name);
       url = location;
@@ -169,11 +186,9 @@ export class HttpClient {
     };
     try {
       const path = url.pathname + url.search;
-      return new Reply(
-        url,
-        { ...request, name },
-        await this.raw({ origin: url.origin, path, method, headers, signal }),
-      );
+      const response = await this.raw({ origin: url.origin, path, method, headers, signal });
+      const isLocal = isHostLocal(url.hostname) || this.hostLocalNames.has(url.hostname);
+      return new Reply(url, isLocal, { ...request, name }, response);
     } catch (error) {
       signal.throwIfAborted();
       throw unreachable(name, error);
@@ -183,9 +198,10 @@ export class HttpClient {
   /** Sends a request exactly as it is, for one that is signed. */
   raw(options: Dispatcher.RequestOptions & { origin: string }): Promise<Dispatcher.ResponseData> {
     const url = new URL(options.origin);
-    const proxy = proxyFor(url, this.env);
+    const proxy = this.proxyFor(url);
     const route = `${url.protocol} ${proxy ?? 'direct'}`;
-    const dispatcher = this.dispatchers.get(route) ?? dispatcherFor(url, proxy, this.env, this.patience);
+    const connected = (name: string, address: string) => isHostLocal(address) && this.hostLocalNames.add(name);
+    const dispatcher = this.dispatchers.get(route) ?? dispatcherFor(url, proxy, this.env, this.patience, connected);
     this.dispatchers.set(route, dispatcher);
     const { stallTimeoutMs } = this.patience;
     // undici would otherwise close the connection after each HEAD.

@@ -9,6 +9,13 @@ import { CA_VARIABLES, type Settings } from '../model/settings.ts';
 import { connectTo } from './connect.ts';
 import type { Patience } from './patience.ts';
 
+const HOST_LOCAL = new BlockList();
+HOST_LOCAL.addSubnet('127.0.0.0', 8);
+HOST_LOCAL.addSubnet('169.254.0.0', 16);
+HOST_LOCAL.addAddress('0.0.0.0');
+HOST_LOCAL.addSubnet('::', 127, 'ipv6');
+HOST_LOCAL.addSubnet('fe80::', 10, 'ipv6');
+
 /** Chosen here, since undici would not tell which way a failed request went. */
 export function proxyFor(url: URL, env: Settings): URL | undefined {
   const plain = env.http_proxy ?? env.HTTP_PROXY;
@@ -50,17 +57,34 @@ function portOf({ port, protocol }: Pick<URL, 'port' | 'protocol'>): number {
   return Number(port || (protocol === 'https:' ? 443 : 80));
 }
 
-/** The stall limit is left to each request, since undici does not pass a dispatcher's on to a plain proxy. */
-export function dispatcherFor(url: URL, proxy: URL | undefined, env: Settings, patience: Patience): Dispatcher {
+/** Whether a name or address is a loopback or link-local one, which means another server on each host. */
+export function isHostLocal(hostname: string): boolean {
+  const host = bare(hostname);
+  return isIP(host) ? HOST_LOCAL.check(host, isIP(host) === 4 ? 'ipv4' : 'ipv6') : /(^|\.)localhost$/.test(host);
+}
+
+/**
+ * Tells `connected` which address each name led to. The stall limit is left to each request, since undici does not pass
+ * a dispatcher's on to a plain proxy.
+ */
+export function dispatcherFor(
+  url: URL,
+  proxy: URL | undefined,
+  env: Settings,
+  patience: Patience,
+  connected: (hostname: string, address: string) => void,
+): Dispatcher {
   // Plain HTTP does not wait for CA certificates to be parsed.
   const isSecure = url.protocol === 'https:' || proxy?.protocol === 'https:';
   const tls = { timeout: patience.connectTimeoutMs, ...(isSecure && trustOf(env)) };
   const secure = buildConnector(tls);
   const connect: buildConnector.connector = (options, done) => {
     connectTo(options.hostname, portOf(options), patience.connectTimeoutMs)
-      .then((httpSocket) =>
-        options.protocol === 'https:' ? secure({ ...options, httpSocket }, done) : done(null, httpSocket),
-      )
+      .then((socket) => {
+        connected(options.hostname, socket.remoteAddress ?? '');
+        if (options.protocol === 'https:') secure({ ...options, httpSocket: socket }, done);
+        else done(null, socket);
+      })
       .catch((error) => done(error, null));
   };
   if (proxy === undefined) return new Agent({ connect });

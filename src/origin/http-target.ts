@@ -6,7 +6,7 @@ import { redact } from '../model/redact.ts';
 import type { AllowList } from './allow-list.ts';
 import { changed } from './failures.ts';
 import type { HttpClient, HttpRequest, Reply } from './http-client.ts';
-import { type Description, describe, extentOf, rangeHeader } from './http-version.ts';
+import { type Description, describe, differ, extentOf, rangeHeader } from './http-version.ts';
 import type { Piece } from './ranges.ts';
 import { isSigned } from './signed-url.ts';
 
@@ -70,7 +70,9 @@ export class Target {
       }
       if (reply.status === 416) throw changed(this.name);
       if (!reply.hasContent) throw this.refusal(reply);
-      const { validator, sizeBytes } = describe(reply, this.url);
+      const { validator, sizeBytes, reuse } = describe(reply, this.url);
+      // Some servers mark only a GET as private. The next probe is one, and so keeps other callers out of the read.
+      if (this.trustsHead && reuse.isPrivate && !file.reuse.isPrivate) throw changed(this.name);
       if (differ(validator, file.validator) || differ(sizeBytes, file.sizeBytes)) throw changed(this.name);
       if (needsValidator && validator === undefined) throw changed(this.name);
       const range = reply.status === 206 ? (reply.header('content-range') ?? '') : undefined;
@@ -103,9 +105,4 @@ export class Target {
     this.location = this.url;
     return this.ask(request);
   }
-}
-
-/** A reply that leaves a header out proves nothing, and the confirmation at the end covers it. */
-function differ<T>(a: T | undefined, b: T | undefined): boolean {
-  return a !== undefined && b !== undefined && a !== b;
 }

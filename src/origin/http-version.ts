@@ -3,16 +3,22 @@
 import { createHash } from 'node:crypto';
 import { DcacheError } from '../model/errors.ts';
 import type { Reply } from './http-client.ts';
+import { FREE_REUSE, type Reuse, reuseOf } from './http-identity.ts';
+import { isPlaceholderTime } from './placeholder-time.ts';
 import type { Piece } from './ranges.ts';
 import type { Stamped } from './settle.ts';
-import { identityOf } from './signed-url.ts';
+import { withoutCredentials } from './signed-url.ts';
 
 /** HTTP dates count whole seconds, and the kernel's clock for files runs a few milliseconds behind. */
 const TICK_MS = 1_020;
 /** nginx's ETag: the modification time in seconds and the length, in hex. */
-const CLOCK_ETAG = /^"([0-9a-f]{8})-[0-9a-f]+"$/;
+const NGINX_ETAG = /^"([0-9a-f]{1,8})-[0-9a-f]{1,10}"$/;
+/** Apache's ETag: perhaps the inode, then the length and the time in microseconds, in hex. */
+const APACHE_ETAG = /^"(?:[0-9a-f]{1,12}-){1,2}([0-9a-f]{13})"$/;
 /** An ETag that looks like a digest. Some servers make theirs of the time and the length. */
 const DIGEST_ETAG = /^"[^"]*[0-9a-f]{32}/i;
+/** SHA-1 or longer, or the hash of a Nix store path. Servers that hash a time and a length use MD5 or less. */
+const CONTENT_ETAG = /^"([^"]*[0-9a-fA-F]{40}|(?=.*[g-z])[0-9a-df-np-sv-z]{32}["-])/;
 /** Headers of S3, Google and Azure. CloudFront adds its own to the replies of any server. */
 const STORE_HEADER = /^x-(amz-(?!cf-)|goog-|ms-)/;
 
@@ -26,41 +32,70 @@ export interface Description extends Stamped {
   readonly joinable: boolean;
   /** Whether the stamp is surely a file's own, and not the moment at which a page was made. */
   readonly stampsWrites: boolean;
+  /** What limits the sharing of this version. */
+  readonly reuse: Reuse;
+  /** What limits the sharing of a read that is held to no version, and so follows the redirects again. */
+  readonly unversionedReuse: Reuse;
 }
 
-export const UNVERSIONED: Description = {
-  version: undefined,
-  sizeBytes: undefined,
-  validator: undefined,
-  joinable: false,
-  stampsWrites: false,
-};
+export function unversioned(reuse: Reuse): Description {
+  const nothing = { version: undefined, sizeBytes: undefined, validator: undefined };
+  return { ...nothing, joinable: false, stampsWrites: false, reuse, unversionedReuse: reuse };
+}
+
+export function versionOf(validator: string, sizeBytes: number | undefined): string {
+  return `${validator} ${sizeBytes ?? ''}`;
+}
 
 /** Describes the file at `asked`, from the reply at the end of its redirects. */
 export function describe(reply: Reply, asked: URL): Description {
   const sizeBytes = reply.status === 200 ? reply.contentLength : parseRange(reply.header('content-range'))?.total;
   const etag = reply.header('etag') ?? '';
   const weak = etag.startsWith('W/');
-  const etagSeconds = CLOCK_ETAG.exec(etag)?.[1];
-  const modifiedMs = timeOf(reply, 'last-modified') ?? (etagSeconds ? Number(`0x${etagSeconds}`) * 1000 : undefined);
   const strong = etag !== '' && !weak;
-  if (!strong && modifiedMs === undefined) return { ...UNVERSIONED, sizeBytes };
-
   const isStored = strong && reply.headerNames.some((name) => STORE_HEADER.test(name));
-  const isDigest = DIGEST_ETAG.test(etag) && (isStored || modifiedMs === undefined);
+  const nginxMs = timeIn(etag, NGINX_ETAG, 1000);
+  const modifiedMs = timeOf(reply, 'last-modified') ?? nginxMs;
+  // Most servers make their ETag of the time, in many ways, so beside a placeholder it must show that it is not.
+  const isPlaceholder = [modifiedMs, nginxMs, timeIn(etag, APACHE_ETAG, 1 / 1000)].some(
+    (timeMs) => timeMs !== undefined && isPlaceholderTime(timeMs),
+  );
+  const isDigest = isPlaceholder
+    ? CONTENT_ETAG.test(etag) || (isStored && DIGEST_ETAG.test(etag))
+    : DIGEST_ETAG.test(etag) && (isStored || modifiedMs === undefined);
+  const hasValidator = isPlaceholder ? isDigest : strong || modifiedMs !== undefined;
+  // Callers who are each given the same digest are due the same bytes. Google marks all but public objects private.
+  const reuse = isDigest ? FREE_REUSE : reuseOf([reply]);
+  const unversionedReuse = reuseOf([...reply.redirects, reply]);
+  if (!hasValidator || reuse.isSingleUse) return { ...unversioned(unversionedReuse), sizeBytes };
+
   const detour = isDigest ? '' : detourOf(reply.url, asked, isStored);
   const validator = (strong ? etag : `${modifiedMs} ${etag}`) + detour;
   const nowMs = timeOf(reply, 'date') ?? Date.now();
   return {
     validator,
-    version: `${validator} ${sizeBytes ?? ''}`,
+    version: versionOf(validator, sizeBytes),
     sizeBytes,
     strongEtag: strong ? etag : undefined,
     detoured: detour !== '',
     joinable: !weak,
-    stampsWrites: etagSeconds !== undefined,
+    stampsWrites: nginxMs !== undefined,
     stamp: isDigest || modifiedMs === undefined ? undefined : { ageMs: nowMs - modifiedMs, tickMs: TICK_MS },
+    reuse,
+    unversionedReuse,
   };
+}
+
+/** Whether a later reply describes the same version. A CDN gives the length only of what it has cached. */
+export function isSameVersion(seen: Description, now: Description, readBytes: number | undefined): boolean {
+  if (now.version === seen.version) return true;
+  if (seen.strongEtag === undefined || now.validator !== seen.validator) return false;
+  return !differ(seen.sizeBytes ?? readBytes, now.sizeBytes);
+}
+
+/** A reply that leaves a header out proves nothing. */
+export function differ<T>(a: T | undefined, b: T | undefined): boolean {
+  return a !== undefined && b !== undefined && a !== b;
 }
 
 /**
@@ -68,7 +103,7 @@ export function describe(reply: Reply, asked: URL): Description {
  * hashed. A store names an object by its path alone.
  */
 function detourOf(reached: URL, asked: URL, isStored: boolean): string {
-  const placeOf = (url: URL) => (isStored ? url.origin + url.pathname : identityOf(url).replace(/#.*/s, ''));
+  const placeOf = (url: URL) => (isStored ? url.origin + url.pathname : withoutCredentials(url).replace(/#.*/s, ''));
   if (placeOf(reached) === placeOf(asked)) return '';
   return ` ${createHash('sha256').update(placeOf(reached)).digest('base64url')}`;
 }
@@ -100,6 +135,10 @@ function parseRange(header = ''): { start: number; end: number; total: number | 
 
 function timeOf(reply: Reply, header: string): number | undefined {
   const ms = Date.parse(reply.header(header) ?? '');
-  // Servers with no time to give send the epoch.
-  return ms > 0 ? ms : undefined;
+  return Number.isNaN(ms) ? undefined : ms;
+}
+
+function timeIn(etag: string, format: RegExp, unitMs: number): number | undefined {
+  const hex = format.exec(etag)?.[1];
+  return hex === undefined ? undefined : Number(`0x${hex}`) * unitMs;
 }

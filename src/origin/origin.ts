@@ -3,8 +3,13 @@
 /** A file as its origin described it at one moment. */
 export interface OriginFile {
   readonly type: 'file';
-  /** What names the file on every node: its URI, less any signature that differs from caller to caller. */
+  /**
+   * What names the file for all who may share it: its URI, less any signature that differs from caller to caller, and
+   * with whatever else the bytes may depend on, such as the host. It is only to be hashed, never shown.
+   */
   readonly identity: string;
+  /** Whether the origin meant it for this caller alone, so that no other node should be given a replica. */
+  readonly isPrivate?: boolean;
   /** Set if the URI left its server to the configuration, as `hdfs:///path` does. It names it, and has no secrets. */
   readonly absoluteUri?: string;
   /** Proof that the bytes are unchanged, or undefined if the origin gives none. */
@@ -16,6 +21,8 @@ export interface OriginFile {
    * version to resume under. A chunk is valid until the next one is asked for.
    */
   read(offset: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
+  /** Set if the length is unknown for now. Gives the version that a probe will find once the origin tells the length. */
+  versionWithSize?(sizeBytes: number): string;
   /** Notes that another node's read of this version ended as CHANGED, so that the next probe takes less on trust. */
   doubt?(): void;
 }

@@ -19,6 +19,8 @@ export interface OriginsOptions {
   readonly hdfsHttp?: string;
   /** For a shared agent: checked again at every redirect, and on every local file that is opened. */
   readonly allow?: AllowList;
+  /** Common to the cluster's agents, and unknown outside it. It keeps passwords from being guessed from identities. */
+  readonly secret?: Uint8Array;
   readonly patience?: Patience;
 }
 
@@ -73,7 +75,7 @@ export class Origins {
 
   private schemeOf(uri: string): Promise<Scheme> {
     const { loaded, mounts, remotes } = this;
-    const { allow } = this.options;
+    const { allow, secret } = this.options;
     const { protocol } = new URL(uri);
     switch (protocol) {
       case 'file:':
@@ -82,7 +84,7 @@ export class Origins {
       case 'http:':
       case 'https:':
         loaded.http ??= import('./http.ts').then(
-          async ({ HttpOrigin }) => new HttpOrigin(await this.http(), remotes, allow),
+          async ({ HttpOrigin }) => new HttpOrigin(await this.http(), remotes, allow, secret),
         );
         return loaded.http;
       case 's3:':

@@ -14,7 +14,8 @@ const MAX_FILES_AHEAD = 32;
 export interface Remote extends RangeSource, Pick<OriginFile, 'identity' | 'version'> {
   /** Whether each reply proves its own version, so that none need be asked for after the last byte. */
   readonly selfConfirming?: boolean;
-  currentVersion(signal: AbortSignal): Promise<string | undefined>;
+  /** `readBytes` is the length that the read found, if it came to the end. */
+  currentVersion(signal: AbortSignal, readBytes?: number): Promise<string | undefined>;
 }
 
 /** The patience and the memory that all reads over the network share. */
@@ -48,15 +49,20 @@ export class Remotes {
   private async *read(remote: Remote, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
     const bytes = new RangeReader(remote, offset, this.patience, this.budget).read(signal);
     if (remote.version === undefined) return yield* bytes;
-    const isCurrent = async () => (await remote.currentVersion(signal)) === remote.version;
+    const isCurrent = async (readBytes?: number) => (await remote.currentVersion(signal, readBytes)) === remote.version;
+    let end = offset;
     try {
-      yield* bytes;
+      for await (const chunk of bytes) {
+        end += chunk.length;
+        yield chunk;
+      }
     } catch (error) {
       // A file that shrank or was replaced fails in many ways where reads cannot be made conditional.
       const suspect = hasCode(error, 'ORIGIN_DOWN', 'USAGE') && !(await isCurrent().catch(() => true));
       goneIsChanged(remote.name)(suspect ? changed(remote.name) : error);
     }
     if (remote.selfConfirming && offset < (remote.sizeBytes ?? 0)) return;
-    if (!(await this.retrying(signal, isCurrent).catch(goneIsChanged(remote.name)))) throw changed(remote.name);
+    if (!(await this.retrying(signal, () => isCurrent(end)).catch(goneIsChanged(remote.name))))
+      throw changed(remote.name);
   }
 }

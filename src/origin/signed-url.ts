@@ -59,7 +59,7 @@ function statedExpiryMs(url: URL): number {
 }
 
 /** The URL without its password and signature. The user stays, since two users may be shown different files. */
-export function identityOf(url: URL): string {
+export function withoutCredentials(url: URL): string {
   if (url.password === '' && url.search === '') return url.href;
   const bare = new URL(url);
   bare.password = '';

@@ -127,3 +127,82 @@ test('with neither HEAD nor ranges, a version is confirmed by a condition', asyn
   etag = '"two"';
   await failure(readAll(file, file.sizeBytes), 'CHANGED');
 });
+
+describe('a placeholder time', () => {
+  const at = (date) => ({ 'last-modified': new Date(date).toUTCString() });
+  const NIX = at(1000);
+  const versionWith = async (headers) => (await probe(await serve((_, reply) => send(reply, headers, 'text')))).version;
+
+  test.each([
+    NIX,
+    { ...NIX, etag: '"1-4"' },
+    { ...NIX, etag: 'W/"4-3e8"' },
+    { ...NIX, etag: '"4-f4240"' },
+    { ...NIX, etag: '"2717104418"' },
+    { ...NIX, ...DIGEST },
+    { ...at(0), etag: '"0-4"' },
+    { etag: '"1-4"' },
+    { etag: '"12cea601-4"' },
+    { etag: `"4-${(499162500e6).toString(16)}"` },
+    { ...DATED, etag: '"1-4"' },
+    { 'last-modified': 'Mon, 01 Jan 0001 00:00:00 GMT' },
+    ...['1979-12-31T23:00Z', '1980-01-01T00:00:01Z', '1980-02-01', '1985-10-26T08:15Z', '2000-01-01'].map(at),
+    ...[1153704088e3, '2010-01-01T00:00:02Z', '2010-01-01T00:00+05:30', '2020-02-02'].map(at),
+  ])('in %o is no version', async (headers) => {
+    expect(await versionWith(headers)).toBeUndefined();
+  });
+
+  test.each([
+    { ...NIX, etag: `"${'5a'.repeat(32)}"` },
+    { ...NIX, etag: '"99jka132ijzvvgxag0mlimvdim4k0d4f"' },
+    { ...NIX, ...DIGEST, ...STORE },
+    // Apache's, for a file whose length, taken for a time, would lie in 1979.
+    { ...DATED, etag: `"11e1a300-${(1e15).toString(16)}"` },
+    { ...DATED, etag: `W/"4-${(1.7e12).toString(16)}"` },
+    at('2010-01-01T00:07:09Z'),
+    at('2024-01-01'),
+  ])('does not spoil %o', async (headers) => {
+    expect(await versionWith(headers)).toBeDefined();
+  });
+});
+
+describe('with one strong ETag', () => {
+  /** `lengthOf` gives the length that a reply states, from its number. */
+  async function cdn(lengthOf) {
+    const methods = [];
+    const uri = await serve(({ method }, response) => {
+      const length = lengthOf(methods.push(method));
+      response.writeHead(200, { etag: '"v"', ...(length && { 'content-length': length }) }).end('text');
+    });
+    return { uri, methods };
+  }
+
+  test.each([1, 2, 3])('a length that the first %i replies lack costs no second download', async (count) => {
+    const { uri, methods } = await cdn((reply) => reply > count && 4);
+    const file = await probe(uri);
+    expect(`${await readAll(file)}`).toBe('text');
+    expect(methods.filter((method) => method === 'GET')).toHaveLength(1);
+    expect(file.versionWithSize?.(4) ?? file.version).toBe((await probe(uri)).version);
+  });
+
+  test('a length that only the first reply has confirms the read too', async () => {
+    expect(`${await readAll(await probe((await cdn((reply) => reply === 1 && 4)).uri))}`).toBe('text');
+  });
+
+  test('a late length that differs from what was read fails the read', async () => {
+    const { uri, methods } = await cdn(() => methods.slice(0, -1).includes('GET') && 5);
+    await failure(readAll(await probe(uri)), 'CHANGED');
+  });
+});
+
+test.each([2 ** 31, 2 ** 32, 2 ** 40])('a range that crosses byte %d is asked for and placed exactly', async (mark) => {
+  const size = mark + 3;
+  const uri = await serve(({ method, headers: { range } }, response) => {
+    if (method === 'HEAD') return response.writeHead(200, { etag: '"v"', 'content-length': size }).end();
+    const [first, last] = range.match(/\d+/g).map(Number);
+    const body = 'abcdef'.slice(first - (mark - 3), last + 1 - (mark - 3));
+    response.writeHead(206, { etag: '"v"', 'content-range': `bytes ${first}-${last}/${size}` }).end(body);
+  });
+  const file = await probe(uri);
+  expect([file.sizeBytes, `${await readAll(file, mark - 2)}`]).toEqual([size, 'bcdef']);
+});

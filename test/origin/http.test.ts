@@ -131,7 +131,7 @@ describe('redirects and signatures', () => {
     const before = await probe(uri);
     latest = '/two';
     const after = await probe(uri);
-    expect([after.identity, after.version === before.version]).toEqual([`${uri}/`, false]);
+    expect([after.identity, after.version === before.version]).toEqual([before.identity, false]);
     expect([`${await readAll(before)}`, `${await readAll(after)}`]).toEqual(['/one', '/two']);
   });
 

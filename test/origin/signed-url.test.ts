@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { identityOf, surelyValidUntilMs } from '../../src/origin/signed-url.ts';
+import { surelyValidUntilMs, withoutCredentials } from '../../src/origin/signed-url.ts';
 
 const AMAZON = 'X-Amz-Signature=s&X-Amz-Credential=c&X-Amz-Date=20300102T030405Z&X-Amz-Expires=3600';
 const WITH_MARGIN = Date.parse('2030-01-02T03:59:05Z');
@@ -23,5 +23,7 @@ test.each([
   'X-Goog-Algorithm=a&X-Goog-Credential=c&X-Goog-Date=d&X-Goog-Expires=1&X-Goog-SignedHeaders=host&x-goog-signature=s',
   'x-amz-credential=c&x-amz-signature=s',
 ])('the signature ?%s is no part of an identity', (query) => {
-  expect(identityOf(new URL(`http://localhost/a?${query}&generation=7`))).toBe('http://localhost/a?generation=7');
+  expect(withoutCredentials(new URL(`http://localhost/a?${query}&generation=7`))).toBe(
+    'http://localhost/a?generation=7',
+  );
 });
