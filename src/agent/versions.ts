@@ -1,14 +1,16 @@
 /** Asks origins what their resources are now, on behalf of many callers. */
 import { LRUCache } from 'lru-cache';
 import type { Settings } from '../model/settings.ts';
-import { JobsByKey } from '../model/shared-job.ts';
-import { unlessAborted } from '../model/waiting.ts';
+import { AbortableJobsByKey } from '../model/shared-job.ts';
 import type { AllowList } from '../origin/allow-list.ts';
+import { MAX_ENTRIES } from '../origin/failures.ts';
 import type { OriginResource } from '../origin/origin.ts';
 import type { Origins } from '../origin/origins.ts';
 
-/** Files remembered for `--max-age`, at about a kilobyte each. A directory counts as its entries. */
-const MAX_REMEMBERED_FILES = 20_000;
+/** Resources remembered for `--max-age`. */
+const MAX_REMEMBERED = 20_000;
+/** The same with the entries of directories, at about a kilobyte each. The largest directory fits beside others. */
+const MAX_REMEMBERED_FILES = MAX_ENTRIES + 50_000;
 
 export interface Asker {
   readonly settings: Settings;
@@ -17,8 +19,9 @@ export interface Asker {
 }
 
 export class Versions {
-  private readonly probes = new JobsByKey<string, OriginResource>();
+  private readonly probes: AbortableJobsByKey<string, OriginResource>;
   private readonly recent = new LRUCache<string, { origin: OriginResource; askedAtMs: number }>({
+    max: MAX_REMEMBERED,
     maxSize: MAX_REMEMBERED_FILES,
     sizeCalculation: ({ origin }) => 1 + (origin.type === 'directory' ? origin.entries.length : 0),
   });
@@ -27,8 +30,10 @@ export class Versions {
     private readonly origins: Origins,
     /** Set on a shared agent, which also reads with its own settings only. */
     private readonly allow: AllowList | undefined,
-    private readonly stopping: AbortSignal,
-  ) {}
+    stopping: AbortSignal,
+  ) {
+    this.probes = new AbortableJobsByKey(stopping);
+  }
 
   requireAllowed(uri: string): void {
     this.allow?.check(uri);
@@ -42,15 +47,15 @@ export class Versions {
     const id = JSON.stringify([uri, settings]);
     const known = this.recent.get(id);
     if (known && performance.now() - known.askedAtMs < maxAgeMs) return known.origin;
-    const probe = async () => {
+    const probe = async (unwanted: AbortSignal) => {
       const askedAtMs = performance.now();
-      const origin = await this.origins.probe(uri, this.stopping, settings).catch((error) => {
-        this.recent.delete(id);
+      const origin = await this.origins.probe(uri, unwanted, settings).catch((error) => {
+        if (!unwanted.aborted) this.recent.delete(id);
         throw error;
       });
       this.recent.set(id, origin.version === undefined ? undefined : { origin, askedAtMs });
       return origin;
     };
-    return unlessAborted(this.probes.joinNext(id, probe), signal);
+    return this.probes.joinNext(id, signal, probe);
   }
 }

@@ -58,3 +58,46 @@ export class SharedJob {
     }
   }
 }
+
+interface QueuedJob<T> {
+  readonly answer: Promise<T>;
+  readonly stop: AbortController;
+  callerCount: number;
+  hasBegun: boolean;
+}
+
+/** As `JobsByKey.joinNext`, but a job is aborted, or never begun, once no caller waits for it. */
+export class AbortableJobsByKey<Key, T> {
+  private readonly newest = new Map<Key, QueuedJob<T>>();
+
+  /** `stopping` aborts every job. */
+  constructor(private readonly stopping: AbortSignal) {}
+
+  async joinNext(key: Key, signal: AbortSignal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    signal.throwIfAborted();
+    const newest = this.newest.get(key);
+    const job = newest && !newest.hasBegun && newest.callerCount > 0 ? newest : this.queue(key, newest, work);
+    job.callerCount++;
+    try {
+      return await unlessAborted(unlessAborted(job.answer, signal), this.stopping);
+    } finally {
+      const reason = signal.reason ?? this.stopping.reason;
+      if (--job.callerCount === 0 && reason) job.stop.abort(reason);
+    }
+  }
+
+  private queue(key: Key, previous: QueuedJob<T> | undefined, work: (signal: AbortSignal) => Promise<T>): QueuedJob<T> {
+    const stop = new AbortController();
+    const begin = () => {
+      stop.signal.throwIfAborted();
+      job.hasBegun = true;
+      return work(stop.signal);
+    };
+    const answer = Promise.resolve(previous?.answer).then(begin, begin);
+    const job: QueuedJob<T> = { answer, stop, callerCount: 0, hasBegun: false };
+    this.newest.set(key, job);
+    const forget = () => this.newest.get(key) === job && this.newest.delete(key);
+    answer.then(forget, forget);
+    return job;
+  }
+}
