@@ -1,7 +1,7 @@
 /** Looks at, lists and reads what is on a file system, on any thread. Its results can be sent between threads. */
 
 import { type BigIntStats, constants, type Dirent } from 'node:fs';
-import { DcacheError } from '../model/errors.ts';
+import { DcacheError, hasCode } from '../model/errors.ts';
 import type { AllowList } from './allow-list.ts';
 import { changed, checkEntryCount, unreadable } from './failures.ts';
 import type { Stamped } from './settle.ts';
@@ -29,6 +29,7 @@ export interface Place {
 export interface Seen extends Stamped {
   readonly version: string;
   readonly sizeBytes: number;
+  readonly device: bigint;
 }
 
 /** A file that was seen, and must still be as it was. */
@@ -44,6 +45,12 @@ export type Member = { readonly name: string } & (
   | { readonly type: 'file'; readonly seen: Seen }
   | { readonly type: 'directory' }
   | { readonly type: 'symlink'; readonly target: string }
+);
+
+/** Where a path leads once all its symlinks have been followed. */
+export type Destination = { readonly path: string } & (
+  | { readonly type: 'file'; readonly seen: Seen }
+  | { readonly type: 'directory' }
 );
 
 /** The path of a directory that is listed ends in "/". */
@@ -86,6 +93,25 @@ export class Disk {
       return { name, type, target: checkedName(target, directory) };
     };
     return batch(children, ({ name }) => directory + name, member);
+  }
+
+  /** May stop short. */
+  follow(links: readonly string[]): Promise<Destination[]> {
+    const destinationOf = async (link: string): Promise<Destination> => {
+      const fd = await this.open({ path: link, flags: O_PATH }).catch((cause) => {
+        if (!hasCode(cause, 'ENOENT', 'ENOTDIR', 'ELOOP')) throw cause;
+        const problem = `the symlink ${link} leaves its directory and leads to nothing`;
+        throw new DcacheError('NOT_FOUND', `${problem}; restore what it points to, or remove it`, { cause });
+      });
+      try {
+        const path = checkedName(await this.calls.readlink(`/proc/self/fd/${fd}`), link);
+        if (typeOf(link, await this.calls.fstat(fd)) === 'directory') return { type: 'directory', path };
+        return { type: 'file', path, seen: await this.look({ path, flags: MEMBER_FLAGS }) };
+      } finally {
+        await this.calls.close(fd);
+      }
+    };
+    return batch(links, (link) => link, destinationOf);
   }
 
   /** May stop short. Does not show that a file stayed the same while it was read. */
@@ -191,6 +217,7 @@ function describe(path: string, stats: BigIntStats): Seen {
   return {
     version: `${stats.size} ${stats.ino} ${stats.mtimeNs} ${stats.ctimeNs}`,
     sizeBytes: Number(stats.size),
+    device: stats.dev,
     stamp: { ageMs: Date.now() - Number(stats.ctimeMs), tickMs },
   };
 }

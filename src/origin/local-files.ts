@@ -10,7 +10,12 @@ import { POOLED_CALLS } from './system-calls.ts';
 /** Large enough that the trip to a file thread costs little, and small enough to stay in the CPU's cache. */
 const CHUNK_BYTES = 1024 * 1024;
 
-export type LocalFile = OriginFile & { readonly sizeBytes: number };
+export interface LocalFile extends OriginFile {
+  readonly sizeBytes: number;
+  readonly expected: Expected;
+  /** The part of its identity that names its disk, which is empty on a file system that hosts share. */
+  readonly disk: string;
+}
 
 export class LocalFiles {
   private readonly settler = new Settler();
@@ -28,11 +33,14 @@ export class LocalFiles {
   }
 
   /** `seen` must be settled. */
-  file({ path, flags }: Place, { version, sizeBytes }: Seen): LocalFile {
+  file({ path, flags }: Place, { version, sizeBytes, device }: Seen): LocalFile {
     const expected = { path, flags, version, sizeBytes };
+    const disk = this.mounts.localDiskOf(device);
     return {
       type: 'file',
-      identity: `file://${path}`,
+      identity: `${disk}file://${path}`,
+      expected,
+      disk,
       version,
       sizeBytes,
       read: (offset, signal) => this.read(expected, offset, signal),

@@ -1,10 +1,13 @@
-/** Rations Node's file threads, of which there may be as few as four. A call into a hung mount cannot be cancelled, and keeps its thread. */
+/**
+ * Knows this host's mounts, and rations Node's file threads among them. There may be as few as four, and a call into a
+ * hung mount cannot be cancelled, and keeps its thread.
+ */
 
-import { readFileSync } from 'node:fs';
 import { LRUCache } from 'lru-cache';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { DcacheError } from '../model/errors.ts';
 import { unreadable } from './failures.ts';
+import { MountTable } from './mount-table.ts';
 import { deadline, type Patience } from './patience.ts';
 
 /** However many mounts hang, one thread is left for the cache. */
@@ -22,7 +25,7 @@ export class Mounts {
     max: MAX_LANES,
     memoMethod: () => pLimit(THREADS_PER_MOUNT),
   });
-  private table = { points: new Set<string>(), readAtMs: -Infinity };
+  private table: MountTable | undefined;
 
   constructor(private readonly patience: Patience) {}
 
@@ -43,22 +46,16 @@ export class Mounts {
 
   /** Runs `calls` in its turn, however late that is. */
   queue<T>(path: string, calls: () => Promise<T>): Promise<T> {
-    return this.lanes.memo(this.mountOf(path))(this.threads, calls);
+    return this.lanes.memo(this.recentTable().pointOf(path))(this.threads, calls);
   }
 
-  /** Goes by the name alone, since resolving it could hang too. */
-  private mountOf(path: string): string {
-    if (performance.now() - this.table.readAtMs > TABLE_TTL_MS) {
-      this.table = { points: mountPoints(), readAtMs: performance.now() };
-    }
-    let point = path;
-    while (point !== '' && !this.table.points.has(point)) point = point.slice(0, Math.max(point.lastIndexOf('/'), 0));
-    return point;
+  /** Tells a disk of this host from every other disk anywhere. It is empty for a file system that hosts share. */
+  localDiskOf(device: bigint): string {
+    return this.recentTable().localDiskOf(device);
   }
-}
 
-function mountPoints(): Set<string> {
-  const unescaped = (text = '') => text.replace(/\\(\d{3})/g, (_, octal) => String.fromCharCode(Number(`0o${octal}`)));
-  const lines = readFileSync('/proc/self/mounts', 'utf8').split('\n');
-  return new Set(lines.map((line) => unescaped(line.split(' ')[1])));
+  private recentTable(): MountTable {
+    if (!this.table || performance.now() - this.table.readAtMs > TABLE_TTL_MS) this.table = new MountTable();
+    return this.table;
+  }
 }

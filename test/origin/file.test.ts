@@ -1,11 +1,13 @@
 import { execFileSync } from 'node:child_process';
 import {
+  appendFileSync,
   chmodSync,
   mkdirSync,
   readdirSync,
   readlinkSync,
   rmSync,
   symlinkSync,
+  truncateSync,
   utimesSync,
   writeFileSync,
 } from 'node:fs';
@@ -37,7 +39,7 @@ test('an overwrite that restores the modification time is seen', async () => {
   expect(versions.size).toBe(2);
 });
 
-test('a listing keeps symlinks and empty directories, and follows no link', async () => {
+test('a listing keeps empty directories, and symlinks that are absolute or stay inside', async () => {
   const dir = scratch();
   mkdirSync(`${dir}/empty`);
   symlinkSync('.', `${dir}/loop`);
@@ -49,7 +51,7 @@ test('a listing keeps symlinks and empty directories, and follows no link', asyn
     { type: 'symlink', path: 'loop', target: '.' },
   ]);
   rmSync(`${dir}/loop`);
-  symlinkSync('..', `${dir}/loop`);
+  symlinkSync('empty', `${dir}/loop`);
   await failure(listed.confirm(signal), 'CHANGED');
 });
 
@@ -119,4 +121,17 @@ test("a shared agent's rules hold for each file of a large directory", async () 
   expect(await failure(probeWith(new AllowList([dir], [`${dir}/f7`])), 'FORBIDDEN')).toContain('f7 leads outside');
   chmodSync(`${dir}/f300`, 0o600);
   expect(await failure(readFiles(listed), 'FORBIDDEN')).toContain('f300 is not readable by everyone');
+});
+
+test.each([2 ** 31, 2 ** 32])('a file is read at the right place beyond byte %d', async (mark) => {
+  const path = `${scratch()}/sparse`;
+  writeFileSync(path, '');
+  truncateSync(path, mark - 3);
+  appendFileSync(path, 'abcdef');
+  const file = await probe(path);
+  expect([file.sizeBytes, `${await readAll(file, mark - 2)}`, `${await readAll(file, mark + 1)}`]).toEqual([
+    mark + 3,
+    'bcdef',
+    'ef',
+  ]);
 });
