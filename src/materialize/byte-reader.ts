@@ -30,15 +30,22 @@ export class ByteReader {
   readonly #chunks: Iterator<Buffer>;
   #chunk: Buffer = Buffer.alloc(0);
   #offset = 0;
+  #earlierBytes = 0;
 
   constructor(chunks: Iterable<Buffer>) {
     this.#chunks = chunks[Symbol.iterator]();
+  }
+
+  /** How many bytes have been read. */
+  get position(): number {
+    return this.#earlierBytes + this.#offset;
   }
 
   atEnd(): boolean {
     while (this.#offset === this.#chunk.length) {
       const next = this.#chunks.next();
       if (next.done) return true;
+      this.#earlierBytes += this.#offset;
       this.#chunk = next.value;
       this.#offset = 0;
     }

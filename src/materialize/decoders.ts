@@ -1,18 +1,19 @@
-/** Every compression method behind one streaming call. A library is loaded only when an archive needs it. */
+/** Every compression method behind one streaming call. A large decoder is loaded only when an archive needs it. */
 
 import { DcacheError, messageOf } from '../model/errors.ts';
 import { ByteReader, CHUNK_BYTES } from './byte-reader.ts';
 import { Deflate64 } from './deflate64.ts';
 import { Inflater, type Sink } from './inflater.ts';
+import { Dictionary } from './lzma-dictionary.ts';
 import { badArchive } from './refusal.ts';
-import { xzStream } from './xz-stream.ts';
 import { zstdFrames } from './zstd-frames.ts';
 
-export type Method = 'stored' | 'deflate' | 'deflate64' | 'gzip' | 'zstd' | 'bzip2' | 'xz';
+export type Method = 'stored' | 'deflate' | 'deflate64' | 'gzip' | 'zstd' | 'bzip2' | 'xz' | 'lzma';
 
 export class Decoders {
-  /** Kept from member to member of a zip. */
+  /** Both are kept from member to member of a zip. */
   #rawInflater: Inflater | undefined;
+  readonly #dictionary = new Dictionary();
 
   /** A chunk need only be valid until the next is asked for. */
   async decode(method: Method, chunks: Iterable<Buffer>, sink: Sink): Promise<void> {
@@ -40,7 +41,9 @@ export class Decoders {
       case 'bzip2':
         return decodeBzip2(new ByteReader(chunks), sink);
       case 'xz':
-        return decodeXz(new ByteReader(chunks), sink);
+        return decodeXz(new ByteReader(chunks), this.#dictionary, sink);
+      case 'lzma':
+        return decodeLzma(new ByteReader(chunks), this.#dictionary, sink);
     }
   }
 }
@@ -105,19 +108,12 @@ async function decodeBzip2(reader: ByteReader, sink: Sink): Promise<void> {
   flush();
 }
 
-async function decodeXz(reader: ByteReader, sink: Sink): Promise<void> {
-  const { default: xz } = await import('xz-decompress');
-  do for await (const bytes of new xz.XzReadableStream(webStream(xzStream(reader)))) sink.write(bytes);
-  while (reader.skipZeros());
+async function decodeXz(reader: ByteReader, dictionary: Dictionary, sink: Sink): Promise<void> {
+  const { xzOutput } = await import('./xz.ts');
+  for (const bytes of xzOutput(reader, dictionary)) sink.write(bytes);
 }
 
-/** Copies each chunk, since a web stream may keep one while it asks for the next. */
-function webStream(chunks: Iterable<Buffer>): ReadableStream<Uint8Array> {
-  const iterator = chunks[Symbol.iterator]();
-  const pull = (controller: ReadableStreamDefaultController<Uint8Array>) => {
-    const next = iterator.next();
-    if (next.done) controller.close();
-    else controller.enqueue(new Uint8Array(next.value));
-  };
-  return new ReadableStream({ pull }, { highWaterMark: 0 });
+async function decodeLzma(reader: ByteReader, dictionary: Dictionary, sink: Sink): Promise<void> {
+  const { lzmaFileOutput } = await import('./lzma-streams.ts');
+  for (const bytes of lzmaFileOutput(reader, dictionary)) sink.write(bytes);
 }
