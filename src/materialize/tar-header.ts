@@ -38,7 +38,7 @@ function checksumOf(block: Buffer | Int8Array): number {
 }
 
 export function hasTarMagic(block: Buffer): boolean {
-  return block.toString('latin1', 257, 262) === 'ustar';
+  return ['ustar\0', 'ustar '].includes(block.toString('latin1', 257, 263));
 }
 
 export function parseHeader(block: Buffer): TarHeader {

@@ -1,6 +1,7 @@
 /** Unpacks a tar as it arrives: v7, ustar, GNU, star, Solaris and pax. */
 
 import type { ByteReader } from './byte-reader.ts';
+import { describeContent, SAMPLE_BYTES } from './not-an-archive.ts';
 import { badArchive, checkEntryCount, quoted, truncated } from './refusal.ts';
 import {
   decimalSize,
@@ -48,10 +49,16 @@ export class TarUnpacker {
   #end(block: Buffer, first: boolean): void {
     const notTar = 'it is not an archive: what it holds is no tar';
     const whole = block.length === TAR_BLOCK_BYTES;
-    if (first && !hasTarMagic(block) && !(whole && isZeros(block))) throw badArchive(notTar);
+    if (first && !hasTarMagic(block) && !(whole && isZeros(block))) {
+      const content = describeContent(Buffer.concat([Buffer.from(block), this.reader.upTo(SAMPLE_BYTES)]));
+      throw badArchive(content === undefined ? notTar : `it is not an archive: what it holds is ${content}`);
+    }
     if (!isZeros(block)) throw whole ? badArchive('a tar header is damaged (a bad checksum)') : truncated();
+    if (this.#records.length > 0) throw truncated();
     // Some writers leave out the end marker, but nothing else shows that a plain tar was not cut between two members.
-    if ((block.length === 0 && !this.wasCompressed) || this.#records.length > 0) throw truncated();
+    if (block.length === 0 && !this.wasCompressed) {
+      throw badArchive("the tar's end marker is missing: its writer left it out, or it was cut between two members");
+    }
     const second = this.reader.upTo(TAR_BLOCK_BYTES);
     if (second.length === TAR_BLOCK_BYTES && !isZeros(second)) {
       throw badArchive(first ? notTar : 'a tar header is damaged (it is all zeros)');

@@ -1,7 +1,9 @@
 /** Finds a zip's index (its central directory), whatever comes before or after the zip. */
 
 import type { FileWindow } from './file-window.ts';
+import { describeContent, SAMPLE_BYTES, unsupportedFormat } from './not-an-archive.ts';
 import { badArchive, checkEntryCount } from './refusal.ts';
+import { isTarHeader, TAR_BLOCK_BYTES } from './tar-header.ts';
 
 export const LOCAL_SIGNATURE = 0x04034b50;
 export const MEMBER_SIGNATURE = 0x02014b50;
@@ -27,6 +29,10 @@ export interface ZipIndex {
 
 export function findIndex(window: FileWindow): ZipIndex {
   const { sizeBytes } = window.file;
+  const sample = Buffer.from(window.read(0, Math.min(sizeBytes, SAMPLE_BYTES)));
+  // Asked first, since such an archive may store a zip as it is, which would pass for a zip behind a stub.
+  const unsupported = unsupportedFormat(sample);
+  if (unsupported !== undefined) throw unsupported;
   const startsAsZip = hasSignature(window, 0, LOCAL_SIGNATURE);
   const tailStart = Math.max(0, sizeBytes - MAX_TAIL_BYTES);
   const tail = Buffer.from(window.read(tailStart, sizeBytes - tailStart));
@@ -35,13 +41,25 @@ export function findIndex(window: FileWindow): ZipIndex {
     if (at < 0) break;
     const index = indexEndingAt(window, tailStart + at);
     if (index === undefined) continue;
-    // A zip that was cut short may end in a jar that it stored. That must not pass for a jar behind a stub.
-    if (index.shiftBytes > 0 && (startsAsZip || followsLocalHeader(window, index.shiftBytes))) throw indexIsMissing();
+    if (index.shiftBytes > 0) checkStub(window, index.shiftBytes, startsAsZip);
     checkEntryCount(index.statedCount);
     return index;
   }
   if (startsAsZip) throw indexIsMissing();
+  const content = describeContent(sample);
+  if (content !== undefined) throw badArchive(`it is not an archive but ${content}`);
   throw badArchive('it is not an archive (zip, jar, tar, tgz, tar.zst, tar.bz2 or tar.xz), or it is truncated');
+}
+
+/** A zip that was cut short, or an installer that carries a tar, may end in a jar. That is no jar behind a stub. */
+function checkStub(window: FileWindow, stubBytes: number, startsAsZip: boolean): void {
+  if (startsAsZip && stubBytes % 2 ** 32 === 0) {
+    throw badArchive('it is over 4 GiB but was written without zip64, so its index is wrong; repack it');
+  }
+  if (startsAsZip || followsLocalHeader(window, stubBytes)) throw indexIsMissing();
+  if (stubBytes >= TAR_BLOCK_BYTES && isTarHeader(window.read(stubBytes - TAR_BLOCK_BYTES, TAR_BLOCK_BYTES))) {
+    throw badArchive('it is not an archive: it has a tar behind other data, as an installer does');
+  }
 }
 
 function indexIsMissing(): Error {

@@ -61,6 +61,7 @@ export function readMember(window: FileWindow, position: number): ZipMember {
   const name = decodeName(rawName, record.readUInt16LE(8), fields, fromUnix);
   const { sizeBytes, packedBytes, headerOffset } = parseSizes(record, fields);
   const kind = kindOf(name, record.readUInt32LE(38), sizeBytes, fromUnix);
+  const dosSeconds = dosTime(record.readUInt16LE(14), record.readUInt16LE(12));
   return {
     kind,
     path: memberPath(name),
@@ -70,7 +71,7 @@ export function readMember(window: FileWindow, position: number): ZipMember {
     sizeBytes,
     packedBytes,
     headerOffset,
-    mtimeSeconds: exactTime(fields) ?? dosTime(record.readUInt16LE(14), record.readUInt16LE(12)),
+    mtimeSeconds: exactTime(fields, dosSeconds) ?? dosSeconds,
     next: position + fieldsEnd + record.readUInt16LE(32),
   };
 }
@@ -146,15 +147,18 @@ function methodOf(record: Buffer, name: string): Method {
   throw badArchive(`${quoted(name)} is compressed with ${methodName}, which is not supported`);
 }
 
-function exactTime(fields: Fields): number | undefined {
+function exactTime(fields: Fields, dosSeconds: number): number | undefined {
+  // In 32 bits a time before 1970 looks like one after 2038. The DOS time, which starts at 1980, tells which it is.
+  const unixTime = (field: Buffer, at: number) =>
+    dosSeconds < 2 ** 30 ? field.readInt32LE(at) : field.readUInt32LE(at);
   const unix = fields.get(FIELD.unixTimes);
-  if (unix !== undefined && unix.length >= 5 && unix.readUInt8(0) & 1) return unix.readUInt32LE(1);
+  if (unix !== undefined && unix.length >= 5 && unix.readUInt8(0) & 1) return unixTime(unix, 1);
   const ntfs = fields.get(FIELD.ntfsTimes);
   if (ntfs !== undefined && ntfs.length >= 16 && ntfs.readUInt16LE(4) === 1) {
     return Number(ntfs.readBigUInt64LE(8) / 10_000n) / 1000 - SECONDS_FROM_1601_TO_1970;
   }
   const old = fields.get(FIELD.oldUnix);
-  return old !== undefined && old.length >= 8 ? old.readUInt32LE(4) : undefined;
+  return old !== undefined && old.length >= 8 ? unixTime(old, 4) : undefined;
 }
 
 /** A DOS time has no zone. Like unzip, this takes it as local. */

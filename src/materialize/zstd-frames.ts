@@ -10,8 +10,8 @@ const FLAG = { singleSegment: 0x20, checksum: 0x04 };
 const CHECKSUM_BYTES = 4;
 const BLOCK_HEADER_BYTES = 3;
 const REPEATED_BYTE_BLOCK = 1;
-/** The code for 128 MiB, the most that `zstd -d` allows unless it is told otherwise. */
-const MAX_WINDOW_CODE = 17 << 3;
+/** The most that `zstd -d` allows unless it is told otherwise, which the decoder cannot be. */
+const MAX_WINDOW_BYTES = 128 * 2 ** 20;
 
 /** Yields every frame that holds data, a header or a block at a time. */
 export function* zstdFrames(reader: ByteReader): Generator<Buffer> {
@@ -29,7 +29,11 @@ function* frame(reader: ByteReader, magic: Buffer): Generator<Buffer> {
   const dictionaryIdBytes = (1 << (flags & 3)) >> 1;
   const contentSizeBytes = flags >> 6 === 0 && hasWindow ? 0 : 1 << (flags >> 6);
   const rest = reader.exactly(Number(hasWindow) + dictionaryIdBytes + contentSizeBytes);
-  if (hasWindow && rest.readUInt8() > MAX_WINDOW_CODE) throw badArchive('its zstd window is over the limit of 128 MiB');
+  // A frame that states no window needs one as large as its content. That is how a file that fits in it is written.
+  checkWindow(hasWindow ? windowBytes(rest.readUInt8()) : littleEndian(rest.subarray(dictionaryIdBytes)));
+  if (littleEndian(rest.subarray(Number(hasWindow), rest.length - contentSizeBytes)) !== 0) {
+    throw badArchive('its zstd data needs a separate dictionary; compress it without "-D"');
+  }
   yield Buffer.concat([magic, Buffer.of(flags), rest]);
   for (let last = false; !last; ) {
     const header = Buffer.from(reader.exactly(BLOCK_HEADER_BYTES));
@@ -38,4 +42,18 @@ function* frame(reader: ByteReader, magic: Buffer): Generator<Buffer> {
     yield Buffer.concat([header, reader.exactly(((fields >> 1) & 3) === REPEATED_BYTE_BLOCK ? 1 : fields >> 3)]);
   }
   if (flags & FLAG.checksum) yield reader.exactly(CHECKSUM_BYTES);
+}
+
+function windowBytes(code: number): number {
+  return (8 + (code & 7)) * 2 ** (7 + (code >> 3));
+}
+
+function checkWindow(sizeBytes: number): void {
+  if (sizeBytes <= MAX_WINDOW_BYTES) return;
+  const [size, limit] = [sizeBytes, MAX_WINDOW_BYTES].map((bytes) => Math.ceil(bytes / 2 ** 20));
+  throw badArchive(`its zstd window of ${size} MiB is over the limit of ${limit} MiB; compress it with "--long=27"`);
+}
+
+function littleEndian(bytes: Buffer): number {
+  return bytes.reduceRight((value, byte) => value * 256 + byte, 0);
 }

@@ -17,6 +17,7 @@ describe.each([
   ['zstd', -2],
   ['bzip2 -1', -3],
   ['xz -1', -28],
+  ['xz --x86 --lzma2=preset=1 -C sha256', -40],
 ])('%s', (tool, checksumAt) => {
   const compress = (bytes) => rig.shell(`${tool} -c`, bytes);
   const whole = compress(tar);
@@ -47,16 +48,27 @@ test.each(['gzip', 'zstd', 'bzip2', 'xz -1'])('%s may be padded with zeros', asy
   expect(tree).toEqual(expected);
 });
 
-test.each(['xz -9', 'xz -1 -T2 --block-size=100000 -C crc32', 'xz -1 -C none', 'zstd --long=27', 'pzstd -q -p2'])(
-  'reads what %s writes',
-  async (tool) => expect((await rig.unpack(rig.shell(`${tool} -c`, tar))).tree).toEqual(expected),
+test.each([
+  'xz -9e',
+  'xz --format=lzma -1',
+  'xz --format=lzma --lzma1=lc=0,lp=2,pb=0,dict=96KiB',
+  'zstd --long=27',
+  'pzstd -q -p2',
+])('reads what %s writes', async (tool) =>
+  expect((await rig.unpack(rig.shell(`${tool} -c`, tar))).tree).toEqual(expected),
 );
 
 test.each([
-  ['xz -1 -C sha256', /SHA-256/],
-  ['xz --x86 --lzma2=preset=1', /BCJ/],
-  ['zstd --long=28', /limit of 128 MiB/],
-])('refuses what %s writes, by name', (tool, cause) => rig.expectRefusal(rig.shell(`${tool} -c`, tar), cause));
+  ['a pipe', 'zstd --long=28', 256],
+  ['a file that fits in the window', 'cat > a; truncate -s 130M a; zstd -1 --long=30 -c a', 130],
+])('says that a zstd window is over the limit, for %s', (_, script, sizeMiB) =>
+  rig.expectRefusal(rig.shell(script, tar), `zstd window of ${sizeMiB} MiB is over the limit of 128 MiB`),
+);
+
+test('says that zstd data needs a dictionary', () => {
+  const train = 'seq 20000 | split -l 200; zstd -q --train --maxdict=2000 x* -o dictionary';
+  return rig.expectRefusal(rig.shell(`${train}; zstd -D dictionary`, tar), /needs a separate dictionary/);
+});
 
 test('passes on more data than the ring between the threads holds', async () => {
   const content = noise(35_000_001);

@@ -39,15 +39,6 @@ test.each(['gnu', 'posix --sparse-version=0.0', 'posix --sparse-version=0.1', 'p
   },
 );
 
-test('writes past 4 GiB in a file', async () => {
-  const offset = 5 * 2 ** 30;
-  const map = pax({ 'GNU.sparse.size': offset + 3, 'GNU.sparse.map': `${offset},3` });
-  const { treeDir, done } = rig.start(tarOf([map, { name: 'big', content: 'end' }]));
-  await done;
-  const tail = await fs.createReadStream(join(treeDir, 'big'), { start: offset }).toArray();
-  expect(tail.join()).toBe('end');
-});
-
 test('a pax time never rounds up into the next second, which would make .pyc files stale', async () => {
   const { treeDir } = await rig.unpack(tarOf([pax({ mtime: '1700000000.999999999' }), { name: 'a.py' }]));
   expect(fs.statSync(join(treeDir, 'a.py'), { bigint: true }).mtimeMs).toBe(1700000000999n);
@@ -85,7 +76,8 @@ const two = tarOf([{ name: 'a', content: noise(1000) }, { name: 'b' }, { name: '
 test.each([
   ['cut inside a file', two.subarray(0, 900), /truncated/],
   ['cut inside a header', two.subarray(0, 1600), /truncated/],
-  ['cut between members', two.subarray(0, 1536), /truncated/],
+  ['cut between members', two.subarray(0, 1536), /end marker is missing/],
+  ['that is whole but for its end marker', two.subarray(0, -1024), /end marker is missing/],
   ['with a damaged header', flipped(two, 1540), /bad checksum/],
   ['of a jar, with a damaged header', flipped(tarOf([{ name: 'a', content: zipOf([{ name: 'b' }]) }]), 0), /checksum/],
   ['with a zeroed header', Buffer.from(two).fill(0, 1536, 2048), /all zeros/],

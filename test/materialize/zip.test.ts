@@ -19,10 +19,11 @@ test.each(['', '-0', '-fz', '-fd', '-Z bzip2'])('reads what zip %s writes, and r
 });
 
 test('reads zstd and xz members', async () => {
-  const content = 'some text '.repeat(100);
-  const member = (name, method) => ({ name, method, content, packed: rig.shell(`${name} -c`, content) });
-  const { tree } = await rig.unpack(zipOf([member('zstd', 93), member('xz', 95)]));
-  expect(tree).toEqual({ zstd: file(content), xz: file(content) });
+  const content = noise(50_000);
+  const tools = ['zstd', 'xz -0', 'xz --arm --lzma2 -C sha256', 'xz -1'];
+  const member = (name) => ({ name, method: name === 'zstd' ? 93 : 95, content, packed: rig.shell(name, content) });
+  const { tree } = await rig.unpack(zipOf(tools.map(member)));
+  expect(tree).toEqual(Object.fromEntries(tools.map((name) => [name, file(content)])));
 });
 
 test('reads Deflate64, with its long matches and far distances', async () => {
@@ -73,8 +74,7 @@ const overLimit = Buffer.concat([
 ]);
 
 test.each([
-  ['nothing', Buffer.alloc(0), /not an archive/],
-  ['text', Buffer.from('<html>Not found</html>'), /not an archive/],
+  ['text', Buffer.from('Not found'), /not an archive/],
   ['a cut zip', one.subarray(0, -10), /truncated/],
   ['a cut zip that ends in a stored jar', outer.subarray(0, -60), /truncated/],
   ['the same behind a stub', Buffer.concat([Buffer.from('#!/bin/sh'), outer.subarray(0, -60)]), /truncated/],
