@@ -8,7 +8,7 @@ export const CA_VARIABLES = ['SSL_CERT_FILE', 'CURL_CA_BUNDLE', 'AWS_CA_BUNDLE',
 /** Variables that make sense only together. A caller who sets one of a group replaces the whole group. */
 const GROUPS = [
   /^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|PROFILE|SHARED_CREDENTIALS_FILE|CONFIG_FILE|WEB_IDENTITY_TOKEN_FILE|ROLE_\w+|CONTAINER_\w+)$/,
-  /^AWS_ENDPOINT_URL(_S3)?$/,
+  /^AWS_ENDPOINT_URL(_S3|_STS)?$/,
   /^AWS_(DEFAULT_)?REGION$/,
   /^HADOOP_(USER_NAME|TOKEN|TOKEN_FILE_LOCATION)$/,
   /^HADOOP_(CONF_DIR|HOME)$/,

@@ -32,6 +32,10 @@ export class Listing {
     if (path.includes('/')) this.add({ type: 'directory', path: path.slice(0, path.lastIndexOf('/')) });
   }
 
+  isDirectory(path: string): boolean {
+    return this.entries.get(path)?.type === 'directory';
+  }
+
   /** Adds a tree for an origin that lists one directory at a time. `list` is given "" or a path that ends in "/". */
   async walk(list: (prefix: string) => Promise<readonly OriginEntry[]>): Promise<void> {
     for (let level = ['']; level.length > 0; ) {

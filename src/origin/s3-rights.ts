@@ -15,18 +15,23 @@ export class Rights {
   private readonly proven = new LRUCache<string, true>({ maxSize: MAX_ENTRIES, sizeCalculation: () => 1 });
 
   /** Calls `ask` for each file whose version `signer` has not yet been allowed to read. */
-  async prove(signer: string, { entries }: OriginDirectory, ask: (path: string) => Promise<unknown>): Promise<void> {
+  async prove(
+    signer: string,
+    { entries }: OriginDirectory,
+    ask: (file: OriginFile) => Promise<unknown>,
+  ): Promise<void> {
     const files = entries.filter((entry) => entry.type === 'file');
+    const sample = files.find(({ sizeBytes }) => sizeBytes > 0) ?? files[0];
     let proofs = 0;
     await inParallel(files, async (entry) => {
       const right = rightTo(entry.file, signer);
       // One is always asked for, to notice a right that has been taken away from the whole prefix.
-      if (entry === files[0]) this.proven.delete(right);
+      if (entry === sample) this.proven.delete(right);
       else if (this.proven.get(right)) return;
       for (;;) {
         const proofsBefore = proofs;
         try {
-          await ask(entry.path);
+          await ask(entry.file);
           proofs++;
           this.proven.set(right, true);
           return;

@@ -27,6 +27,7 @@ export function conformance({ directories = true, intruders = true, faults = fal
     await inParallel(Object.entries(files), ([path, bytes]) => put(path, bytes));
     return {
       put,
+      putHuge: (path, sizeBytes) => subject.putHuge(`${root}/${path}`, sizeBytes),
       wire: subject.wire,
       remove: (path) => subject.remove(`${root}/${path}`),
       probe: (path) => origins.probe(subject.uri(`${root}/${path}`), signal),
@@ -168,6 +169,18 @@ export function conformance({ directories = true, intruders = true, faults = fal
       wire.sentBytes = 0;
       await readAll(file);
       expect(wire.sentBytes).toBe(large.length);
+    });
+
+    test('sizes and offsets beyond 32 bits are exact', async () => {
+      const { probe, putHuge } = await given({});
+      for (const sizeBytes of [2 ** 31 + 1, 3e9, 2 ** 32 + 1, 10 * 2 ** 30, Number.MAX_SAFE_INTEGER]) {
+        putHuge('a', sizeBytes);
+        const files = [await probe('a'), ...(directories ? [(await probe('')).entries[0].file] : [])];
+        for (const file of files) {
+          expect(file.sizeBytes).toBe(sizeBytes);
+          expect([...(await readAll(file, sizeBytes - 3))]).toEqual([3, 2, 1].map((back) => (sizeBytes - back) % 251));
+        }
+      }
     });
 
     test('a read that keeps breaking off goes on from where it was', async () => {

@@ -59,6 +59,12 @@ function store() {
       const etag = `"${createHash('md5').update(bytes).digest('hex')}"`;
       files.set(path, { bytes, etag, fileId: ++fileId, mtimeMs: Date.now(), permission: '644' });
     },
+    /** A file of any size that takes no memory. Its byte at each offset is that offset modulo 251. */
+    putHuge(path, length) {
+      const subarray = (start, end = length) =>
+        Buffer.from(Array.from({ length: Math.min(end, length) - start }, (_, i) => (start + i) % 251));
+      files.set(path, { bytes: { length, subarray }, etag: '"huge"', fileId: ++fileId, mtimeMs: 1, permission: '644' });
+    },
     remove: async (path) => files.delete(path),
   };
 }
@@ -76,8 +82,16 @@ export async function fakeHttp() {
   return { ...fake, base, uri, intruder };
 }
 
-/** Goes by the key's id, and leaves signatures to the real server. It ignores If-Match, as some servers do. */
-export async function fakeS3({ region = 'us-east-1', listOnly = false } = {}) {
+/**
+ * Goes by the key's id, and leaves signatures to the real server. It ignores If-Match, as some servers do.
+ * `wrongRegion` is the status for a request that is signed for another region, and whether a header names the right one.
+ */
+export async function fakeS3({
+  region = 'us-east-1',
+  wrongRegion = { status: 301, header: true },
+  listOnly = false,
+  isPublic = false,
+} = {}) {
   const fake = store();
   const tags = (fields) => Object.entries(fields).reduce((xml, [tag, text]) => `${xml}<${tag}>${text}</${tag}>`, '');
 
@@ -98,14 +112,22 @@ export async function fakeS3({ region = 'us-east-1', listOnly = false } = {}) {
 
   const base = await fake.wire.listen(({ request, response, path, query }) => {
     const Message = `the token was ${request.headers['x-amz-security-token']}`;
-    const fail = (status, Code, headers) =>
-      response.writeHead(status, headers).end(tags({ Error: tags({ Code, Message }) }));
-    const [, keyId, signedFor] = /Credential=(\w+)\/\d+\/([\w-]+)/.exec(request.headers.authorization);
-    const file = fake.files.get(path.replace('/bucket/', ''));
-    if (signedFor !== region) fail(301, 'PermanentRedirect', { 'x-amz-bucket-region': region });
-    else if (keyId === 'expired') fail(400, 'ExpiredToken');
+    const fail = (status, Code, more) =>
+      response.writeHead(status).end(tags({ Error: tags({ Code, Message, ...more }) }));
+    const [, keyId, signedFor = region] = /Credential=(\w*)\/\d+\/([\w-]+)/.exec(request.headers.authorization) ?? [];
+    // As a proxy it is given a whole URL, whose host may name the bucket.
+    const file = fake.files.get(path.replace(/^http:\/\/bucket\.[^/]+\/|^(http:\/\/[^/]+)?\/bucket\//, ''));
+    if (file?.kms) response.setHeader('x-amz-server-side-encryption', file.kms.type ?? 'aws:kms');
+    if (signedFor !== region) {
+      if (wrongRegion.header) response.setHeader('x-amz-bucket-region', region);
+      if (wrongRegion.status === 301) fail(301, 'PermanentRedirect');
+      else fail(400, 'AuthorizationHeaderMalformed', { Region: region });
+    } else if (keyId === 'expired') fail(400, 'ExpiredToken');
+    else if (keyId === '') fail(400, 'AuthorizationHeaderMalformed');
+    else if (keyId === undefined && !isPublic) fail(403, 'AccessDenied');
     else if (keyId === 'guest' || (listOnly && !query.has('list-type'))) fail(403, 'AccessDenied');
     else if (file?.owner && file.owner !== keyId) fail(403, 'AccessDenied');
+    else if (file?.kms && request.method === 'GET' && file.kms.user !== keyId) fail(...file.kms.refusal);
     else if (file?.slowDowns && file.slowDowns--) fail(503, 'SlowDown');
     else if (query.has('list-type')) response.end(list(query));
     else if (file === undefined) fail(404, 'NoSuchKey');
@@ -117,20 +139,32 @@ export async function fakeS3({ region = 'us-east-1', listOnly = false } = {}) {
 }
 
 /** A NameNode and DataNode in one. As `httpFs` it sends files itself, with no length, and every failure is a 500. */
-export async function fakeHdfs({ httpFs = false, paging = true } = {}) {
+export async function fakeHdfs({ httpFs = false, paging = true, blockLocations = !httpFs } = {}) {
   const fake = store();
-  const node = { standby: false, deadDataNode: undefined };
+  /** `dataNodes` all hold every block, and are offered in this order. The last is this server. */
+  const node = { standby: false, dataNodes: [] };
+
+  /** As a real NameNode, which knows IP and IP:PORT, and passes over a host name in silence. */
+  function chooseDataNode(excludes) {
+    const named = (entry) =>
+      node.dataNodes.find(({ ipAddr, xferPort }) => [ipAddr, `${ipAddr}:${xferPort}`].includes(entry));
+    const excluded = excludes.split(',').map(named);
+    return node.dataNodes.find((dataNode) => !excluded.includes(dataNode));
+  }
 
   function statusOf(path, pathSuffix = '') {
     const file = fake.files.get(path);
     if (file === undefined) return { type: 'DIRECTORY', pathSuffix, length: 0, modificationTime: 0 };
     const { fileId, permission, bytes, mtimeMs } = file;
-    return { type: 'FILE', pathSuffix, fileId, permission, length: bytes.length, modificationTime: mtimeMs };
+    const encBit = file.keyUser && true;
+    return { type: 'FILE', pathSuffix, fileId, permission, encBit, length: bytes.length, modificationTime: mtimeMs };
   }
 
   const base = await fake.wire.listen(({ response, query, path: urlPath }) => {
     const path = urlPath.replace(/^\/(webhdfs\/v1|datanode)\/|\/$/g, '');
-    const json = (body) => response.end(JSON.stringify(body));
+    // A file's id is a Java long.
+    const json = (body) =>
+      response.end(JSON.stringify(body, (_, x) => (typeof x === 'bigint' ? `${x}n` : x)).replace(/"(-?\d+)n"/g, '$1'));
     const fail = (status, exception) => {
       response.statusCode = httpFs && status === 403 ? 500 : status;
       json({ RemoteException: { exception, message: `the token was ${query.get('delegation')}` } });
@@ -151,16 +185,23 @@ export async function fakeHdfs({ httpFs = false, paging = true } = {}) {
       const page = rest.slice(0, PAGE_ENTRIES);
       return json({ DirectoryListing: { partialListing: listed(page), remainingEntries: rest.length - page.length } });
     }
+    if (op === 'GET_BLOCK_LOCATIONS' && blockLocations) {
+      return json({ LocatedBlocks: { locatedBlocks: [{ locations: node.dataNodes }] } });
+    }
     if (op !== 'OPEN') return fail(400, 'IllegalArgumentException');
     if (file.permission === '600' && query.get('user.name') !== 'owner') return fail(403, 'AccessControlException');
     if (offset > 0 && offset >= file.bytes.length) return fail(403, 'IOException');
     if (!httpFs && !urlPath.startsWith('/datanode/')) {
-      const dataNode = (!query.has('excludedatanodes') && node.deadDataNode) || base;
-      return response.writeHead(307, { location: `${dataNode}/datanode/${encodePath(path)}?${query}` }).end();
+      const dataNode = chooseDataNode(query.get('excludedatanodes') ?? '');
+      if (dataNode === undefined) return fail(403, 'IOException');
+      const location = `http://${dataNode.hostName}:${dataNode.infoPort}/datanode/${encodePath(path)}?${query}`;
+      return response.writeHead(307, { location }).end();
     }
+    if (file.keyUser && file.keyUser !== query.get('user.name')) return fail(403, 'AuthorizationException');
     const part = file.bytes.subarray(offset, offset + Number(query.get('length')));
     fake.wire.send(response.writeHead(200, httpFs ? {} : { 'content-length': part.length, connection: 'close' }), part);
   });
+  node.dataNodes.push({ hostName: '127.0.0.1', infoPort: +new URL(base).port, ipAddr: '127.0.0.9', xferPort: 9866 });
   return {
     ...fake,
     base,

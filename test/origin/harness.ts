@@ -75,3 +75,7 @@ export function awsSettings(endpoint) {
     AWS_SECRET_ACCESS_KEY: `${SECRET}-owner`,
   };
 }
+
+export function withoutKeys({ AWS_ACCESS_KEY_ID: _id, AWS_SECRET_ACCESS_KEY: _secret, ...settings }) {
+  return settings;
+}

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { fakeS3 } from './fakes.ts';
-import { failure, originsWith, readAll, scratch, serve, signal } from './harness.ts';
+import { failure, originsWith, readAll, readFiles, scratch, serve, signal } from './harness.ts';
 
 async function given(keys, options) {
   const s3 = await fakeS3(options);
@@ -35,12 +35,146 @@ test('folder markers are directories', async () => {
   expect((await probe('empty/')).entries).toEqual([]);
 });
 
-test.each([[['d/../x']], [['d//x']], [['d/a/./x']], [['d/a', 'd/a/b']]])(
-  'the keys %j make no directory',
-  async (keys) => {
-    await failure((await given(keys)).probe('d/'), 'USAGE');
-  },
-);
+test.each([
+  [{ 'd/7': '', 'd/7/x': 'x' }, ['7/', '7/x']],
+  [{ 'd/7': '', 'd/7-a': '', 'd/7/8': '', 'd/7/8/x': '' }, ['7/', '7-a', '7/8/', '7/8/x']],
+  [{ 'd/7': '', 'd/7/': '' }, ['7/']],
+  [{ 'd/7': '', 'd/7_$folder$': '', 'd/8/_$folder$': '' }, ['7/', '8/']],
+  [{ 'd/a//b': 'b', 'd/a///c': 'c', 'd/a//': '' }, ['a/', 'a/b', 'a/c']],
+  [{ 'd//': '', 'd//x': 'x' }, ['x']],
+  [{ 'd//7': '', 'd/7//x': 'x' }, ['7/', '7/x']],
+])('the keys %j are the paths %j', async (objects, paths) => {
+  const { probe, put } = await given([]);
+  for (const [key, text] of Object.entries(objects)) await put(key, text);
+  const directory = await probe('d/');
+  expect(directory.entries.map(({ type, path }) => (type === 'file' ? path : `${path}/`))).toEqual(paths);
+  expect(`${await readFiles(directory)}`).toBe(Object.values(objects).join(''));
+});
+
+test('an empty key that is asked for by name is a directory only if it is also a prefix', async () => {
+  const { probe, put } = await given(['e/7/x', 'e/80/x', 'e/9', 'e/9/x']);
+  for (const key of ['e/7', 'e/8']) await put(key, '');
+  expect(await probe('e/7')).toMatchObject({ type: 'directory', entries: [{ path: 'x' }] });
+  expect(await probe('e/8')).toMatchObject({ type: 'file', sizeBytes: 0 });
+  expect(await probe('e/9')).toMatchObject({ type: 'file', sizeBytes: 4 });
+});
+
+test('an empty object is read without the right to list', async () => {
+  const s3 = await fakeS3();
+  let refused = 0;
+  const AWS_ENDPOINT_URL = await serve((request, response) => {
+    if (request.url.includes('list-type') && ++refused) response.writeHead(403).end();
+    else s3.wire.sendFile(request, response, { bytes: Buffer.alloc(0), etag: '"1"' });
+  });
+  const file = await originsWith(s3.env).probe(s3.uri('a'), signal, { AWS_ENDPOINT_URL });
+  expect([`${await readAll(file)}`, refused]).toEqual(['', 1]);
+});
+
+test.each([
+  [['d/../x'], '../x'],
+  [['d/a/./x'], 'a/./x'],
+  [['d/a', 'd/a/b'], '"a"'],
+  [['d/a//b', 'd/a/b'], '"d/a//b" and "d/a/b"'],
+  [['d//a', 'd/a/b'], '"a"'],
+])('the keys %j make no directory', async (keys, culprit) => {
+  expect(await failure((await given(keys)).probe('d/'), 'USAGE')).toContain(culprit);
+});
+
+describe.each([
+  ['a header', { status: 400, header: true }],
+  ['the body alone', { status: 400, header: false }],
+])('a wrong region that is answered with 400 and named in %s', (_, wrongRegion) => {
+  test.each(['d/a', 'd/', 'd'])('is corrected in the first probes of %s', async (key) => {
+    const { probe, wire } = await given(['d/a'], { region: 'af-south-1', wrongRegion });
+    for (const found of await Promise.all([probe(key), probe(key), probe(key)])) {
+      expect(`${await (found.type === 'file' ? readAll(found) : readFiles(found))}`).toBe('text');
+    }
+    expect(wire.requests[0].headers.authorization).toContain('/us-east-1/');
+  });
+});
+
+test('a server that names another region each time is not followed for ever', async () => {
+  let asked = 0;
+  const redirect = (_, response) => response.writeHead(301, { 'x-amz-bucket-region': `r-${asked++}` }).end();
+  await failure((await given([])).probe('a', { AWS_ENDPOINT_URL: await serve(redirect) }), 'USAGE');
+  expect(asked).toBe(4);
+});
+
+describe('behind a CDN', () => {
+  /** Serves one object and its listing. `head` gives the headers for HEAD, and `get` answers in place of S3. */
+  async function behind(text, head, get) {
+    const s3 = await fakeS3();
+    const object = { bytes: Buffer.from(text), etag: '"1"', listed: `<Size>${text.length}</Size>` };
+    const AWS_ENDPOINT_URL = await serve((request, response) => {
+      const contents = `<Contents><Key>d/a</Key><ETag>"1"</ETag>${object.listed}</Contents>`;
+      const listing = `<ListBucketResult>${request.url.endsWith('prefix=d%2F') ? contents : ''}</ListBucketResult>`;
+      if (request.url.includes('list-type')) response.end(listing);
+      else if (request.method === 'HEAD') response.writeHead(200, head).end();
+      else if (get) get(request, response, object.bytes);
+      else s3.wire.sendFile(request, response, object);
+    });
+    const origins = originsWith({ ...s3.env, AWS_ENDPOINT_URL });
+    return { object, probe: (key) => origins.probe(s3.uri(key), signal) };
+  }
+  const inChunks = (etag) => (request, response, bytes) => {
+    if (request.headers['if-match']?.startsWith('W/')) return response.writeHead(412).end();
+    response.writeHead(200, { etag }).write(bytes);
+    response.end();
+  };
+
+  describe.each([
+    ['no length', { etag: '"1"' }],
+    ['a length of zero', { etag: '"1"', 'content-length': 0 }],
+    ['a weak ETag', { etag: 'W/"1"' }],
+    ['no length, as GET does', { etag: '"1"' }, inChunks('"1"')],
+    ['a weak ETag and no length, as GET does', { etag: 'W/"1"' }, inChunks('W/"1"')],
+  ])('whose HEAD gives %s', (_, head, get) => {
+    test.each(['text', ''])('the object %j is read whole, alone and under a prefix', async (text) => {
+      const { probe } = await behind(text, head, get);
+      const file = await probe('d/a');
+      expect(file).toMatchObject({ sizeBytes: get ? undefined : text.length, version: expect.any(String) });
+      expect(`${await readAll(file)}`).toBe(text);
+      const directory = await probe('d/');
+      expect(`${await readFiles(directory)}`).toBe(text);
+      expect(`${await readAll(directory.entries[0].file)}`).toBe(text);
+    });
+  });
+
+  test('a listing that gives no size does not make an empty file', async () => {
+    const { probe, object } = await behind('text', { etag: '"1"' });
+    object.listed = '';
+    await failure(probe('d/'), 'ORIGIN_DOWN');
+  });
+});
+
+describe('an object that KMS encrypts', () => {
+  test.each([
+    ['aws:kms', 403, 'AccessDenied'],
+    ['aws:kms:dsse', 403, 'AccessDenied'],
+    ['aws:kms', 400, 'KMS.DisabledException'],
+  ])('as %s is refused to a key that may only HEAD it (%i %s), alone or under a prefix', async (type, ...refusal) => {
+    const { probe, files, wire } = await given(['d/a', 'd/b', 'd/c']);
+    files.get('d/b').kms = { type, user: 'owner', refusal };
+    const other = { AWS_ACCESS_KEY_ID: 'other', AWS_SECRET_ACCESS_KEY: 'hush' };
+    for (const key of ['d/b', 'd/', 'd']) {
+      wire.sentBytes = 0;
+      await probe(key);
+      expect(wire.sentBytes).toBeLessThanOrEqual(1);
+      expect(await failure(probe(key, other), 'FORBIDDEN')).toMatch(new RegExp(`d/b.*${refusal[1]}`));
+    }
+    expect(`${await readAll(await probe('d/b'))}`).toBe('text');
+    expect((await probe('d/a', other)).sizeBytes).toBe(4);
+  });
+
+  test('under a prefix that begins with an empty file is refused once the right to decrypt is taken away', async () => {
+    const { probe, files, put } = await given(['d/part']);
+    await put('d/_SUCCESS', '');
+    files.get('d/part').kms = { user: 'owner', refusal: [403, 'AccessDenied'] };
+    await probe('d/');
+    files.get('d/part').kms.user = 'other';
+    await failure(probe('d/'), 'FORBIDDEN');
+  });
+});
 
 test('the right to list is not taken for the right to read', async () => {
   await failure((await given(['d/a'], { listOnly: true })).probe('d/'), 'FORBIDDEN');
