@@ -2,8 +2,10 @@
 
 import { access, readFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { XMLParser } from 'fast-xml-parser';
 import { DcacheError, hasCode, messageOf } from '../model/errors.ts';
+import { redact } from '../model/redact.ts';
 import type { Settings } from '../model/settings.ts';
 import type { Mounts } from './mounts.ts';
 
@@ -16,32 +18,10 @@ const MAX_SUBSTITUTIONS = 20;
 const MAX_INCLUDE_DEPTH = 8;
 
 /** An element as the parser gives it: its children under its own name, and its attributes under ":@". */
-type XmlNode = { [name: string]: XmlNode[] | undefined } & { '#text'?: string; ':@'?: { href?: string } };
+type XmlNode = { [name: string]: XmlNode[] | undefined } & { '#text'?: string; ':@'?: Record<string, string> };
 
 export async function loadHadoopConfig(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<HadoopConfig> {
-  const values = new Map<string, { value: string; final: boolean }>();
-
-  async function load(file: string, depth: number, optional: boolean): Promise<void> {
-    if (depth > MAX_INCLUDE_DEPTH) throw new DcacheError('CONFIG', `${file} includes itself`);
-    const xml = await mounts
-      .run(file, signal, () => readFile(file, 'utf8'))
-      .catch((error) => {
-        if (optional && hasCode(error, 'NOT_FOUND')) return undefined;
-        throw hasCode(error, 'NOT_FOUND', 'FORBIDDEN') ? new DcacheError('CONFIG', messageOf(error)) : error;
-      });
-    if (xml !== undefined) await visit(parse(xml, file), file, depth);
-  }
-
-  async function visit(nodes: XmlNode[], file: string, depth: number): Promise<void> {
-    for (const { configuration, include, property, ':@': attributes } of nodes) {
-      if (configuration) await visit(configuration, file, depth);
-      if (include) await load(resolve(dirname(file), attributes?.href ?? ''), depth + 1, include.length > 0);
-      if (!property) continue;
-      const [name, value, final] = ['name', 'value', 'final'].map((tag) => textOf(property, tag));
-      if (name && value && !values.get(name)?.final) values.set(name, { value, final: final === 'true' });
-    }
-  }
-
+  const values = new Map<string, string>();
   const directory = settings.HADOOP_CONF_DIR ?? (settings.HADOOP_HOME && `${settings.HADOOP_HOME}/etc/hadoop`);
   if (directory !== undefined) {
     try {
@@ -54,18 +34,79 @@ export async function loadHadoopConfig(settings: Settings, mounts: Mounts, signa
         throw new DcacheError('CONFIG', `${variable} leads to no configuration: ${messageOf(error)}`);
       };
     }
-    for (const file of ['core-site.xml', 'hdfs-site.xml']) await load(resolve(directory, file), 0, true);
+    const reader = new SiteReader(directory, values, mounts, signal);
+    for (const file of ['core-site.xml', 'hdfs-site.xml']) await reader.load(resolve(directory, file), 0);
   }
 
   const lookUp = (whole: string, name: string) => {
     const [, variable, fallback] = /^env\.(\w+)(?::?-(.*))?$/.exec(name) ?? [];
-    return (variable === undefined ? values.get(name)?.value : (settings[variable] ?? fallback)) ?? whole;
+    return (variable === undefined ? values.get(name) : (settings[variable] ?? fallback)) ?? whole;
   };
   return (name) => {
-    let value = values.get(name)?.value;
+    let value = values.get(name);
     for (let i = 0; i < MAX_SUBSTITUTIONS; i++) value = value?.replace(/\$\{([^}$ ]+)\}/, lookUp);
     return value;
   };
+}
+
+/** Reads files and what they include, in order, into `values`. */
+class SiteReader {
+  private readonly finalNames = new Set<string>();
+
+  constructor(
+    private readonly directory: string,
+    private readonly values: Map<string, string>,
+    private readonly mounts: Mounts,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  /** Returns whether the file exists. */
+  async load(file: string, depth: number): Promise<boolean> {
+    if (depth > MAX_INCLUDE_DEPTH) throw new DcacheError('CONFIG', `${file} includes itself`);
+    const xml = await this.mounts
+      .run(file, this.signal, () => readFile(file, 'utf8'))
+      .catch((error) => {
+        if (hasCode(error, 'NOT_FOUND')) return undefined;
+        throw hasCode(error, 'FORBIDDEN', 'DISK') ? new DcacheError('CONFIG', messageOf(error)) : error;
+      });
+    if (xml !== undefined) await this.visit(parse(xml, file), file, depth);
+    return xml !== undefined;
+  }
+
+  private async visit(nodes: XmlNode[], file: string, depth: number): Promise<void> {
+    for (const { ':@': attributes = {}, '#text': _text, ...element } of nodes) {
+      if (element.property) this.set(element.property, attributes);
+      else if (element.include) await this.include(attributes.href, element.include, file, depth);
+      else await this.visit(Object.values(element)[0] ?? [], file, depth);
+    }
+  }
+
+  private set(children: XmlNode[], attributes: Record<string, string>): void {
+    const [name, value, final] = ['name', 'value', 'final'].map((tag) =>
+      (textOf(children, tag) || attributes[tag])?.trim(),
+    );
+    if (!name || this.finalNames.has(name)) return;
+    if (value) this.values.set(name, value);
+    if (final === 'true') this.finalNames.add(name);
+  }
+
+  private async include(href: string | undefined, children: XmlNode[], file: string, depth: number): Promise<void> {
+    if (href === undefined) return;
+    for (const path of this.pathsOf(href, file)) if (await this.load(path, depth + 1)) return;
+    const fallback = children.find((child) => child.fallback)?.fallback;
+    if (fallback === undefined) throw new DcacheError('CONFIG', `${file} includes ${href}, which was not found`);
+    await this.visit(fallback, file, depth);
+  }
+
+  /** Hadoop looks on its classpath, which holds the configuration folder, and then beside the file. */
+  private pathsOf(href: string, file: string): string[] {
+    if (!/^(file:|[a-z]+:\/\/)/i.test(href)) return [resolve(this.directory, href), resolve(dirname(file), href)];
+    try {
+      return [fileURLToPath(href)];
+    } catch {
+      throw new DcacheError('CONFIG', `${file} includes ${redact(href)}, but only local files can be included`);
+    }
+  }
 }
 
 function parse(xml: string, file: string): XmlNode[] {
@@ -73,6 +114,9 @@ function parse(xml: string, file: string): XmlNode[] {
     preserveOrder: true,
     removeNSPrefix: true,
     parseTagValue: false,
+    trimValues: false,
+    // Without it, a character reference such as &#58; is left as it is.
+    htmlEntities: true,
     ignoreAttributes: false,
     attributeNamePrefix: '',
   });
@@ -85,5 +129,6 @@ function parse(xml: string, file: string): XmlNode[] {
 }
 
 function textOf(children: XmlNode[], tag: string): string | undefined {
-  return children.find((child) => tag in child)?.[tag]?.[0]?.['#text']?.trim();
+  const pieces = children.findLast((child) => tag in child)?.[tag];
+  return pieces?.map((piece) => piece['#text'] ?? '').join('');
 }

@@ -1,7 +1,9 @@
-/** Takes a delegation token from the file that YARN and `hdfs fetchdt` write. */
+/** Takes a delegation token from the files that YARN and `hdfs fetchdt` write. */
 
 import { lookup } from 'node:dns/promises';
-import { DcacheError } from '../model/errors.ts';
+import { readFile } from 'node:fs/promises';
+import { DcacheError, hasCode } from '../model/errors.ts';
+import type { Mounts } from './mounts.ts';
 import type { NameService } from './namenodes.ts';
 
 const HDFS_KINDS = ['HDFS_DELEGATION_TOKEN', 'WEBHDFS delegation', 'SWEBHDFS delegation'];
@@ -13,9 +15,26 @@ interface Token {
   readonly encoded: string;
 }
 
+/** Reads a list with commas. As in Hadoop, a missing file is passed over, and a later file's tokens come first. */
+export async function readTokenFiles(list = '', mounts: Mounts, signal: AbortSignal): Promise<Token[]> {
+  const files = list.split(',').flatMap((file) => file.trim() || []);
+  const found: Token[][] = [];
+  for (const file of files) {
+    try {
+      found.unshift(parseTokens(file, await mounts.run(file, signal, () => readFile(file))));
+    } catch (error) {
+      if (!hasCode(error, 'NOT_FOUND')) throw error;
+    }
+  }
+  if (files.length > 0 && found.length === 0) {
+    throw new DcacheError('CONFIG', `the token file ${files.join(' or ')} was not found`);
+  }
+  return found.flat();
+}
+
 /** The token that was issued by this name service. Another cluster's must not be shown to it. */
-export async function tokenFor(nameService: NameService, file: string, bytes: Buffer): Promise<string | undefined> {
-  const tokens = parseTokens(file, bytes).filter(({ kind }) => HDFS_KINDS.includes(kind));
+export async function tokenFor(nameService: NameService, all: readonly Token[]): Promise<string | undefined> {
+  const tokens = all.filter(({ kind }) => HDFS_KINDS.includes(kind));
   const issuedBy = (hosts: string[]) =>
     tokens.find(({ service }) => hosts.includes(service.replace(/^ha-\w+:|:\d+$/g, '')))?.encoded;
   const nameNodes = nameService.addresses.map((address) => new URL(address).hostname);

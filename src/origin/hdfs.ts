@@ -1,6 +1,5 @@
 /** The hdfs://, webhdfs:// and swebhdfs:// origin: files and directories, over WebHDFS. */
 
-import { readFile } from 'node:fs/promises';
 import { userInfo } from 'node:os';
 import { posix } from 'node:path';
 import { LRUCache } from 'lru-cache';
@@ -9,16 +8,16 @@ import { DcacheError, hasCode } from '../model/errors.ts';
 import { encodePath, percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import type { Settings } from '../model/settings.ts';
+import { DataNodes } from './datanodes.ts';
 import { type Listing, listDirectory } from './directory.ts';
 import { checkEntryCount, goneIsChanged } from './failures.ts';
 import { loadHadoopConfig } from './hadoop-config.ts';
-import { tokenFor } from './hadoop-tokens.ts';
+import { readTokenFiles, tokenFor } from './hadoop-tokens.ts';
 import type { HttpClients } from './http-client.ts';
 import type { Mounts } from './mounts.ts';
 import { absoluteUriOf, type NameService, nameServiceOf } from './namenodes.ts';
 import type { OriginEntry, OriginFile, OriginResource } from './origin.ts';
 import { inParallel } from './parallel.ts';
-import { TransientError } from './patience.ts';
 import type { Piece } from './ranges.ts';
 import type { Remotes } from './remote.ts';
 import { type Call, WebHdfs } from './webhdfs.ts';
@@ -29,16 +28,19 @@ const MAX_NAME_SERVICES = 64;
 const Status = v.object({
   type: v.picklist(['FILE', 'DIRECTORY', 'SYMLINK']),
   pathSuffix: v.pipe(v.optional(v.string(), ''), v.excludes('/')),
-  fileId: v.optional(v.number()),
+  fileId: v.optional(v.string()),
   length: v.pipe(v.number(), v.safeInteger(), v.minValue(0)),
   modificationTime: v.number(),
   owner: v.optional(v.string()),
   group: v.optional(v.string()),
   permission: v.optional(v.string()),
   aclBit: v.optional(v.boolean()),
+  encBit: v.optional(v.boolean()),
   symlink: v.optional(v.string(), ''),
 });
 type Status = v.InferOutput<typeof Status>;
+/** One file for each kind of file in a directory. */
+type Samples = Map<string, { path: string; status: Status }>;
 const StatusReply = v.object({ FileStatus: Status });
 const ListReply = v.object({ FileStatuses: v.object({ FileStatus: v.array(Status) }) });
 const BatchReply = v.object({
@@ -79,24 +81,16 @@ export class HdfsOrigin {
     signal: AbortSignal,
   ): Promise<Record<string, string>> {
     if (url.search !== '') return Object.fromEntries(url.searchParams);
-    const file = settings.HADOOP_TOKEN_FILE_LOCATION;
-    let delegation = settings.HADOOP_TOKEN?.trim();
-    if (delegation === undefined && file !== undefined) {
-      const bytes = await this.mounts
-        .run(file, signal, () => readFile(file))
-        .catch((error) => {
-          throw hasCode(error, 'NOT_FOUND') ? new DcacheError('CONFIG', `the token file ${file} was not found`) : error;
-        });
-      delegation = await tokenFor(nameService, file, bytes);
-    }
+    const delegation =
+      settings.HADOOP_TOKEN?.trim() ??
+      (await tokenFor(nameService, await readTokenFiles(settings.HADOOP_TOKEN_FILE_LOCATION, this.mounts, signal)));
     return delegation ? { delegation } : { 'user.name': settings.HADOOP_USER_NAME ?? settings.USER ?? loginName() };
   }
 }
 
 /** The files of one name service, as one user sees them. */
 class Tree {
-  /** DataNodes that failed. A NameNode goes on offering a dead one for ten minutes. */
-  private readonly shunned = new Set<string>();
+  private readonly dataNodes: DataNodes;
   private canPage = true;
 
   constructor(
@@ -104,12 +98,14 @@ class Tree {
     private readonly remotes: Remotes,
     /** The scheme and authority that the user wrote. */
     private readonly root: string,
-  ) {}
+  ) {
+    this.dataNodes = new DataNodes(session);
+  }
 
   async probe(path: string, signal: AbortSignal): Promise<OriginResource> {
     const status = await this.remotes.retrying(signal, () => this.status(path, signal));
     if (status.type === 'DIRECTORY') return this.directory(posix.join(path, '/'), signal);
-    await this.proveReadable(path, signal);
+    await this.proveReadable(path, status, signal);
     return this.file(path, status);
   }
 
@@ -129,8 +125,13 @@ class Tree {
     return (await this.session.json(this.call(path, { op: 'GETFILESTATUS' }, signal), StatusReply)).FileStatus;
   }
 
-  /** A status is given to users who may not read the file. The redirect is proof enough, and is not followed. */
-  private async proveReadable(path: string, signal: AbortSignal): Promise<void> {
+  /** A status is given to users who may not read the file. A redirect proves that right, but not the right to decrypt. */
+  private async proveReadable(path: string, status: Status, signal: AbortSignal): Promise<void> {
+    if (needsKey(status)) {
+      return this.remotes.retrying(signal, async () => {
+        for await (const _ of (await this.open(path, 0, 1, signal)).body);
+      });
+    }
     const call = this.call(path, { op: 'OPEN', length: '1' }, signal);
     (await this.remotes.retrying(signal, () => this.session.ask(call))).discard();
   }
@@ -149,42 +150,29 @@ class Tree {
 
   /** No read is conditional, so only the confirmation at the end holds the ranges to one version. */
   private async open(path: string, start: number, end: number, signal: AbortSignal): Promise<Piece> {
-    const query: Record<string, string> = { op: 'OPEN', offset: `${start}`, length: `${end - start}` };
-    if (this.shunned.size > 0) query.excludedatanodes = [...this.shunned].join();
-    const call = this.call(path, query, signal);
-    const redirect = await this.session.ask(call).catch((error) => {
-      // Perhaps no replica is left, and those that failed deserve another try.
-      this.shunned.clear();
-      throw error;
-    });
-    const dataNode = redirect.location()?.hostname;
-    try {
-      return { start, end, body: (await this.session.follow(redirect, call)).body() };
-    } catch (error) {
-      if (dataNode === undefined || !hasCode(error, 'ORIGIN_DOWN', 'TIMEOUT')) throw error;
-      this.shunned.add(dataNode);
-      throw error instanceof TransientError ? error : new TransientError('ORIGIN_DOWN', (error as Error).message);
-    }
+    return { start, end, body: await this.dataNodes.open({ name: this.nameOf(path), path, signal }, start, end) };
   }
 
   private directory(root: string, signal: AbortSignal): Promise<OriginResource> {
     const name = this.nameOf(root);
     const list = async (listing: Listing, signal: AbortSignal) => {
       // Files with one owner, group and mode are readable alike, so one of them answers for all.
-      const samples = new Map<string, string>();
+      const samples: Samples = new Map();
       await listing.walk((prefix) => this.entries(root, prefix, samples, signal));
-      await inParallel([...samples.values()], (path) => this.proveReadable(path, signal));
+      await inParallel([...samples.values()], ({ path, status }) => this.proveReadable(path, status, signal));
     };
     const fill = (listing: Listing, signal: AbortSignal) => list(listing, signal).catch(goneIsChanged(name));
     return listDirectory({ name, identity: this.identityOf(root), fill, readWhole: this.remotes.readWhole }, signal);
   }
 
-  private async entries(root: string, prefix: string, samples: Map<string, string>, signal: AbortSignal) {
+  private async entries(root: string, prefix: string, samples: Samples, signal: AbortSignal) {
     const entryOf = (status: Status): OriginEntry => {
       const path = prefix + status.pathSuffix;
       if (status.type === 'DIRECTORY') return { type: 'directory', path };
       if (status.type === 'SYMLINK') return { type: 'symlink', path, target: status.symlink };
-      samples.set(status.aclBit ? `/${path}` : `${status.permission} ${status.owner} ${status.group}`, root + path);
+      // An encryption zone is a directory, and each has its own key.
+      const kind = [status.permission, status.owner, status.group, needsKey(status) && prefix, status.aclBit && path];
+      samples.set(JSON.stringify(kind), { path: root + path, status });
       return { type: 'file', path, sizeBytes: status.length, file: this.file(root + path, status) };
     };
     const name = this.nameOf(root);
@@ -218,6 +206,10 @@ class Tree {
 /** An overwrite makes a new fileId and an append a new length, so a young time stamp needs no wait. */
 function versionOf({ fileId, length, modificationTime }: Status): string {
   return `${fileId ?? ''} ${length} ${modificationTime}`;
+}
+
+function needsKey({ encBit = false, length }: Status): boolean {
+  return encBit && length > 0;
 }
 
 function loginName(): string {

@@ -111,6 +111,8 @@ async function checked(reply: Reply, name: string): Promise<Reply> {
 }
 
 async function parse<T>(reply: Reply, schema: v.GenericSchema<unknown, T>): Promise<T | undefined> {
-  const result = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), await reply.text(MAX_JSON_BYTES));
+  // A file's id has 64 bits, of which a number would keep 53. Inside a JSON string these quotes would be escaped.
+  const json = (await reply.text(MAX_JSON_BYTES)).replace(/("fileId"\s*:\s*)(-?\d+)/g, '$1"$2"');
+  const result = v.safeParse(v.pipe(v.string(), v.parseJson(), schema), json);
   return result.success ? result.output : undefined;
 }

@@ -1,7 +1,8 @@
-import { writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { loadHadoopConfig } from '../../src/origin/hadoop-config.ts';
-import { tokenFor } from '../../src/origin/hadoop-tokens.ts';
+import { readTokenFiles, tokenFor } from '../../src/origin/hadoop-tokens.ts';
 import { Mounts } from '../../src/origin/mounts.ts';
 import { nameServiceOf } from '../../src/origin/namenodes.ts';
 import { fakeHdfs } from './fakes.ts';
@@ -19,7 +20,10 @@ const property = (name, value, more = '') => `<property><name>${name}</name><val
 
 function configured(files) {
   const HADOOP_CONF_DIR = scratch();
-  for (const [name, xml] of Object.entries(files)) writeFileSync(`${HADOOP_CONF_DIR}/${name}`, xml);
+  for (const [name, xml] of Object.entries(files)) {
+    mkdirSync(dirname(`${HADOOP_CONF_DIR}/${name}`), { recursive: true });
+    writeFileSync(`${HADOOP_CONF_DIR}/${name}`, xml);
+  }
   return { HADOOP_CONF_DIR };
 }
 
@@ -53,6 +57,47 @@ describe('configuration', () => {
       undefined,
       variable('loop'),
     ]);
+  });
+
+  const site = (xml) => `<configuration xmlns:xi="http://www.w3.org/2001/XInclude">${xml}</configuration>`;
+  const include = (href, fallback) =>
+    `<xi:include href="${href}">${fallback === undefined ? '' : `<xi:fallback>${fallback}</xi:fallback>`}</xi:include>`;
+  const [right, wrong] = [property('a', 'right'), property('a', 'wrong')];
+
+  test.each(['file://', 'file:', 'FILE://localhost', ''])('an include of %s/PATH is read', async (scheme) => {
+    const { HADOOP_CONF_DIR: elsewhere } = configured({ 'a b.xml': site(right) });
+    const href = `${scheme}${elsewhere}/${scheme ? 'a%20b' : 'a b'}.xml`;
+    expect((await load({ 'core-site.xml': site(include(href, wrong)) }))('a')).toBe('right');
+  });
+
+  test.each([
+    ['a fallback', include('none.xml', right)],
+    ['a fallback for a URL', include('file:///nonexistent/none.xml', right)],
+    ['an include in a fallback', include('none.xml', include('none.xml', include('sub/right.xml')))],
+    ['an include beside its includer', include('sub/near.xml')],
+    ['an include from the configuration folder', include('sub/top.xml')],
+    ['attributes', '<property name="a" value="right"/>'],
+    ['attributes that are final', `<property name="a" value="right" final="true"/>${wrong}`],
+    ['an attribute and an element', '<property name="a" value="wrong"><value>right</value></property>'],
+    ['a final property with no value', `${right}<property><name>a</name><final>true</final></property>${wrong}`],
+    ['text in pieces', property('a', 'r<!-- x -->i<![CDATA[g]]>&#104;&#x74;')],
+    ['an element around properties', `<properties>${right}</properties>`],
+  ])('a value is taken from %s', async (_, xml) => {
+    const included = {
+      'sub/right.xml': right,
+      'sub/near.xml': include('right.xml'),
+      'sub/top.xml': include('sub/right.xml'),
+    };
+    expect((await load({ 'core-site.xml': site(xml), ...included }))('a')).toBe('right');
+  });
+
+  test.each([
+    ['<xi:include href="none.xml"><other/></xi:include>', 'none.xml'],
+    [include('none.xml', include('neither.xml')), 'neither.xml'],
+    [include('http://me:hush@config.test/site.xml', wrong), 'http://config.test/site.xml'],
+    [include('file://far/site.xml'), 'file://far/site.xml'],
+  ])('%s is refused by name', async (xml, culprit) => {
+    expect(await failure(load({ 'core-site.xml': site(xml) }), 'CONFIG')).toContain(culprit);
   });
 
   test.each([
@@ -133,13 +178,73 @@ test('one closed file among open ones closes its directory', async () => {
   expect(await failure(originsWith(env).probe(uri('d'), signal, settings), 'FORBIDDEN')).toContain('sub/z');
 });
 
-test('a DataNode that fails is excluded', async () => {
-  const { base, put, node } = await fakeHdfs();
-  let asked = 0;
-  node.deadDataNode = await serve(({ socket }) => ++asked && socket.destroy());
-  await put('a', 'text');
-  expect(`${await readAll(await originsWith({}, { hdfsHttp: base }).probe('hdfs:///a', signal))}`).toBe('text');
-  expect(asked).toBe(1);
+test('a file in an encryption zone is refused to a user who may open it but not decrypt it', async () => {
+  const { env, uri, put, files } = await fakeHdfs();
+  for (const path of ['d/a', 'd/one/a', 'd/two/a', 'd/z/a']) await put(path, 'text');
+  await put('d/one/empty', '');
+  for (const path of ['d/one/a', 'd/one/empty']) files.get(path).keyUser = 'owner';
+  const origins = originsWith(env);
+  for (const path of ['d/one/a', 'd']) {
+    await origins.probe(uri(path), signal);
+    const refused = origins.probe(uri(path), signal, { HADOOP_USER_NAME: 'guest' });
+    expect(await failure(refused, 'FORBIDDEN')).toContain('d/one/a');
+  }
+  files.get('d/two/a').keyUser = 'guest';
+  expect(await failure(origins.probe(uri('d'), signal), 'FORBIDDEN')).toContain('d/two/a');
+});
+
+describe('a DataNode that fails', () => {
+  /** Puts DataNodes before the one that works. `asked` gets the place of each that a request reaches. */
+  async function given(dataNodes, options, fail = ({ socket }) => socket.destroy(), patience = HASTY) {
+    const hdfs = await fakeHdfs(options);
+    await hdfs.put('a', 'text');
+    const asked = [];
+    for (const [place, dataNode] of dataNodes.entries()) {
+      const base = await serve((request, response) => asked.push(place) && fail(request, response));
+      hdfs.node.dataNodes.splice(place, 0, { infoPort: +new URL(base).port, xferPort: place + 1, ...dataNode });
+    }
+    const origins = originsWith({}, { patience });
+    return { ...hdfs, asked, read: async () => `${await readAll(await origins.probe(hdfs.uri('a'), signal))}` };
+  }
+  const named = { hostName: 'localhost', ipAddr: '127.0.0.1' };
+
+  test.each([
+    ['an address', [{ ...named, hostName: '127.0.0.1' }]],
+    ['a name', [named]],
+    ['a name that the NameNode has another address for', [{ hostName: 'LocalHost', ipAddr: '127.0.0.7' }]],
+    ['the name and address of another that fails', [named, named]],
+    ['a name, where the NameNode does not list replicas', [named], { blockLocations: false }],
+  ])('is tried once if it has %s', async (_, dataNodes, options) => {
+    const { read, asked } = await given(dataNodes, options);
+    expect(await read()).toBe('text');
+    expect(asked).toEqual([...dataNodes.keys()]);
+  });
+
+  test('by falling silent is tried once, and so is a second that does so in mid-reply', async () => {
+    const hang = (_, response) => asked.length === 2 && response.writeHead(200).write('te');
+    const { read, asked } = await given([named, named], {}, hang, { ...HASTY, stallTimeoutMs: 500 });
+    expect([await read(), asked]).toEqual(['text', [0, 1]]);
+  });
+
+  test('is tried again, and then named, if it has the only replica', async () => {
+    const { read, asked, node } = await given([named]);
+    node.dataNodes.pop();
+    expect(await failure(read(), 'ORIGIN_DOWN')).toContain('DataNode localhost');
+    expect(asked.length).toBeGreaterThan(1);
+  });
+});
+
+test.each([2n ** 53n, 2n ** 63n - 2n, -(2n ** 63n)])('the file id %s is told from the next', async (fileId) => {
+  const { uri, put, files } = await fakeHdfs();
+  const name = '"fileId":1';
+  await put(`d/${name}`, 'text');
+  const probe = (path) => originsWith().probe(uri(path), signal);
+  const file = Object.assign(files.get(`d/${name}`), { fileId, mtimeMs: 5 });
+  expect((await probe(`d/${name}`)).version).toBe(`${fileId} 4 5`);
+  const directory = await probe('d');
+  expect(directory.entries[0].path).toBe(name);
+  file.fileId++;
+  await failure(directory.confirm(signal), 'CHANGED');
 });
 
 describe('authentication', () => {
@@ -160,8 +265,26 @@ describe('authentication', () => {
     }
   });
 
+  test('of a list of token files, missing ones are passed over, and the last token for the cluster is sent', async () => {
+    const { uri, put, wire } = await fakeHdfs();
+    await put('a', '');
+    const edited = (from, to) => Buffer.from(TOKEN_FILE.toString('latin1').replaceAll(from, to), 'latin1');
+    const files = { ours: TOKEN_FILE, old: edited('made-up', 'expired'), theirs: edited('127.0.0.1', '127.0.0.2') };
+    const { HADOOP_CONF_DIR: folder } = configured(files);
+    const probe = (list) =>
+      originsWith().probe(uri('a'), signal, { HADOOP_TOKEN_FILE_LOCATION: list.replace(/\w+/g, `${folder}/$&`) });
+    for (const list of ['ours,theirs', 'theirs , ours,', 'none,ours', 'old,ours']) {
+      await probe(list);
+      expect(wire.requests.at(-1).url).toContain(`delegation=${LOOPBACK_TOKEN}`);
+    }
+    expect(await failure(probe('none,neither'), 'CONFIG')).toContain(`${folder}/neither`);
+  });
+
   test('each cluster is given only its own token', async () => {
-    const token = (host, address, bytes = TOKEN_FILE) => tokenFor({ host, addresses: [address] }, 'file', bytes);
+    const token = async (host, address, bytes = TOKEN_FILE) => {
+      const file = `${configured({ bytes }).HADOOP_CONF_DIR}/bytes`;
+      return tokenFor({ host, addresses: [address] }, await readTokenFiles(file, new Mounts(HASTY), signal));
+    };
     expect(await token('prod', 'http://127.0.0.2')).toBe(PROD_TOKEN);
     expect(await token('localhost', 'http://localhost')).toBe(LOOPBACK_TOKEN);
     expect(await token('other', 'http://127.0.0.2')).toBeUndefined();
