@@ -1,4 +1,6 @@
-# Starts a NameNode and a DataNode. Sourced by serve.sh.
+# Starts a NameNode and its DataNodes. Sourced by serve.sh.
+
+read -r -a datanodes <<<"${DATANODES:-$address}"
 
 conf=$state/conf
 # Hadoop insists on these folders, though WebHDFS needs nothing in them.
@@ -18,12 +20,11 @@ site_file hdfs <<EOF
 dfs.replication 1
 dfs.blocksize $((8 << 20))
 dfs.namenode.rpc-address $address:8020
+dfs.namenode.rpc-bind-host $([ ${#datanodes[@]} = 1 ] && echo "$address" || echo 0.0.0.0)
 dfs.namenode.http-address $address:50070
 dfs.namenode.datanode.registration.ip-hostname-check false
-dfs.datanode.hostname $address
-dfs.datanode.address $address:50010
-dfs.datanode.ipc.address $address:50020
-dfs.datanode.http.address $address:50075
+dfs.namenode.safemode.min.datanodes ${#datanodes[@]}
+dfs.namenode.safemode.extension 0
 EOF
 cat >"$conf/log4j.properties" <<EOF
 log4j.rootLogger = WARN, console
@@ -38,7 +39,14 @@ package=org.apache.hadoop.hdfs.server
 
 "${java[@]}" $package.namenode.NameNode -format -nonInteractive >"$state/format.log" 2>&1
 daemon namenode "${java[@]}" $package.namenode.NameNode
-daemon datanode "${java[@]}" $package.datanode.DataNode
-# Only a write shows that the two have found each other.
+for host in "${datanodes[@]}"; do
+  # A NameNode knows a DataNode by the address that it calls from, which on one machine is the address that it calls.
+  # The shell outlives the DataNode, so that a test may kill that without ending the cluster.
+  daemon "$host" bash -c '"$@" & echo $! >"$0"; sleep infinity' "$state/$host.pid" \
+    "${java[@]}" $package.datanode.DataNode -Ddfs.namenode.rpc-address="$host:8020" \
+    -Ddfs.datanode.{hostname="$host",data.dir="$state/data/$host"} \
+    -Ddfs.datanode.{address="$host:50010",ipc.address="$host:50020",http.address="$host:50075"}
+done
+# Only a write shows that they have all found each other.
 await_reply --upload-file "$conf/core-site.xml" \
   "http://$address:50070/webhdfs/v1/ready?op=CREATE&overwrite=true&user.name=$(id -un)"

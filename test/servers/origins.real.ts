@@ -1,7 +1,9 @@
 /** The conformance suite on real servers. run.sh starts them. */
 
+import { randomBytes } from 'node:crypto';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
-import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { request } from 'node:http';
 import { userInfo } from 'node:os';
 import { dirname } from 'node:path';
@@ -12,10 +14,10 @@ import {
   PutObjectCommand,
   S3Client,
 } from '@aws-sdk/client-s3';
-import { beforeAll, describe, expect, test } from 'vitest';
+import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { encodePath } from '../../src/model/percent.ts';
 import { conformance } from '../origin/conformance.ts';
-import { awsSettings, failure, originsWith, readAll, signal } from '../origin/harness.ts';
+import { awsSettings, failure, MiB, originsWith, readAll, readFiles, signal, withoutKeys } from '../origin/harness.ts';
 
 const state = process.env.SERVERS_STATE;
 if (state === undefined) throw new Error('start this suite with test/servers/run.sh');
@@ -70,6 +72,25 @@ describe('Ceph', () => {
     await failure(originsWith(env).probe(`s3://${Bucket}/dots/`, signal), 'USAGE');
   });
 
+  test('an empty key that is also a prefix is a folder, and doubled slashes count as one', async () => {
+    await Promise.all([put('odd/7', Buffer.alloc(0)), put('odd/7/x', 'one'), put('odd/a//b', 'two')]);
+    const probe = (key) => originsWith(env).probe(`s3://${Bucket}/${key}`, signal);
+    const directory = await probe('odd');
+    expect(directory.entries.map(({ path }) => path)).toEqual(['7', '7/x', 'a', 'a/b']);
+    expect(`${await readFiles(directory)}`).toBe('onetwo');
+    expect((await probe('odd/7')).entries).toMatchObject([{ path: 'x' }]);
+  });
+
+  test('with no credentials, what is public is read, and a refusal says that none were found', async () => {
+    await client.send(new CreateBucketCommand({ Bucket: 'public', ACL: 'public-read' }));
+    await client.send(new PutObjectCommand({ Bucket: 'public', Key: 'd/a', Body: 'text', ACL: 'public-read' }));
+    await put('closed', 'text');
+    const origins = originsWith(withoutKeys(env));
+    expect(`${await readAll(await origins.probe('s3://public/d/a', signal))}`).toBe('text');
+    expect(`${await readFiles(await origins.probe('s3://public/d/', signal))}`).toBe('text');
+    expect(await failure(origins.probe(`s3://${Bucket}/closed`, signal), 'FORBIDDEN')).toContain('no AWS credentials');
+  });
+
   test('an older version is read by its id', async () => {
     const old = { Bucket: 'versioned', Key: 'a' };
     await client.send(new CreateBucketCommand(old));
@@ -112,5 +133,27 @@ describe('HDFS', () => {
 
   test('the RPC port is not mistaken for WebHDFS', async () => {
     await failure(originsWith().probe('webhdfs://127.0.0.1:8020/plain', signal), 'CONFIG');
+  });
+
+  // This comes last, since the DataNode stays dead. It has the client's address, so the NameNode always prefers it.
+  test('a dead DataNode with a host name is offered, and passed over', async () => {
+    const bytes = randomBytes(20 * MiB);
+    await call('PUT', 'two/large', 'CREATE&replication=2', bytes);
+    await call('PUT', 'two/small', 'CREATE&replication=2', 'text');
+    await call('PUT', 'one', 'CREATE&replication=1', 'text');
+    process.kill(Number(readFileSync(`${state}/hdfs/near.test.pid`, 'utf8')), 'SIGKILL');
+    await expect.poll(() => fetch('http://near.test:50075').catch(({ cause }) => cause.code)).toBe('ECONNREFUSED');
+
+    const dataNodes = [];
+    const note = ({ request }) => request.origin.endsWith(':50075') && dataNodes.push(new URL(request.origin).hostname);
+    subscribe('undici:request:create', note);
+    onTestFinished(() => void unsubscribe('undici:request:create', note));
+    const probe = (path) => originsWith(env).probe(`hdfs:///${path}`, signal);
+
+    const read = await readAll(await probe('two/large')).catch((error) => error);
+    expect(dataNodes.join(' ')).toMatch(/^near\.test( far\.test)+$/);
+    expect(bytes.equals(read)).toBe(true);
+    expect(`${(await readFiles(await probe('two'))).subarray(bytes.length)}`).toBe('text');
+    expect(await failure(readAll(await probe('one')), 'ORIGIN_DOWN')).toContain('near.test');
   });
 });

@@ -26,6 +26,11 @@ fi
 
 shift
 ip link set lo up
+# Two DataNodes, each with a name and an address of its own. The mount is seen only in this namespace.
+ip address add 192.0.2.2/32 dev lo
+printf '%s\n' "127.0.0.1 localhost $HOSTNAME near.test" '192.0.2.2 far.test' >"$SERVERS_STATE/hosts"
+mount --bind "$SERVERS_STATE/hosts" /etc/hosts
+export DATANODES='near.test far.test'
 outputs=()
 for server in "${servers[@]}"; do
   exec {output}< <(test/servers/serve.sh "$server" "$SERVERS_STATE/$server")

@@ -4,7 +4,8 @@
 #
 #   nginx  http://ADDRESS:8080 serves STATE_DIR/www, and logs each reply's bytes in STATE_DIR/access.log
 #   s3     Ceph on http://ADDRESS:7480, in memory; keys owner / hush-owner and guest / hush-guest
-#   hdfs   Hadoop 2.7 as hdfs://ADDRESS:8020, WebHDFS on 50070; its HADOOP_CONF_DIR is STATE_DIR/conf
+#   hdfs   Hadoop 2.7 as hdfs://ADDRESS:8020, WebHDFS on 50070; its HADOOP_CONF_DIR is STATE_DIR/conf. DATANODES may
+#          list host names of this machine, one for each DataNode, whose process id is then in STATE_DIR/NAME.pid
 set -euo pipefail
 
 usage='usage: serve.sh nginx|s3|hdfs STATE_DIR [ADDRESS]'
