@@ -1,12 +1,21 @@
 /** Tells when what has a resource's name already is that resource, so that there is nothing to place. */
-import { type BigIntStats, lstatSync, readdirSync, readlinkSync, statSync } from 'node:fs';
-import { open } from 'node:fs/promises';
+import {
+  type BigIntStats,
+  closeSync,
+  lstatSync,
+  openSync,
+  readdirSync,
+  readlinkSync,
+  readSync,
+  statSync,
+} from 'node:fs';
+import { setImmediate } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { fileIdOf } from '../model/file-id.ts';
 import type { Resource } from '../model/resource.ts';
 
 const SLASH = Buffer.from('/');
-const PIECE_BYTES = 1024 * 1024;
+const PIECE_BYTES = 256 * 1024;
 /** Python writes these beside the modules that it loads, and checks them against those modules itself. */
 const PYTHONS_CACHE = '__pycache__';
 
@@ -42,7 +51,6 @@ function isLocal(uri: string): boolean {
 
 /** Paths are bytes, since names need not be UTF-8. */
 async function isSame(cached: Buffer, stats: BigIntStats, path: Buffer, signal?: AbortSignal): Promise<boolean> {
-  signal?.throwIfAborted();
   if (stats.isSymbolicLink()) return readlinkSync(cached, 'buffer').equals(readlinkSync(path, 'buffer'));
   // This follows a link, as the cache does for one that leaves its directory.
   const other = statSync(path, { bigint: true });
@@ -60,24 +68,25 @@ async function isSame(cached: Buffer, stats: BigIntStats, path: Buffer, signal?:
 }
 
 async function hasSameBytes(first: Buffer, second: Buffer, signal?: AbortSignal): Promise<boolean> {
-  const one = await open(first);
+  const files: number[] = [];
   try {
-    const other = await open(second);
-    try {
-      const [mine, theirs] = [Buffer.allocUnsafe(PIECE_BYTES), Buffer.allocUnsafe(PIECE_BYTES)];
-      for (let position = 0; ; ) {
-        signal?.throwIfAborted();
-        const reads = [one.read(mine, 0, PIECE_BYTES, position), other.read(theirs, 0, PIECE_BYTES, position)];
-        const lengths = (await Promise.all(reads)).map(({ bytesRead }) => bytesRead);
-        const length = Math.min(...lengths);
-        if (length === 0) return Math.max(...lengths) === 0;
-        if (mine.compare(theirs, 0, length, 0, length) !== 0) return false;
-        position += length;
-      }
-    } finally {
-      await other.close();
+    for (const path of [first, second]) files.push(openSync(path, 'r'));
+    for (;;) {
+      await setImmediate(); // Lets a time limit or a signal be heard.
+      signal?.throwIfAborted();
+      const [mine, theirs] = files.map(nextPiece) as [Buffer, Buffer];
+      if (!mine.equals(theirs)) return false;
+      if (mine.length === 0) return true;
     }
   } finally {
-    await one.close();
+    for (const file of files) closeSync(file);
   }
+}
+
+/** It is short only at the end of the file. */
+function nextPiece(file: number): Buffer {
+  const piece = Buffer.allocUnsafe(PIECE_BYTES);
+  let length = 0;
+  for (let count = -1; count !== 0; length += count) count = readSync(file, piece, length, PIECE_BYTES - length, null);
+  return piece.subarray(0, length);
 }

@@ -3,6 +3,7 @@
  * thus has the very descriptors, limits, signals, terminal and process id that `run` was started with.
  */
 import { readFileSync, realpathSync, writeFileSync } from 'node:fs';
+import { constants } from 'node:os';
 import { basename } from 'node:path';
 import { isRunning, type ProcessId } from '../model/process-id.ts';
 import { bytesOf, type Environment, environmentOf } from './environment.ts';
@@ -41,7 +42,7 @@ function signalSetsOf(pid: number) {
   const status = readFileSync(`/proc/${pid}/status`, 'latin1');
   return (set: 'SigIgn' | 'SigBlk' | 'ShdPnd', signal: NodeJS.Signals) => {
     const mask = BigInt(`0x${new RegExp(`^${set}:\\s*(\\w+)`, 'm').exec(status)?.[1] ?? 0}`);
-    return ((mask >> BigInt(process.getBuiltinModule('node:os').constants.signals[signal] - 1)) & 1n) === 1n;
+    return ((mask >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n;
   };
 }
 
@@ -62,8 +63,10 @@ export function exitLauncher(status: number): void {
   tellLauncher([`exit ${status}`]);
 }
 
-function tellLauncher(lines: string[]): void {
+/** The launcher waits for this process to end, so it spends no time on an orderly end. */
+function tellLauncher(lines: string[]): never {
   writeFileSync(1, [MARKER, ...lines, ''].join('\n'), 'latin1');
+  process.exit();
 }
 
 /** A shell adds variables, changes some, and drops those whose names it could not use. env puts all that right. */

@@ -6,7 +6,7 @@ import { type FetchOptions, prepareFetch } from './fetch.ts';
 import { giveUp, type Holdings, leaseRequestFor } from './holdings.ts';
 import { type Placed, uniqueName } from './placing.ts';
 import { withAgent } from './session.ts';
-import { closeInheritedDescriptors } from './watcher.ts';
+import { closeInheritedDescriptors, loadSpawn } from './watcher.ts';
 
 export interface Task {
   readonly dir: string;
@@ -29,7 +29,9 @@ export async function prepareRun(options: FetchOptions, owner: ProcessId): Promi
   closeInheritedDescriptors();
 
   return withAgent(options, async ({ call, connection, signal }) => {
-    const delivery = await ask(call);
+    const asking = ask(call);
+    loadSpawn(); // This takes no time while the agent is at work.
+    const delivery = await asking;
     const { resources } = delivery;
     const notice = await (options.copy
       ? directory.enterWithCopies(delivery, owner, signal)

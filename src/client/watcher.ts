@@ -44,14 +44,17 @@ interface Watch extends Holdings {
   readonly child?: ProcessId;
 }
 
+/** Every command loads this file, and only a run needs this module. */
+export function loadSpawn() {
+  return process.getBuiltinModule('node:child_process').spawn;
+}
+
 /** Returns the way to stop it. */
 export function startWatcher(watch: Watch): () => void {
   const { owner, notice = '', lease } = watch;
   const callback = [process.execPath, join(import.meta.dirname, '../bin/dcache-p2p.cjs'), WATCHER_FLAG];
   const args = [`${owner.pid}`, owner.start, notice, lease ? 'yes' : '', ...callback, JSON.stringify(watch)];
-  // Every command loads this file, and few of them need that module.
-  const { spawn } = process.getBuiltinModule('node:child_process');
-  const watcher = spawn('/bin/sh', ['-c', 'eval "$SCRIPT"', 'dcache-p2p-watcher', ...args], {
+  const watcher = loadSpawn()('/bin/sh', ['-c', 'eval "$SCRIPT"', 'dcache-p2p-watcher', ...args], {
     // The caller's shell options, functions and hooks for Node have no business there, but Node may need its libraries.
     env: { SCRIPT, PATH: `/usr/bin:/bin:${process.env.PATH}`, LD_LIBRARY_PATH: process.env.LD_LIBRARY_PATH },
     cwd: '/',
