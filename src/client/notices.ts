@@ -11,7 +11,22 @@
  * A task that relies on a link posts, and then waits out the changes. A task that changes one posts, and then reads.
  * So one of the two always sees the other, and tasks that only share links never queue.
  */
-import * as fs from 'node:fs';
+import {
+  chmodSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  renameSync,
+  rmdirSync,
+  statSync,
+  unlinkSync,
+  utimes,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs';
 import { extname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
@@ -63,7 +78,7 @@ export class Notices {
   }
 
   get exist(): boolean {
-    return fs.existsSync(this.directory);
+    return existsSync(this.directory);
   }
 
   /** Returns the notice's file, which is also the JSON of a fetch. */
@@ -77,8 +92,8 @@ export class Notices {
     for (let attempt = 1; ; attempt++) {
       try {
         if (!this.exist) this.makeDirectory();
-        fs.writeFileSync(draft, text, { flag: 'wx' });
-        fs.renameSync(draft, `${draft}.${meaning}`);
+        writeFileSync(draft, text, { flag: 'wx' });
+        renameSync(draft, `${draft}.${meaning}`);
         return `${draft}.${meaning}`;
       } catch (error) {
         if (hasCode(error, 'ENOENT', 'EEXIST', 'ESTALE') && attempt < MAX_POST_ATTEMPTS) continue;
@@ -90,7 +105,7 @@ export class Notices {
 
   /** Keeps the notice live for tasks that cannot see this process, until the returned function is called. */
   keepFresh(file: string): () => void {
-    const renewal = setInterval(() => fs.utimes(file, new Date(), new Date(), () => {}), RENEW_MS).unref();
+    const renewal = setInterval(() => utimes(file, new Date(), new Date(), () => {}), RENEW_MS).unref();
     return () => clearInterval(renewal);
   }
 
@@ -128,7 +143,7 @@ export class Notices {
       silent = silent.flatMap(({ file }) => readNotice(file) ?? []).filter(({ isLive }) => isLive);
       if (silent.some((notice) => notice.renewedAtMs !== renewedAtMs.get(notice.file))) return;
     }
-    for (const { file } of silent) quietly(() => fs.utimesSync(file, 0, 0));
+    for (const { file } of silent) quietly(() => utimesSync(file, 0, 0));
   }
 
   changing(change: () => void): void {
@@ -155,21 +170,21 @@ export class Notices {
 
   /** Removes the notices in this order, and the directory if they were the last. */
   remove(files: readonly string[]): void {
-    for (const file of files) quietly(() => fs.unlinkSync(file));
-    quietly(() => fs.rmdirSync(this.directory));
+    for (const file of files) quietly(() => unlinkSync(file));
+    quietly(() => rmdirSync(this.directory));
   }
 
   private list(only?: Meaning): string[] {
-    return (orIfGone(() => fs.readdirSync(this.directory)) ?? [])
+    return (orIfGone(() => readdirSync(this.directory)) ?? [])
       .filter((name) => (only ? meaningOf(name) === only : Object.hasOwn(FOREIGN_LIFE_MS, meaningOf(name))))
       .map((name) => join(this.directory, name));
   }
 
   /** Whoever may make links in the task's directory may post there. */
   private makeDirectory(): void {
-    fs.mkdirSync(this.directory);
-    const { mode } = fs.statSync(this.taskDir);
-    quietly(() => fs.chmodSync(this.directory, (mode & 0o7777) | 0o700));
+    mkdirSync(this.directory);
+    const { mode } = statSync(this.taskDir);
+    quietly(() => chmodSync(this.directory, (mode & 0o7777) | 0o700));
   }
 }
 
@@ -179,13 +194,13 @@ function meaningOf(file: string): Meaning {
 
 function readNotice(file: string): Notice | undefined {
   const meaning = meaningOf(file);
-  const stats = orIfGone(() => fs.lstatSync(file));
+  const stats = orIfGone(() => lstatSync(file));
   if (!stats?.isFile()) return undefined;
   const lifeMs = FOREIGN_LIFE_MS[meaning];
   const isFresh = Date.now() - stats.mtimeMs < lifeMs;
   const known = { file, meaning, renewedAtMs: stats.mtimeMs, uid: stats.uid };
   try {
-    const { resources, owner, parents = [] } = JSON.parse(fs.readFileSync(file, 'utf8'));
+    const { resources, owner, parents = [] } = JSON.parse(readFileSync(file, 'utf8'));
     const isRemote = owner.place !== placeOfProcess();
     const isLive = lifeMs > 0 && (isRemote ? isFresh : isRunning({ pid: Number(owner.pid), start: `${owner.start}` }));
     const links = resources.map(({ name, path }: Link) => ({ name, path }));
@@ -198,7 +213,7 @@ function readNotice(file: string): Notice | undefined {
 
 /** Process numbers mean the same only within one boot of one machine, and one namespace. */
 function placeOfProcess(): string {
-  return `${bootId()} ${fs.readlinkSync('/proc/self/ns/pid')}`;
+  return `${bootId()} ${readlinkSync('/proc/self/ns/pid')}`;
 }
 
 function orIfGone<T>(look: () => T): T | undefined {

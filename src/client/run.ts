@@ -26,7 +26,7 @@ export async function prepareRun(options: FetchOptions, owner: ProcessId): Promi
     return { dir, resources: [], environment, holdings: { owner, dir } };
   }
   // Not before now, since a lock file may have come on one.
-  closeInheritedDescriptors();
+  closeInheritedDescriptors(owner.pid);
 
   return withAgent(options, async ({ call, connection, signal }) => {
     const asking = ask(call);

@@ -1,5 +1,5 @@
 /** Clears a task's directory of what runs and copies that have ended have left there. Any task may do it, at any time. */
-import * as fs from 'node:fs';
+import { lstatSync, readlinkSync, rmdirSync, unlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { networkFileSystemOf } from '../model/network-file-system.ts';
 import { checkName } from '../model/resource.ts';
@@ -24,7 +24,7 @@ export function sweep(dir: string, notices: Notices): void {
     for (const { name, path, uid } of abandoned(all)) {
       quietly(() => {
         const link = pathOf(name);
-        if (fs.readlinkSync(link) === path && fs.lstatSync(link).uid === uid) fs.unlinkSync(link);
+        if (readlinkSync(link) === path && lstatSync(link).uid === uid) unlinkSync(link);
       });
     }
     const over = spent(all);
@@ -32,7 +32,7 @@ export function sweep(dir: string, notices: Notices): void {
       quietly(() => isAside(name) && removeCopy(pathOf(name)));
     if (liveRuns(all).length === 0) {
       const deepestFirst = over.flatMap(({ parents }) => parents).sort((a, b) => b.length - a.length);
-      for (const name of deepestFirst) quietly(() => fs.rmdirSync(pathOf(name)));
+      for (const name of deepestFirst) quietly(() => rmdirSync(pathOf(name)));
     }
     notices.remove(over.map(({ file }) => file));
   };

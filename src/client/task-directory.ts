@@ -1,5 +1,5 @@
 /** A task's directory: places its resources there, in agreement with the other tasks that share it. */
-import * as fs from 'node:fs';
+import { existsSync, lstatSync, mkdirSync, realpathSync, statSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { FetchRequest } from '../model/api.ts';
@@ -45,7 +45,7 @@ export class TaskDirectory {
   static open(path: string): TaskDirectory {
     let directory: TaskDirectory;
     try {
-      fs.mkdirSync(path, { recursive: true });
+      mkdirSync(path, { recursive: true });
       directory = new TaskDirectory(path);
     } catch (error) {
       if (hasCode(error, 'EEXIST', 'ENOTDIR')) throw new DcacheError('NAME_TAKEN', `${path} is not a directory`);
@@ -57,7 +57,7 @@ export class TaskDirectory {
 
   /** A command may have removed its own directory. */
   static existing(path: string): TaskDirectory | undefined {
-    return fs.existsSync(path) ? new TaskDirectory(path) : undefined;
+    return existsSync(path) ? new TaskDirectory(path) : undefined;
   }
 
   /** Fails before anything is downloaded if the name is plainly taken. `mayBeCopied` is for `enterWithCopies`. */
@@ -73,7 +73,7 @@ export class TaskDirectory {
   /** The nearest directory that exists above each name, unless that is this one. */
   subdirsOf(names: readonly string[]): FetchRequest['subdirs'] {
     const nearest = (name: string): string =>
-      name === '.' || fs.existsSync(join(this.path, name)) ? name : nearest(dirname(name));
+      name === '.' || existsSync(join(this.path, name)) ? name : nearest(dirname(name));
     const parents = new Set(names.map((name) => nearest(dirname(name))).filter((name) => name !== '.'));
     return Object.fromEntries([...parents].map((name) => [name, identify(join(this.path, name))]));
   }
@@ -101,7 +101,7 @@ export class TaskDirectory {
   /** Makes links that stay. One that is there already may be a run's, so runs are told to keep it. */
   async link(all: Delivery, signal?: AbortSignal): Promise<void> {
     const delivery = await this.stillToPlace(all, signal);
-    const stamps = () => delivery.resources.map(({ link }) => fs.lstatSync(link, { throwIfNoEntry: false })?.ctimeMs);
+    const stamps = () => delivery.resources.map(({ link }) => lstatSync(link, { throwIfNoEntry: false })?.ctimeMs);
     for (;;) {
       await this.check(delivery, false, signal);
       makeLinks(delivery, this.guard(false));
@@ -262,7 +262,7 @@ export class TaskDirectory {
 
   private missingParentsOf(name: string): string[] {
     const parent = dirname(name);
-    return parent === '.' || fs.existsSync(join(this.path, parent)) ? [] : [parent, ...this.missingParentsOf(parent)];
+    return parent === '.' || existsSync(join(this.path, parent)) ? [] : [parent, ...this.missingParentsOf(parent)];
   }
 }
 
@@ -277,5 +277,5 @@ function firstUsed(replacing: readonly Placed[], runs: readonly Notice[], copies
 }
 
 function identify(directory: string): { path: string; id: string } {
-  return { path: fs.realpathSync.native(directory), id: fileIdOf(fs.statSync(directory, { bigint: true })) };
+  return { path: realpathSync.native(directory), id: fileIdOf(statSync(directory, { bigint: true })) };
 }

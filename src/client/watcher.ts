@@ -4,7 +4,7 @@
  * or process group with the command. Nothing else relies on it: a scheduler may kill it together with the command,
  * and the next task in the directory then does its work.
  */
-import * as fs from 'node:fs';
+import { closeSync, existsSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isRunning, type ProcessId } from '../model/process-id.ts';
@@ -81,12 +81,12 @@ export async function serveWatcher([json = '', step]: readonly string[]): Promis
  * Node keeps only the first few inherited descriptors from its children. Any other, such as the lock of
  * `exec 200>file; flock 200`, would stay open in the watcher, or in an agent that this process starts.
  */
-export function closeInheritedDescriptors(): void {
-  for (const fd of namesIn('/proc/self/fd').map(Number)) {
+export function closeInheritedDescriptors(ownerPid: number): void {
+  for (const fd of namesIn(`/proc/${ownerPid}/fd`).map(Number)) {
     if (fd <= 2) continue;
     quietly(() => {
-      const [, flags = ''] = /^flags:\s*(\d+)/m.exec(fs.readFileSync(`/proc/self/fdinfo/${fd}`, 'utf8')) ?? [];
-      if ((Number.parseInt(flags, 8) & O_CLOEXEC) === 0) fs.closeSync(fd);
+      const [, flags = ''] = /^flags:\s*(\d+)/m.exec(readFileSync(`/proc/self/fdinfo/${fd}`, 'utf8')) ?? [];
+      if ((Number.parseInt(flags, 8) & O_CLOEXEC) === 0) closeSync(fd);
     });
   }
 }
@@ -95,11 +95,11 @@ export function closeInheritedDescriptors(): void {
 function isBeingWalked(dir: string): boolean {
   const isInside = (descriptor: string) => {
     try {
-      return `${fs.readlinkSync(descriptor)}/`.startsWith(`${dir}/`) && fs.statSync(descriptor).isDirectory();
+      return `${readlinkSync(descriptor)}/`.startsWith(`${dir}/`) && statSync(descriptor).isDirectory();
     } catch {
       return false;
     }
   };
-  const pids = fs.existsSync(dir) ? namesIn('/proc').filter(Number) : [];
+  const pids = existsSync(dir) ? namesIn('/proc').filter(Number) : [];
   return pids.some((pid) => namesIn(`/proc/${pid}/fd`).some((fd) => isInside(`/proc/${pid}/fd/${fd}`)));
 }
