@@ -44,6 +44,10 @@ test.each([
   expect(replies.map(({ resources }) => resources[0].source).sort()).toEqual(['origin', 'peers']);
   expect(origin.wire.sentBytes).toBeLessThan(archive.length * 1.1);
   for (const node of nodes) await root.sh(`diff -r env ${user.home}/${node}/env/`);
+
+  const run = `$DCACHE run --socket ${port}.sock --dir run-${port} --archives "$1#env" -- sh -c 'ls env/bin >&3' 3>&1`;
+  expect(await user.sh(run, origin.uri('env.tgz'))).toBe('python');
+  await eventually(() => expect(readdirSync(`${user.home}/run-${port}`)).toEqual([]));
 });
 
 test('an install pulls in nothing, and carries the licences of what it bundles', () => {
