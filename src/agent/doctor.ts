@@ -8,6 +8,7 @@ import { hasCode, messageOf } from '../model/errors.ts';
 import { overlay, type Settings } from '../model/settings.ts';
 import { formatSize } from '../model/units.ts';
 import { canPass } from '../store/audience.ts';
+import { RESERVE_INODES } from '../store/disk.ts';
 import type { Store } from '../store/store.ts';
 import type { AgentConfig } from './config.ts';
 import { examineCluster } from './doctor-cluster.ts';
@@ -26,6 +27,7 @@ export async function doctor(
     findings: [
       ...cluster,
       ...disk,
+      ...examineTrash(store),
       ...examineRights(config),
       examineS3(settings, config),
       examineHdfs(settings, config),
@@ -33,7 +35,7 @@ export async function doctor(
   };
 }
 
-async function examineDisk({ layout, quota }: Store): Promise<Finding[]> {
+async function examineDisk({ layout, quota, disk }: Store): Promise<Finding[]> {
   const { bavail, bsize } = await statfs(layout.cacheDir);
   const [roomBytes, limit] = [bavail * bsize + quota.usedBytes, formatSize(quota.limitBytes)];
   const findings: Finding[] = [];
@@ -53,6 +55,15 @@ async function examineDisk({ layout, quota }: Store): Promise<Finding[]> {
       remedy: 'Raise --quota.',
     });
   } else findings.push({ check: 'space', level: 'ok', message: `the disk has room for the quota of ${limit}` });
+  const freeInodes = disk.freeInodes();
+  if (freeInodes < 2 * RESERVE_INODES) {
+    findings.push({
+      check: 'space',
+      level: 'warning',
+      message: `the disk under ${layout.cacheDir} has only ${freeInodes} inodes free, so entries are evicted early`,
+      remedy: 'Delete other files there, or move --cache-dir to a disk with more inodes.',
+    });
+  }
 
   const trial = layout.scratch();
   try {
@@ -67,6 +78,16 @@ async function examineDisk({ layout, quota }: Store): Promise<Finding[]> {
     await rm(trial, { force: true });
   }
   return findings;
+}
+
+function examineTrash({ trash }: Store): Finding[] {
+  trash.forgetDeleted();
+  return [...trash.undeleted].map(([path, { diskBytes, reason }]) => ({
+    check: 'cache',
+    level: 'warning',
+    message: `the agent cannot delete ${path}, which takes ${formatSize(diskBytes)} of the quota: ${reason}`,
+    remedy: 'Delete it as root. A task that runs as root can write into a read-only tree, as Python does.',
+  }));
 }
 
 function examineRights({ keyFile, sharing, cacheDir, socket }: AgentConfig): Finding[] {

@@ -1,17 +1,19 @@
 /** Links in directories that a shared agent may not enter. They count as in use until their user finds them gone. */
-import { access, constants, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { HiddenLink } from '../model/api.ts';
 import { hasCode } from '../model/errors.ts';
-import { fileIdOf } from '../model/file-id.ts';
 import type { Store } from '../store/store.ts';
+import type { TaskPaths } from '../store/task-paths.ts';
 
-export async function hiddenLinksOf(uid: number, store: Store): Promise<{ links: HiddenLink[] }> {
-  const gates = new Map<string, Pick<HiddenLink, 'gate' | 'gateId'> | undefined>();
+type Gate = Pick<HiddenLink, 'gate' | 'gateId'>;
+
+export async function hiddenLinksOf(uid: number, { leases, taskPaths }: Store): Promise<{ links: HiddenLink[] }> {
+  const gates = new Map<string, Gate | undefined>();
   const links: HiddenLink[] = [];
-  for (const { path, target, ticket } of store.leases.linksOf(uid)) {
+  for (const { path, target, ticket } of leases.linksOf(uid)) {
     const directory = dirname(path);
-    if (!gates.has(directory)) gates.set(directory, (await isClosed(directory)) ? await gateOf(directory) : undefined);
+    if (!gates.has(directory))
+      gates.set(directory, (await isHidden(path, taskPaths)) ? await gateOf(directory, taskPaths) : undefined);
     const gate = gates.get(directory);
     if (gate) links.push({ path, target, ticket, ...gate });
   }
@@ -23,19 +25,20 @@ export function forgetLinks(links: readonly Omit<HiddenLink, 'gate' | 'gateId'>[
   return {};
 }
 
-function isClosed(directory: string): Promise<boolean> {
-  return access(directory, constants.X_OK).then(
+function isHidden(link: string, taskPaths: TaskPaths): Promise<boolean> {
+  return taskPaths.readlink(link).then(
     () => false,
     (error) => hasCode(error, 'EACCES'),
   );
 }
 
 /** The last directory on the way that the agent can see. A client in a container would see another, and must not judge. */
-async function gateOf(path: string): Promise<Pick<HiddenLink, 'gate' | 'gateId'>> {
+async function gateOf(path: string, taskPaths: TaskPaths): Promise<Gate | undefined> {
   try {
-    return { gate: path, gateId: fileIdOf(await stat(path, { bigint: true })) };
+    return { gate: path, gateId: await taskPaths.fileId(path) };
   } catch (error) {
+    if (hasCode(error, 'TIMEOUT')) return undefined;
     if (path === '/') throw error;
-    return gateOf(dirname(path));
+    return gateOf(dirname(path), taskPaths);
   }
 }

@@ -5,6 +5,7 @@ import { formatAddress, type Peer } from '../net/address.ts';
 import { type Entry, totalDiskBytes } from '../store/entry.ts';
 import { withNeeds } from '../store/eviction.ts';
 import type { Lease } from '../store/leases.ts';
+import { diskBytesOf } from '../store/staging.ts';
 import type { Store } from '../store/store.ts';
 import type { Services } from './services.ts';
 
@@ -68,7 +69,17 @@ export async function clusterStatusOf(services: Services): Promise<ClusterStatus
 
 export async function listingOf(store: Store): Promise<Listing> {
   await store.refresh();
-  return { entries: describeEntries(store.catalog.entries.values(), store) };
+  const { catalog, replacedTrees } = store;
+  const rows = new Map(describeEntries(catalog.entries.values(), store).map((row) => [row.cid, row]));
+  for (const row of describeEntries(catalog.damagedWithTrees(), store))
+    rows.set(row.cid, { ...row, diskBytes: row.diskBytes - diskBytesOf(row.sizeBytes) });
+  // A replaced tree counts with its entry, which it may outlast.
+  for (const tree of replacedTrees.all()) {
+    const cid = catalog.currentCid(tree.cid);
+    const row = rows.get(cid) ?? { cid, sizeBytes: 0, diskBytes: 0, uris: [], leases: [], inUse: true };
+    rows.set(cid, { ...row, diskBytes: row.diskBytes + tree.diskBytes });
+  }
+  return { entries: [...rows.values()] };
 }
 
 export function describeEntries(chosen: Iterable<Entry>, store: Store): Listing['entries'] {

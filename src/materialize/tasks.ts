@@ -1,5 +1,8 @@
 /** What a worker thread can be asked to do. Every argument and result can be sent between threads. */
 
+import { DcacheError, messageOf } from '../model/errors.ts';
+import { isDiskFull } from '../store/disk-full.ts';
+import { erase, type Undeleted } from '../store/erase.ts';
 import { Allowance } from './allowance.ts';
 import { type ArrivingFile, ByteReader, fileChunks } from './byte-reader.ts';
 import { Decoders, gunzipped } from './decoders.ts';
@@ -11,6 +14,7 @@ import { type Ring, RingWriter, ringChunks } from './ring.ts';
 import type { Tally } from './tally.ts';
 import { TarUnpacker } from './tar.ts';
 import { Tree } from './tree.ts';
+import { TreeSizer } from './tree-sizer.ts';
 import { TreeWriter, type Written } from './tree-writer.ts';
 import { planZip, type ZipPlan, type ZipWork, ZipWriter } from './zip.ts';
 
@@ -30,13 +34,19 @@ export class Tasks {
     writer.end();
   }
 
-  unpackTar(input: ArrivingFile | Ring, to: Destination): Written {
-    const wasCompressed = 'memory' in input;
-    return this.#untar(wasCompressed ? ringChunks(input) : fileChunks(input), to, wasCompressed);
+  unpackTar(input: ArrivingFile | Ring, to: Destination): Promise<Written> {
+    return writing(() => this.#untar(chunksOf(input), to, 'memory' in input));
   }
 
-  unpackTgz(file: ArrivingFile, to: Destination): Written {
-    return this.#untar(gunzipped(fileChunks(file)), to, true);
+  unpackTgz(file: ArrivingFile, to: Destination): Promise<Written> {
+    return writing(() => this.#untar(gunzipped(fileChunks(file)), to, true));
+  }
+
+  /** The room that the tar's tree needs. Running totals above `maxBytes` are passed to the main thread. */
+  measureTar(input: ArrivingFile | Ring, maxBytes: number): number {
+    const sizer = new TreeSizer((totalBytes) => totalBytes > maxBytes && this.askForRoom(totalBytes));
+    new TarUnpacker(new ByteReader(chunksOf(input)), sizer as unknown as TreeWriter, 'memory' in input).run();
+    return sizer.diskBytes;
   }
 
   async unpackPack(file: ArrivingFile, to: Destination, storedPaths: Record<string, string>): Promise<Written> {
@@ -44,17 +54,17 @@ export class Tasks {
     const { unpackPack } = await import('./pack-tree.ts');
     const allowance = this.#allowance(to);
     const writer = new TreeWriter(new Tree(to.treeDir), allowance);
-    unpackPack(new ByteReader(fileChunks(file)), writer, allowance, storedPaths);
+    await writing(() => unpackPack(new ByteReader(fileChunks(file)), writer, allowance, storedPaths));
     return writer.finish();
   }
 
-  planZip(file: CompleteFile, to: Destination): ZipPlan {
-    return planZip(file, new Tree(to.treeDir), this.#allowance(to));
+  planZip(file: CompleteFile, to: Destination): Promise<ZipPlan> {
+    return writing(() => planZip(file, new Tree(to.treeDir), this.#allowance(to)));
   }
 
   async writeZip(work: ZipWork, treeDir: string): Promise<Tally> {
     const tree = new Tree(treeDir);
-    await new ZipWriter(work, tree).run();
+    await writing(() => new ZipWriter(work, tree).run());
     return tree.tally;
   }
 
@@ -68,8 +78,8 @@ export class Tasks {
     return new Tree(treeDir).survey();
   }
 
-  erase(treeDir: string): void {
-    new Tree(treeDir).erase();
+  erase(treeDir: string): Undeleted | undefined {
+    return erase(treeDir);
   }
 
   #untar(chunks: Iterable<Buffer>, to: Destination, wasCompressed: boolean): Written {
@@ -80,5 +90,19 @@ export class Tasks {
 
   #allowance({ granted }: Destination): Allowance {
     return new Allowance(granted, this.askForRoom);
+  }
+}
+
+function chunksOf(input: ArrivingFile | Ring): Iterable<Buffer> {
+  return 'memory' in input ? ringChunks(input) : fileChunks(input);
+}
+
+/** An error loses its `code` on the way to the main thread, which must know a full disk. A plain object does not. */
+async function writing<T>(work: () => T | Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (error) {
+    if (!isDiskFull(error)) throw error;
+    throw new DcacheError('NO_ROOM', messageOf(error), { cause: { code: (error as NodeJS.ErrnoException).code } });
   }
 }

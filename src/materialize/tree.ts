@@ -4,14 +4,13 @@
  */
 
 import * as fs from 'node:fs';
-import { hasCode } from '../model/errors.ts';
 import type { Directory } from './layout.ts';
 import { byteString, childOf, forSystem, ROOT } from './names.ts';
 import { badArchive, MAX_TARGET_BYTES, quoted } from './refusal.ts';
 import { count, directoryMark, emptyTally, fileMark, symlinkMark, type Tally } from './tally.ts';
 
 const SEALED_MODE = 0o555;
-/** Directories while they are being filled or emptied, and the root, which its owner must be able to rename. */
+/** Directories while they are being filled, and the root, which its owner must be able to rename. */
 export const OPEN_MODE = 0o755;
 const CREATE_NEW = fs.constants.O_WRONLY | fs.constants.O_CREAT | fs.constants.O_EXCL;
 /** An archive made by a build or an installer has a few hundred different times at most. */
@@ -101,24 +100,11 @@ export class Tree {
         const stats = fs.lstatSync(this.locate(path));
         count(tally, path, this.#mark(path, stats));
         if (tally.entryCount > maxEntries) return tally;
-        if (stats.isDirectory()) directories.push(path);
+        // What Python caches is no part of the fingerprint, and root may have made it unreadable.
+        if (stats.isDirectory() && !/(^|\/)__pycache__$/.test(path)) directories.push(path);
       }
     }
     return tally;
-  }
-
-  /** Deletes `path` and all under it. Files keep their modes, since the store may share them. */
-  erase(path = ROOT): void {
-    const location = this.locate(path);
-    try {
-      fs.unlinkSync(location);
-    } catch (error) {
-      if (hasCode(error, 'ENOENT')) return;
-      if (!this.stat(path)?.isDirectory()) throw error;
-      fs.chmodSync(location, OPEN_MODE);
-      for (const child of this.#children(path)) this.erase(child);
-      fs.rmdirSync(location);
-    }
   }
 
   #children(directory: string): string[] {

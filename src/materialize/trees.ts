@@ -8,15 +8,23 @@ import { JobsByKey, SharedJob } from '../model/shared-job.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import type { ArrivingFile, GrowingFile } from '../store/arriving-file.ts';
 import type { Entry, Tree } from '../store/entry.ts';
+import type { Claim } from '../store/quota.ts';
+import { diskBytesOf } from '../store/staging.ts';
 import type { Store } from '../store/store.ts';
-import type { Unpacker } from './unpacker.ts';
+import type { Unpacker, UnpackJob } from './unpacker.ts';
 
 /** Root can write to a read-only tree. Looking at every member at every hit would cost more than the hit. */
 const MAX_RECHECK_MS = 10_000;
 /** Over a hundred times what looking at a member costs, so a small tree is checked often and yet cheaply. */
 const RECHECK_MS_PER_MEMBER = 1;
 /** The directory that holds a tree under its names. */
-const WRAPPER_BYTES = 4096;
+export const WRAPPER_BYTES = 4096;
+/** A tar up to this size is read through in a fraction of a second. */
+const QUICKLY_MEASURED_BYTES = 16 * 2 ** 20;
+/** An archive and its tree seldom take more than this many times the archive's size. */
+const USUAL_EXPANSION = 8;
+/** Measuring goes this far past twice the quota, for the sake of the message. A bomb could go on for hours. */
+const EXTRA_MEASURED_BYTES = 2 ** 30;
 
 export interface TreeSpec {
   readonly format: 'archive' | 'pack';
@@ -34,6 +42,8 @@ export class Trees {
   private readonly jobs = new Map<string | ArrivingFile, SharedJob>();
   private readonly checks = new JobsByKey<Tree, boolean>();
   private readonly intactAtMs = new WeakMap<Tree, number>();
+  /** When a request was last given each tree. */
+  private readonly givenAtMs = new WeakMap<Tree, number>();
 
   constructor(
     private readonly store: Store,
@@ -50,7 +60,9 @@ export class Trees {
         this.unpack(() => this.openComplete(entry), Promise.resolve(entry), spec, signal),
       ).wait(signal);
     }
-    return this.nameTree(entry, spec.name);
+    const path = await this.store.disk.withRoom(spec.label, () => this.nameTree(entry, spec.name));
+    if (entry.tree) this.givenAtMs.set(entry.tree, performance.now());
+    return path;
   }
 
   /**
@@ -116,7 +128,7 @@ export class Trees {
     if (entry.tree && !(await this.store.isLeased(entry.cid))) this.store.catalog.dropTree(entry);
     const file = await open(this.store.files.pathOf(entry));
     const waitBeyond = async () => ({ availableBytes: entry.sizeBytes, complete: true });
-    return { fd: file.fd, waitBeyond, close: () => file.close() };
+    return { fd: file.fd, sizeBytes: () => entry.sizeBytes, waitBeyond, close: () => file.close() };
   }
 
   private async unpack(
@@ -125,9 +137,26 @@ export class Trees {
     spec: TreeSpec,
     stop: AbortSignal,
   ): Promise<void> {
-    const { layout, quota, files, catalog } = this.store;
+    const { disk } = this.store;
     const source = await openSource();
-    const claim = quota.claim(`${spec.label}, unpacked,`);
+    try {
+      await disk.withRoom(`${spec.label}, unpacked,`, () => this.tryToUnpack(source, published, spec, stop));
+      await disk.keepInodesFree();
+    } finally {
+      await source.close();
+    }
+  }
+
+  private async tryToUnpack(
+    source: GrowingFile,
+    published: Promise<Entry>,
+    spec: TreeSpec,
+    stop: AbortSignal,
+  ): Promise<void> {
+    const { layout, quota, files, catalog } = this.store;
+    const needs = [...new Set(spec.parts.map(({ cid }) => cid))];
+    const endRelinking = files.beginRelinking(needs);
+    const claim = quota.claim(spec.format === 'pack' ? spec.label : `${spec.label}, with its unpacked tree,`);
     const signal = AbortSignal.any([stop, claim.revoked]);
     const wrapper = layout.scratch();
     try {
@@ -139,14 +168,16 @@ export class Trees {
         format: spec.format,
         treeDir,
         label: spec.label,
-        reserve: (totalBytes) => claim.growTo(WRAPPER_BYTES + totalBytes),
-        storedPaths: Object.fromEntries(spec.parts.map((part) => [part.cid, files.pathOf(part)])),
+        reserve: this.reserverFor(claim, source, spec),
+        // A pack from the first release may name a file by a CID that is now only a key of its entry.
+        storedPaths: Object.fromEntries(
+          spec.parts.flatMap((part) => [part.cid, ...part.keys].map((key) => [key, files.pathOf(part)])),
+        ),
         signal,
       });
       chmodSync(treeDir, 0o555);
       // Nothing is shown until this node's own digests have given the CID.
       const entry = await unlessAborted(published, signal);
-      const needs = [...new Set(spec.parts.map(({ cid }) => cid))];
       const tree: Tree = {
         format: spec.format,
         diskBytes: WRAPPER_BYTES + diskBytes,
@@ -156,25 +187,42 @@ export class Trees {
         needs,
         bootId: this.bootId,
       };
-      const earlierNames = entry.tree?.names ?? [];
       this.publish(entry, wrapper, tree);
       claim.keep(tree.diskBytes);
-      // A tree that replaces a damaged one takes over its names, so that the links to it work again.
-      for (const name of earlierNames) this.nameTree(entry, name);
     } catch (error) {
-      catalog.discard([wrapper], claim.keep());
+      catalog.discardTreeAt(wrapper, claim.keep(), needs);
       throw error;
     } finally {
       claim.release();
-      for (const part of spec.parts) files.restamp(part);
-      await source.close();
+      endRelinking();
     }
   }
 
+  /** A tar tells its size only at its end. One that may not fit is read through before anything is evicted for it. */
+  private reserverFor(claim: Claim, source: GrowingFile, { parts }: TreeSpec): UnpackJob['reserve'] {
+    const { limitBytes } = this.store.quota;
+    const partsBytes = [...new Set(parts)].reduce((sum, { sizeBytes }) => sum + diskBytesOf(sizeBytes), 0);
+    let measuredBytes: number | undefined;
+    return async (totalBytes, measure) => {
+      const archiveBytes = source.sizeBytes();
+      const usualBytes = USUAL_EXPANSION * archiveBytes;
+      const mayNotFit = usualBytes > limitBytes || archiveBytes + totalBytes > usualBytes;
+      if ((mayNotFit || archiveBytes <= QUICKLY_MEASURED_BYTES) && !claim.hasRoomFor(WRAPPER_BYTES + totalBytes))
+        measuredBytes ??= await measure?.(2 * limitBytes + EXTRA_MEASURED_BYTES);
+      await claim.growTo(WRAPPER_BYTES + (measuredBytes ?? totalBytes), diskBytesOf(source.sizeBytes()) + partsBytes);
+    };
+  }
+
   private publish(entry: Entry, wrapper: string, tree: Tree): void {
-    const { layout, catalog } = this.store;
+    const { layout, catalog, replacedTrees } = this.store;
     if (catalog.entries.get(entry.cid) !== entry) throw dropped(entry);
-    catalog.retireTree(entry);
+    if (entry.tree) {
+      // A tree that replaces a damaged one takes over its names, so that the links to it work again.
+      for (const name of entry.tree.names) if (name !== tree.names[0]) symlinkSync(tree.names[0], join(wrapper, name));
+      tree.names = [tree.names[0], ...entry.tree.names.filter((name) => name !== tree.names[0])];
+      replacedTrees.add(entry.cid, entry.tree, this.givenAtMs.get(entry.tree));
+      catalog.note(entry, { tree: undefined });
+    }
     const path = layout.path('trees', entry.cid);
     renameSync(wrapper, path);
     try {
@@ -190,14 +238,13 @@ export class Trees {
     const { tree } = entry;
     if (!tree) throw dropped(entry);
     const path = this.store.layout.path('trees', entry.cid, name);
-    if (tree.names.includes(name)) return path;
+    if (this.store.catalog.hasName(tree.names, name)) return path;
     try {
       symlinkSync(tree.names[0], path);
     } catch (error) {
       if (!hasCode(error, 'EEXIST')) throw error; // An agent died between the link and the record.
     }
-    tree.names.push(name);
-    this.store.catalog.update(entry, {});
+    this.store.catalog.addName(entry, tree.names, name);
     return path;
   }
 }

@@ -3,14 +3,15 @@
 import { chmod } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import pLimit, { type LimitFunction } from 'p-limit';
-import { classify, DcacheError } from '../model/errors.ts';
+import { DcacheError } from '../model/errors.ts';
+import type { Undeleted } from '../store/erase.ts';
 import { ThreadPool } from '../threads/pool.ts';
 import { Rings } from './ring.ts';
 import { fingerprintOf } from './tally.ts';
 import type { Tasks } from './tasks.ts';
 import { OPEN_MODE, Tree } from './tree.ts';
 import type { Written } from './tree-writer.ts';
-import { Unpacking, type UnpackJob } from './unpacking.ts';
+import { labelled, Unpacking, type UnpackJob } from './unpacking.ts';
 
 export type { ArchiveSource, UnpackJob } from './unpacking.ts';
 
@@ -63,8 +64,8 @@ export class Unpacker {
     return fingerprintOf(await this.#track(this.#checks(survey)));
   }
 
-  /** Never follows a link. A tree that is already gone is success. */
-  remove(treeDir: string): Promise<void> {
+  /** Never follows a link. A tree that is already gone is success. Resolves with what could not be deleted. */
+  remove(treeDir: string): Promise<Undeleted | undefined> {
     // Not ended by `close`: a job that it aborts must still leave nothing behind.
     return this.#track(this.#removals(() => this.#threads.run('erase', treeDir)));
   }
@@ -112,11 +113,6 @@ export class Unpacker {
     this.#underWay.add(tracked);
     return tracked;
   }
-}
-
-function labelled(error: unknown, { label }: UnpackJob): DcacheError {
-  const { code, message, cause } = classify(error);
-  return new DcacheError(code, `cannot unpack ${label}: ${message}`, { cause });
 }
 
 /** Rejects at once if aborted while it queues. `work` must refuse to start under an aborted signal. */

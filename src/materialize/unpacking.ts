@@ -1,9 +1,10 @@
 /** One job as the main thread sees it: tells its threads what has arrived and what room they have, and deals out work. */
 
+import { classify, DcacheError } from '../model/errors.ts';
 import { Condition } from '../model/waiting.ts';
 import type { Thread } from '../threads/pool.ts';
 import type { ArrivingFile } from './byte-reader.ts';
-import { type Format, formatOf, HEAD_BYTES } from './format.ts';
+import { type Compression, type Format, formatOf, HEAD_BYTES } from './format.ts';
 import { newGauge, raise } from './gauge.ts';
 import { readAt } from './read-at.ts';
 import type { Ring } from './ring.ts';
@@ -21,6 +22,12 @@ export interface ArchiveSource {
   waitBeyond(bytes: number, signal: AbortSignal): Promise<{ availableBytes: number; complete: boolean }>;
 }
 
+/**
+ * Reads a tar through without writing, and resolves with the room that its whole tree needs. It gives up at the first
+ * total above `maxBytes` and resolves with that, after which `reserve` must fail.
+ */
+export type Measure = (maxBytes: number) => Promise<number>;
+
 export interface UnpackJob {
   readonly source: ArchiveSource;
   readonly format: 'archive' | 'pack';
@@ -28,8 +35,8 @@ export interface UnpackJob {
   readonly treeDir: string;
   /** What messages call the archive. */
   readonly label: string;
-  /** Awaited, one call at a time, with the tree's running total before that much is written. */
-  reserve(totalBytes: number): Promise<void>;
+  /** Awaited, one call at a time, with the tree's running total before that much is written. It is final unless `measure` is set. */
+  reserve(totalBytes: number, measure?: Measure): Promise<void>;
   /** For a pack: by CID, the files to hard-link into the tree. */
   readonly storedPaths?: Record<string, string> | undefined;
   readonly signal: AbortSignal;
@@ -45,6 +52,8 @@ export class Unpacking {
   #availableBytes = 0;
   #complete = false;
   #reserving = Promise.resolve();
+  /** Once this is set, the job's threads are being ended, and it may take no more. */
+  #hasFailed = false;
 
   constructor(
     private readonly job: UnpackJob,
@@ -83,9 +92,14 @@ export class Unpacking {
   }
 
   async write(format: Format, take: () => Thread<Tasks>, takeRing: () => Ring): Promise<Written> {
-    const [written] = await Promise.all([this.#deal(format, take, takeRing), this.download()]);
-    await this.#reserving;
-    return written;
+    try {
+      const [written] = await Promise.all([this.#deal(format, take, takeRing), this.download()]);
+      await this.#reserving;
+      return written;
+    } catch (error) {
+      this.#hasFailed = true;
+      throw error;
+    }
   }
 
   /** Ends the wait for the download. No call of `reserve` is under way or to come once this resolves. */
@@ -99,12 +113,34 @@ export class Unpacking {
     writer.onTotal = (totalBytes) => this.#reserve(totalBytes);
     if (format === 'zip') return this.#writeZip(writer, take);
     if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
+    const measure: Measure = (maxBytes) => this.#measure(format, maxBytes, take, takeRing);
+    writer.onTotal = (totalBytes) => this.#reserve(totalBytes, measure);
     if (format === 'tar') return writer.run('unpackTar', this.#file, this.#to);
     if (format === 'gzip' && (await this.#isSlowOrSmall())) return writer.run('unpackTgz', this.#file, this.#to);
     const ring = takeRing();
     const decompressing = take().run('decompress', format, this.#file, ring);
     const [written] = await Promise.all([writer.run('unpackTar', ring, this.#to), decompressing]);
     return written;
+  }
+
+  #measure(
+    format: Compression | 'tar',
+    maxBytes: number,
+    take: () => Thread<Tasks>,
+    takeRing: () => Ring,
+  ): Promise<number> {
+    return new Promise((resolve, reject) => {
+      const sizer = take();
+      sizer.onTotal = resolve;
+      const ring = format === 'tar' ? undefined : takeRing();
+      Promise.all([
+        sizer.run('measureTar', ring ?? this.#file, maxBytes),
+        ring && format !== 'tar' && take().run('decompress', format, this.#file, ring),
+      ]).then(
+        ([diskBytes]) => resolve(diskBytes),
+        (error) => reject(labelled(error, this.job)),
+      );
+    });
   }
 
   async #isSlowOrSmall(): Promise<boolean> {
@@ -123,13 +159,18 @@ export class Unpacking {
     return { diskBytes, tally: combine([...tallies, await first.run('seal', treeDir, directories)]) };
   }
 
-  #reserve(totalBytes: number): void {
+  #reserve(totalBytes: number, measure?: Measure): void {
     this.#reserving = this.#reserving
       .then(async () => {
-        if (this.signal.aborted) return;
-        await this.job.reserve(totalBytes);
+        if (this.signal.aborted || this.#hasFailed) return;
+        await this.job.reserve(totalBytes, measure);
         raise(this.#to.granted, totalBytes);
       })
       .catch((error) => this.#stop.abort(error));
   }
+}
+
+export function labelled(error: unknown, { label }: UnpackJob): DcacheError {
+  const { code, message, cause } = classify(error);
+  return new DcacheError(code, `cannot unpack ${label}: ${message}`, { cause });
 }

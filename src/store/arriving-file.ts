@@ -142,7 +142,8 @@ export class ArrivingFile {
       return { availableBytes: availableBytes(), complete: this.isWritten };
     };
     try {
-      return { fd: (await this.staging.reader()).fd, waitBeyond, close };
+      const sizeBytes = () => Math.max(this.staging.expectedBytes, this.extentBytes);
+      return { fd: (await this.staging.reader()).fd, sizeBytes, waitBeyond, close };
     } catch (error) {
       await close();
       throw error;
@@ -191,10 +192,10 @@ export class ArrivingFile {
       do {
         this.writeBeganAtMs = performance.now();
         const run = this.nextRun();
-        const file = await this.staging.writer(this.extentBytes);
-        await file.write(
+        await this.staging.write(
           run.map(({ data }) => data),
           (run[0] as Block).index * BLOCK_BYTES,
+          this.extentBytes,
         );
         for (const block of run) {
           this.written.add(block.index);
@@ -225,6 +226,8 @@ export class ArrivingFile {
 
 export interface GrowingFile {
   readonly fd: number;
+  /** The whole file's size, or what has come if that is not known. */
+  sizeBytes(): number;
   waitBeyond(bytes: number, signal: AbortSignal): Promise<{ availableBytes: number; complete: boolean }>;
   close(): Promise<void>;
 }

@@ -1,6 +1,7 @@
 /** Who may read a cache: its owner alone, or one Unix group as well. */
 import type { Stats } from 'node:fs';
 import { chmod, chown, readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
+import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
 import { DcacheError, hasCode } from '../model/errors.ts';
 import type { Layout } from './layout.ts';
@@ -27,7 +28,9 @@ export async function admit(layout: Layout, audience: Audience | undefined): Pro
     const problem = `${layout.cacheDir} holds files that were cached privately, or for another group or --allow list`;
     throw new DcacheError('CONFIG', `${problem}. Purge it under its old settings, or use another --cache-dir.`);
   }
-  await writeFile(layout.audience, JSON.stringify(audience), { mode: 0o600, flush: true });
+  // On a full disk, writing the same again would leave the file empty.
+  if (!isDeepStrictEqual(earlier, audience))
+    await writeFile(layout.audience, JSON.stringify(audience), { mode: 0o600, flush: true });
   await chown(layout.root, -1, audience.gid);
   await chmod(layout.root, 0o750);
   await letGroupPass(layout.cacheDir, audience.gid);
@@ -41,7 +44,7 @@ export function canPass({ mode, gid }: Stats, group: number): boolean {
 export async function letGroupPass(directory: string, gid: number, socketName = ''): Promise<void> {
   const stats = await stat(directory);
   if (canPass(stats, gid)) return;
-  const isOwn = (name: string) => name === socketName || /^(v\d+|agent\.log|.*\.sock)$/.test(name);
+  const isOwn = (name: string) => name === socketName || /^(v\d+|agent\..*|.*\.sock)$/.test(name);
   if (!(await readdir(directory)).every(isOwn)) {
     const problem = `the group cannot enter ${directory}, which holds other files too`;
     throw new DcacheError('CONFIG', `${problem}. Let it, or give the agent a directory of its own.`);

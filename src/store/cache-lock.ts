@@ -37,6 +37,10 @@ export async function tryLock(directory: string): Promise<(() => void) | undefin
   }
 }
 
+export async function isLocked(directory: string): Promise<boolean> {
+  return isListening(join(directory, `${Math.max(0, ...(await generations(directory)))}`));
+}
+
 async function generations(directory: string): Promise<number[]> {
   return (await readdir(directory)).filter((name) => /^\d+$/.test(name)).map(Number);
 }

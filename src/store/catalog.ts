@@ -3,13 +3,13 @@
  * directory tree, so no request ever sees half of one.
  */
 import { EventEmitter } from 'node:events';
-import { existsSync, readdirSync, renameSync } from 'node:fs';
+import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import type { Content } from '../content/manifest.ts';
 import { inSlices } from '../model/in-turns.ts';
-import { type Entry, entrySchema, totalDiskBytes } from './entry.ts';
-import { Journal } from './journal.ts';
+import { type Entry, totalDiskBytes } from './entry.ts';
+import type { Journal } from './journal.ts';
 import { AREAS, type Layout } from './layout.ts';
 import type { Quota } from './quota.ts';
 import { diskBytesOf, needsManifest } from './staging.ts';
@@ -17,12 +17,15 @@ import type { Trash } from './trash.ts';
 
 /** Thousands of URIs can share one content, such as the empty file's. The latest are remembered. */
 const MAX_ALIASES = 256;
+/** A record is written whole. Past this many names, keys and URIs, writing it for each new one would take quadratic time. */
+const MAX_ALIASES_WRITTEN_AT_ONCE = 32;
 
 export class Catalog extends EventEmitter<{
   keyAdded: [key: string, content: Content];
   keyRemoved: [key: string, damaged?: boolean];
+  /** A tree that has hard links to these entries' files is about to be deleted. */
+  unlinking: [cids: readonly string[], deletion: Promise<void>];
 }> {
-  private readonly journal: Journal<Entry>;
   private readonly cidsByKey = new Map<string, string>();
   /** Only for its order. It drops nothing by itself. */
   private readonly recency = new LRUCache<string, Entry>({
@@ -31,18 +34,19 @@ export class Catalog extends EventEmitter<{
   });
   /** By a file's CID, the entries whose trees have a hard link to it. */
   private readonly dependents = new Map<string, Set<Entry>>();
-  private readonly unrecordedUses = new Set<Entry>();
+  private readonly unrecorded = new Set<Entry>();
+  /** By an entry's or a tree's list of names, the same as a set. */
+  private readonly nameSets = new WeakMap<readonly string[], Set<string>>();
   /** Entries whose files were damaged. Tasks may still have links to their names, and be running in their trees. */
   private readonly remains = new Map<string, Entry>();
-  private readonly retiredTrees = new Set<{ cid: string; path: string; diskBytes: number }>();
 
   constructor(
     private readonly layout: Layout,
+    private readonly journal: Journal<Entry>,
     private readonly quota: Quota,
     private readonly trash: Trash,
   ) {
     super();
-    this.journal = new Journal(layout.journal('entries'), entrySchema);
   }
 
   get entries(): ReadonlyMap<string, Entry> {
@@ -51,33 +55,51 @@ export class Catalog extends EventEmitter<{
 
   /** Makes the journal and the disk agree, whichever step the last agent died at. */
   async recover(scratchToKeep: ReadonlySet<string>): Promise<void> {
-    for (const area of AREAS) {
-      const present = new Set(readdirSync(this.layout.area(area)));
-      if (area === 'files') for (const cid of this.entries.keys()) if (!present.has(cid)) this.journal.delete(cid);
-      for (const cid of present) {
-        const entry = this.entries.get(cid);
-        if (!entry || (area === 'trees' && !entry.tree)) renameSync(this.layout.path(area, cid), this.layout.scratch());
-      }
-    }
     const scratch = this.layout.area('scratch');
     const rubbish = readdirSync(scratch).map((name) => join(scratch, name));
-    for (const path of rubbish) if (!scratchToKeep.has(path)) await this.trash.remove(path);
+    const stored = new Set(readdirSync(this.layout.area('files')));
+    for (const cid of this.entries.keys()) if (!stored.has(cid)) this.journal.delete(cid);
+    const formerCids = new Set([...this.entries.values()].flatMap((entry) => entry.formerCids ?? []));
+    for (const area of AREAS) {
+      for (const cid of area === 'files' ? stored : readdirSync(this.layout.area(area))) {
+        const entry = this.entries.get(cid);
+        const isRecorded = entry ? area !== 'trees' || entry.tree : area !== 'manifests' && formerCids.has(cid);
+        if (!isRecorded) rubbish.push(this.layout.path(area, cid));
+      }
+    }
+    for (const path of rubbish) if (!scratchToKeep.has(path)) this.trash.discard([path], 0);
     for (const entry of [...this.entries.values()].sort((a, b) => a.usedAtMs - b.usedAtMs)) {
       this.quota.charge(totalDiskBytes(entry));
       for (const key of entry.keys) this.cidsByKey.set(key, entry.cid);
       this.recency.set(entry.cid, entry);
+    }
+    for (const entry of this.entries.values()) {
+      const { tree } = entry;
+      if (tree?.needs.some((cid) => formerCids.has(cid)))
+        this.note(entry, { tree: { ...tree, needs: [...new Set(tree.needs.map((cid) => this.currentCid(cid)))] } });
       this.indexNeeds(entry);
     }
+    await this.trash.emptied();
   }
 
   /** A CID is its own key. */
   byKey(key: string): Entry | undefined {
-    return this.entries.get(this.cidsByKey.get(key) ?? key);
+    return this.entries.get(this.currentCid(key));
+  }
+
+  /** The CID itself, unless it is one that an entry had before it was moved to its true one. */
+  currentCid(cid: string): string {
+    return this.entries.has(cid) ? cid : (this.cidsByKey.get(cid) ?? cid);
   }
 
   /** Whether there is an entry, or what a damaged one has left. */
   knows(cid: string): boolean {
-    return this.entries.has(cid) || this.remains.has(cid);
+    return this.byKey(cid) !== undefined || this.remains.has(cid);
+  }
+
+  /** Entries that were dropped as damaged, and whose trees still take room. */
+  damagedWithTrees(): Entry[] {
+    return [...this.remains.values()].filter(({ tree }) => tree);
   }
 
   leastRecentlyUsedFirst(): Iterable<Entry> {
@@ -92,11 +114,13 @@ export class Catalog extends EventEmitter<{
   add(entry: Entry): readonly string[] {
     const remains = this.remains.get(entry.cid);
     entry.tree = remains?.tree;
+    if (remains?.formerCids) entry.formerCids = remains.formerCids;
     this.journal.set(entry.cid, entry);
     this.remains.delete(entry.cid);
     this.recency.set(entry.cid, entry);
     this.indexNeeds(entry);
     this.emit('keyAdded', entry.cid, contentOf(entry));
+    for (const cid of entry.formerCids ?? []) this.addKey(entry, cid);
     return remains?.names ?? [];
   }
 
@@ -105,34 +129,55 @@ export class Catalog extends EventEmitter<{
     if (this.entries.get(entry.cid) !== entry) return;
     const { tree } = entry;
     this.journal.update(entry.cid, changes);
-    if (entry.tree === tree) return;
-    this.unindexNeeds(entry, tree);
-    this.indexNeeds(entry);
+    this.reindexNeeds(entry, tree);
+  }
+
+  /** For a change whose loss would cost only time. If the record is long or the disk is full, it waits for `recordUses`. */
+  note(entry: Entry, changes: Partial<Entry>): void {
+    if (this.entries.get(entry.cid) !== entry) return;
+    const { names, keys, uris, tree } = entry;
+    const isLong = names.length + keys.length + uris.length + (tree?.names.length ?? 0) > MAX_ALIASES_WRITTEN_AT_ONCE;
+    if (isLong) Object.assign(entry, changes);
+    if (isLong || !this.journal.amend(entry.cid, changes)) this.unrecorded.add(entry);
+    this.reindexNeeds(entry, tree);
+  }
+
+  /** `names` are those of an entry, or of its tree. */
+  hasName(names: readonly string[], name: string): boolean {
+    return names[0] === name || this.nameSetOf(names).has(name);
+  }
+
+  addName(entry: Entry, names: string[], name: string): void {
+    if (this.hasName(names, name)) return;
+    this.nameSetOf(names).add(name);
+    names.push(name);
+    this.note(entry, {});
   }
 
   /** Costs no write until `recordUses`. */
   touch(entry: Entry): void {
     entry.usedAtMs = timeOfUseMs();
     this.recency.get(entry.cid);
-    this.unrecordedUses.add(entry);
+    this.unrecorded.add(entry);
   }
 
   addKey(entry: Entry, key: string): void {
     if (this.byKey(key) === entry) return;
     const keys = [...entry.keys, key];
-    for (const old of keys.splice(0, keys.length - MAX_ALIASES)) this.unindex(entry, old);
-    this.update(entry, { keys });
+    const oldest = keys.findIndex((known) => !entry.formerCids?.includes(known));
+    if (keys.length - oldest > MAX_ALIASES) for (const old of keys.splice(oldest, 1)) this.unindex(entry, old);
+    this.note(entry, { keys });
     this.cidsByKey.set(key, entry.cid);
     this.emit('keyAdded', key, contentOf(entry));
   }
 
   addUri(entry: Entry, uri: string): void {
-    if (!entry.uris.includes(uri)) this.update(entry, { uris: [...entry.uris, uri].slice(-MAX_ALIASES) });
+    if (!entry.uris.includes(uri)) this.note(entry, { uris: [...entry.uris, uri].slice(-MAX_ALIASES) });
   }
 
   /** Takes the entry out of sight at once. Its room comes back when the deletion ends. */
   drop(entry: Entry): void {
-    if (this.dropFile(entry)) this.discardTree(entry);
+    if (this.dropFile(entry)) this.discardRest(entry);
   }
 
   /** Peers must not count on a copy that is known to be damaged. */
@@ -154,39 +199,27 @@ export class Catalog extends EventEmitter<{
     for (const [cid, entry] of this.remains) {
       if (isInUse(cid)) continue;
       this.remains.delete(cid);
-      this.discardTree(entry);
-    }
-    for (const retired of this.retiredTrees) {
-      if (!isInUse(retired.cid) && this.retiredTrees.delete(retired)) this.discard([retired.path], retired.diskBytes);
+      this.discardRest(entry);
     }
   }
 
   dropTree(entry: Entry): void {
     const { cid, tree } = entry;
     if (!tree || this.entries.get(cid) !== entry) return;
-    this.update(entry, { tree: undefined });
+    this.note(entry, { tree: undefined });
     this.discardTree({ cid, tree });
   }
 
-  /** Makes way for a new tree. A task may be working inside the old one, so that stays until `clearRemains`. */
-  retireTree(entry: Entry): void {
-    const { cid, tree } = entry;
-    if (!tree) return;
-    this.update(entry, { tree: undefined });
-    const path = this.layout.scratch();
-    if (existsSync(this.layout.path('trees', cid))) renameSync(this.layout.path('trees', cid), path);
-    this.retiredTrees.add({ cid, path, diskBytes: tree.diskBytes });
-  }
-
-  /** For what has no record, such as a tree that was not finished. */
-  discard(paths: readonly string[], chargedBytes: number): void {
-    this.trash.discard(paths, chargedBytes);
+  /** For a tree that no entry has, such as one that was not finished. It may have hard links to the files of `needs`. */
+  discardTreeAt(path: string, chargedBytes: number, needs: readonly string[]): void {
+    const deletion = Promise.withResolvers<void>();
+    this.emit('unlinking', needs, deletion.promise);
+    void this.trash.discard([path], chargedBytes).then(deletion.resolve);
   }
 
   recordUses(): Promise<void> {
-    return inSlices([...this.unrecordedUses], (entry) => {
-      this.update(entry, {});
-      this.unrecordedUses.delete(entry);
+    return inSlices([...this.unrecorded], (entry) => {
+      if (this.entries.get(entry.cid) !== entry || this.journal.amend(entry.cid, {})) this.unrecorded.delete(entry);
     });
   }
 
@@ -203,13 +236,32 @@ export class Catalog extends EventEmitter<{
     for (const key of keys) this.unindex(entry, key);
     this.emit('keyRemoved', cid);
     const [directory, chargedBytes] = [this.layout.path('files', cid), diskBytesOf(sizeBytes)];
-    if (needsManifest(sizeBytes)) this.discard([directory, this.layout.path('manifests', cid)], chargedBytes);
+    if (needsManifest(sizeBytes)) this.trash.discard([directory, this.layout.path('manifests', cid)], chargedBytes);
     else this.trash.discardSmall(directory, chargedBytes);
     return true;
   }
 
+  /** All that an entry has besides its file. */
+  private discardRest(entry: Entry): void {
+    this.discardTree(entry);
+    for (const cid of entry.formerCids ?? [])
+      this.trash.discard([this.layout.path('files', cid), this.layout.path('trees', cid)], 0);
+  }
+
   private discardTree({ cid, tree }: Pick<Entry, 'cid' | 'tree'>): void {
-    if (tree) this.discard([this.layout.path('trees', cid)], tree.diskBytes);
+    if (tree) this.discardTreeAt(this.layout.path('trees', cid), tree.diskBytes, tree.needs);
+  }
+
+  private nameSetOf(names: readonly string[]): Set<string> {
+    const set = this.nameSets.get(names) ?? new Set(names);
+    this.nameSets.set(names, set);
+    return set;
+  }
+
+  private reindexNeeds(entry: Entry, earlierTree: Entry['tree']): void {
+    if (entry.tree === earlierTree) return;
+    this.unindexNeeds(entry, earlierTree);
+    this.indexNeeds(entry);
   }
 
   private indexNeeds(entry: Entry): void {

@@ -20,6 +20,10 @@ const treeSchema = v.object({
 export const entrySchema = v.object({
   cid: v.string(),
   sizeBytes: v.number(),
+  /** Set for the sizes at which the first release made up random CIDs. */
+  cidIsTrue: v.optional(v.boolean()),
+  /** The random CIDs that it had. Each is a key too, and a symlink to the true one among the files and the trees. */
+  formerCids: v.optional(v.array(v.string())),
   /** Hard links to the one file, since programs look at the name of a link's target. */
   names,
   /** Without their secrets. */

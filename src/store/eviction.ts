@@ -18,21 +18,22 @@ export function victimsFor(entry: Entry, usage: Usage): Entry[] {
   return [...usage.dependentsOf(entry.cid).filter(({ cid }) => !usage.isInUse(cid)), entry];
 }
 
-/** Looks only as far as it must to find `wantedBytes`, and at nothing that was used from `usedBeforeMs` on. */
+/** Looks only as far as it must to free the `wanted` weight, and at nothing that was used from `usedBeforeMs` on. */
 export function chooseVictims(
   leastRecentlyUsedFirst: Iterable<Entry>,
   usage: Usage,
-  wantedBytes: number,
+  wanted: number,
   usedBeforeMs: number,
-): { victims: Set<Entry>; freedBytes: number } {
+  weigh: (entry: Entry) => number = totalDiskBytes,
+): { victims: Set<Entry>; freed: number } {
   const victims = new Set<Entry>();
-  let freedBytes = 0;
+  let freed = 0;
   for (const entry of leastRecentlyUsedFirst) {
-    if (freedBytes >= wantedBytes || entry.usedAtMs >= usedBeforeMs) break;
+    if (freed >= wanted || entry.usedAtMs >= usedBeforeMs) break;
     for (const victim of victimsFor(entry, usage)) {
-      if (!victims.has(victim)) freedBytes += totalDiskBytes(victim);
+      if (!victims.has(victim)) freed += weigh(victim);
       victims.add(victim);
     }
   }
-  return { victims, freedBytes };
+  return { victims, freed };
 }

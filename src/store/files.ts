@@ -1,10 +1,10 @@
 /** The cached files: publishing them, naming them, checking them before each use, and making them durable. */
-import { linkSync, renameSync } from 'node:fs';
+import { existsSync, renameSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
-import { type Content, Manifest } from '../content/manifest.ts';
+import { type Content, couldHaveRandomCid, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
 import { hasCode } from '../model/errors.ts';
 import { bootId } from '../model/process-id.ts';
@@ -13,14 +13,18 @@ import { type Catalog, timeOfUseMs } from './catalog.ts';
 import type { Entry } from './entry.ts';
 import type { Layout } from './layout.ts';
 import type { Hold } from './pins.ts';
+import { mayHaveRandomCid } from './random-cids.ts';
 import { diskBytesOf, needsManifest, type Staging } from './staging.ts';
-import { isIntact, openStoredFile, sha256OfFile, stampOf, syncFile, withoutCtime } from './stored-file.ts';
+import { addFileName, isIntact, openStoredFile, sha256OfFile, stampOf, syncFile, withoutCtime } from './stored-file.ts';
 import type { Trash } from './trash.ts';
+import { UseCounts } from './use-counts.ts';
 
 export class Files {
   private readonly bootId = bootId();
   private readonly digests = new JobsByKey<Entry, string>();
   private readonly rehashes = new JobsByKey<Entry, boolean>();
+  /** The files to which this agent is adding hard links, or from which it is removing them. */
+  private readonly relinking = new UseCounts();
 
   constructor(
     private readonly layout: Layout,
@@ -28,7 +32,11 @@ export class Files {
     private readonly trash: Trash,
     private readonly pool: BlockPool,
     private readonly log: Logger,
-  ) {}
+  ) {
+    catalog.on('unlinking', (cids, deletion) => {
+      deletion.then(this.beginRelinking(cids)).catch((err) => log.error({ err }, 'cannot look at a cached file'));
+    });
+  }
 
   /** Pins and returns the entry, if this node has it and its bytes are right. A damaged one is dropped. */
   async find(key: string, hold: Hold): Promise<Entry | undefined> {
@@ -44,9 +52,12 @@ export class Files {
   async publish(staging: Staging, content: Content, manifest: Manifest, hold: Hold): Promise<Entry> {
     await staging.finish(manifest, content.sizeBytes);
     await this.find(content.cid, hold);
-    const twin = this.catalog.entries.get(content.cid);
     hold.add(content.cid);
-    const entry = twin ?? this.moveIntoPlace(staging, content);
+    let twin: Entry | undefined;
+    const entry = await staging.withRoom(() => {
+      twin = this.catalog.entries.get(content.cid);
+      return twin ?? this.moveIntoPlace(staging, content);
+    });
     await staging.end(!twin);
     return entry;
   }
@@ -54,29 +65,31 @@ export class Files {
   /** The file's path under the given name, which is added if it is new. */
   pathOf(entry: Entry, name = entry.names[0]): string {
     const path = this.layout.path('files', entry.cid, name);
-    if (!entry.names.includes(name)) {
-      try {
-        linkSync(this.pathOf(entry), path);
-      } catch (error) {
-        if (!hasCode(error, 'EEXIST')) throw error; // An agent died between the link and the record.
-      }
-      this.catalog.update(entry, { names: [...entry.names, name] });
-      this.restamp(entry);
-    }
+    if (name === entry.names[0] || (this.catalog.hasName(entry.names, name) && existsSync(path))) return path;
+    addFileName(this.pathOf(entry), name);
+    this.catalog.addName(entry, entry.names, name);
+    this.restamp(entry);
     return path;
   }
 
-  /** For after this agent has itself changed the file's link count. */
-  restamp(entry: Entry): void {
-    const stamp = stampOf(this.pathOf(entry)) ?? '';
-    if (withoutCtime(stamp) === withoutCtime(entry.stamp)) this.catalog.update(entry, { stamp });
+  /**
+   * A hard link that is made or removed changes a file's ctime, as a write does. Until the returned function is called,
+   * that alone does not make these files suspect.
+   */
+  beginRelinking(cids: readonly string[]): () => void {
+    const entries = cids.flatMap((cid) => this.catalog.byKey(cid) ?? []).filter((entry) => this.looksUntouched(entry));
+    for (const { cid } of entries) this.relinking.change(cid, 1);
+    return () => {
+      for (const { cid } of entries) this.relinking.change(cid, -1);
+      for (const entry of entries) this.restamp(entry);
+    };
   }
 
   /** The digest of the whole file, which its CID does not give. It is worked out once. */
   async sha256Of(entry: Entry): Promise<string> {
     if (entry.sha256) return entry.sha256;
     const sha256 = await this.digests.join(entry, () => sha256OfFile(this.pathOf(entry)));
-    this.catalog.update(entry, { sha256 });
+    this.catalog.note(entry, { sha256 });
     return sha256;
   }
 
@@ -91,7 +104,7 @@ export class Files {
     const isIntact = isWhole && (await this.matchesCid(entry));
     const verdict = { stamp: isIntact ? stamp : '', unsyncedBootId: entry.unsyncedBootId && this.bootId };
     if (verdict.stamp !== entry.stamp || verdict.unsyncedBootId !== entry.unsyncedBootId)
-      this.catalog.update(entry, verdict);
+      this.catalog.note(entry, verdict);
     if (!isIntact) this.catalog.withdraw(entry);
     return isIntact;
   }
@@ -108,7 +121,7 @@ export class Files {
       const manifest = needsManifest(entry.sizeBytes) ? [this.layout.path('manifests', entry.cid)] : [];
       try {
         for (const path of [this.pathOf(entry), ...manifest]) await syncFile(path);
-        if (!signal.aborted) this.catalog.update(entry, { unsyncedBootId: undefined });
+        if (!signal.aborted) this.catalog.note(entry, { unsyncedBootId: undefined });
       } catch (error) {
         if (!hasCode(error, 'ENOENT')) throw error;
       }
@@ -118,8 +131,18 @@ export class Files {
   /** Root can write through a read-only link, and a power cut can lose what was never synced. */
   private looksUntouched(entry: Entry): boolean {
     const survived = (entry.unsyncedBootId ?? this.bootId) === this.bootId;
-    const paths = entry.names.map((name) => this.layout.path('files', entry.cid, name));
-    return survived && paths.every((path) => stampOf(path) === entry.stamp);
+    // The first name speaks for all, since removing or replacing another changes the file's ctime.
+    const stamp = stampOf(this.pathOf(entry));
+    if (!survived || stamp === undefined) return false;
+    return (
+      stamp === entry.stamp || (this.relinking.has(entry.cid) && withoutCtime(stamp) === withoutCtime(entry.stamp))
+    );
+  }
+
+  /** For after this agent has itself changed the file's link count. */
+  private restamp(entry: Entry): void {
+    const stamp = stampOf(this.pathOf(entry)) ?? '';
+    if (stamp !== entry.stamp && withoutCtime(stamp) === withoutCtime(entry.stamp)) this.catalog.note(entry, { stamp });
   }
 
   private async check(entry: Entry): Promise<boolean> {
@@ -133,7 +156,8 @@ export class Files {
   private async matchesCid(entry: Entry): Promise<boolean> {
     try {
       const manifest = await this.manifestOf(entry);
-      return (await manifest.cid(entry.sizeBytes)) === entry.cid && (await isIntact(await this.openBlocks(entry)));
+      const isOwnManifest = mayHaveRandomCid(entry) || (await manifest.cid(entry.sizeBytes)) === entry.cid;
+      return isOwnManifest && (await isIntact(await this.openBlocks(entry)));
     } catch (error) {
       // These say nothing about the file, which tasks may be using.
       if (hasCode(error, 'EMFILE', 'ENFILE', 'ENOMEM')) throw error;
@@ -151,6 +175,7 @@ export class Files {
     const entry: Entry = {
       cid,
       sizeBytes,
+      ...(couldHaveRandomCid(sizeBytes) && { cidIsTrue: true }),
       names: [staging.name],
       uris: [],
       keys: [],
@@ -165,7 +190,9 @@ export class Files {
       renameSync(staging.directory, directory);
       earlierNames = this.catalog.add(entry);
     } catch (error) {
-      this.trash.discard([directory, manifest], 0);
+      // Back to where they were, for another try.
+      if (!existsSync(staging.directory)) renameSync(directory, staging.directory);
+      if (needsManifest(sizeBytes) && !existsSync(staging.manifestPath)) renameSync(manifest, staging.manifestPath);
       throw error;
     }
     staging.claim.keep(diskBytesOf(sizeBytes));

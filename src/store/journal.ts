@@ -1,5 +1,5 @@
 /** A map that survives its process: each change is one line appended to a file, which is rewritten when mostly stale. */
-import { close, closeSync, openSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { close, closeSync, constants, openSync, readFileSync, renameSync, rmSync, writeSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import * as v from 'valibot';
 import { inSlices } from '../model/in-turns.ts';
@@ -8,29 +8,48 @@ import { syncFile } from './stored-file.ts';
 /** Below this, rewriting would cost more than the stale lines do. */
 const MIN_LINES_TO_COMPACT = 1000;
 const NEWLINE = 0x0a;
+const SPACE = 0x20;
 /** Matches a line whose key needed no escapes, as nearly all do. */
 const PLAIN_KEY = /^\["([^"\\]*)"/;
 
+export interface JournalOptions {
+  /** Called whenever there is something new for `sync`. */
+  onWrite?(): void;
+  /** The file ends in up to this many spaces, which later lines overwrite, so that they can be written on a full disk. */
+  readonly paddingBytes?: number;
+}
+
+interface JournalFile {
+  readonly fd: number;
+  lineCount: number;
+  /** Where the last line ends. */
+  endBytes: number;
+  sizeBytes: number;
+}
+
 export class Journal<Value extends object> {
   private readonly records = new Map<string, Value>();
-  private fd: number;
-  private lineCount = 0;
+  private file: JournalFile;
   /** The file that will replace this one. Until it does, each change goes to both. */
-  private successor: { readonly fd: number; lineCount: number } | undefined;
+  private successor: JournalFile | undefined;
   private compacting: Promise<void> | undefined;
 
   constructor(
     private readonly path: string,
     schema: v.GenericSchema<Value>,
-    /** Called whenever there is something new for `sync`. */
-    private readonly onWrite?: () => void,
+    private readonly options: JournalOptions = {},
   ) {
-    this.fd = openSync(path, 'a', 0o600);
+    const fd = openSync(path, constants.O_WRONLY | constants.O_CREAT, 0o600);
+    const bytes = readFileSync(path);
+    let endBytes = bytes.length;
+    while (endBytes > 0 && bytes[endBytes - 1] === SPACE) endBytes--;
+    this.file = { fd, lineCount: 0, endBytes, sizeBytes: bytes.length };
+    this.pad(this.file);
     const lineSchema = v.tuple([v.string(), v.nullable(schema)]);
     const latest = new Map<string, Value | null>();
     // From the end, which spares parsing the lines that later ones have overruled.
-    for (const line of linesBackwards(readFileSync(path))) {
-      this.lineCount++;
+    for (const line of linesBackwards(bytes.subarray(0, endBytes))) {
+      this.file.lineCount++;
       const plainKey = PLAIN_KEY.exec(line)?.[1];
       if (plainKey !== undefined && latest.has(plainKey)) continue;
       const parsed = parseUnlessTorn(line);
@@ -62,6 +81,17 @@ export class Journal<Value extends object> {
     Object.assign(record, changes);
   }
 
+  /** Changes a record in place even on a full disk, and returns whether the line was written. */
+  amend(key: string, changes: Partial<Value>): boolean {
+    try {
+      this.update(key, changes);
+      return true;
+    } catch {
+      Object.assign(this.records.get(key) ?? {}, changes);
+      return false;
+    }
+  }
+
   /** Works on a full disk too, since deleting is how room is made. A record that comes back is found stale again. */
   delete(key: string): void {
     if (!this.records.has(key)) return;
@@ -78,19 +108,20 @@ export class Journal<Value extends object> {
 
   close(): void {
     this.abandonSuccessor();
-    closeSync(this.fd);
+    closeSync(this.file.fd);
     // A late write must fail, and not land in whichever file gets that descriptor next.
-    this.fd = -1;
+    this.file = { ...this.file, fd: -1 };
   }
 
   private append(key: string, value: Value | null): void {
     const line = lineOf(key, value);
-    writeFileSync(this.fd, line);
-    this.onWrite?.();
+    writeLine(this.file, line);
+    this.pad(this.file);
+    this.options.onWrite?.();
     this.copyToSuccessor(line);
-    if (++this.lineCount <= MIN_LINES_TO_COMPACT + 2 * this.records.size) return;
+    if (this.file.lineCount <= MIN_LINES_TO_COMPACT + 2 * this.records.size) return;
     // A rewrite that fails, as on a full disk, loses nothing. It is tried again when as much has gone stale again.
-    this.lineCount = this.records.size;
+    this.file.lineCount = this.records.size;
     this.compacting ??= this.compact()
       .catch(() => this.abandonSuccessor())
       .finally(() => {
@@ -98,28 +129,38 @@ export class Journal<Value extends object> {
       });
   }
 
+  /** Renews the padding once half of it is used, as far as the disk allows. */
+  private pad(file: JournalFile): void {
+    const { paddingBytes = 0 } = this.options;
+    const missingBytes = file.endBytes + paddingBytes - file.sizeBytes;
+    if (missingBytes <= paddingBytes / 2) return;
+    try {
+      file.sizeBytes += writeSync(file.fd, Buffer.alloc(missingBytes, SPACE), 0, missingBytes, file.sizeBytes);
+    } catch {}
+  }
+
   /** In the background, since 100,000 records take a second. */
   private async compact(): Promise<void> {
     await setImmediate(); // The change that set this off is yet to reach `records`.
-    if (this.fd < 0) return;
-    const successor = { fd: openSync(this.successorPath, 'w', 0o600), lineCount: 0 };
+    if (this.file.fd < 0) return;
+    const successor = { fd: openSync(this.successorPath, 'w', 0o600), lineCount: 0, endBytes: 0, sizeBytes: 0 };
     this.successor = successor;
     await inSlices(this.records, ([key, value]) => this.copyToSuccessor(lineOf(key, value)));
+    if (this.successor === successor) this.pad(successor);
     await syncFile(this.successorPath);
     if (this.successor !== successor) return;
     renameSync(this.successorPath, this.path);
     // The last close of a large file that has no name is slow.
-    close(this.fd, () => {});
-    ({ fd: this.fd, lineCount: this.lineCount } = successor);
+    close(this.file.fd, () => {});
+    this.file = successor;
     this.successor = undefined;
-    this.onWrite?.();
+    this.options.onWrite?.();
   }
 
   private copyToSuccessor(line: string): void {
     if (!this.successor) return;
     try {
-      writeFileSync(this.successor.fd, line);
-      this.successor.lineCount++;
+      writeLine(this.successor, line);
     } catch {
       this.abandonSuccessor();
     }
@@ -137,6 +178,17 @@ export class Journal<Value extends object> {
   private get successorPath(): string {
     return `${this.path}.new`;
   }
+}
+
+function writeLine(file: JournalFile, line: string): void {
+  const bytes = Buffer.from(line);
+  for (let done = 0; done < bytes.length; ) {
+    const written = writeSync(file.fd, bytes, done, bytes.length - done, file.endBytes);
+    done += written;
+    file.endBytes += written;
+    file.sizeBytes = Math.max(file.sizeBytes, file.endBytes);
+  }
+  file.lineCount++;
 }
 
 function* linesBackwards(bytes: Buffer): Iterable<string> {

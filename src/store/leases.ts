@@ -1,21 +1,19 @@
 /** What keeps entries from eviction once their request has ended: links, names and processes. All outlive the agent. */
 import { randomUUID } from 'node:crypto';
-import { readlink } from 'node:fs/promises';
+import { EventEmitter } from 'node:events';
 import { dirname } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
 import { processStart } from '../model/process-id.ts';
 import { provesNoLink } from '../model/removed-link.ts';
 import { JobsByKey } from '../model/shared-job.ts';
-import { unlessAborted } from '../model/waiting.ts';
 import { Journal } from './journal.ts';
 import type { Hold } from './pins.ts';
+import type { TaskPaths } from './task-paths.ts';
 import { UseCounts } from './use-counts.ts';
 
-/** A link on a hung mount counts as in use. */
-const LINK_CHECK_TIMEOUT_MS = 1000;
-/** A check that hangs keeps one of the threads that all file calls share, so few may be outstanding. */
-const MAX_HUNG_CHECKS = 2;
+/** Not even a hit is answered without a lease. This lasts for several hundred tasks on a disk that is full. */
+const JOURNAL_PADDING_BYTES = 256 * 1024;
 
 const cids = v.array(v.string());
 const leaseSchema = v.variant('type', [
@@ -34,29 +32,58 @@ interface Makers {
   readonly ticket: string;
 }
 
-export class Leases {
+export interface LeasesOptions {
+  readonly taskPaths: TaskPaths;
+  /** The CID that an entry has now, given one that it may have had before. */
+  currentCid(cid: string): string;
+  onWrite(): void;
+}
+
+export class Leases extends EventEmitter<{
+  /** The lease has ended, or is a link that a new task has asked for. */
+  taskEnded: [id: string];
+}> {
   /** As of the last sweep. */
   readonly leased = new UseCounts();
   private readonly journal: Journal<Lease>;
   private readonly makers = new WeakMap<Lease, Makers>();
   private readonly sweeps = new JobsByKey<'all', void>();
-  /** Directories in which a check has not come back. */
-  private readonly hung = new Set<string>();
 
-  constructor(path: string, onWrite?: () => void) {
-    this.journal = new Journal(path, leaseSchema, onWrite);
-    for (const lease of this.all()) this.count(lease, 1);
+  constructor(
+    path: string,
+    private readonly options: LeasesOptions,
+  ) {
+    super();
+    this.journal = new Journal(path, leaseSchema, { onWrite: options.onWrite, paddingBytes: JOURNAL_PADDING_BYTES });
+  }
+
+  /** Counts the leases in the journal, once the catalog can tell the current CIDs. */
+  recover(): void {
+    for (const [id, lease] of this.journal.all) {
+      const cids = this.currentCids(lease.cids);
+      if (!isDeepStrictEqual(cids, lease.cids)) this.journal.amend(id, { cids });
+      this.count(lease, 1);
+    }
   }
 
   all(): Iterable<Lease> {
     return this.journal.all.values();
   }
 
+  get(id: string): Lease | undefined {
+    return this.journal.get(id);
+  }
+
+  idsHolding(cid: string): string[] {
+    return [...this.journal.all].flatMap(([id, { cids }]) => (cids.includes(cid) ? [id] : []));
+  }
+
   /** The link counts as made for as long as the request's hold lasts. */
   addLink(link: Omit<LinkLease, 'type'>, request: Hold): void {
     const lease: Lease = { type: 'link', ...link };
     const known = this.journal.get(idOf(lease));
-    if (!known) this.put(lease);
+    if (known) this.emit('taskEnded', idOf(lease));
+    else this.put(lease);
     const others = (known && this.makers.get(known)?.holds.filter(({ isActive }) => isActive)) ?? [];
     this.makers.set(known ?? lease, { holds: [...others, request], ticket: randomUUID() });
   }
@@ -80,7 +107,7 @@ export class Leases {
   extend(lease: Exclude<Lease, { type: 'link' }>): void {
     const known = this.journal.get(idOf(lease));
     const earlier = known && !hasExpired(known) ? known.cids : [];
-    const extended = { ...lease, cids: [...new Set([...earlier, ...lease.cids])] };
+    const extended = { ...lease, cids: this.currentCids([...earlier, ...lease.cids]) };
     if (!isDeepStrictEqual(extended, known)) this.put(extended);
   }
 
@@ -123,6 +150,11 @@ export class Leases {
   private remove(id: string): void {
     this.count(this.journal.get(id), -1);
     this.journal.delete(id);
+    this.emit('taskEnded', id);
+  }
+
+  private currentCids(cids: readonly string[]): string[] {
+    return [...new Set(cids.map(this.options.currentCid))];
   }
 
   private count(lease: Lease | undefined, by: 1 | -1): void {
@@ -137,12 +169,8 @@ export class Leases {
 
   /** Only "no such file" or another target ends a link's lease. Any other error, or no answer, means in use. */
   private async isUnlinked(path: string, target: string): Promise<boolean> {
-    const directory = dirname(path);
-    if (this.hung.has(directory) || this.hung.size >= MAX_HUNG_CHECKS) return false;
-    this.hung.add(directory);
-    const check = readlink(path).finally(() => this.hung.delete(directory));
     try {
-      return (await unlessAborted(check, AbortSignal.timeout(LINK_CHECK_TIMEOUT_MS))) !== target;
+      return (await this.options.taskPaths.readlink(path)) !== target;
     } catch (error) {
       return provesNoLink(error);
     }

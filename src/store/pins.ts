@@ -10,6 +10,8 @@ export interface Hold {
 
 export class Pins {
   readonly pinned = new UseCounts();
+  /** For each active hold, when it pinned each of its CIDs. */
+  private readonly pinnedAtMs = new Map<Hold, Map<string, number>>();
   private readonly onceFree = new Map<string, () => void>();
 
   /** Acts now, or when the last request that has the CID pinned lets go. */
@@ -18,18 +20,24 @@ export class Pins {
     else action();
   }
 
+  /** The holds that have the CID pinned, and had by the given time. */
+  holdsOf(cid: string, byMs: number): Hold[] {
+    return [...this.pinnedAtMs].flatMap(([hold, cids]) => ((cids.get(cid) ?? Infinity) <= byMs ? [hold] : []));
+  }
+
   hold(): Hold {
-    const cids = new Set<string>();
+    const cids = new Map<string, number>();
     const hold = {
       isActive: true,
       add: (cid: string) => {
         if (!hold.isActive || cids.has(cid)) return;
-        cids.add(cid);
+        this.pinnedAtMs.set(hold, cids.set(cid, performance.now()));
         this.pinned.change(cid, 1);
       },
       release: () => {
         hold.isActive = false;
-        for (const cid of cids) this.unpin(cid);
+        this.pinnedAtMs.delete(hold);
+        for (const cid of cids.keys()) this.unpin(cid);
         cids.clear();
       },
     };

@@ -3,6 +3,19 @@ import { DcacheError } from '../model/errors.ts';
 import { formatSize } from '../model/units.ts';
 import { Condition } from '../model/waiting.ts';
 
+/** Something that keeps room from being freed. */
+export interface Holder {
+  readonly who: string;
+  readonly bytes: number;
+  /** What would free the room, as a clause of advice. */
+  readonly remedy: string;
+  /** Thousands of leases may hold the same entries, so only the largest are named. */
+  readonly isLease?: boolean;
+}
+
+const MAX_LEASES_NAMED = 3;
+export const FETCH_LESS = 'fetch less at one time';
+
 /** What the ledger needs from the store when it is full. */
 export interface Reclaimer {
   /** Evicts `wantedBytes` if it can tell what should go without a `refresh`, which looks at every lease. */
@@ -13,14 +26,17 @@ export interface Reclaimer {
   evict(wantedBytes: number, leastBytes: number): boolean;
   diskFreeBytes(): number;
   /** What is in use, and how much of the quota that is. */
-  holders(): { who: string; bytes: number }[];
+  holders(): Holder[];
 }
 
 /** The room of something that is being written. */
 export interface Claim {
   /** Aborts, with NO_ROOM, if an older claim needs the room. The owner must then clean up and release. */
   readonly revoked: AbortSignal;
-  growTo(totalBytes: number): Promise<void>;
+  /** `besideBytes` are those of entries that must stay in the cache with it, as an archive must with its tree. */
+  growTo(totalBytes: number, besideBytes?: number): Promise<void>;
+  /** Whether growing would evict nothing. */
+  hasRoomFor(totalBytes: number): boolean;
   /** Leaves this much charged, by default all, for the caller to give back. Returns the amount. */
   keep(bytes?: number): number;
   release(): void;
@@ -53,7 +69,8 @@ export class Quota {
     this.accounts.add(account);
     return {
       revoked: account.revocation.signal,
-      growTo: (totalBytes) => this.grow(account, totalBytes),
+      growTo: (totalBytes, besideBytes = 0) => this.grow(account, totalBytes, besideBytes),
+      hasRoomFor: (totalBytes) => totalBytes - account.bytes <= this.freeBytes() + this.returningBytes(),
       keep: (bytes = account.bytes) => {
         account.bytes -= bytes;
         return bytes;
@@ -84,56 +101,25 @@ export class Quota {
     }
   }
 
-  private async grow(account: Account, totalBytes: number): Promise<void> {
-    const { signal } = account.revocation;
-    const excessBytes = () => totalBytes - account.bytes - this.freeBytes();
-    const shortfallBytes = () => excessBytes() - this.returningBytes();
-    while (totalBytes > account.bytes && excessBytes() > 0) {
-      if (totalBytes > this.limitBytes) throw this.noRoom(account, totalBytes);
-      if (shortfallBytes() > 0 && !this.reclaimer.evictLongUnused(shortfallBytes())) await this.reclaimer.refresh();
-      signal.throwIfAborted();
-      if (shortfallBytes() > 0) this.makeRoom(account, totalBytes, shortfallBytes);
-      // Only deletions are waited for. Waiting for another request could be waiting for ever.
-      await this.changed.until(() => excessBytes() <= 0 || shortfallBytes() > 0, signal);
-    }
-    signal.throwIfAborted();
-    if (totalBytes <= account.bytes || !this.accounts.has(account)) return;
-    const growthBytes = totalBytes - account.bytes;
-    account.bytes = totalBytes;
-    this.charge(growthBytes);
+  /** The room that no entry takes: what is free, what is being deleted, and what files that are arriving have claimed. */
+  unstoredBytes(): number {
+    return this.freeBytes() + this.deletingBytes + sum([...this.accounts]);
   }
 
-  /** Evicts, and if that is not enough fails the youngest requests. Does neither if it would not help. */
-  private makeRoom(account: Account, totalBytes: number, shortfallBytes: () => number): void {
-    const accounts = [...this.accounts].sort((a, b) => Number(a.yields) - Number(b.yields));
-    const younger = accounts
-      .slice(accounts.indexOf(account) + 1)
-      .filter((other) => !isRevoked(other) && other.bytes > 0);
-    if (!this.reclaimer.evict(shortfallBytes(), shortfallBytes() - sum(younger)))
-      throw this.noRoom(account, totalBytes);
-    for (const victim of younger.reverse()) {
-      if (shortfallBytes() > 0) victim.revocation.abort(this.noRoom(victim, victim.bytes));
-    }
-  }
-
-  /** A disk that is smaller than the quota makes a smaller quota. */
-  private freeBytes(): number {
-    return Math.min(this.limitBytes - this.usedBytes, this.reclaimer.diskFreeBytes());
-  }
-
-  private returningBytes(): number {
-    return this.deletingBytes + sum([...this.accounts].filter(isRevoked));
-  }
-
-  private noRoom(account: Account, totalBytes: number): DcacheError {
-    const need = `${account.label} needs at least ${formatSize(totalBytes)}`;
+  /** The error for something that needs `totalBytes` in all, of which it has claimed `ownBytes`. */
+  noRoom(label: string, totalBytes: number, ownBytes = 0): DcacheError {
+    const need = `${label} needs at least ${formatSize(totalBytes)}`;
     const quota = formatSize(this.limitBytes);
     if (totalBytes > this.limitBytes) {
       return new DcacheError('NO_ROOM', `${need}, but the whole quota is ${quota}. Raise the agent's --quota.`);
     }
-    const arriving = { who: 'files that are still arriving', bytes: sum([...this.accounts]) - account.bytes };
-    const holders = [...this.reclaimer.holders(), arriving].filter(({ bytes }) => bytes > 0);
-    const largest = holders.sort((a, b) => b.bytes - a.bytes).slice(0, 3);
+    const arrivingBytes = sum([...this.accounts]) - ownBytes;
+    const arriving = { who: 'files that are still arriving', bytes: arrivingBytes, remedy: FETCH_LESS };
+    const holders: Holder[] = [...this.reclaimer.holders(), arriving].filter(({ bytes }) => bytes > 0);
+    let leaseCount = 0;
+    const largest = holders
+      .sort((a, b) => b.bytes - a.bytes)
+      .filter(({ isLease }) => !isLease || ++leaseCount <= MAX_LEASES_NAMED);
     const names = largest.map(({ who, bytes }) => `${who} (${formatSize(bytes)})`);
     const held = `held by ${names.join(', ') || 'nothing'}${holders.length > largest.length ? ' and others' : ''}`;
     const freeBytes = this.freeBytes();
@@ -144,8 +130,50 @@ export class Quota {
             'free some of the disk',
           ]
         : [`the ${quota} quota is ${held}`, "raise the agent's --quota"];
-    const advice = `Remove finished tasks' directories and release their leases (see "dcache-p2p ls"), or ${remedy}.`;
-    return new DcacheError('NO_ROOM', `${need}, but ${problem}. ${advice}`);
+    const advice = [...new Set(largest.map((holder) => holder.remedy)), remedy].join(', or ');
+    return new DcacheError('NO_ROOM', `${need}, but ${problem}. ${advice.replace(/./, (c) => c.toUpperCase())}.`);
+  }
+
+  private async grow(account: Account, totalBytes: number, besideBytes: number): Promise<void> {
+    const { signal } = account.revocation;
+    const excessBytes = () => totalBytes - account.bytes - this.freeBytes();
+    const shortfallBytes = () => excessBytes() - this.returningBytes();
+    const noRoom = () => this.noRoom(account.label, totalBytes + besideBytes, account.bytes);
+    while (totalBytes > account.bytes && excessBytes() > 0) {
+      if (totalBytes + besideBytes > this.limitBytes) throw noRoom();
+      if (shortfallBytes() > 0 && !this.reclaimer.evictLongUnused(shortfallBytes())) await this.reclaimer.refresh();
+      signal.throwIfAborted();
+      if (shortfallBytes() > 0 && !this.makeRoom(account, shortfallBytes)) throw noRoom();
+      // Only deletions are waited for. Waiting for another request could be waiting for ever.
+      await this.changed.until(() => excessBytes() <= 0 || shortfallBytes() > 0, signal);
+    }
+    signal.throwIfAborted();
+    if (totalBytes <= account.bytes || !this.accounts.has(account)) return;
+    const growthBytes = totalBytes - account.bytes;
+    account.bytes = totalBytes;
+    this.charge(growthBytes);
+  }
+
+  /** Evicts, and if that is not enough fails the youngest requests. Does neither, and says so, if it would not help. */
+  private makeRoom(account: Account, shortfallBytes: () => number): boolean {
+    const accounts = [...this.accounts].sort((a, b) => Number(a.yields) - Number(b.yields));
+    const younger = accounts
+      .slice(accounts.indexOf(account) + 1)
+      .filter((other) => !isRevoked(other) && other.bytes > 0);
+    if (!this.reclaimer.evict(shortfallBytes(), shortfallBytes() - sum(younger))) return false;
+    for (const victim of younger.reverse()) {
+      if (shortfallBytes() > 0) victim.revocation.abort(this.noRoom(victim.label, victim.bytes, victim.bytes));
+    }
+    return true;
+  }
+
+  /** A disk that is smaller than the quota makes a smaller quota. */
+  private freeBytes(): number {
+    return Math.min(this.limitBytes - this.usedBytes, this.reclaimer.diskFreeBytes());
+  }
+
+  private returningBytes(): number {
+    return this.deletingBytes + sum([...this.accounts].filter(isRevoked));
   }
 }
 

@@ -4,6 +4,7 @@ import { appendFile, chmod, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BLOCK_BYTES, blockCount, DIGEST_BYTES } from '../content/block.ts';
 import type { Manifest } from '../content/manifest.ts';
+import type { Disk } from './disk.ts';
 import { OpenFile } from './open-file.ts';
 import type { Claim } from './quota.ts';
 
@@ -46,8 +47,11 @@ export interface StagingOptions {
   /** Where the file goes, unless it is resumed. */
   readonly directory: string;
   readonly name: string;
+  /** Names the file in errors. */
+  readonly label: string;
   readonly expectedBytes: number;
   readonly claim: Claim;
+  readonly disk: Disk;
   readonly resumed: Resumed | undefined;
   /** Whether a file that is given up should stay, for the agent's next run. */
   isWorthKeeping(): boolean;
@@ -73,11 +77,21 @@ export class Staging {
     this.recordedBlocks = options.resumed?.blocks ?? 0;
   }
 
+  /** Zero if the size is not known. */
+  get expectedBytes(): number {
+    return this.options.expectedBytes;
+  }
+
   /** The file, with room in the quota for it to reach `extentBytes`. */
   async writer(extentBytes: number): Promise<OpenFile> {
     const { writer } = await this.create();
     await this.claim.growTo(diskBytesOf(extentBytes));
     return writer;
+  }
+
+  async write(buffers: Buffer[], position: number, extentBytes: number): Promise<void> {
+    const writer = await this.writer(extentBytes);
+    await this.withRoom(() => writer.write(buffers, position));
   }
 
   async reader(): Promise<OpenFile> {
@@ -93,10 +107,8 @@ export class Staging {
   /** Notes the digests of the blocks that are written from the start, now and then, so that a later run can resume. */
   async checkpoint(manifest: Manifest, writtenBlocks: number): Promise<void> {
     if (writtenBlocks < this.recordedBlocks + CHECKPOINT_BLOCKS) return;
-    await appendFile(
-      this.manifestPath,
-      manifest.bytes(writtenBlocks * BLOCK_BYTES).subarray(this.recordedBlocks * DIGEST_BYTES),
-    );
+    const digests = manifest.bytes(writtenBlocks * BLOCK_BYTES).subarray(this.recordedBlocks * DIGEST_BYTES);
+    await this.withRoom(() => appendFile(this.manifestPath, digests));
     this.recordedBlocks = writtenBlocks;
   }
 
@@ -107,7 +119,7 @@ export class Staging {
     const past = new Date(Date.now() - 1000);
     futimesSync(writer.fd, past, past);
     fchmodSync(writer.fd, READ_ONLY_EXECUTABLE);
-    if (needsManifest(sizeBytes)) await writeFile(this.manifestPath, manifest.bytes(sizeBytes));
+    if (needsManifest(sizeBytes)) await this.withRoom(() => writeFile(this.manifestPath, manifest.bytes(sizeBytes)));
     await writer.close();
   }
 
@@ -131,10 +143,11 @@ export class Staging {
     if (this.ended && !this.handles) throw new Error('the file was given up');
     this.handles ??= (async () => {
       await this.claim.growTo(diskBytesOf(this.options.expectedBytes));
+      await this.options.disk.keepInodesFree();
       const path = join(this.directory, this.name);
       if (this.resumed) await this.cutBack(path, this.resumed.blocks);
-      else mkdirSync(this.directory);
-      const writer = new OpenFile(path, this.resumed ? 'r+' : 'wx');
+      else await this.withRoom(() => mkdirSync(this.directory));
+      const writer = await this.withRoom(() => new OpenFile(path, this.resumed ? 'r+' : 'wx'));
       try {
         return { writer, reader: new OpenFile(path) };
       } catch (error) {
@@ -143,6 +156,11 @@ export class Staging {
       }
     })();
     return this.handles;
+  }
+
+  /** Evicts and tries again for as long as `write` finds the disk full. */
+  withRoom<T>(write: () => T | Promise<T>): Promise<T> {
+    return this.options.disk.withRoom(this.options.label, write);
   }
 
   private async cutBack(path: string, blocks: number): Promise<void> {

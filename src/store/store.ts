@@ -1,28 +1,33 @@
 /** A node's cache: opens it, keeps it within its quota, and looks after it in the background. */
-import { existsSync, statfsSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
 import { Alarm, systemClock } from '../model/clock.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { type Audience, admit } from './audience.ts';
-import { tryLock } from './cache-lock.ts';
+import { isLocked, tryLock } from './cache-lock.ts';
 import { Catalog, timeOfUseMs } from './catalog.ts';
-import { type Entry, totalDiskBytes } from './entry.ts';
+import { Disk, freeInodesToStart, INODES_TO_START } from './disk.ts';
+import { isDiskFull } from './disk-full.ts';
+import { type Entry, entrySchema } from './entry.ts';
 import { chooseVictims, type Usage, withNeeds } from './eviction.ts';
 import { Files } from './files.ts';
+import { holdersOf } from './holders.ts';
+import { Journal } from './journal.ts';
 import { Layout } from './layout.ts';
-import { holderOf, Leases } from './leases.ts';
+import { Leases } from './leases.ts';
 import { Leftovers } from './leftovers.ts';
-import { Pins } from './pins.ts';
-import { Quota, type Reclaimer } from './quota.ts';
-import { Staging } from './staging.ts';
+import { type Hold, Pins } from './pins.ts';
+import { type Holder, Quota, type Reclaimer } from './quota.ts';
+import { RandomCidMigration } from './random-cids.ts';
+import { ReplacedTrees } from './replaced-trees.ts';
+import { diskBytesOf, Staging } from './staging.ts';
+import { TaskPaths } from './task-paths.ts';
 import { type RemoveTree, Trash } from './trash.ts';
 
 /** How often files are synced and leases looked at. A waiting task never pays for either. */
 const UPKEEP_MS = 30_000;
-/** Left for the journals, without which not even a hit can be leased. */
-const DISK_RESERVE_BYTES = 256 * 1024;
 /** A lease survives a killed agent at once, and a power cut after this long. */
 const LEASE_SYNC_MS = 1000;
 /** A task whose agent restarted asks again within seconds, and a requeued job within minutes. */
@@ -38,15 +43,28 @@ export interface StoreOptions {
   log: Logger;
 }
 
+/** What a directory takes in the cache. Each file has the key under which it would be cached. */
+export interface DirectoryNeed {
+  readonly pack: { readonly key: string; readonly sizeBytes: number };
+  /** The large files. */
+  readonly parts: readonly DirectoryNeed['pack'][];
+  /** Zero if it is not to be unpacked. */
+  readonly treeBytes: number;
+}
+
 export class Store implements Reclaimer, Usage {
   readonly pins = new Pins();
+  readonly taskPaths = new TaskPaths();
+  readonly disk: Disk;
   readonly quota: Quota;
   readonly trash: Trash;
   readonly catalog: Catalog;
   readonly files: Files;
   readonly leases: Leases;
   readonly leftovers: Leftovers;
+  readonly replacedTrees: ReplacedTrees;
   evictionCount = 0;
+  private readonly journal: Journal<Entry>;
   private readonly openedAtMs = performance.now();
   private refreshedAtMs = 0;
   private isStopping = false;
@@ -58,20 +76,25 @@ export class Store implements Reclaimer, Usage {
     private readonly unlock: () => void,
     private readonly options: StoreOptions,
   ) {
+    this.disk = new Disk(layout, (count) => this.evictOldest(count));
     this.quota = new Quota(options.quotaBytes, this);
     this.trash = new Trash(layout, this.quota, options.removeTree, options.log);
-    this.catalog = new Catalog(layout, this.quota, this.trash);
+    this.journal = new Journal(layout.journal('entries'), entrySchema);
+    this.catalog = new Catalog(layout, this.journal, this.quota, this.trash);
     this.files = new Files(layout, this.catalog, this.trash, options.pool, options.log);
     this.leftovers = new Leftovers(this.trash, this.quota, options.pool);
-    this.leases = new Leases(layout.journal('leases'), () =>
-      this.leaseSync.ensure(LEASE_SYNC_MS, () => this.leases.sync().catch(this.logFailedChore)),
-    );
+    this.leases = new Leases(layout.journal('leases'), {
+      taskPaths: this.taskPaths,
+      currentCid: (cid) => this.catalog.currentCid(cid),
+      onWrite: () => this.leaseSync.ensure(LEASE_SYNC_MS, () => this.leases.sync().catch(this.logFailedChore)),
+    });
+    this.replacedTrees = new ReplacedTrees(layout, this.catalog, this.leases, this.pins);
   }
 
   static async open(options: StoreOptions): Promise<Store> {
     try {
       const layout = await Layout.prepare(options.cacheDir);
-      const unlock = await tryLock(layout.lock);
+      const unlock = await Store.lock(layout, options);
       if (!unlock) {
         throw new DcacheError(
           'CACHE_TAKEN',
@@ -80,8 +103,9 @@ export class Store implements Reclaimer, Usage {
       }
       await admit(layout, options.audience);
       const store = new Store(layout, unlock, options);
-      await store.catalog.recover(store.leftovers.recover(layout));
+      await store.recover();
       if (store.excessBytes > 0) await store.shrinkToQuota();
+      store.disk.keepSpareFiles();
       void store.keepUpUntilClosed();
       return store;
     } catch (error) {
@@ -90,6 +114,20 @@ export class Store implements Reclaimer, Usage {
         ? failure
         : new DcacheError('CONFIG', failure.message, { cause: error });
     }
+  }
+
+  private static async lock(layout: Layout, options: StoreOptions): Promise<(() => void) | undefined> {
+    freeInodesToStart(layout);
+    try {
+      return await tryLock(layout.lock);
+    } catch (error) {
+      if (!isDiskFull(error)) throw error;
+    }
+    if (await isLocked(layout.lock)) return undefined;
+    // The lock needs an inode that only an eviction can free. Until then no other agent can take it either.
+    const unlocked = new Store(layout, () => {}, options);
+    await unlocked.recover().finally(() => unlocked.close());
+    return tryLock(layout.lock);
   }
 
   /** Somebody has deleted the cache from under this agent, lock and all. */
@@ -103,11 +141,39 @@ export class Store implements Reclaimer, Usage {
     return new Staging({
       directory: key === undefined ? this.layout.scratch() : `${this.layout.scratch()}_${key}`,
       name,
+      label,
       expectedBytes,
+      disk: this.disk,
       claim: this.quota.claim(label, resumed?.chargedBytes),
       resumed,
       isWorthKeeping: () => this.isStopping,
     });
+  }
+
+  /**
+   * Throws NO_ROOM, having evicted nothing, if a directory cannot fit. Its files claim their room one by one, and would
+   * find that out only after evicting all that they could. Pins those that are here, so that the others do not evict them.
+   */
+  async requireRoom(label: string, { pack, parts, treeBytes }: DirectoryNeed, hold: Hold): Promise<void> {
+    const { catalog, quota } = this;
+    for (let isFresh = false; ; isFresh = true) {
+      const sizes = new Map([pack, ...parts].map(({ key, sizeBytes }) => [catalog.currentCid(key), sizeBytes]));
+      // A new version of a directory may have the bytes of one that is in use, and would then share its files.
+      const heldSizes = new Set(this.entriesOf(isFresh ? this.leases.leased.cids() : []).map((e) => e.sizeBytes));
+      let [totalBytes, missingBytes] = [treeBytes, catalog.byKey(pack.key)?.tree ? 0 : treeBytes];
+      for (const [cid, sizeBytes] of sizes) {
+        totalBytes += diskBytesOf(sizeBytes);
+        if (catalog.entries.has(cid)) hold.add(cid);
+        else if (!heldSizes.has(sizeBytes)) missingBytes += diskBytesOf(sizeBytes);
+      }
+      if (missingBytes === 0 && !isFresh) return;
+      if (totalBytes > quota.limitBytes) throw quota.noRoom(label, totalBytes);
+      // Another request may be fetching the same files, so what is arriving counts as room.
+      const shortBytes = missingBytes - quota.unstoredBytes() - this.leftovers.bytes;
+      if (chooseVictims(catalog.leastRecentlyUsedFirst(), this, shortBytes, Infinity).freed >= shortBytes) return;
+      if (isFresh) throw quota.noRoom(label, totalBytes);
+      await this.refresh();
+    }
   }
 
   /** From now on, what transfers have received stays on disk when they fail, for the next run to resume. */
@@ -131,6 +197,8 @@ export class Store implements Reclaimer, Usage {
     this.refreshedAtMs = timeOfUseMs();
     for (const entry of this.entriesOf(this.leases.leased.cids())) this.catalog.touch(entry);
     this.catalog.clearRemains((cid) => this.isInUse(cid));
+    this.replacedTrees.discardUnused();
+    this.trash.forgetDeleted();
   }
 
   /** Whatever a new `refresh` would find released was in use at the last one, and so would go after these. */
@@ -139,18 +207,15 @@ export class Store implements Reclaimer, Usage {
   }
 
   evict(wantedBytes: number, leastBytes: number, usedBeforeMs = Infinity): boolean {
-    const { catalog, leftovers } = this;
-    const oldest = catalog.leastRecentlyUsedFirst();
-    const { victims, freedBytes } = chooseVictims(oldest, this, wantedBytes - leftovers.bytes, usedBeforeMs);
-    if (leftovers.bytes + freedBytes < leastBytes) return false;
-    leftovers.discardAll();
-    for (const victim of victims) catalog.drop(victim);
-    this.evictionCount += victims.size;
+    const oldest = this.catalog.leastRecentlyUsedFirst();
+    const { victims, freed } = chooseVictims(oldest, this, wantedBytes - this.leftovers.bytes, usedBeforeMs);
+    if (this.leftovers.bytes + freed < leastBytes) return false;
+    this.dropWithLeftovers(victims);
     return true;
   }
 
   async isLeased(cid: string): Promise<boolean> {
-    await this.leases.sweep();
+    await this.refresh();
     return this.leases.leased.has(cid);
   }
 
@@ -162,34 +227,53 @@ export class Store implements Reclaimer, Usage {
   }
 
   diskFreeBytes(): number {
-    const { bavail, bsize, blocks } = statfsSync(this.layout.cacheDir);
-    // Some file systems have no size at all.
-    return blocks > 0 ? bavail * bsize - DISK_RESERVE_BYTES : Infinity;
+    return this.disk.freeBytes();
   }
 
-  holders(): { who: string; bytes: number }[] {
-    const cidsByHolder = new Map<string, string[]>();
-    for (const lease of this.leases.all()) {
-      const cids = cidsByHolder.get(holderOf(lease)) ?? [];
-      for (const cid of lease.cids) cids.push(cid);
-      cidsByHolder.set(holderOf(lease), cids);
-    }
-    const onlyPinned = [...this.pins.pinned.cids()].filter((cid) => !this.leases.leased.has(cid));
-    cidsByHolder.set('fetches in progress, this one included', onlyPinned);
-    return [...cidsByHolder].map(([who, cids]) => ({ who, bytes: bytesOf(this.entriesOf(cids)) }));
+  holders(): Holder[] {
+    return holdersOf(this);
   }
 
   async close(): Promise<void> {
     this.closing.abort();
+    this.taskPaths.close();
     await this.trash.emptied();
     try {
       await this.catalog.recordUses();
     } finally {
       this.catalog.close();
       this.leases.close();
+      this.replacedTrees.close();
       this.leaseSync.clear();
       this.unlock();
     }
+  }
+
+  private async recover(): Promise<void> {
+    const { layout, replacedTrees } = this;
+    await new RandomCidMigration(layout, this.journal, replacedTrees, this.options.log).run();
+    const scratchToKeep = new Set([...this.leftovers.recover(layout), ...replacedTrees.recover()]);
+    for (const { diskBytes } of replacedTrees.all()) this.quota.charge(diskBytes);
+    await this.catalog.recover(scratchToKeep);
+    this.leases.recover();
+    await this.disk.keepInodesFree(INODES_TO_START);
+  }
+
+  /** For a disk that lacks something which the quota does not count. Resolves once the entries are deleted. */
+  private async evictOldest(count: number): Promise<boolean> {
+    const oldest = (usedBeforeMs: number) =>
+      chooseVictims(this.catalog.leastRecentlyUsedFirst(), this, count, usedBeforeMs, () => 1).victims;
+    if (oldest(this.refreshedAtMs).size < count) await this.refresh();
+    const victims = oldest(Infinity);
+    this.dropWithLeftovers(victims);
+    await this.trash.emptied();
+    return victims.size > 0;
+  }
+
+  private dropWithLeftovers(victims: ReadonlySet<Entry>): void {
+    this.leftovers.discardAll();
+    for (const victim of victims) this.catalog.drop(victim);
+    this.evictionCount += victims.size;
   }
 
   private get excessBytes(): number {
@@ -220,9 +304,8 @@ export class Store implements Reclaimer, Usage {
     await (this.excessBytes > 0 ? this.shrinkToQuota() : this.refresh());
     await this.catalog.recordUses();
     await this.files.syncAll(this.closing.signal);
+    if (this.closing.signal.aborted) return;
+    this.disk.keepSpareFiles();
+    await this.trash.retryOne();
   }
-}
-
-function bytesOf(entries: readonly Entry[]): number {
-  return entries.reduce((total, entry) => total + totalDiskBytes(entry), 0);
 }

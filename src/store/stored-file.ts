@@ -1,10 +1,12 @@
 /** Reading blocks from a file on disk, and noticing when such a file has been touched. */
 import { createHash } from 'node:crypto';
-import { createReadStream, statSync } from 'node:fs';
+import { createReadStream, linkSync, statSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
 import type { Content, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
+import { hasCode } from '../model/errors.ts';
 import { OpenFile } from './open-file.ts';
 
 /** Changes whenever the file is written to, replaced or linked. Undefined if it is gone. */
@@ -16,6 +18,18 @@ export function stampOf(path: string): string | undefined {
 /** What is left of a stamp is not changed by a new hard link. */
 export function withoutCtime(stamp: string): string {
   return stamp.slice(0, stamp.lastIndexOf(':'));
+}
+
+/** Gives a file another name in its directory, unless it has that one. */
+export function addFileName(path: string, name: string): void {
+  const other = join(dirname(path), name);
+  try {
+    linkSync(path, other);
+  } catch (error) {
+    // A file system allows a file only so many hard links, and ext4 only 65,000.
+    if (hasCode(error, 'EMLINK')) symlinkSync(basename(path), other);
+    else if (!hasCode(error, 'EEXIST')) throw error;
+  }
 }
 
 export async function sha256OfFile(path: string): Promise<string> {

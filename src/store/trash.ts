@@ -1,17 +1,20 @@
 /** Deletes in the background, and gives the room back to the quota once that has ended. */
-import { existsSync, readdirSync, renameSync, rmdirSync, unlinkSync } from 'node:fs';
+import { lstatSync, readdirSync, renameSync, rmdirSync, unlinkSync } from 'node:fs';
 import { lstat, readdir, rm } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { inSlices } from '../model/in-turns.ts';
+import { erase, type Undeleted } from './erase.ts';
 import type { Layout } from './layout.ts';
 import type { Quota } from './quota.ts';
 
-/** Deletes a read-only tree, following no link. */
-export type RemoveTree = (path: string) => Promise<void>;
+/** Does what `erase` does, off the main thread. */
+export type RemoveTree = (path: string) => Promise<Undeleted | undefined> | Promise<void>;
 
 export class Trash {
+  /** By path, what could not be deleted. It stays charged to the quota. */
+  readonly undeleted = new Map<string, Undeleted>();
   private readonly deletions = new Set<Promise<void>>();
   /** Small files' directories that are still in their places. */
   private readonly waiting = new Map<string, PromiseWithResolvers<void>>();
@@ -23,10 +26,10 @@ export class Trash {
     private readonly log: Logger,
   ) {}
 
-  /** The paths are free for reuse at once. */
-  discard(paths: readonly string[], chargedBytes: number): void {
+  /** The paths are free for reuse at once. The promise never rejects. */
+  discard(paths: readonly string[], chargedBytes: number): Promise<void> {
     const removals = paths.map((path) => this.moveAsideAndRemove(path));
-    this.track(this.quota.giveBack(chargedBytes, Promise.all(removals)));
+    return this.track(this.quota.giveBack(chargedBytes, Promise.all(removals)));
   }
 
   /**
@@ -55,11 +58,15 @@ export class Trash {
     }
   }
 
-  /** A tree needs a thread of its own, which a file and its names are not worth. */
-  async remove(path: string): Promise<void> {
-    const isDirectory = (await lstat(path)).isDirectory();
-    const isFlat = !isDirectory || (await readdir(path, { withFileTypes: true })).every((child) => child.isFile());
-    await (isFlat ? rm(path, { recursive: true }) : this.removeTree(path));
+  /** Gives back the room of what somebody else has deleted since this agent could not. */
+  forgetDeleted(): void {
+    for (const path of this.undeleted.keys()) if (!exists(path)) this.noteUndeleted(path, undefined);
+  }
+
+  /** Tries again with the one that has waited longest. Only in the scratch area is a path sure not to have been reused. */
+  async retryOne(): Promise<void> {
+    const path = [...this.undeleted.keys()].find((path) => this.isInScratch(path));
+    if (path) await this.track(this.remove(path));
   }
 
   /** Resolves once what has been discarded so far is gone. */
@@ -68,16 +75,53 @@ export class Trash {
   }
 
   private async moveAsideAndRemove(path: string): Promise<void> {
-    if (!existsSync(path)) return;
+    if (!exists(path)) return;
+    if (this.isInScratch(path)) return this.remove(path);
     const aside = this.layout.scratch();
-    renameSync(path, aside);
+    try {
+      renameSync(path, aside);
+    } catch {
+      // A full disk may have no room even for a new name.
+      return this.noteUndeleted(path, erase(path));
+    }
     await this.remove(aside);
   }
 
-  private track(work: Promise<void>): void {
+  /** A tree needs a thread of its own, which a file and its names are not worth. */
+  private async remove(path: string): Promise<void> {
+    const isGone = await removeIfFlat(path).catch(() => false);
+    this.noteUndeleted(path, isGone ? undefined : ((await this.removeTree(path)) ?? undefined));
+  }
+
+  private noteUndeleted(path: string, undeleted: Undeleted | undefined): void {
+    const earlier = this.undeleted.get(path);
+    if (undeleted && !earlier) this.log.warn({ path }, `cannot delete from the cache: ${undeleted.reason}`);
+    this.undeleted.delete(path);
+    if (undeleted) this.undeleted.set(path, undeleted);
+    this.quota.charge((undeleted?.diskBytes ?? 0) - (earlier?.diskBytes ?? 0));
+  }
+
+  private isInScratch(path: string): boolean {
+    return dirname(path) === this.layout.area('scratch');
+  }
+
+  private track(work: Promise<void>): Promise<void> {
     const deletion = work
       .catch((error) => this.log.error({ err: error }, 'cannot delete from the cache'))
       .finally(() => this.deletions.delete(deletion));
     this.deletions.add(deletion);
+    return deletion;
   }
+}
+
+async function removeIfFlat(path: string): Promise<boolean> {
+  const isDirectory = (await lstat(path)).isDirectory();
+  const isFlat = !isDirectory || (await readdir(path, { withFileTypes: true })).every((child) => child.isFile());
+  if (isFlat) await rm(path, { recursive: true });
+  return isFlat;
+}
+
+/** A symlink that leads nowhere exists too. */
+function exists(path: string): boolean {
+  return lstatSync(path, { throwIfNoEntry: false }) !== undefined;
 }

@@ -175,3 +175,36 @@ test('a link that was made through a linked directory is watched where it really
   expect(await node.cli('purge')).toMatchObject({ purged: [] });
   expectBytes(join(root, 'real/new/a'), 'a');
 });
+
+const members = (count, content) => Array.from({ length: count }, (_, i) => ({ name: `f${i}`, content: content(i) }));
+const zeros = members(40, () => Buffer.alloc(256 * KiB));
+
+test.each([
+  ['tgz', () => gzipSync(tarOf(zeros)), '10 MiB'],
+  ['tar', () => tarOf(members(8, (i) => noise(320 * KiB, i))), '5.02 MiB'],
+  ['zip', () => zipOf(members(8, (i) => noise(320 * KiB, i))), '5.02 MiB'],
+])('a %s whose tree can never fit evicts nothing, and the message gives its whole need', async (type, bytes, need) => {
+  const [node, server] = [await single(['--quota', '4MiB']), await origin()];
+  const other = await node.fetch(server.put('other', noise(MiB)));
+  finishTask(other);
+  const { status, error } = await node.tryFetch('--archives', server.put(`env.${type}`, bytes()));
+  expect(await node.cids()).toContain(other.cid);
+  expect([status, error.message]).toEqual([
+    73,
+    `${server.base}/env.${type}, with its unpacked tree, needs at least ${need}, but the whole quota is 4 MiB. Raise the agent's --quota.`,
+  ]);
+});
+
+test('a tar that fits once others have gone evicts them', async () => {
+  const [node, server] = [await single(['--quota', '11MiB']), await origin()];
+  finishTask(await node.fetch(server.put('other', noise(2 * MiB))));
+  const { cid, link } = await node.fetch('--archives', server.put('env.tgz', gzipSync(tarOf(zeros))));
+  expect([await node.cids(), fs.readdirSync(link).length]).toEqual([[cid], 40]);
+});
+
+test('the advice names no leases when none holds the room', async () => {
+  const [node, server] = [await single(['--quota', '3MiB']), await origin()];
+  const resources = [1, 2].map((n) => ({ uri: server.put(`${n}`, noise(2 * MiB, n)), name: `${n}` }));
+  const { error } = await node.ask('/v1/fetch', { resources });
+  expect(error.message).toMatch(/Fetch less at one time, or raise the agent's --quota\.$/);
+});

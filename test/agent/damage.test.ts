@@ -1,6 +1,7 @@
 import * as fs from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
+import { Child } from '../../bench/rig/process.ts';
 import { noise, tarOf } from '../materialize/builders.ts';
 import { cluster, directoryOf, eventually, expectBytes, MiB, origin, overwrite, single } from './rig.ts';
 
@@ -161,4 +162,72 @@ test('a holder that cannot read its copy for a peer checks it, and drops it', as
   fs.rmSync(join(a.cacheDir, 'v1/manifests', cid));
   expectBytes((await b.fetch(url)).link, noise(MiB));
   await eventually(() => a.agent.stderr).toContain('dropping a cached file');
+});
+
+/** An agent, and tasks that each fetch one archive and then write a file into its tree, as root could. */
+async function dirtyTasks(agentArgs = []) {
+  const [node, server] = [await single(agentArgs), await origin()];
+  const uri = server.put('env.tar', tarOf([{ name: 'a', content: noise(MiB) }]));
+  const start = async () => {
+    const dir = await directoryOf({});
+    const { resources, error } = await node.ask('/v1/fetch', {
+      resources: [{ uri, name: 'env', kind: 'archive' }],
+      dir,
+    });
+    if (error) return { error };
+    const [{ path, link }] = resources;
+    fs.symlinkSync(path, link);
+    fs.chmodSync(path, 0o755);
+    fs.writeFileSync(join(path, 'output'), dirname(link));
+    // A tree that was checked within the last millisecond is trusted.
+    await eventually(async () => (await node.ask('/v1/verify', {})).damaged).toHaveLength(1);
+    return { dir, link, end: () => fs.rmSync(link) };
+  };
+  /** The tasks whose replaced trees are still there, once the agent has looked at the leases and ended its deletions. */
+  const replaced = async () => {
+    await node.ask('/v1/purge', { uris: ['http://nothing.invalid/'] });
+    return node
+      .scratch()
+      .map((name) => fs.readFileSync(join(node.cacheDir, 'v1/scratch', name, 'env.tar/output'), 'utf8'));
+  };
+  return { node, start, replaced };
+}
+
+test('a replaced tree goes when its own task has, however long others run, and survives a restart until then', async () => {
+  const { node, start, replaced } = await dirtyTasks(['--quota', '5.5MiB']);
+  const long = await start();
+  let previous = await start();
+  for (let n = 0; n < 4; n++) {
+    const next = await start();
+    expect(next.error).toBeUndefined();
+    expect((await replaced()).sort()).toEqual([long.dir, previous.dir].sort());
+    previous.end();
+    previous = next;
+  }
+  expect(await replaced()).toEqual([long.dir]);
+  await node.kill();
+  await node.start();
+  expect(await replaced()).toEqual([long.dir]);
+  expect((await node.cli('ls')).entries).toMatchObject([{ diskBytes: await node.usedBytes() }]);
+  long.end();
+  expect(await replaced()).toEqual([]);
+});
+
+test('replaced trees that fill the quota are named as the cause', async () => {
+  const { start } = await dirtyTasks(['--quota', '4.5MiB']);
+  for (let n = 0; n < 3; n++) await start();
+  expect((await start()).error.message).toContain('replaced or damaged trees that tasks still use (2.02 MiB)');
+});
+
+test('a replaced tree stays while an older task has its working directory there', async () => {
+  const { node, start, replaced } = await dirtyTasks();
+  const [first, second] = [await start(), await start()];
+  const shell = new Child(node.scope, ['sh', '-c', 'echo in; read x'], { cwd: first.link });
+  await shell.nextLine();
+  await start();
+  second.end();
+  expect(await replaced()).toContain(second.dir);
+  shell.sendLine();
+  await shell.exited;
+  expect(await replaced()).toEqual([first.dir]);
 });

@@ -1,6 +1,7 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { noise } from '../materialize/builders.ts';
 import { directoryOf, MiB, origin, single } from './rig.ts';
 
 /** Loaded into the agent. Notes each call that hashes or syncs. */
@@ -34,9 +35,30 @@ test('a locked hit asks the origin nothing, and neither hashes, syncs nor writes
   const calls = () => fs.readFileSync(join(dir, 'calls'), 'utf8').split('\n');
   await expect.poll(calls, { timeout: 10_000 }).toEqual(expect.arrayContaining(['hash', 'sync']));
 
-  const journals = () => ['entries', 'leases'].map((name) => fs.statSync(join(node.cacheDir, `v1/${name}.jsonl`)).size);
+  const journals = () =>
+    ['entries', 'leases'].map((name) => fs.readFileSync(join(node.cacheDir, `v1/${name}.jsonl`), 'utf8').trimEnd());
   const traces = () => [server.requests, calls(), journals()];
   const before = traces();
   for (let hit = 0; hit < 100; hit++) expect((await node.ask('/v1/fetch', request)).resources[0].source).toBe('cache');
   expect(traces()).toEqual(before);
+});
+
+test('a directory is not hashed again after an old version that shared its large files is evicted', async () => {
+  const dir = await directoryOf({ calls: '', 'model/shard': noise(8 * MiB), 'model/config': 'old' });
+  fs.writeFileSync(join(dir, 'spy.cjs'), spyWritingTo(join(dir, 'calls')));
+  const node = await single([], ['env', `NODE_OPTIONS=--require ${dir}/spy.cjs`]);
+  const lock = async () => node.ask('/v1/lock', { resources: [{ uri: `file://${dir}/model`, name: 'model' }] });
+  const fetch = async ({ resources }) => (await node.ask('/v1/fetch', { resources })).resources[0];
+  const old = await fetch(await lock());
+  fs.writeFileSync(join(dir, 'model/config'), 'newer');
+  const locked = await lock();
+  const shard = join((await fetch(locked)).path, 'shard');
+  const { nlink } = fs.statSync(shard);
+  await node.ask('/v1/purge', { uris: [`cid:${old.cid}`] });
+  expect(fs.statSync(shard).nlink).toBe(nlink - 1);
+
+  const hashCount = () => fs.readFileSync(join(dir, 'calls'), 'utf8').match(/hash/gi).length;
+  const before = hashCount();
+  expect(await fetch(locked)).toMatchObject({ source: 'cache' });
+  expect(hashCount()).toBe(before);
 });

@@ -1,44 +1,16 @@
 import * as fs from 'node:fs';
-import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import fc from 'fast-check';
-import { pino } from 'pino';
 import * as v from 'valibot';
 import { expect, test, vi } from 'vitest';
-import { BLOCK_BYTES, BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
+import { BLOCK_BYTES, cutIntoBlocks } from '../../src/content/block.ts';
 import { ArrivingFile } from '../../src/store/arriving-file.ts';
+import { letGroupPass } from '../../src/store/audience.ts';
 import { totalDiskBytes } from '../../src/store/entry.ts';
 import { Journal } from '../../src/store/journal.ts';
-import { Store } from '../../src/store/store.ts';
 import { directoryOf, expectBytes, KiB } from '../agent/rig.ts';
 import { noise } from '../materialize/builders.ts';
-
-const pool = new BlockPool();
-
-function open(cacheDir, quotaBytes) {
-  const removeTree = (path) => rm(path, { recursive: true });
-  return Store.open({ cacheDir, quotaBytes, pool, removeTree, log: pino({ enabled: false }) });
-}
-
-async function put(store, bytes, hold, { announced = true, order = (blocks) => blocks } = {}) {
-  const staging = store.stage('f', 'the file', announced ? bytes.length : 0);
-  const file = new ArrivingFile(staging, pool);
-  staging.claim.revoked.addEventListener('abort', () => file.fail(staging.claim.revoked.reason));
-  try {
-    const blocks = [];
-    for await (const block of cutIntoBlocks([bytes], 0, pool)) blocks.push(block);
-    for (const block of order(blocks)) {
-      await file.put(block);
-      await new Promise(setImmediate);
-    }
-    await file.seal();
-    return await store.files.publish(staging, await file.complete(), file.manifest, hold);
-  } catch (error) {
-    await file.fail(error);
-    await staging.end(false);
-    throw error;
-  }
-}
+import { open, pool, put } from './rig.ts';
 
 /** The bytes of all files, each counted once, at a moment when files may be coming and going. */
 function bytesOnDisk(cacheDir) {
@@ -268,4 +240,44 @@ test("a replica's room goes to a task that comes later", async () => {
   await task.growTo(80 * KiB);
   expect(replica.revoked.aborted).toBe(true);
   await store.close();
+});
+
+test('a padded journal takes new lines without growing, also after it is opened again', async () => {
+  const path = join(await directoryOf({}), 'journal');
+  const reopen = () => new Journal(path, v.object({ n: v.number() }), { paddingBytes: 4 * KiB });
+  for (let n = 0; n < 3; n++) {
+    const journal = reopen();
+    journal.set(`é ${n}`, { n });
+    journal.close();
+    expect(fs.statSync(path).size).toBe(4 * KiB);
+  }
+  expect([...reopen().all.keys()]).toEqual(['é 0', 'é 1', 'é 2']);
+});
+
+test('a file with thousands of names costs the journal no more than one line for each, and keeps them all', async () => {
+  const cacheDir = await directoryOf({});
+  let store = await open(cacheDir, Infinity);
+  const entry = await put(store, Buffer.alloc(0), store.pins.hold());
+  const names = Array.from({ length: 2000 }, (_, n) => `name-${n}`);
+  for (const name of names) {
+    store.catalog.addKey(entry, `k${name}`);
+    store.catalog.addUri(entry, `file:///${name}`);
+    store.files.pathOf(entry, name);
+  }
+  expect(fs.statSync(join(cacheDir, 'v1/entries.jsonl')).size).toBeLessThan(200 * names.length);
+  await store.close();
+  store = await open(cacheDir, Infinity);
+  const inspect = vi.spyOn(store.files, 'inspect');
+  expect((await store.files.find('kname-1999', store.pins.hold())).names).toEqual(['f', ...names]);
+  expect(inspect).not.toHaveBeenCalled();
+  // A hit looks at one name only, and must still notice that another has gone.
+  fs.rmSync(store.files.pathOf(entry, 'name-7'));
+  expect(await store.files.find(entry.cid, store.pins.hold())).toBeUndefined();
+  await store.close();
+});
+
+test("the agent's own files do not keep it from opening its directory to the group", async () => {
+  const directory = await directoryOf({ 'v1/x': '', 'agent.json': '', 'agent.log': '' });
+  await letGroupPass(directory, process.getgid());
+  expect(fs.statSync(directory).mode & 0o077).toBe(0o010);
 });

@@ -1,0 +1,156 @@
+/**
+ * Moves the entries that the first release stored under a random CID to their true one. Symlinks keep the old paths
+ * working, and the old CID stays a key. The old record goes last, and every step before that can be repeated, so the next
+ * start finishes what a crash cuts short.
+ */
+import { existsSync, linkSync, lstatSync, readFileSync, renameSync, symlinkSync } from 'node:fs';
+import type { Logger } from 'pino';
+import { blockCount, DIGEST_BYTES } from '../content/block.ts';
+import { couldHaveRandomCid, Manifest } from '../content/manifest.ts';
+import { isDiskFull } from './disk-full.ts';
+import type { Entry } from './entry.ts';
+import type { Journal } from './journal.ts';
+import type { Layout } from './layout.ts';
+import type { ReplacedTrees } from './replaced-trees.ts';
+import { diskBytesOf } from './staging.ts';
+import { addFileName, stampOf, syncFile } from './stored-file.ts';
+
+export function mayHaveRandomCid({ cidIsTrue, sizeBytes }: Entry): boolean {
+  return !cidIsTrue && couldHaveRandomCid(sizeBytes);
+}
+
+/** Runs before the catalog recovers, which deletes whatever this leaves in the scratch area. */
+export class RandomCidMigration {
+  constructor(
+    private readonly layout: Layout,
+    private readonly journal: Journal<Entry>,
+    private readonly replacedTrees: ReplacedTrees,
+    private readonly log: Logger,
+  ) {}
+
+  async run(): Promise<void> {
+    for (const old of this.journal.all.values()) {
+      const cid = mayHaveRandomCid(old) ? await this.trueCidOf(old) : undefined;
+      if (cid === old.cid) this.journal.amend(cid, { cidIsTrue: true });
+      else if (cid !== undefined) await this.move(old, cid);
+    }
+  }
+
+  /** Undefined for a damaged entry, which is dropped when it is next checked. */
+  private async trueCidOf({ cid, sizeBytes }: Entry): Promise<string | undefined> {
+    const begun = [...this.journal.all.values()].find(({ formerCids }) => formerCids?.includes(cid));
+    if (begun) return begun.cid;
+    const path = this.layout.path('manifests', cid);
+    if (!existsSync(path) || !existsSync(this.layout.path('files', cid))) return undefined;
+    const digests = readFileSync(path);
+    return digests.length === blockCount(sizeBytes) * DIGEST_BYTES ? new Manifest(digests).cid(sizeBytes) : undefined;
+  }
+
+  private async move(old: Entry, cid: string): Promise<void> {
+    const { layout, journal } = this;
+    // Each fetch of the same bytes got a CID of its own, so an earlier one may be there already.
+    const twin = journal.get(cid);
+    const hasTwinFile = twin !== undefined && existsSync(layout.path('files', cid));
+    const keepsTwinFile =
+      hasTwinFile && (!this.isDirectory('files', old.cid) || this.isTrusted(twin) || !this.isTrusted(old));
+    const keepsTwinTree = twin?.tree !== undefined && existsSync(layout.path('trees', cid));
+    const entry = merged(cid, old, twin, keepsTwinFile, keepsTwinTree);
+    const wasUntouched = this.stampOf(keepsTwinFile ? twin : old) === entry.stamp;
+
+    // All that needs room on the disk comes before anything moves.
+    const symlinks = { files: layout.scratch(), trees: layout.scratch() };
+    try {
+      for (const path of Object.values(symlinks)) symlinkSync(cid, path);
+      if (!keepsTwinFile) this.copyManifest(old.cid, cid);
+      if (hasTwinFile && this.isDirectory('files', old.cid)) this.detachTreesFrom(keepsTwinFile ? old : twin);
+      journal.set(cid, entry);
+    } catch (err) {
+      if (!isDiskFull(err)) throw err;
+      return this.log.warn({ err, cid: old.cid }, 'the disk is full, so an entry keeps its CID until the next start');
+    }
+    await journal.sync();
+
+    if (!keepsTwinFile) this.moveDirectory('files', old.cid, cid);
+    const file = layout.path('files', cid, entry.names[0]);
+    if (existsSync(file)) for (const name of entry.names.slice(1)) addFileName(file, name);
+    if (wasUntouched) journal.amend(cid, { stamp: this.stampOf(entry) });
+    this.replace(layout.path('files', old.cid), symlinks.files);
+
+    if (old.tree && entry.tree) {
+      if (!keepsTwinTree) this.moveDirectory('trees', old.cid, cid);
+      for (const name of existsSync(layout.path('trees', cid)) ? entry.tree.names.slice(1) : []) {
+        const path = layout.path('trees', cid, name);
+        if (!lstatSync(path, { throwIfNoEntry: false })) symlinkSync(entry.tree.names[0], path);
+      }
+      if (this.isDirectory('trees', old.cid)) this.replacedTrees.add(old.cid, old.tree);
+      this.replace(layout.path('trees', old.cid), symlinks.trees);
+    }
+
+    for (const area of ['files', 'manifests', 'trees'] as const) await syncFile(layout.area(area));
+    journal.delete(old.cid);
+    this.log.info({ from: old.cid, cid }, 'moved an entry to its true CID');
+  }
+
+  private copyManifest(from: string, to: string): void {
+    const link = this.layout.scratch();
+    if (!existsSync(this.layout.path('manifests', from))) return;
+    linkSync(this.layout.path('manifests', from), link);
+    renameSync(link, this.layout.path('manifests', to));
+  }
+
+  /** Trees with a hard link to a copy that is given up now pay for it, until their next use unpacks them again. */
+  private detachTreesFrom({ cid, sizeBytes, formerCids = [] }: Entry): void {
+    for (const { cid: other, tree } of this.journal.all.values()) {
+      if (!tree?.needs.some((need) => need === cid || formerCids.includes(need))) continue;
+      this.journal.update(other, { tree: { ...tree, bootId: '', diskBytes: tree.diskBytes + diskBytesOf(sizeBytes) } });
+    }
+  }
+
+  private moveDirectory(area: 'files' | 'trees', from: string, to: string): void {
+    if (this.isDirectory(area, from)) this.replace(this.layout.path(area, to), this.layout.path(area, from));
+  }
+
+  private replace(path: string, successor: string): void {
+    if (lstatSync(path, { throwIfNoEntry: false })) renameSync(path, this.layout.scratch());
+    renameSync(successor, path);
+  }
+
+  /** False once a symlink has taken its place. */
+  private isDirectory(area: 'files' | 'trees', cid: string): boolean {
+    return lstatSync(this.layout.path(area, cid), { throwIfNoEntry: false })?.isDirectory() ?? false;
+  }
+
+  private isTrusted(entry: Entry): boolean {
+    return entry.unsyncedBootId === undefined && this.stampOf(entry) === entry.stamp;
+  }
+
+  private stampOf({ cid, names }: Entry): string | undefined {
+    return stampOf(this.layout.path('files', cid, names[0]));
+  }
+}
+
+function merged(
+  cid: string,
+  old: Entry,
+  twin: Entry | undefined,
+  keepsTwinFile: boolean,
+  keepsTwinTree: boolean,
+): Entry {
+  const [file, otherFile] = twin && keepsTwinFile ? [twin, old] : [old, twin];
+  const [tree, otherTree] = keepsTwinTree ? [twin?.tree, old.tree] : [old.tree, twin?.tree];
+  return {
+    ...file,
+    cid,
+    cidIsTrue: true,
+    formerCids: union([old.cid], twin?.formerCids),
+    names: union(file.names, otherFile?.names),
+    uris: union(old.uris, twin?.uris),
+    keys: union([old.cid, ...old.keys], twin?.keys),
+    usedAtMs: Math.max(old.usedAtMs, twin?.usedAtMs ?? 0),
+    tree: tree && { ...tree, names: union(tree.names, otherTree?.names) },
+  };
+}
+
+function union<List extends string[]>(first: List, second: readonly string[] = []): List {
+  return [...new Set([...first, ...second])] as List;
+}

@@ -1,0 +1,33 @@
+/** A store with no agent around it. */
+import { pino } from 'pino';
+import { BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
+import { ArrivingFile } from '../../src/store/arriving-file.ts';
+import { erase } from '../../src/store/erase.ts';
+import { Store } from '../../src/store/store.ts';
+
+export const pool = new BlockPool();
+
+export function open(cacheDir, quotaBytes = Infinity) {
+  const removeTree = async (path) => erase(path);
+  return Store.open({ cacheDir, quotaBytes, pool, removeTree, log: pino({ enabled: false }) });
+}
+
+export async function put(store, bytes, hold, { announced = true, order = (blocks) => blocks } = {}) {
+  const staging = store.stage('f', 'the file', announced ? bytes.length : 0);
+  const file = new ArrivingFile(staging, pool);
+  staging.claim.revoked.addEventListener('abort', () => file.fail(staging.claim.revoked.reason));
+  try {
+    const blocks = [];
+    for await (const block of cutIntoBlocks([bytes], 0, pool)) blocks.push(block);
+    for (const block of order(blocks)) {
+      await file.put(block);
+      await new Promise(setImmediate);
+    }
+    await file.seal();
+    return await store.files.publish(staging, await file.complete(), file.manifest, hold);
+  } catch (error) {
+    await file.fail(error);
+    await staging.end(false);
+    throw error;
+  }
+}
