@@ -1,6 +1,6 @@
 /** One agent's control links, which fail as TCP does: late, one end at a time, and losing what was in flight. */
 import { Busy, type Outcome } from '../../src/cluster/platform.ts';
-import type { Address, Peer } from '../../src/net/address.ts';
+import { type Address, type Peer, Refused } from '../../src/net/address.ts';
 import type { Post } from '../../src/net/posts.ts';
 import type { SimAgent } from './agent.ts';
 import type { World } from './world.ts';
@@ -34,10 +34,11 @@ export class SimLinks {
 
   transmit(to: Peer, posts: readonly Post[]): void {
     const { agent, world } = this;
-    const unreachable = () => this.ends.has(to.id) || agent.control.mesh.unreachable(to);
+    const unreachable = (error: Error) =>
+      this.ends.has(to.id) || agent.control.mesh.unreachable(to, error instanceof Refused);
     const end =
       this.ends.get(to.id)?.[0] ??
-      this.connect(world.agents.get(to.id) as SimAgent, (outcome) => outcome instanceof Error && unreachable());
+      this.connect(world.agents.get(to.id) as SimAgent, (outcome) => outcome instanceof Error && unreachable(outcome));
     end.unsent.push({ posts, leavesAtMs: agent.loop.work(this.costOf(posts)) });
     this.send(end);
   }
@@ -116,7 +117,7 @@ export class SimLinks {
     const attempt = (): void => {
       if (end.isClosed) return;
       if (!world.connects(agent, remote)) agent.loop.after(RETRANSMIT_MS, attempt);
-      else if (remote.loop.isDead) fail(new Error('nothing listens there'));
+      else if (remote.loop.isDead) fail(new Refused('nothing listens there'));
       else agent.loop.run(() => remote.loop.run(accept, dialMs), dialMs);
     };
     agent.loop.after(DIAL_TRIPS * world.postDelayMs(agent, remote), attempt);

@@ -12,7 +12,7 @@ import type { Neighbours } from './neighbours.ts';
 import type { Platform } from './platform.ts';
 import { MAX_MEMBERS, type Roster } from './roster.ts';
 
-/** How long a letter waits for its receipt at first. Longer than a silent relay takes to become suspect. */
+/** How long a letter waits for its receipt at first. Longer than a silent relay takes to be passed over. */
 const RESEND_MS = 300;
 /** The receiver may have a letter from every member to get through. */
 const RESEND_MS_PER_MEMBER = 0.1;
@@ -20,8 +20,8 @@ const RESEND_MS_PER_MEMBER = 0.1;
 const RELAYED_TRIES = 3;
 /** In a larger cluster nobody does, since all may be writing to one member that is frozen. */
 const MAX_DIALLERS = 128;
-/** Each try waits twice as long as the last, so these take 9 s or more. */
-const MAX_TRIES = 5;
+/** Each try waits twice as long as the last, up to this one. Tries go on until the receiver is dead. */
+const SLOWEST_TRY = 5;
 /** A reply that leaves sooner carries the receipt. */
 const RECEIPT_MS = 50;
 /** Letters on their way to one member. That many of the largest still fit a link's buffer. */
@@ -50,6 +50,7 @@ export interface CourierEvents {
   /** This agent's own record, as it is now. */
   sender(): Member;
   delivered(from: Peer, message: Message): void;
+  /** No relay has brought a receipt. */
   silent(peer: Peer): void;
 }
 
@@ -110,7 +111,9 @@ export class Courier {
 
   /** A letter for another member. If it is lost, its sender tries again. */
   relay(letter: Letter): void {
-    if (!this.roster.buried(letter.to.id)) this.route(letter);
+    if (this.roster.buried(letter.to.id)) return;
+    if (letter.isDetoured) this.links.post(letter.to, letter);
+    else this.route(letter);
   }
 
   /** What it has delivered is remembered, so that none of it is delivered twice if it lives. */
@@ -120,12 +123,18 @@ export class Courier {
     this.outboxes.delete(id);
   }
 
-  /** Those that knew this agent as dead have dropped its letters. */
+  /** Those that knew this agent as suspect or dead have dropped its letters. */
   revived(): void {
-    for (const outbox of this.outboxes.values()) {
-      outbox.tries = 1;
-      this.dispatch(outbox, 0);
-    }
+    for (const { to } of this.outboxes.values()) this.resend(to);
+  }
+
+  /** Letters that could not get through to the member have a new chance. */
+  resend({ id }: Peer): void {
+    const outbox = this.outboxes.get(id);
+    if (!outbox) return;
+    outbox.tries = 1;
+    outbox.resending.clear();
+    this.dispatch(outbox, 0);
   }
 
   stop(): void {
@@ -135,20 +144,22 @@ export class Courier {
   /** Posts the window's letters from the given one on. */
   private dispatch(outbox: Outbox, firstIndex: number): void {
     const { to, unconfirmed, tries } = outbox;
-    const link = this.links.openTo(to.id);
+    const link = this.links.isOverdue(to.id) ? undefined : this.links.openTo(to.id);
+    const dials = tries > RELAYED_TRIES && this.mayDial && !this.neighbours.detours.has(to.id);
     outbox.carrier = firstIndex === 0 || link === outbox.carrier ? link : undefined;
     for (const [offset, { serial, message }] of unconfirmed.slice(firstIndex, WINDOW).entries()) {
       const body = { serial, after: unconfirmed[firstIndex + offset - 1]?.serial ?? 0, message };
       const letter = this.letterTo(to, body, tries > 1 || undefined);
       // Relays would drop a letter for the dead, and only a dial can show whether they are.
-      if ((tries > RELAYED_TRIES && this.mayDial) || this.roster.buried(to.id)) this.links.post(to, letter);
+      if (dials || this.roster.buried(to.id)) this.links.post(to, letter);
       else this.route(letter);
     }
-    outbox.resending.ensure(this.resendMs * 2 ** (tries - 1), () => {
+    outbox.resending.ensure(this.resendMs * 2 ** (Math.min(tries, SLOWEST_TRY) - 1), () => {
       // If no letter can be lost, the receipt may be, and one letter is enough to draw another.
-      const isCarried = outbox.carrier !== undefined && outbox.carrier === this.links.openTo(to.id);
-      if (++outbox.tries > MAX_TRIES) this.events.silent(to);
-      else this.dispatch(outbox, isCarried ? Math.min(WINDOW, unconfirmed.length) - 1 : 0);
+      const isCarried = outbox.tries < RELAYED_TRIES && outbox.carrier && outbox.carrier === this.links.openTo(to.id);
+      outbox.tries++;
+      this.dispatch(outbox, isCarried ? Math.min(WINDOW, unconfirmed.length) - 1 : 0);
+      if (outbox.tries > (this.roster.isLiving(to.id) ? RELAYED_TRIES : SLOWEST_TRY)) this.events.silent(to);
     });
   }
 
@@ -172,15 +183,19 @@ export class Courier {
     return { type: 'letter', from: this.events.sender(), to, got: inbox?.got ?? 0, body, isResent };
   }
 
-  /** A relay that is suspect or still being dialled is mostly just busy, and better than a dial until a letter is lost. */
+  /** A relay that is overdue or still being dialled is mostly just busy, and better than a dial until a letter is lost. */
   private route(letter: Letter): void {
     const { links, neighbours } = this;
     const { to, isResent } = letter;
-    const relay = links.isOpen(to.id)
-      ? undefined
-      : (neighbours.relayTo(to, (id) => links.isOpen(id) && !links.isSuspect(id)) ??
-        neighbours.relayTo(to, () => !(isResent && this.mayDial)));
-    links.post(relay ?? to, letter);
+    const isPrompt = (id: string) => links.isOpen(id) && !links.isOverdue(id) && this.roster.isResponsive(id);
+    const detour = neighbours.detours.get(to.id);
+    if (isPrompt(to.id)) links.post(to, letter);
+    else if (detour) links.post(detour, { ...letter, isDetoured: true });
+    else {
+      const waitsForRelay = !links.isOpen(to.id) && !(isResent && this.mayDial);
+      const isWorthWaitingFor = (id: string) => waitsForRelay && !links.isSilent(id);
+      links.post(neighbours.relayTo(to, isPrompt) ?? neighbours.relayTo(to, isWorthWaitingFor) ?? to, letter);
+    }
   }
 
   private get mayDial(): boolean {

@@ -12,9 +12,9 @@ const BATCH_MS_PER_MEMBER = 0.002;
 /** Every post is answered this soon, if only by `heard`. */
 const ANSWER_MS = 50;
 /** A peer that has owed an answer for this long is not chosen as a relay. */
-const SUSPECT_MS = 250;
-/** Counting beats instead of time keeps an agent that was itself paused from accusing its peers. */
-const MAX_SILENT_BEATS = 3;
+const OVERDUE_MS = 250;
+/** Counting beats instead of time keeps an agent that was itself paused from probing its peers. */
+const MAX_SILENT_BEATS = 1;
 const MAX_IDLE_BEATS = 3;
 
 interface Link {
@@ -65,8 +65,18 @@ export class LinkTable {
     return this.links.get(id)?.opening;
   }
 
-  isSuspect(id: string): boolean {
-    return this.platform.clock.nowMs() - (this.links.get(id)?.owedSinceMs ?? Infinity) > SUSPECT_MS;
+  isOverdue(id: string): boolean {
+    return this.platform.clock.nowMs() - (this.links.get(id)?.owedSinceMs ?? Infinity) > OVERDUE_MS;
+  }
+
+  /** It has owed an answer for a whole beat, or has refused a dial. */
+  isSilent(id: string): boolean {
+    return (this.links.get(id)?.silentBeats ?? 0) > MAX_SILENT_BEATS;
+  }
+
+  refused({ id }: Peer): void {
+    const link = this.links.get(id);
+    if (link) link.silentBeats = Infinity;
   }
 
   /** What was written may be lost. What was not goes out on a new link. */

@@ -10,6 +10,7 @@ import type { LinkTable } from './link-table.ts';
 import type { Neighbours } from './neighbours.ts';
 import type { Platform } from './platform.ts';
 import type { Roster } from './roster.ts';
+import { Suspicions } from './suspicions.ts';
 
 /** News that arrives together leaves together. */
 const NEWS_DELAY_MS = 20;
@@ -21,15 +22,17 @@ const REPAIR_DELAY_MS = 1000;
 const FEW_MEMBERS = { count: 10, repairDelayMs: 30 };
 /** Lists that still differ after this long without news will not come to agree by themselves. */
 const STEADY_MS = 3000;
-/** An accuser calls on the dead after each of these pauses, and then never again. That heals a partition with no seed. */
+/** The agent that first missed a dead member calls on it after each of these pauses, and then never again. That heals a partition with no seed. */
 const CALL_AGAIN_MS = [5000, 15_000, 45_000, 135_000, 300_000];
-/** Pairing again with a member that this agent alone cannot reach would have it buried every few seconds. */
-const AVOID_MS = 5 * 60_000;
+/** How long a member that this agent alone cannot reach is written to through another, and is no neighbour. */
+const DETOUR_MS = 5 * 60_000;
 
 export interface MembershipEvents {
+  /** It is new, or is neither suspect nor dead any more. */
   arrived(member: Peer): void;
+  suspected(member: Peer): void;
   died(member: Peer): void;
-  /** This agent was taken for dead, and has denied it. */
+  /** This agent was suspect or taken for dead, and has refuted it. */
   revived(): void;
   /** These members may have been at work without knowing of this agent. */
   foundElders(members: readonly Member[]): void;
@@ -43,10 +46,13 @@ export class Membership {
   private readonly urgentNews: Alarm;
   private readonly routineNews: Alarm;
   private readonly repairing: Alarm;
-  /** By the id of the accused. */
+  private readonly suspicions: Suspicions;
+  /** The ids of the suspects that this agent's own probes have missed. */
+  private readonly missed = new Set<string>();
+  /** By the id of the dead. */
   private readonly calls = new Map<string, Cancel>();
-  /** Members that are not chosen as neighbours for now. */
-  private readonly avoided = new Map<string, Cancel>();
+  /** By the id of the member that each detour leads to. */
+  private readonly detourEnds = new Map<string, Cancel>();
   private changedAtMs = -Infinity;
   private spreadAtMs = -Infinity;
 
@@ -61,6 +67,7 @@ export class Membership {
     this.urgentNews = new Alarm(platform.clock);
     this.routineNews = new Alarm(platform.clock);
     this.repairing = new Alarm(platform.clock);
+    this.suspicions = new Suspicions(platform, roster);
     this.own = { ...platform.self, incarnation: 0, alive: true };
     roster.merge(this.own, 0);
   }
@@ -80,22 +87,42 @@ export class Membership {
     this.findNeighbours();
   }
 
-  accuse(peer: Peer): boolean {
-    const member = this.roster.living.get(peer.id)?.peer;
-    const buried = this.roster.buried(peer.id);
-    // Whoever led this agent to a dead member has missed the news.
-    if (buried) this.tell(buried);
-    if (!member || member.id === this.own.id) return false;
-    this.platform.warn(member, 'does not answer, and is taken for dead');
-    // It has denied a death before, so it may be only the route between these two that is bad.
-    if (member.incarnation > 0) this.avoid(member);
-    this.learn({ ...member, alive: false });
-    this.callAgain(member, 0);
+  /** Returns whether this is news. */
+  suspect({ id }: Peer): boolean {
+    const charge = this.roster.chargeAgainst(id);
+    // Whoever led this agent to such a member has missed the news.
+    if (charge) this.tell(asSuspect(charge));
+    const member = this.roster.living.get(id)?.peer;
+    if (charge || !member || id === this.own.id) return false;
+    this.platform.warn(member, 'does not answer, and is suspect');
+    this.learn(asSuspect(member));
+    this.missed.add(id);
     return true;
   }
 
+  /** Its process is known to have ended, so all are told that it is dead. */
+  gone({ id }: Peer): void {
+    const member = this.roster.living.get(id)?.peer;
+    if (!member) return;
+    this.platform.warn(member, 'refuses connections, and is taken for dead');
+    this.learn({ ...member, alive: false });
+    this.callAgain(member, 0);
+  }
+
+  /** The member is well, and only the route between it and this agent is bad. */
+  detour(member: Peer, via: Peer): void {
+    this.platform.warn(member, 'answers other members and not this one, which will write to it through them');
+    this.detourEnds.get(member.id)?.();
+    this.detourEnds.set(
+      member.id,
+      this.platform.clock.after(DETOUR_MS, () => this.endDetour(member.id)),
+    );
+    this.neighbours.detours.set(member.id, via);
+    if (this.neighbours.remove(member)) this.findNeighbours();
+  }
+
   receive(from: Peer, post: Exclude<Post, { type: 'heard' }>): void {
-    const wasBuried = this.roster.buried(from.id) !== undefined;
+    const wasCharged = this.roster.chargeAgainst(from.id) !== undefined;
     switch (post.type) {
       case 'letter':
         if (post.to.id === this.own.id || post.from.id === from.id) this.learn(post.from);
@@ -121,37 +148,22 @@ export class Membership {
         }
         break;
     }
-    // A member that was buried and is heard from gets the chance to deny its death.
-    const buried = wasBuried && this.roster.buried(from.id);
-    if (buried) this.links.post(from, { type: 'news', members: [buried] });
+    // A member that is suspect or buried, and is heard from, gets the chance to refute that.
+    const charge = wasCharged && this.roster.chargeAgainst(from.id);
+    if (charge) this.links.post(from, { type: 'news', members: [charge] });
   }
 
   hear(from: Peer, claims: readonly Member[]): void {
     for (const claim of claims) this.learn(claim, from);
-    // After a partition, the sender is no neighbour, and would never hear the denial.
-    if (claims.some(({ id, alive }) => id === this.own.id && !alive))
+    // After a partition, the sender is no neighbour, and would never hear the refutation.
+    if (claims.some((claim) => claim.id === this.own.id && !isWell(claim)))
       this.send(from, { type: 'news', members: [this.self] });
   }
 
   learn(claim: Member, source?: Peer): void {
-    if (claim.id === this.own.id) {
-      if (!claim.alive && claim.incarnation >= this.own.incarnation) this.deny(claim);
-      return;
-    }
-    const wasAlive = this.roster.isLiving(claim.id);
-    if (!this.roster.merge(claim, this.platform.clock.nowMs())) return;
-    this.changedAtMs = this.platform.clock.nowMs();
-    this.tell(claim, source);
-    if (claim.alive && !wasAlive) {
-      // An agent with no neighbour would keep the news to itself.
-      if (this.neighbours.all().length === 0) this.findNeighbours();
-      const isFew = this.roster.living.size <= FEW_MEMBERS.count;
-      this.repairing.ensure(isFew ? FEW_MEMBERS.repairDelayMs : REPAIR_DELAY_MS, () => this.findNeighbours());
-      this.events.arrived(claim);
-    } else if (!claim.alive && wasAlive) {
-      if (this.neighbours.remove(claim)) this.repairing.set(0, () => this.findNeighbours());
-      this.events.died(claim);
-    }
+    if (claim.id !== this.own.id) {
+      if (this.record(claim)) this.tell(claim, source);
+    } else if (!isWell(claim) && claim.incarnation >= this.own.incarnation) this.refute(claim);
   }
 
   /** News may have been lost with the link. Pairing again makes up for it, or finds the neighbour dead at once. */
@@ -168,7 +180,8 @@ export class Membership {
     this.tell({ ...this.self, alive: false });
     this.spreadNews();
     this.repairing.clear();
-    for (const cancel of [...this.calls.values(), ...this.avoided.values()]) cancel();
+    this.suspicions.stop();
+    for (const cancel of [...this.calls.values(), ...this.detourEnds.values()]) cancel();
   }
 
   private get isSteady(): boolean {
@@ -184,14 +197,14 @@ export class Membership {
       this.events.foundElders(this.hasJoined ? members.filter(({ id }) => !this.roster.isLiving(id)) : members);
     }
     for (const claim of members) this.learn(claim, from);
-    // After a partition, each side has buried the other. Those who are told of their death deny it.
+    // After a partition, each side has buried the other. Those who are told of their death refute it.
     const doubted = members.flatMap(({ id }) => this.roster.buried(id) ?? []);
     if (doubted.length > 0) this.links.post(from, { type: 'doubts', members: doubted });
     if (intent === 'greet' || intent === 'swap') this.postList(from, intent === 'greet' ? 'welcome' : 'answer');
   }
 
-  private deny(death: Member): void {
-    this.own = { ...this.self, incarnation: death.incarnation + 1 };
+  private refute(charge: Member): void {
+    this.own = { ...this.self, incarnation: charge.incarnation + 1 };
     this.roster.merge(this.own, 0);
     this.tell(this.own);
     // Whoever believed the news has also stopped passing news on to this agent.
@@ -199,13 +212,48 @@ export class Membership {
     this.events.revived();
   }
 
-  private avoid({ id }: Peer): void {
-    this.avoided.get(id)?.();
-    const forgive = () => {
-      this.avoided.delete(id);
-      this.findNeighbours();
-    };
-    this.avoided.set(id, this.platform.clock.after(AVOID_MS, forgive));
+  /** Returns whether the claim is news. */
+  private record(claim: Member): boolean {
+    const before = this.roster.living.get(claim.id)?.peer;
+    if (!this.roster.merge(claim, this.platform.clock.nowMs())) return false;
+    this.changedAtMs = this.platform.clock.nowMs();
+    this.suspicions.end(claim);
+    this.missed.delete(claim.id);
+    if (isWell(claim)) {
+      if (!before || before.isSuspect) this.welcome(claim);
+      return true;
+    }
+    for (const [id, via] of this.neighbours.detours) if (id === claim.id || via.id === claim.id) this.endDetour(id);
+    if (claim.alive) {
+      this.suspicions.begin(claim, () => this.expire(claim));
+      if (before && !before.isSuspect) this.events.suspected(claim);
+    } else if (before) {
+      if (this.neighbours.remove(claim)) this.repairing.set(0, () => this.findNeighbours());
+      this.events.died(claim);
+    }
+    return true;
+  }
+
+  private welcome(member: Member): void {
+    // An agent with no neighbour would keep the news to itself.
+    if (this.neighbours.all().length === 0) this.findNeighbours();
+    const isFew = this.roster.living.size <= FEW_MEMBERS.count;
+    this.repairing.ensure(isFew ? FEW_MEMBERS.repairDelayMs : REPAIR_DELAY_MS, () => this.findNeighbours());
+    this.events.arrived(member);
+  }
+
+  /** This is not passed on: an agent that is cut off sees no refutation, and the others have their own deadlines. */
+  private expire(suspect: Member): void {
+    this.platform.warn(suspect, 'has stayed silent, and is taken for dead');
+    if (this.missed.has(suspect.id)) this.callAgain(suspect, 0);
+    this.record({ ...suspect, alive: false });
+  }
+
+  private endDetour(id: string): void {
+    this.detourEnds.get(id)?.();
+    this.detourEnds.delete(id);
+    this.neighbours.detours.delete(id);
+    this.repairing.ensure(0, () => this.findNeighbours());
   }
 
   private callAgain(member: Peer, attempt: number): void {
@@ -225,7 +273,7 @@ export class Membership {
     this.news.set(member.id, { member, sourceId: source?.id });
     const spread = () => this.spreadNews();
     const dueInMs = this.spreadAtMs + ARRIVALS_EVERY_MS - this.platform.clock.nowMs();
-    if (member.alive && member.incarnation === 0) this.routineNews.ensure(Math.max(NEWS_DELAY_MS, dueInMs), spread);
+    if (isWell(member) && member.incarnation === 0) this.routineNews.ensure(Math.max(NEWS_DELAY_MS, dueInMs), spread);
     else this.urgentNews.ensure(NEWS_DELAY_MS, spread);
   }
 
@@ -252,6 +300,15 @@ export class Membership {
   }
 
   private findNeighbours(): void {
-    if (this.hasJoined) for (const peer of this.neighbours.missing(this.avoided)) this.pair(peer);
+    if (this.hasJoined) for (const peer of this.neighbours.missing()) this.pair(peer);
   }
+}
+
+function isWell({ alive, isSuspect }: Member): boolean {
+  return alive && !isSuspect;
+}
+
+/** What others are told of a member that this agent has given up. They take no death on its word. */
+export function asSuspect(member: Member): Member {
+  return { ...member, alive: true, isSuspect: true };
 }

@@ -5,24 +5,26 @@ import type { Message } from '../net/messages.ts';
 import type { Letter, Post } from '../net/posts.ts';
 import { Courier } from './courier.ts';
 import { LinkTable } from './link-table.ts';
-import { Membership } from './membership.ts';
+import { asSuspect, Membership } from './membership.ts';
 import { Neighbours } from './neighbours.ts';
 import type { Platform } from './platform.ts';
+import { Prober } from './prober.ts';
 import { Rankings } from './rankings.ts';
 import type { Roster } from './roster.ts';
 import { Seeds } from './seeds.ts';
 import type { View } from './view.ts';
 
 const HEARTBEAT_MS = 2000;
-/** For a live agent that others are waiting for, beside the time to send a question and its answer a second time. */
-const THINKING_MS = 900;
 
 export interface MeshEvents {
-  received(from: Peer, message: Exclude<Message, { type: 'news' }>): void;
+  received(from: Peer, message: Exclude<Message, { type: 'news' | 'probe' | 'probed' }>): void;
+  /** It is new, or is neither suspect nor dead any more. */
   arrived(member: Peer): void;
+  /** It has left the ring, and nothing more is taken from it until it refutes. Messages to it are kept. */
+  suspected(member: Peer): void;
   /** Messages to it and from it may have been lost. If it lives, it is `revived`. */
   died(member: Peer): void;
-  /** This agent was taken for dead, and has denied it. */
+  /** This agent was suspect or taken for dead, and has refuted it. */
   revived(): void;
 }
 
@@ -32,6 +34,7 @@ export class Mesh extends Rankings implements View {
   private readonly neighbours: Neighbours;
   private readonly membership: Membership;
   private readonly courier: Courier;
+  private readonly prober: Prober;
   private readonly stopBeating: Cancel;
   private hasLeft = false;
 
@@ -44,7 +47,14 @@ export class Mesh extends Rankings implements View {
     this.links = new LinkTable(platform, roster);
     this.neighbours = new Neighbours(platform.self, roster);
     this.membership = new Membership(platform, roster, this.links, this.neighbours, this.send, {
-      arrived: events.arrived,
+      arrived: (member) => {
+        this.courier.resend(member);
+        events.arrived(member);
+      },
+      suspected: (member) => {
+        this.prober.forget(member);
+        events.suspected(member);
+      },
       died: (member) => this.lose(member),
       revived: () => {
         this.markRevived();
@@ -58,12 +68,17 @@ export class Mesh extends Rankings implements View {
       delivered: (from, message) => this.deliver(from, message),
       silent: (peer) => this.unreachable(peer),
     });
+    this.prober = new Prober(platform, roster, this.links, this.neighbours, this.courier, {
+      silent: (member) => this.suspect(member),
+      gone: (member) => this.membership.gone(member),
+      reachedOnlyBy: (helper, member) => this.detour(member, helper),
+    });
     this.seeds = new Seeds(platform, roster, this.membership);
     this.stopBeating = every(platform.clock, HEARTBEAT_MS, () => this.beat());
   }
 
-  get answerMs(): number {
-    return THINKING_MS + 2 * this.courier.resendMs;
+  get hasSuspects(): boolean {
+    return this.roster.hasSuspects;
   }
 
   get memberCount(): number {
@@ -90,20 +105,25 @@ export class Mesh extends Rankings implements View {
     if (!this.hasLeft) this.courier.send(to, message);
   };
 
-  accuse(member: Peer): boolean {
-    return this.membership.accuse(member);
+  probe(member: Peer): void {
+    if (member.id !== this.platform.self.id && this.roster.isResponsive(member.id)) this.prober.probe(member);
+  }
+
+  suspect(member: Peer): boolean {
+    return this.membership.suspect(member);
   }
 
   objectTo(member: Peer, namedBy: Peer): boolean {
-    const buried = this.roster.buried(member.id);
-    if (buried) this.send(namedBy, { type: 'news', members: [buried] });
-    return buried !== undefined;
+    const charge = this.roster.chargeAgainst(member.id);
+    if (charge) this.send(namedBy, { type: 'news', members: [asSuspect(charge)] });
+    return charge !== undefined;
   }
 
   receive(from: Peer, post: Post): void {
-    // It would otherwise deny the news of its own departure.
+    // It would otherwise refute the news of its own departure.
     if (this.hasLeft) return;
     this.links.heard(from, post);
+    this.prober.heard(from, true);
     if (post.type !== 'heard') this.membership.receive(from, post);
     if (post.type === 'letter') this.sort(post);
     if (post.type === 'members' && post.intent === 'welcome') this.seeds.welcomed(from, post.hasJoined);
@@ -117,9 +137,16 @@ export class Mesh extends Rankings implements View {
     this.membership.linkBroke(peer);
   }
 
-  unreachable(peer: Peer): void {
-    // Another agent may have named a peer that this one has already buried, or has never heard of.
-    if (!this.hasLeft && !this.accuse(peer)) this.lose(peer);
+  /** The peer has been silent, or a dial has failed. `isRefused` says that it is no longer at its address. */
+  unreachable(peer: Peer, isRefused = false): void {
+    if (this.hasLeft) return;
+    if (isRefused) this.links.refused(peer);
+    if (!this.isMember(peer.id)) {
+      // Another agent has named a peer that this one has already buried, or has never heard of.
+      this.suspect(peer);
+      this.lose(peer);
+    } else if (isRefused) this.prober.refused(peer);
+    else this.probe(peer);
   }
 
   leave(): void {
@@ -127,6 +154,7 @@ export class Mesh extends Rankings implements View {
     this.stopBeating();
     this.seeds.stop();
     this.courier.stop();
+    this.prober.stop();
     this.membership.leave();
     this.links.stop();
   }
@@ -134,19 +162,32 @@ export class Mesh extends Rankings implements View {
   private sort(letter: Letter): void {
     const { from, to } = letter;
     if (to.id !== this.platform.self.id) this.courier.relay(letter);
-    // A sender that was buried and lives is told so by its neighbours, and sends the letter again.
-    else if (!this.roster.supersedes(from)) this.courier.receive(letter);
+    else {
+      this.prober.heard(from, false);
+      // A sender that is suspect or buried is told so by its neighbours, refutes it, and sends the letter again.
+      if (!this.roster.supersedes(from)) this.courier.receive(letter);
+    }
   }
 
   private deliver(from: Peer, message: Message): void {
     if (this.hasLeft) return;
     if (message.type === 'news') this.membership.hear(from, message.members);
+    else if (message.type === 'probe' || message.type === 'probed') this.prober.receive(from, message);
     else this.events.received(from, message);
+  }
+
+  private detour(member: Peer, via: Peer): void {
+    // With no link of its own to the member, the trouble is a relay's, and that relay finds a way round.
+    if (!this.links.isOverdue(member.id)) return;
+    this.links.close(member);
+    this.membership.detour(member, via);
+    this.courier.resend(member);
   }
 
   private lose(peer: Peer): void {
     this.links.close(peer);
     this.courier.forget(peer);
+    this.prober.forget(peer);
     this.seeds.memberDied(peer);
     this.events.died(peer);
   }

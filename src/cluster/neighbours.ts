@@ -12,6 +12,8 @@ const HALF_CIRCLE = 2 ** 31;
 
 export class Neighbours {
   private readonly seats = new Map<string, Seat>();
+  /** For each member that this agent has no route to, one that has. */
+  readonly detours = new Map<string, Peer>();
   private readonly self: Seat;
   private successor: Seat | undefined;
   private turn = 0;
@@ -43,12 +45,12 @@ export class Neighbours {
   }
 
   /** The members that should be neighbours and are not. A neighbour stays one for life, so growth moves no link. */
-  missing(avoided: ReadonlyMap<string, unknown>): Peer[] {
+  missing(): Peer[] {
     const byBand: Seat[] = [];
     let successor: Seat | undefined;
-    for (const seat of this.roster.living.values()) {
+    for (const seat of this.roster.responsive()) {
       const ahead = this.ahead(seat);
-      if (ahead === 0 || (avoided.size > 0 && avoided.has(seat.peer.id))) continue;
+      if (ahead === 0 || (this.detours.size > 0 && this.detours.has(seat.peer.id))) continue;
       if (!successor || ahead < this.ahead(successor)) successor = seat;
       if (ahead >= HALF_CIRCLE) continue;
       // Each agent has a liking of its own, so that no member is everyone's choice.
@@ -75,6 +77,20 @@ export class Neighbours {
       if (distance(seat, target) < distance(best, target) && usable(id)) best = seat;
     }
     return best === this.self ? undefined : best.peer;
+  }
+
+  /** The members nearest to that one on the circle, other than suspects and this agent. */
+  nearestTo(peer: Peer, count: number): Peer[] {
+    const target = seatOf(peer);
+    const nearest: Seat[] = [];
+    for (const seat of this.roster.responsive()) {
+      const last = nearest[count - 1];
+      if (last && distance(seat, target) >= distance(last, target)) continue;
+      if (seat.peer.id === peer.id || seat.peer.id === this.self.peer.id) continue;
+      nearest.push(seat);
+      nearest.sort((a, b) => distance(a, target) - distance(b, target)).splice(count);
+    }
+    return nearest.map(({ peer }) => peer);
   }
 
   private ahead({ high }: Seat): number {

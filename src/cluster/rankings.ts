@@ -1,4 +1,4 @@
-/** Whose each key is now, and whose it was before this agent came. */
+/** Whose each key is now, and whose it was before this agent came. A suspect has no keys, so that nobody waits for it. */
 import type { Peer } from '../net/address.ts';
 import type { Platform } from './platform.ts';
 import { first, rank, rankingFor, type Seat, seatOf } from './ring.ts';
@@ -32,21 +32,27 @@ export class Rankings {
   }
 
   coordinatorOf(key: string): Peer {
-    return first(key, this.roster.living.values()) ?? this.platform.self;
+    return first(key, this.roster.responsive()) ?? this.platform.self;
   }
 
   holdersFor(key: string): Peer[] {
-    return rank(key, this.roster.living.values());
+    const ranked = rank(key, this.roster.living.values());
+    const isSuspect = ({ id }: Peer) => Number(!this.roster.isResponsive(id));
+    return this.roster.hasSuspects ? ranked.sort((a, b) => isSuspect(a) - isSuspect(b)) : ranked;
   }
 
   standInFor(key: string): Peer | undefined {
-    return this.isRecent(this.revivedAtMs) ? first(key, this.roster.living.values(), this.self) : undefined;
+    return this.isRecent(this.revivedAtMs) ? first(key, this.roster.responsive(), this.self) : undefined;
   }
 
   predecessorFor(key: string): Peer | undefined {
     if (!this.isRecent(this.newSinceMs)) return undefined;
     const elders = [...this.elders].flatMap((id) => this.roster.living.get(id) ?? []);
-    return first(key, elders, this.self);
+    return first(
+      key,
+      elders.filter(({ peer }) => !peer.isSuspect),
+      this.self,
+    );
   }
 
   inheritedAtMs(key: string): number {

@@ -9,19 +9,21 @@ export interface Environment extends Pick<Platform, 'self' | 'clock' | 'random' 
 
 export interface View {
   readonly memberCount: number;
-  /** How long a live member may take to answer, which grows with the cluster. */
-  readonly answerMs: number;
+  /** Whether this agent knows of any member that is suspect now. */
+  readonly hasSuspects: boolean;
   coordinatorOf(key: string): Peer;
-  /** The living members, from the key's first holder to its last. */
+  /** The living members, from the key's first holder to its last. Suspects come after all others. */
   holdersFor(key: string): Peer[];
-  /** Who would have coordinated the key while this agent was taken for dead, if it lately was. */
+  /** Who would have coordinated the key while this agent was suspect or taken for dead, if it lately was. */
   standInFor(key: string): Peer | undefined;
   /** Who would have coordinated the key just before this agent joined, if it lately did. */
   predecessorFor(key: string): Peer | undefined;
-  /** When a member that may have coordinated the key was last found dead, or this agent itself was. */
+  /** When a member that may have coordinated the key last became suspect or was found dead, or this agent itself was. */
   inheritedAtMs(key: string): number;
-  /** Tells the cluster that a member is dead. If it is not, it says so and comes back. False if this is no news. */
-  accuse(member: Peer): boolean;
-  /** If the member that a peer has named is known to be dead, tells the peer so and returns true. */
+  /** The member has just been sent a message that cannot wait. It becomes suspect unless it answers someone soon. */
+  probe(member: Peer): void;
+  /** Tells the cluster that a member is suspect. If it is well, it refutes that. False if this is no news. */
+  suspect(member: Peer): boolean;
+  /** If the member that a peer has named is suspect or dead, tells the peer so and returns true. */
   objectTo(member: Peer, namedBy: Peer): boolean;
 }

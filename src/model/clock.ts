@@ -32,6 +32,20 @@ export function every(clock: Clock, periodMs: number, action: () => void): Cance
   return () => cancel();
 }
 
+/** The most that one stall of this process counts for in `afterRunning`. */
+const STEP_MS = 200;
+
+/** A deadline for a peer. It is counted in short steps, so that time in which this process did not run is left out. */
+export function afterRunning(clock: Clock, delayMs: number, action: () => void): Cancel {
+  const step = (leftMs: number): Cancel =>
+    clock.after(Math.min(leftMs, STEP_MS), () => {
+      if (leftMs > STEP_MS) cancel = step(leftMs - STEP_MS);
+      else action();
+    });
+  let cancel = step(delayMs);
+  return () => cancel();
+}
+
 /** At most one pending action. */
 export class Alarm {
   private cancel: Cancel | undefined;

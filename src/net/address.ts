@@ -51,3 +51,6 @@ export function cannotListen(
       : (/listen E[A-Z]+: .*/.exec(messageOf(cause))?.[0] ?? messageOf(cause));
   return new DcacheError('CONFIG', `cannot listen on ${formatAddress(address)}: ${reason}. ${advice}`, { cause });
 }
+
+/** The agent is not at its address any more: nothing listens there, or another agent does. */
+export class Refused extends Error {}

@@ -7,7 +7,13 @@ export const token = v.pipe(v.string(), v.regex(/^[\da-zA-Z]{1,100}$/));
 export const host = v.pipe(v.string(), v.regex(/^[\w.:-]{1,253}$/));
 export const port = v.pipe(count, v.minValue(1), v.maxValue(65_534));
 export const peer = v.object({ id: token, host, port, zone: v.optional(v.pipe(host, v.maxLength(63))) });
-export const member = v.object({ ...peer.entries, incarnation: count, alive: v.boolean() });
+/** A suspect is still alive: it has not answered a probe, and has some seconds to refute that. */
+export const member = v.object({
+  ...peer.entries,
+  incarnation: count,
+  alive: v.boolean(),
+  isSuspect: v.optional(v.literal(true)),
+});
 export const contentSchema = v.object({ cid: token, sizeBytes: count });
 
 export function message<const Type extends string, Entries extends v.ObjectEntries>(type: Type, entries: Entries) {

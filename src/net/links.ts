@@ -5,7 +5,7 @@ import type { Libp2p } from 'libp2p';
 import * as v from 'valibot';
 import { hasCode, messageOf } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
-import { type Address, cannotListen, isLoopback, type Peer } from './address.ts';
+import { type Address, cannotListen, isLoopback, type Peer, Refused } from './address.ts';
 import { createNode, DIAL_TIMEOUT_MS, spareWindowUpdates, toMultiaddr } from './libp2p-node.ts';
 import { decodeJson, encodeJson, PROTOCOL_VERSION } from './messages.ts';
 import { batchSchema, type Hello, helloSchema, type Post } from './posts.ts';
@@ -22,7 +22,7 @@ export interface LinkEvents {
   received(from: Peer, post: Post): void;
   /** An open link broke, so posts may be missing. The peer may well be alive. */
   broken(peer: Peer): void;
-  unreachable(peer: Peer, reason: string): void;
+  unreachable(peer: Peer, reason: Error): void;
 }
 
 export interface LinkOptions {
@@ -79,7 +79,7 @@ export class Links {
     const outbox = this.outboxes.get(to.id);
     if (stream) write(stream, batchesOf(posts));
     else if (outbox && outbox.length > MAX_OUTBOX_POSTS)
-      queueMicrotask(() => this.giveUp(to, outbox, 'it is slow to answer'));
+      queueMicrotask(() => this.giveUp(to, outbox, new Error('it is slow to answer')));
     else if (outbox) outbox.push(...posts);
     else if (!this.stopping.signal.aborted) void this.deliver(to, [...posts]);
   }
@@ -122,7 +122,7 @@ export class Links {
     } catch (cause) {
       if (cause instanceof VersionError) throw cause;
       if ((cause as Error).name === 'InvalidPeerIdError') return undefined;
-      if (hasCode(cause, 'ECONNREFUSED')) throw new Error('nothing listens there', { cause });
+      if (hasCode(cause, 'ECONNREFUSED')) throw new Refused('nothing listens there', { cause });
       if (!connected) throw new Error(signal.aborted ? 'it does not answer' : messageOf(cause), { cause });
       throw new HandshakeError('it took the connection but not the handshake: its cluster key may differ', { cause });
     }
@@ -135,10 +135,11 @@ export class Links {
 
   private async deliver(to: Peer, outbox: Post[]): Promise<void> {
     this.outboxes.set(to.id, outbox);
-    this.giveUp(to, outbox, await this.dial(to).then(() => 'another agent has its address now', messageOf));
+    const isAnother = () => new Refused('another agent has its address now');
+    this.giveUp(to, outbox, await this.dial(to).then(isAnother, (error) => error));
   }
 
-  private giveUp(to: Peer, outbox: Post[], reason: string): void {
+  private giveUp(to: Peer, outbox: Post[], reason: Error): void {
     // Whichever stream reaches the peer first, this one or the peer's own, empties the outbox.
     if (this.outboxes.get(to.id) !== outbox) return;
     this.outboxes.delete(to.id);

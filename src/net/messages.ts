@@ -26,6 +26,13 @@ const pace = v.object({ meanMs: durationMs, dragMs: durationMs, transfers: count
 
 export const news = message('news', { members: v.array(member) });
 
+const probes = [
+  /** Asks the receiver to ping a member that does not answer the sender. */
+  message('probe', { member: peer }),
+  /** Answers `probe`, unless the member is silent to the sender too. */
+  message('probed', { id: token, outcome: v.picklist(['ack', 'refused']) }),
+] as const;
+
 const toCoordinator = [
   message('join', { key: token, blocks: count, reading: v.boolean(), sizeBytes: v.optional(count) }),
   /** The head of a wave is so far on that newcomers should not hold it back. */
@@ -84,6 +91,7 @@ const rounds = [
 
 export const messageSchema = oneOf([
   news,
+  ...probes,
   ...toCoordinator,
   ...toParticipant,
   ...toHolder,

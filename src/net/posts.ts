@@ -18,6 +18,8 @@ export const postSchema = oneOf([
     /** Unset in a mere receipt. `after` is the serial of the letter that must be read first, or 0. */
     body: v.optional(v.object({ serial: count, after: count, message: messageSchema })),
     isResent: v.optional(v.boolean()),
+    /** The last relay cannot reach `to`, and the receiver is to hand the letter over itself. */
+    isDetoured: v.optional(v.boolean()),
   }),
   /** Answers any other post, if there is nothing else to say. */
   message('heard', {}),

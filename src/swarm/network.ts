@@ -5,7 +5,7 @@ import type { Mesh } from '../cluster/mesh.ts';
 import { Busy, type Platform, WrongKey } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import { messageOf } from '../model/errors.ts';
-import { type Address, blockAddress, formatAddress, type Peer } from '../net/address.ts';
+import { type Address, blockAddress, formatAddress, type Peer, Refused } from '../net/address.ts';
 import { BlockClient } from '../net/block-client.ts';
 import { BlockServer, type OpenSource } from '../net/block-server.ts';
 import type { ClusterKey } from '../net/cluster-key.ts';
@@ -74,8 +74,8 @@ export class Network {
       received: (from, post) => mesh.receive(from, post),
       broken: (peer) => mesh.linkBroke(peer),
       unreachable: (peer, reason) => {
-        this.log.warn(`cannot reach ${formatAddress(peer)}: ${reason}`);
-        mesh.unreachable(peer);
+        this.log.warn(`cannot reach ${formatAddress(peer)}: ${reason.message}`);
+        mesh.unreachable(peer, reason instanceof Refused);
       },
     });
   }

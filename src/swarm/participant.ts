@@ -8,7 +8,7 @@ import { PaceMeter } from './pace.ts';
 import { waveLeadBlocks } from './plan.ts';
 
 /** Long enough for a coordinator that is still joining the cluster. */
-const JOIN_TIMEOUT_MS = 10_000;
+const ANSWER_TIMEOUT_MS = 10_000;
 /** Agents whose member lists differ can send a node back and forth until the news has spread. */
 const REDIRECT_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
@@ -57,7 +57,7 @@ export class Participant {
     this.isJoining = true;
     this.meters.clear();
     const { blocks, sizeBytes, isReading: reading } = this.worker;
-    this.request({ type: 'join', key: this.key, blocks, reading, sizeBytes }, JOIN_TIMEOUT_MS);
+    this.request({ type: 'join', key: this.key, blocks, reading, sizeBytes });
   }
 
   receive(from: Peer, message: ParticipantMessage): void {
@@ -114,7 +114,8 @@ export class Participant {
     const lost = { type: 'lost', key: this.key, parent: parent.id, damaged } as const;
     // A coordinator that has yet to answer a join may be slow for good reasons, and its order will mend this too.
     if (this.isJoining) this.env.send(this.coordinator, lost);
-    else this.request(lost, this.view.answerMs);
+    else this.request(lost);
+    this.view.probe(this.coordinator);
   }
 
   memberDied(member: Peer): void {
@@ -134,12 +135,12 @@ export class Participant {
     this.env.send(this.coordinator, { type: 'pace', key: this.key, edges });
   }
 
-  private request(message: CoordinatorMessage, timeoutMs: number): void {
+  private request(message: CoordinatorMessage): void {
     const { coordinator } = this;
     this.env.send(coordinator, message);
-    this.alarm.set(timeoutMs, () => {
-      // A death that is news starts the next join by itself.
-      if (!this.view.accuse(coordinator)) this.join();
+    this.alarm.set(ANSWER_TIMEOUT_MS, () => {
+      // A suspicion that is news starts the next join by itself.
+      if (!this.view.suspect(coordinator)) this.join();
     });
   }
 }

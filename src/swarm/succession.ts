@@ -82,7 +82,7 @@ export class Succession {
       return;
     }
     this.env.send(predecessor, { type: 'whoCoordinates', key });
-    question.deadline.set(ANSWER_TIMEOUT_MS, () => this.view.accuse(predecessor));
+    question.deadline.set(ANSWER_TIMEOUT_MS, () => this.view.suspect(predecessor));
   }
 
   private conclude(key: string, coordinator: Peer | undefined): void {

@@ -89,11 +89,7 @@ export class Topic {
         this.changed();
       },
     });
-    this.complaints = new Complaints(key, this.env, {
-      silent: (parent) => {
-        this.died(parent.id);
-        context.view.accuse(parent);
-      },
+    this.complaints = new Complaints(key, this.env, context.view, {
       retry: (child) => this.remind(child),
       cutOff: (child, parent) => this.cutOff(child, parent),
     });
@@ -187,7 +183,7 @@ export class Topic {
     const parent = this.parties.get(parentId)?.peer;
     this.env.send(child, { type: 'wait', key: this.key });
     if (parent && !damaged) {
-      this.complaints.lodge(child.id, parent, this.context.view.answerMs);
+      this.complaints.lodge(child.id, parent);
       return;
     }
     if (parent) {
@@ -249,7 +245,6 @@ export class Topic {
     this.judging.clear();
     this.reassuring.clear();
     this.recount.stop();
-    this.complaints.stop();
   }
 
   private get gatherMs(): number {

@@ -57,12 +57,12 @@ claim('far more messages than the window holds all come', (seed) => {
   expect(received).toEqual(sent);
 });
 
-claim('a sender that is wrongly buried before its receipt comes has nothing delivered twice', (seed) => {
+claim('a sender that is wrongly suspected before its receipt comes has nothing delivered twice', (seed) => {
   const { cluster, agents } = established(seed, 6, { jitterMs: 0 });
   const { sent, received, send } = correspondence(agents[0]);
   send(agents[1]);
   cluster.runUntil('the message', () => received.size > 0);
-  expect(agents[0].control.mesh.accuse(agents[1].self)).toBe(true);
+  expect(agents[0].control.mesh.suspect(agents[1].self)).toBe(true);
   cluster.run(5000);
   expect(received).toEqual(sent);
 });

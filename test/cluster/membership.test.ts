@@ -77,13 +77,80 @@ claim('a holder that wakes after a long pause offers its files again', (seed) =>
   expect(world.origin.blocksServed).toBe(4);
 });
 
-claim('two neighbours that cannot reach each other soon stop accusing each other', (seed) => {
-  const { cluster, world, agents } = running(seed, 12, { seeds: 'one' });
-  const pair = [agents[0], world.agents.get(agents[0].control.mesh.neighbours.all()[0].id)];
-  const deaths = () =>
-    pair[0].control.mesh.membership.self.incarnation + pair[1].control.mesh.membership.self.incarnation;
+const incarnations = (agents) => agents.map(({ control }) => control.mesh.membership.self.incarnation);
+const deaths = ({ verdicts }) => verdicts.filter(({ verdict }) => verdict.includes('taken for dead'));
+const suspecting = (agents) => agents.filter(({ control }) => control.mesh.hasSuspects);
+
+claim('two neighbours that cannot reach each other suspect nobody, and their messages arrive', (seed) => {
+  const { cluster, world, agents } = established(seed, [3, 12, 140][seed % 3]);
+  const pair = [agents[0], world.agents.get(agents[0].control.mesh.neighbours.successor.peer.id)];
   world.isRouteCut = (a, b) => a !== b && pair.includes(a) && pair.includes(b);
-  cluster.run(120_000);
-  expect(deaths()).toBeGreaterThan(0);
-  expect(deaths()).toBeLessThanOrEqual(6);
+  const reports = [];
+  for (const [asker, asked] of [pair, pair.toReversed()])
+    asker.control.inquiries.ask(asked.self, false, (report) => reports.push(report));
+  cluster.run(30_000);
+  expect(world.verdicts.filter(({ verdict }) => verdict.includes('answers other members'))).not.toEqual([]);
+  expect(reports.map(Boolean)).toEqual([true, true]);
+  expect(Math.max(...incarnations(agents))).toBe(0);
+});
+
+claim('a member that pauses for 4 s is suspect to all, is dead to none, and refutes', (seed) => {
+  const { cluster, world, agents } = established(seed, 2 + (seed % 30));
+  const [paused, ...others] = agents;
+  paused.freeze();
+  others[0].control.inquiries.ask(paused.self, false, () => {});
+  others[0].control.mesh.probe(paused.self);
+  cluster.run(4000);
+  expect(suspecting(others)).toHaveLength(others.length);
+  paused.recover();
+  cluster.run(500);
+  expect(suspecting(agents)).toHaveLength(0);
+  cluster.run(10_000);
+  expect(deaths(world)).toHaveLength(0);
+  expect(incarnations(agents)).toEqual([1, ...others.map(() => 0)]);
+});
+
+claim('a node that is cut off for a while has nobody else taken for dead by the rest', (seed) => {
+  const { cluster, world, agents } = running(seed, 10);
+  const [loner, ...others] = agents;
+  loner.unplug();
+  cluster.run(5000 + 15_000 * world.random());
+  loner.recover();
+  const knowEachOther = () => others.every((a) => others.every((b) => a.control.mesh.isMember(b.self.id)));
+  expect(world.clock.runUntil(() => !knowEachOther(), 15_000)).toBe(false);
+  cluster.converge();
+  expect(incarnations([loner])[0]).toBeGreaterThan(0);
+});
+
+claim('an agent that stalls in the middle of a probe or a suspicion does not count the stall', (seed) => {
+  const { cluster, world, agents } = established(seed, 2);
+  const [prober, other] = agents;
+  other.freeze();
+  cluster.runUntil('a suspicion', () => prober.control.mesh.hasSuspects);
+  prober.freeze();
+  cluster.run(60_000);
+  prober.recover();
+  cluster.run(1000);
+  other.recover();
+  cluster.run(10_000);
+  expect(deaths(world)).toHaveLength(0);
+  expect(prober.control.mesh.hasSuspects).toBe(false);
+});
+
+claim('a silent holder is suspect to all once it is passed over, and counts again when it refutes', (seed) => {
+  const { cluster, world, agents } = established(seed, 8, { replicas: 1 });
+  const file = simFile(4);
+  const [holder, first, second] = agents.filter((agent) => agent !== cluster.coordinatorOf(file));
+  cluster.finish([holder.fetch(file)]);
+  cluster.run(3000);
+  holder.freeze();
+  cluster.finish([first.fetch(file)]);
+  expect(world.origin.blocksServed).toBe(8);
+  expect(suspecting(cluster.healthy)).toHaveLength(7);
+  first.evict(file.content.cid);
+  holder.recover();
+  cluster.run(1000);
+  cluster.finish([second.fetch(file)]);
+  expect(world.origin.blocksServed).toBe(8);
+  expect(deaths(world)).toHaveLength(0);
 });

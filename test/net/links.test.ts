@@ -24,7 +24,7 @@ async function agent({ onTestFinished }, key = clusterKey) {
   await links.listen({
     received: (_from, message) => events.push(message),
     broken: () => events.push('broken'),
-    unreachable: (_peer, reason) => events.push(reason),
+    unreachable: (_peer, reason) => events.push(reason.message),
   });
   onTestFinished(() => links.close());
   return { links, self: links.self, events };
