@@ -55,6 +55,7 @@ export class ControlPlane {
     const view = new Mesh(platform, roster, {
       received: (from, message) => this.receive(from, message),
       arrived: (member) => this.memberArrived(member),
+      suspected: (member) => this.routeRound(member),
       died: (member) => this.memberDied(member),
       revived: () => this.revived(),
     });
@@ -190,11 +191,16 @@ export class ControlPlane {
   }
 
   private memberDied(member: Peer): void {
+    this.routeRound(member);
+    this.errands.memberDied(member);
+    this.inquiries.memberDied(member);
+  }
+
+  /** No transfer and no key waits for a member that is suspect. */
+  private routeRound(member: Peer): void {
     this.coordinator.memberDied(member);
     this.announcer.memberDied(member);
     this.census.askAgain(member);
-    this.errands.memberDied(member);
-    this.inquiries.memberDied(member);
     if (this.hasJoined) for (const participant of this.participants.values()) participant.memberDied(member);
   }
 
