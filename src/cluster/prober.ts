@@ -61,7 +61,7 @@ export class Prober {
 
   /** Nothing listens at the member's address, or another agent does. A firewall can say the same, so helpers are asked. */
   refused(member: Peer): void {
-    this.answerRequesters(member, 'refused');
+    this.answerRequesters(member, 'gone');
     if (this.probes.get(member.id)?.wasRefused) return;
     this.end(member);
     this.askHelpers(Object.assign(this.open(member), { wasRefused: true }), 1);
@@ -139,6 +139,7 @@ export class Prober {
   }
 
   private ping(member: Peer, requester: Peer): void {
+    if (this.roster.buried(member.id)) this.courier.send(requester, { type: 'probed', id: member.id, outcome: 'gone' });
     if (!this.roster.isResponsive(member.id)) return;
     const requesters = this.requesters.get(member.id) ?? new Map<string, Peer>();
     if (requesters.size === 0) this.links.post(member, { type: 'heartbeat' });

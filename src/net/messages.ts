@@ -30,7 +30,7 @@ const probes = [
   /** Asks the receiver to ping a member that does not answer the sender. */
   message('probe', { member: peer }),
   /** Answers `probe`, unless the member is silent to the sender too. */
-  message('probed', { id: token, outcome: v.picklist(['ack', 'refused']) }),
+  message('probed', { id: token, outcome: v.picklist(['ack', 'gone']) }),
 ] as const;
 
 const toCoordinator = [
