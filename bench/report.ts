@@ -6,7 +6,18 @@ import type { Outcome, Shape } from './rig/stage.ts';
 
 const MAX_AGENT_MEMORY_MIB = 250;
 /** Each unit, and the decimals that it is shown with. */
-const DECIMALS = { s: 2, ms: 0, bytes: 0, 'kB/s': 0, 'MB/s': 0, MiB: 0, '% of a core': 2, connections: 0 };
+const DECIMALS = {
+  s: 2,
+  ms: 0,
+  bytes: 0,
+  'kB/s': 0,
+  'MB/s': 0,
+  MiB: 0,
+  '% of a core': 2,
+  connections: 0,
+  copies: 0,
+  times: 0,
+};
 
 export type Target = { atMost: number } | { atLeast: number };
 

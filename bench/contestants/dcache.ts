@@ -1,4 +1,6 @@
 /** Real `dcache-p2p fetch` commands against agents with empty caches, in each pattern of arrival. */
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Archive, checkTrees } from '../rig/archives.ts';
 import { type Cluster, type ClusterNode, parseFetched, planCluster, startCluster } from '../rig/cluster.ts';
@@ -25,7 +27,24 @@ export async function fetchOnEveryNode(scope: Scope, stage: Stage, spreadSeconds
   return judge(scope, stage, cluster, published, finishes);
 }
 
-/** The same, with the bytes that meanwhile crossed into the zone that took most. */
+/** One node locks the file, which is timed, and then every node must have it by that lock. */
+export async function lockOnOneNode(scope: Scope, stage: Stage): Promise<DcacheOutcome> {
+  const cluster = await startCluster(scope, stage.hosts, { agentArgs: roomFor(stage) });
+  const published = await stage.origin.publish(stage.file.path);
+  const lockFile = join(await scope.directory(), 'job.lock');
+  const atGates = (nodes: readonly ClusterNode[], commandOf: (node: ClusterNode) => string[]) =>
+    Promise.all(nodes.map((node) => atGate(scope, node.host, commandOf(node))));
+  const locked = await race(
+    scope,
+    await atGates(cluster.nodes.slice(0, 1), (node) => node.command('lock', published.url)),
+  );
+  await writeFile(lockFile, locked[0]?.stdout ?? '');
+  const fetched = await race(scope, await atGates(cluster.nodes, (node) => node.fetchCommand('--lock', lockFile)));
+  await checkCopies(scope, stage.file, linksOf(fetched));
+  return outcomeOf(cluster, published, locked);
+}
+
+/** Every node of a running cluster fetches at once, with the bytes that meanwhile crossed into the zone that took most. */
 export async function fetchInZones(scope: Scope, stage: Stage): Promise<DcacheOutcome & { zoneBytes: number }> {
   const cluster = await startCluster(scope, stage.hosts, { agentArgs: roomFor(stage) });
   const published = await stage.origin.publish(stage.file.path);

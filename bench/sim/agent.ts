@@ -5,6 +5,7 @@ import type { Content } from '../../src/content/manifest.ts';
 import type { ErrorCode } from '../../src/model/errors.ts';
 import type { Address, Peer } from '../../src/net/address.ts';
 import type { Errand } from '../../src/net/member-requests.ts';
+import { type LockRecord, Locks } from '../../src/store/locks.ts';
 import { ControlPlane } from '../../src/swarm/control-plane.ts';
 import type { ErrandDone } from '../../src/swarm/errands.ts';
 import { isCidKey } from '../../src/swarm/keys.ts';
@@ -14,8 +15,8 @@ import { SimLinks } from './links.ts';
 import { SimWorker } from './worker.ts';
 import type { SimFile, World } from './world.ts';
 
-/** By CID. It outlives the agent. */
-export type Cache = Map<string, { content: Content; keys: string[] }>;
+/** By CID, beside the journal of its locks. It outlives the agent. */
+export type Cache = Map<string, { content: Content; keys: string[] }> & { lockRecords?: Map<string, LockRecord> };
 
 export interface AgentOptions {
   self: Peer;
@@ -39,6 +40,7 @@ export class SimAgent {
   readonly control: ControlPlane;
   readonly links: SimLinks;
   readonly cache: Cache;
+  readonly locks: Locks;
   /** Among the nodes of `Flows`. */
   readonly row: number;
   readonly workers = new Map<string, SimWorker>();
@@ -47,7 +49,10 @@ export class SimAgent {
   /** Of both kinds. */
   readonly connections = { now: 0, most: 0 };
   hasRoom = true;
+  /** How many files its cache holds. The one that was stored first goes first. */
+  quotaFiles = Infinity;
   isUnplugged = false;
+  private isStopping = false;
   private readonly uplink: number;
   private readonly downlink: number;
 
@@ -57,6 +62,9 @@ export class SimAgent {
   ) {
     this.self = self;
     this.cache = cache;
+    const all = cache.lockRecords ?? new Map();
+    cache.lockRecords = all;
+    this.locks = new Locks({ all, set: all.set.bind(all), delete: all.delete.bind(all) }, () => world.clock.nowMs);
     this.loop = new EventLoop(world);
     this.uplink = world.hardware.add(world.options.bytesPerSecond);
     this.downlink = world.hardware.add(world.options.bytesPerSecond);
@@ -76,6 +84,7 @@ export class SimAgent {
       platform,
       {
         replicas,
+        locks: this.locks,
         runErrand: (errand, done) => this.takeReplica(errand, done),
         keysOf: (cid) => this.cache.get(cid)?.keys ?? [],
         recheck: (key) => this.recheck(key),
@@ -110,7 +119,7 @@ export class SimAgent {
     const { clock, hardware, options } = this.world;
     const fetch: Fetch = { startMs: clock.nowMs };
     const obtain = () =>
-      this.obtain(file, (failure) => {
+      this.obtain(file, 'task', (failure) => {
         Object.assign(fetch, { endMs: clock.nowMs, failure });
         done?.(fetch);
       });
@@ -129,13 +138,13 @@ export class SimAgent {
     const keys = new Set([content.cid, ...(this.cache.get(content.cid)?.keys ?? []), ...newKeys]);
     this.cache.set(content.cid, { content, keys: [...keys].slice(1) });
     for (const key of keys) {
-      this.control.announcer.add(key, content);
+      this.control.keyAdded(key, content);
       this.workers.get(key)?.end();
     }
   }
 
   evict(cid: string): void {
-    for (const key of [cid, ...(this.cache.get(cid)?.keys ?? [])]) this.control.announcer.remove(key);
+    for (const key of [cid, ...(this.cache.get(cid)?.keys ?? [])]) this.control.keyRemoved(key);
     this.cache.delete(cid);
   }
 
@@ -156,13 +165,15 @@ export class SimAgent {
 
   /** As on SIGTERM. */
   stop(): void {
-    this.hasRoom = false;
+    this.isStopping = true;
     for (const worker of [...this.workers.values()]) worker.end('NO_AGENT');
     this.control.announcer.announce();
-    this.control.handOn(() => {
-      this.control.leave();
-      this.crash(true);
-    });
+    this.control.drain(() =>
+      this.control.handOn(() => {
+        this.control.leave();
+        this.crash(true);
+      }),
+    );
   }
 
   freeze(): void {
@@ -190,24 +201,38 @@ export class SimAgent {
     this.world.flows.nodes.isInTrouble.set(this.row, 1);
   }
 
-  private obtain(file: SimFile, done: ErrandDone): void {
-    if (this.has(file.key)) {
-      done();
-      return;
+  private obtain(file: SimFile, purpose: 'task' | 'replica', done: ErrandDone): void {
+    const running = this.workers.get(file.key);
+    if (this.has(file.key)) done();
+    else if (running) running.waiters.push(done);
+    else if (this.cache.size + this.workers.size >= this.quotaFiles)
+      this.makeRoom(purpose, (hasRoom) => (hasRoom ? this.obtain(file, purpose, done) : done('NO_ROOM')));
+    else {
+      this.workers.set(file.key, new SimWorker(file, this, this.world));
+      this.obtain(file, purpose, done);
     }
-    const worker = this.workers.get(file.key) ?? new SimWorker(file, this, this.world);
-    this.workers.set(file.key, worker);
-    worker.waiters.push(done);
+  }
+
+  /** As in the store, a promised copy goes last, only for a task, and only if another node keeps one. */
+  private makeRoom(purpose: 'task' | 'replica', done: (hasRoom: boolean) => void): void {
+    const cids = [...this.cache.keys()];
+    const victim = cids.find((cid) => this.locks.holding(cid).length === 0);
+    const replica = [...this.workers].find(([key]) => isCidKey(key))?.[1];
+    if (victim) this.evict(victim);
+    else if (purpose === 'task') replica?.end('NO_ROOM');
+    if (victim || purpose === 'replica') done(victim !== undefined);
+    else if (replica || !cids[0]) done(replica !== undefined);
+    else this.control.retention.giveUp(cids[0], done);
   }
 
   private takeReplica({ content, keys }: Errand, done: ErrandDone): void {
-    if (!this.hasRoom && !this.has(content.cid)) {
-      done('NO_ROOM');
+    if (this.isStopping || (!this.hasRoom && !this.has(content.cid))) {
+      done(this.isStopping ? 'NO_AGENT' : 'NO_ROOM');
       return;
     }
-    this.obtain({ key: content.cid, content }, (failure) => {
+    this.obtain({ key: content.cid, content }, 'replica', (failure) => {
       if (!failure) this.store(content, keys);
-      this.control.announcer.announce();
+      this.control.announcer.announceNow([content.cid, ...keys]);
       done(failure);
     });
   }

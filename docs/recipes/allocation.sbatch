@@ -14,7 +14,7 @@ export DCACHE_P2P_SOCKET=$scratch/agent.sock
 "${on_each_node[@]}" mkdir -m 700 "$scratch"
 dcache-p2p keygen "$key"
 "${on_each_node[@]}" --output="dcache-p2p-%j-%N.log" dcache-p2p agent \
-  --cache-dir "$scratch/cache" --key-file "$key" --listen "0.0.0.0:$port" --peers "$seed:$port" &
+  --cache-dir "$scratch/cache" --key-file "$key" --listen "0.0.0.0:$port" --peers "$seed:$port" --drain-timeout 0s &
 agents=$!
 
 clean_up() {

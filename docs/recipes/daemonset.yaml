@@ -23,6 +23,8 @@ spec:
       labels: { app: dcache-p2p }
     spec:
       automountServiceAccountToken: false
+      # A stopping agent hands its locked files on, for up to its --drain-timeout of five minutes.
+      terminationGracePeriodSeconds: 315
       # A task may run on any node, and those with GPUs are usually tainted.
       tolerations:
         - operator: Exists

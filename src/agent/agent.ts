@@ -6,7 +6,7 @@ import type { Logger } from 'pino';
 import { BlockPool } from '../content/block.ts';
 import { Trees } from '../materialize/trees.ts';
 import { Unpacker } from '../materialize/unpacker.ts';
-import { classify, DcacheError } from '../model/errors.ts';
+import { DcacheError } from '../model/errors.ts';
 import type { Address } from '../net/address.ts';
 import { Origins } from '../origin/origins.ts';
 import { Store } from '../store/store.ts';
@@ -27,7 +27,8 @@ export interface Agent {
   hasIdledEnough(): boolean;
   hasLostItsCache(): boolean;
   replaceSeeds(seeds: readonly Address[]): void;
-  close(): Promise<void>;
+  /** Until `draining` aborts, other nodes are given this one's copies. */
+  close(draining?: AbortSignal): Promise<void>;
 }
 
 /** Whoever runs the agent aborts `stop` to have it end, and so may the agent itself. The reason goes in the log. */
@@ -48,7 +49,8 @@ export async function startAgent(
   const openStore = (quotaBytes: number) => Store.open({ cacheDir, quotaBytes, audience, pool, removeTree, log });
   const store = await ownership.takeCache(openStore, stop.signal);
   const workerUrl = builtUrl('disk-worker.js');
-  const origins = new Origins(env, { workerUrl, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
+  const secret = config.network?.key.identities;
+  const origins = new Origins(env, { workerUrl, secret, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
   if (config.network) await origins.preload();
   const acquaintances = new Acquaintances(store.layout.members, config.network?.seeds ?? []);
@@ -69,11 +71,7 @@ export async function startAgent(
     pipeline: new Pipeline(versions, store, swarm, trees, totals),
   };
   swarm.figures = () => figuresOf(services);
-  swarm.runErrand = (errand) =>
-    runErrand(errand, services, stopping.signal).catch((error) => {
-      log.warn({ code: classify(error).code }, `cannot take what a peer asked for: ${classify(error).message}`);
-      throw error;
-    });
+  swarm.runErrand = (errand, hold) => runErrand(errand, hold, services, stopping.signal);
 
   // It does not wait until it is idle: its clients ask its successor, which resumes the partial files.
   const retire = () => {
@@ -96,14 +94,14 @@ export async function startAgent(
     hasIdledEnough: () => swarm.transfers.size === 0 && server.idleMs > (config.idleExitMs ?? Infinity),
     hasLostItsCache: () => store.isGone,
     replaceSeeds: (seeds) => swarm.replaceSeeds(seeds),
-    async close() {
+    async close(draining) {
       if (!store.isGone) ownership.leave();
       server.close();
       metrics?.close();
       stopRemembering?.();
       stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
       store.keepPartialFiles();
-      await swarm.close();
+      await swarm.close(draining);
       await origins.close();
       await unpacker.close();
       await store.close();

@@ -33,6 +33,7 @@ export interface AgentOptions {
   shareGroup?: string;
   allow?: string[];
   exitWhenIdle?: number;
+  drainTimeout: number;
 }
 
 export interface AgentConfig {
@@ -53,6 +54,7 @@ export interface AgentConfig {
   hdfsHttp: string | undefined;
   metricsListen: Address | undefined;
   idleExitMs: number | undefined;
+  drainTimeoutMs: number;
 }
 
 export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): AgentConfig {
@@ -76,6 +78,7 @@ export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): Agent
     metricsListen: options.metricsListen ? parseAddress(options.metricsListen) : undefined,
     hdfsHttp: options.hdfsHttp,
     idleExitMs: options.exitWhenIdle,
+    drainTimeoutMs: options.drainTimeout,
   };
 }
 

@@ -147,8 +147,13 @@ function examineS3(settings: Settings, config: AgentConfig): Finding {
     variable ?? ['credentials', 'config'].map((name) => join(settings.HOME ?? '/', '.aws', name)).find(existsSync);
   if (source) return { check, level: 'ok', message: `credentials for s3:// come from ${source}` };
   const remedy =
-    'Unless this host has an instance role, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE.';
-  return { check, level: missingLevel(config, 's3:'), message: 'no credentials for s3:// are set', remedy };
+    'For a private bucket, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, unless this host has an instance role.';
+  return {
+    check,
+    level: missingLevel(config, 's3:'),
+    message: 'no credentials for s3:// are set, so only public buckets can be read',
+    remedy,
+  };
 }
 
 function examineHdfs(settings: Settings, config: AgentConfig): Finding {

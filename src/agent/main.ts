@@ -8,8 +8,11 @@ import { startAgent } from './agent.ts';
 import { type AgentOptions, loadConfig } from './config.ts';
 import { openLog } from './log.ts';
 
-/** Everything on disk is safe against a kill, so a stop that drags on is simply cut short. */
+/** Everything on disk is safe against a kill, so a stop that drags on after the drain is simply cut short. */
 const STOP_TIMEOUT_MS = 5000;
+const REPEATED_SIGNAL_MS = 1000;
+/** Says that the agent will be back with its cache, so that no other node need take its copies. */
+const RESTART_SIGNAL = 'SIGUSR2';
 /** An agent that stays should seldom wake. */
 const CHECK_MS = { exiting: 500, staying: 2000 };
 
@@ -20,10 +23,24 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
   // The SDK is pinned to a release that supports Node 20, and its warning is not JSON.
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true';
   const log = openLog();
+  // After an exception that nothing has caught, the agent's state is unknown. A service manager starts it afresh.
+  process.on('uncaughtException', (err) => {
+    log.fatal({ err }, 'the agent has a bug, and is ending');
+    process.exit(new DcacheError('BUG', '').exitStatus);
+  });
+  process.on('unhandledRejection', (err) => log.error({ err }, 'work that nothing was waiting for has failed'));
   const ending = new AbortController();
   const stopped = once(ending.signal, 'abort');
   const stop = (reason: string) => ending.abort(reason);
-  process.once('SIGTERM', stop).once('SIGINT', stop);
+  const draining = new AbortController();
+  let signalledAtMs = Infinity;
+  const onSignal = (signal: NodeJS.Signals) => {
+    // One Ctrl-C reaches the agent twice if its parent passes signals on, so only a later one is impatience.
+    if (signal === RESTART_SIGNAL || performance.now() - signalledAtMs > REPEATED_SIGNAL_MS) draining.abort();
+    signalledAtMs = Math.min(signalledAtMs, performance.now());
+    stop(signal);
+  };
+  process.on('SIGTERM', onSignal).on('SIGINT', onSignal).on(RESTART_SIGNAL, onSignal);
 
   const load = async () => loadConfig(await readOptions(), process.env);
   const config = await load();
@@ -58,8 +75,17 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
   await stopped;
   const { reason } = ending.signal;
   log.info({ reason }, 'stopping');
-  const closed = agent.close().catch((err) => log.error({ err }, 'cannot stop cleanly'));
-  await Promise.race([closed, sleep(STOP_TIMEOUT_MS)]);
+  const drains = config.network && reason !== cacheLost && !draining.signal.aborted;
+  const closed = agent
+    .close(drains ? draining.signal : undefined)
+    .catch((err) => log.error({ err }, 'cannot stop cleanly'));
+  const drainMs = drains ? config.drainTimeoutMs : 0;
+  const timeIsUp = async () => {
+    await sleep(drainMs, undefined, { signal: draining.signal }).catch(() => {});
+    draining.abort();
+    await sleep(STOP_TIMEOUT_MS);
+  };
+  await Promise.race([closed, timeIsUp()]);
   // A failure, so that a service manager starts it afresh.
   if (reason === cacheLost)
     throw new DcacheError('DISK', `the cache ${config.cacheDir} was deleted while the agent ran`);

@@ -5,7 +5,8 @@
 import { open } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { fitsOneBlock } from '../content/block.ts';
-import { canonicalCid } from '../content/manifest.ts';
+import { canonicalCid, couldHaveRandomCid } from '../content/manifest.ts';
+import { needOfListing, needOfPack } from '../materialize/directory-need.ts';
 import { readStoredEntries } from '../materialize/pack.ts';
 import type { TreeSpec, Trees } from '../materialize/trees.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
@@ -18,11 +19,12 @@ import type { OriginDirectory, OriginFile, OriginResource } from '../origin/orig
 import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
 import type { Hold } from '../store/pins.ts';
-import type { Store } from '../store/store.ts';
-import { keyOf, oneTimeKeyOf } from '../swarm/keys.ts';
+import type { DirectoryNeed, Store } from '../store/store.ts';
+import { keyOf, unreplicatedKeyOf } from '../swarm/keys.ts';
 import type { Swarm } from '../swarm/swarm.ts';
-import type { Transfer, Wanted } from '../swarm/transfer.ts';
+import { Transfer, type Wanted } from '../swarm/transfer.ts';
 import type { Step } from './activity.ts';
+import { changedSinceLocked, lacksSecrets, lost, ORIGIN_FAILURES } from './lost.ts';
 import { largeFilesOf, packOf } from './packing.ts';
 import type { Totals } from './totals.ts';
 import type { Turn } from './turns.ts';
@@ -91,23 +93,37 @@ export class Pipeline {
     const bareCid = cidOfUri(resource.uri);
     if (bareCid === undefined) this.versions.requireAllowed(resource.uri);
     const cid = resource.cid ?? bareCid;
-    if (cid !== undefined) {
-      try {
-        return await this.fromCluster(cid, resource, caller);
-      } catch (error) {
-        // A lock whose bytes the cluster has lost can still be met by its origin.
-        if (!hasCode(error, 'NOT_FOUND') || bareCid !== undefined) throw error;
-        if (resource.redacted) throw lostWithoutSecrets(resource);
-        caller.step.transfers.clear();
-      }
+    if (cid === undefined) return this.fromOrigin(resource, caller);
+    try {
+      return await this.fromCluster(cid, resource, caller);
+    } catch (error) {
+      if (!hasCode(error, 'NOT_FOUND')) throw error;
+      caller.step.transfers.clear();
+      return this.afterLoss(classify(error), resource, caller);
     }
+  }
+
+  /** A lock whose bytes the cluster has lost can still be met by its origin. */
+  private async afterLoss(notFound: DcacheError, resource: Resource, caller: Caller): Promise<Acquired> {
+    try {
+      if (cidOfUri(resource.uri) !== undefined) throw notFound;
+      if (resource.redacted) throw lacksSecrets();
+      return await this.fromOrigin(resource, caller);
+    } catch (error) {
+      if (caller.signal.aborted || !hasCode(error, ...ORIGIN_FAILURES)) throw error;
+      throw lost(resource, classify(error), await unlessAborted(this.swarm.silentMembers(), caller.signal));
+    }
+  }
+
+  private async fromOrigin(resource: Resource, caller: Caller): Promise<Acquired> {
     caller.step.enter('version');
     const origin = await this.versions.current(resource.uri, caller);
-    if (!resource.cid && resource.version !== undefined && resource.version !== origin.version)
+    const demanded = hasRandomCid(resource, origin) ? { ...resource, cid: undefined } : resource;
+    if (!demanded.cid && demanded.version !== undefined && demanded.version !== origin.version)
       throw changedSinceLocked(resource);
     return origin.type === 'file'
-      ? this.fileFromOrigin(origin, resource, caller)
-      : this.directoryFromOrigin(origin, resource, caller);
+      ? this.fileFromOrigin(origin, demanded, caller)
+      : this.directoryFromOrigin(origin, demanded, caller);
   }
 
   private async fileFromOrigin(origin: OriginFile, resource: Resource, caller: Caller): Promise<Acquired> {
@@ -115,44 +131,52 @@ export class Pipeline {
     const source = (isSmall && caller.turn?.yieldAsSmall(origin)) || origin;
     const wanted = { ...namesOf(resource), key: await this.keyFor(origin, caller), origin: source };
     try {
-      const entry = await this.obtain(wanted, caller, treeSpec(resource, undefined, caller));
+      let entry = await this.obtain(wanted, caller, treeSpec(resource, undefined, caller));
+      if (await this.mayBeStale(entry, origin, resource, caller))
+        entry = await this.readAgain(wanted, resource, caller);
+      const laterVersion = origin.version && origin.versionWithSize?.(entry.sizeBytes);
+      if (laterVersion)
+        this.store.catalog.addKey(entry, await this.keyFor({ ...origin, version: laterVersion }, caller));
       return { ...(await this.expose(entry, undefined, resource, caller)), origin };
     } catch (error) {
       if (hasCode(error, 'CHANGED')) origin.doubt?.();
       if (hasCode(error, 'BAD_ARCHIVE')) await throwIfChanged(origin, caller.signal);
-      // With no length to check it by, a copy that was cut short passes for whole, and only a new read can tell.
-      const isDoubtful = origin.sizeBytes === undefined && origin.version !== undefined;
-      if (isDoubtful && hasCode(error, 'DIGEST_MISMATCH'))
-        return this.fileFromOrigin({ ...origin, version: undefined }, resource, caller);
       throw error;
     }
   }
 
+  /**
+   * A copy that lacks the demanded digest may be from before a change that the version does not show. Or, with no length
+   * to check it by, it may have been cut short. A version that was taken on trust is first asked for again.
+   */
+  private async mayBeStale(entry: Entry, origin: OriginFile, resource: Resource, caller: Caller): Promise<boolean> {
+    if (resource.sha256 === undefined || origin.version === undefined || caller.maxAgeMs > 0) return false;
+    if (caller.step.provenance().source === 'origin' && origin.sizeBytes !== undefined) return false;
+    return (await this.digestOf(entry, caller)) !== resource.sha256;
+  }
+
+  /** The nodes that demand one digest share one new read. Its reader then has the old copy forgotten everywhere. */
+  private async readAgain(stale: Wanted, resource: Resource, caller: Caller): Promise<Entry> {
+    const { step } = caller;
+    const key = unreplicatedKeyOf(stale.key, `${resource.sha256}`);
+    step.transfers.clear();
+    const entry = await this.obtain({ ...stale, key }, caller, treeSpec(resource, undefined, caller));
+    if (step.provenance().source === 'origin') this.swarm.supersede(stale.key, entry);
+    // The origin may yet be given those bytes, and must then be read once more.
+    if ((await this.digestOf(entry, caller)) !== resource.sha256) this.store.catalog.removeKey(key);
+    return entry;
+  }
+
   /** The key's entry: from the cache, or else by a transfer. */
   private async obtain(wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
-    const { hold, step, signal } = caller;
-    step.enter('check');
-    signal.throwIfAborted();
-    const cached =
-      this.store.catalog.byKey(wanted.key) && (await unlessAborted(this.store.files.find(wanted.key, hold), signal));
-    if (cached) return cached;
-    const resuming = this.store.leftovers.verify(wanted.key);
-    if (resuming) await unlessAborted(resuming, signal);
-    // Looking took time, in which the transfer that was running may have ended.
-    if (this.store.catalog.byKey(wanted.key)) return this.obtain(wanted, caller, tree);
-    if (!this.swarm.hasJoined) {
-      step.enter('join');
-      await unlessAborted(this.swarm.joined(), signal);
-      return this.obtain(wanted, caller, tree);
-    }
-    return this.receive(wanted, caller, tree);
+    const found = await this.swarm.find(wanted, caller);
+    return found instanceof Transfer ? this.receive(found, wanted, caller, tree) : found;
   }
 
   /** Waits for this node's one transfer of the key, unpacking meanwhile if `tree` asks. */
-  private async receive(wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
+  private async receive(transfer: Transfer, wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
     const { hold, step, signal } = caller;
     step.enter('firstBlock');
-    const transfer = this.swarm.transfer(wanted);
     step.transfers.add(transfer);
     this.totals.count(transfer);
     transfer.file.begun().then(
@@ -177,10 +201,10 @@ export class Pipeline {
   private async expose(entry: Entry, parts: Acquired['parts'], resource: Resource, caller: Caller): Promise<Acquired> {
     const { label, fileName } = namesOf(resource);
     this.store.catalog.addUri(entry, label);
-    if (resource.cid !== undefined && entry.cid !== canonicalCid(resource.cid)) throw changedSinceLocked(resource);
+    if (resource.cid !== undefined && this.store.catalog.currentCid(canonicalCid(resource.cid) ?? '') !== entry.cid)
+      throw changedSinceLocked(resource);
     if (resource.sha256 !== undefined) {
-      caller.step.enter('digest');
-      const actual = await unlessAborted(this.store.files.sha256Of(entry), caller.signal);
+      const actual = await this.digestOf(entry, caller);
       if (actual !== resource.sha256) throw wrongDigest(resource, actual);
     }
     const tree = treeSpec(resource, parts, caller);
@@ -196,25 +220,23 @@ export class Pipeline {
   private async directoryFromOrigin(directory: OriginDirectory, resource: Resource, caller: Caller): Promise<Acquired> {
     const { label, fileName } = namesOf(resource);
     refuseAsFile(resource);
-    const large = await inTurns(
-      largeFilesOf(directory),
-      CONCURRENT_LARGE_FILES,
-      caller.signal,
-      async ({ path, file }) => {
-        const uri = `${label.replace(/\/$/, '')}/${encodePath(path)}`;
-        const key = await this.keyFor(file, caller);
-        const entry = await this.obtain({ key, label: uri, fileName: basename(path), origin: file }, caller);
-        this.store.catalog.addUri(entry, uri);
-        return [path, entry] as const;
-      },
-    );
+    const largeFiles = largeFilesOf(directory);
+    // The first release's pack of such a directory names a file by a CID that no node will give it again.
+    const revision = hadRandomCids(directory) ? ' with true CIDs' : '';
+    const packKey = keyOf(directory.identity, directory.version + revision);
+    const keys = new Map<string, string>();
+    for (const { path, file } of largeFiles) keys.set(path, await this.keyFor(file, caller));
+    if (!this.store.catalog.byKey(packKey)?.tree)
+      await this.requireRoom(label, needOfListing(packKey, directory.entries, keys), caller);
+    const large = await inTurns(largeFiles, CONCURRENT_LARGE_FILES, caller.signal, async ({ path, file }) => {
+      const uri = `${label.replace(/\/$/, '')}/${encodePath(path)}`;
+      const key = keys.get(path) as string;
+      const entry = await this.obtain({ key, label: uri, fileName: basename(path), origin: file }, caller);
+      this.store.catalog.addUri(entry, uri);
+      return [path, entry] as const;
+    });
     const parts = large.map(([, entry]) => entry);
-    const pack = {
-      key: await this.keyFor(directory, caller),
-      label,
-      fileName,
-      origin: packOf(directory, new Map(large)),
-    };
+    const pack = { key: packKey, label, fileName, origin: packOf(directory, new Map(large)) };
     const entry = await this.obtain(pack, caller, treeSpec(resource, parts, caller));
     return { ...(await this.expose(entry, parts, resource, caller)), origin: directory };
   }
@@ -227,8 +249,8 @@ export class Pipeline {
     // A lock says whether it is a directory. A bare CID does not, and its first bytes must.
     const mayBePack = resource.directory ?? resource.cid === undefined;
     const early = resource.kind === 'archive' ? treeSpec(resource, undefined, caller) : undefined;
-    const entry = await this.obtain({ key, ...names }, caller, early);
-    const stored = mayBePack ? await this.storedFilesOf(entry) : undefined;
+    const entry = await this.obtain({ key, ...names, sizeBytes: resource.sizeBytes }, caller, early);
+    const stored = mayBePack ? await this.storedFilesOf(entry, names.label, caller) : undefined;
     if (stored) refuseAsFile(resource);
     const parts =
       stored &&
@@ -241,9 +263,16 @@ export class Pipeline {
     return this.expose(entry, parts, resource, caller);
   }
 
-  private async keyFor({ identity, version }: OriginResource, { signal }: Caller): Promise<string> {
-    if (version !== undefined) return keyOf(identity, version);
-    return oneTimeKeyOf(identity, await unlessAborted(this.swarm.standInVersion(keyOf(identity, '')), signal));
+  private digestOf(entry: Entry, { step, signal }: Caller): Promise<string> {
+    step.enter('digest');
+    return unlessAborted(this.store.files.sha256Of(entry), signal);
+  }
+
+  private async keyFor(origin: OriginFile, { signal }: Caller): Promise<string> {
+    const { identity, version } = origin;
+    if (version === undefined)
+      return unreplicatedKeyOf(identity, await unlessAborted(this.swarm.standInVersion(keyOf(identity, '')), signal));
+    return origin.isPrivate ? unreplicatedKeyOf(identity, version) : keyOf(identity, version);
   }
 
   /** An archive that cannot be unpacked leaves nothing behind, even if its download gets to finish. */
@@ -254,9 +283,20 @@ export class Pipeline {
     );
   }
 
-  private async storedFilesOf(entry: Entry) {
+  /** A pack's large files, if there is room for them. Undefined if the entry is no pack. */
+  private async storedFilesOf(entry: Entry, label: string, caller: Caller) {
     const file = await open(this.store.files.pathOf(entry));
-    return readStoredEntries(file.fd).finally(() => file.close());
+    try {
+      const stored = await readStoredEntries(file.fd);
+      if (stored && !entry.tree) await this.requireRoom(label, await needOfPack(entry, file.fd, stored), caller);
+      return stored;
+    } finally {
+      await file.close();
+    }
+  }
+
+  private requireRoom(label: string, need: DirectoryNeed, { bytesOnly, hold }: Caller): Promise<void> {
+    return this.store.requireRoom(label, bytesOnly ? { ...need, treeBytes: 0 } : need, hold);
   }
 }
 
@@ -282,16 +322,14 @@ function wrongDigest({ uri, sha256 }: Resource, actual: string): DcacheError {
   return new DcacheError('DIGEST_MISMATCH', `${redact(uri)} has sha256=${actual}, and not the demanded ${sha256}`);
 }
 
-function lostWithoutSecrets({ uri }: Resource): DcacheError {
-  const remedy = 'Name its full URI, with the password or query that a lock never holds, beside --lock.';
-  return new DcacheError('NOT_FOUND', `the cluster no longer has ${redact(uri)}. ${remedy}`);
+/** A lock that the first release wrote may have a CID that no bytes give. Its version must then do. */
+function hasRandomCid({ cid, sizeBytes, version }: Resource, origin: OriginResource): boolean {
+  return cid !== undefined && sizeBytes === undefined && version !== undefined && hadRandomCids(origin);
 }
 
-function changedSinceLocked({ uri }: Resource): DcacheError {
-  return new DcacheError(
-    'CHANGED_SINCE_LOCKED',
-    `${redact(uri)} has changed since it was locked; restore it, or lock the job again`,
-  );
+function hadRandomCids(origin: OriginResource): boolean {
+  const files = origin.type === 'file' ? [origin] : largeFilesOf(origin);
+  return files.some((file) => couldHaveRandomCid(file.sizeBytes ?? 0));
 }
 
 /** A file that is overwritten in mid-read looks like a damaged archive before its version shows the change. */

@@ -6,7 +6,7 @@ import { percentDecode } from '../model/percent.ts';
 import { redact } from '../model/redact.ts';
 import { cidOfUri } from '../model/resource.ts';
 import type { Entry } from '../store/entry.ts';
-import { victimsFor } from '../store/eviction.ts';
+import { evictableBytes, victimsFor } from '../store/eviction.ts';
 import type { Store } from '../store/store.ts';
 import { describeEntries } from './reports.ts';
 
@@ -19,26 +19,27 @@ export async function purge(uris: readonly string[], store: Store): Promise<Purg
   const unmatched = new Set(uris);
   const matching: Entry[] = [];
   const victims: Entry[] = [];
+  let freedBytes = 0;
   await inSlices([...catalog.entries.values()], (entry) => {
     const hits = targets.filter(({ matches }) => matches(entry));
     for (const { uri } of hits) unmatched.delete(uri);
     if (!isCached(entry) || (uris.length > 0 && hits.length === 0)) return;
     matching.push(entry);
     for (const victim of victimsFor(entry, store)) {
-      catalog.drop(victim);
-      victims.push(victim);
+      freedBytes += evictableBytes(victim, store);
+      store.drop(victim);
+      if (!isCached(victim)) victims.push(victim);
     }
   });
   const [purged, kept] = [describeEntries(victims, store), describeEntries(matching.filter(isCached), store)];
   if (uris.length === 0) store.leftovers.discardAll();
   await store.trash.emptied();
-  const freedBytes = purged.reduce((sum, { diskBytes }) => sum + diskBytes, 0);
   return { purged, kept, unmatched: [...unmatched].map(redact), freedBytes };
 }
 
 function matcherOf(uri: string): (entry: Entry) => boolean {
   const cid = canonicalCid(cidOfUri(uri) ?? uri);
-  if (cid !== undefined) return (entry) => entry.cid === cid;
+  if (cid !== undefined) return (entry) => entry.cid === cid || entry.keys.includes(cid);
   const asPrefix = (text: string) => percentDecode(text).replace(/\/*$/, '/');
   const prefix = asPrefix(redact(uri));
   return (entry) => entry.uris.some((known) => asPrefix(known).startsWith(prefix));

@@ -76,7 +76,7 @@ export async function listingOf(store: Store): Promise<Listing> {
   // A replaced tree counts with its entry, which it may outlast.
   for (const tree of replacedTrees.all()) {
     const cid = catalog.currentCid(tree.cid);
-    const row = rows.get(cid) ?? { cid, sizeBytes: 0, diskBytes: 0, uris: [], leases: [], inUse: true };
+    const row = rows.get(cid) ?? { cid, sizeBytes: 0, diskBytes: 0, uris: [], leases: [], locks: [], inUse: true };
     rows.set(cid, { ...row, diskBytes: row.diskBytes + tree.diskBytes });
   }
   return { entries: [...rows.values()] };
@@ -98,7 +98,10 @@ export function describeEntries(chosen: Iterable<Entry>, store: Store): Listing[
     diskBytes: totalDiskBytes(entry),
     uris: entry.uris,
     leases: leasesByCid.get(entry.cid) ?? [],
-    inUse: store.isInUse(entry.cid),
+    locks: store.locks
+      .holding(entry.cid)
+      .map(({ id, expiresAtMs }) => ({ id, expiresAt: new Date(expiresAtMs).toISOString() })),
+    inUse: store.isInUse(entry.cid) || store.isLocked(entry.cid),
   }));
 }
 

@@ -2,10 +2,14 @@
 import { isAbsolute } from 'node:path';
 import * as v from 'valibot';
 import { type FetchRequest, LEASE_NAME, type LeaseRequest, type LockRequest, type WarmRequest } from '../model/api.ts';
+import { LOCK_ID } from '../model/lock-file.ts';
 import { KINDS } from '../model/resource.ts';
+
+const MAX_LOCK_TTL_MS = 36_525 * 86_400_000;
 
 const duration = v.pipe(v.number(), v.finite(), v.minValue(0));
 const leaseName = v.pipe(v.string(), v.regex(LEASE_NAME, 'expected 1 to 255 printable characters'));
+const lockId = v.pipe(v.string(), v.regex(LOCK_ID, "expected a lock's 16 hex digits"));
 const lease = { name: leaseName, ttlMs: v.optional(duration) };
 
 const resources = {
@@ -21,6 +25,7 @@ const resources = {
         sha256: v.optional(v.pipe(v.string(), v.toLowerCase(), v.regex(/^[\da-f]{64}$/, 'expected 64 hex digits'))),
         version: v.optional(v.string()),
         cid: v.optional(v.string()),
+        sizeBytes: v.optional(v.pipe(v.number(), v.safeInteger(), v.minValue(0))),
         directory: v.optional(v.boolean()),
         redacted: v.optional(v.boolean()),
       },
@@ -39,6 +44,7 @@ export const fetchRequest: v.GenericSchema<unknown, FetchRequest> = v.strictObje
   subdirs: v.optional(v.record(v.string(), v.strictObject({ path: v.string(), id: v.string() }))),
   uid: v.optional(v.number()),
   lease: v.optional(v.strictObject(lease)),
+  retryMs: v.optional(duration),
   leasesLater: v.optional(v.boolean()),
   process: v.optional(v.strictObject({ pid: v.pipe(v.number(), v.safeInteger()), start: v.string() })),
 });
@@ -46,6 +52,9 @@ export const fetchRequest: v.GenericSchema<unknown, FetchRequest> = v.strictObje
 export const lockRequest: v.GenericSchema<unknown, LockRequest> = v.strictObject({
   ...resources,
   read: v.optional(v.boolean()),
+  ttlMs: v.optional(v.pipe(duration, v.maxValue(MAX_LOCK_TTL_MS, 'expected at most 100 years'))),
+  minCopies: v.optional(v.pipe(v.number(), v.safeInteger(), v.minValue(1))),
+  id: v.optional(lockId),
 });
 
 export const warmRequest: v.GenericSchema<unknown, WarmRequest> = v.strictObject({
@@ -63,6 +72,13 @@ export const goneLinksRequest = v.strictObject({
   links: v.array(v.object({ path: v.string(), target: v.string(), ticket: v.string() })),
 });
 export const doctorRequest = v.strictObject({ settings: resources.settings });
-export const releaseRequest = v.strictObject({ lease: leaseName });
+export const releaseRequest = v.pipe(
+  v.strictObject({
+    lease: v.optional(leaseName),
+    // A whole lock file may be sent.
+    lock: v.optional(v.object({ id: v.optional(lockId), expiresAt: v.optional(v.pipe(v.string(), v.isoTimestamp())) })),
+  }),
+  v.check(({ lease, lock }) => (lease === undefined) !== (lock === undefined), 'expected either a lease or a lock'),
+);
 export const purgeRequest = v.strictObject({ uris: v.optional(v.array(v.string()), []) });
 export const verifyRequest = v.strictObject({ repair: v.optional(v.boolean(), false) });

@@ -1,8 +1,9 @@
 /** Which part of the agent answers each request on the socket. */
+import { retrying } from '../model/retry.ts';
 import { doctor } from './doctor.ts';
 import { extendLease, fetchAll } from './fetch.ts';
 import { forgetLinks, hiddenLinksOf } from './hidden-links.ts';
-import { lockAll } from './lock.ts';
+import { lockAll, releaseLock } from './lock.ts';
 import { purge } from './purge.ts';
 import { clusterStatusOf, listingOf, statusOf } from './reports.ts';
 import * as requests from './requests.ts';
@@ -14,11 +15,17 @@ import { warmAll } from './warm.ts';
 export function routesOf(services: Services): Routes {
   const { store } = services;
   return {
-    'POST /v1/fetch': (call) => fetchAll(call.body(requests.fetchRequest), call, services),
+    'POST /v1/fetch': (call) => {
+      const request = call.body(requests.fetchRequest);
+      return retrying({ retryMs: request.retryMs, signal: call.signal }, () => fetchAll(request, call, services));
+    },
     'POST /v1/lock': (call) => lockAll(call.body(requests.lockRequest), call, services),
     'POST /v1/warm': (call) => warmAll(call.body(requests.warmRequest), call, services),
     'POST /v1/lease': (call) => extendLease(call.body(requests.leaseRequest), call.hold, store),
-    'POST /v1/release': (call) => ({ released: store.leases.release(call.body(requests.releaseRequest).lease) }),
+    'POST /v1/release': (call) => {
+      const { lease = '', lock } = call.body(requests.releaseRequest);
+      return lock ? releaseLock(lock, services) : { released: store.leases.release(lease) };
+    },
     'POST /v1/purge': (call) => purge(call.body(requests.purgeRequest).uris, store),
     'POST /v1/verify': (call) => verify(call.body(requests.verifyRequest).repair, call, services),
     'POST /v1/doctor': (call) => doctor(call.body(requests.doctorRequest).settings ?? {}, services),

@@ -29,7 +29,7 @@ export async function verify(repair: boolean, call: Call, services: Services): P
   const faulty = [...damaged.filter((entry) => !composites.has(entry)), ...composites];
 
   await store.refresh();
-  const inUse = new Set(faulty.filter(({ cid }) => store.isInUse(cid)));
+  const inUse = new Set(faulty.filter(({ cid }) => store.isInUse(cid) || store.isLocked(cid)));
   const results: VerifyReply['damaged'] = [];
   for (const entry of faulty) {
     const failure = inUse.has(entry) ? 'lost' : 'dropped';

@@ -2,18 +2,21 @@
 import { lookup } from 'node:dns/promises';
 import type { WarmReply, WarmRequest } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
+import { inTurns } from '../model/in-turns.ts';
 import { redact } from '../model/redact.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { formatAddress, type Peer, parseAddress } from '../net/address.ts';
 import type { Errand } from '../net/member-requests.ts';
 import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
-import { isCidKey } from '../swarm/keys.ts';
+import type { Hold } from '../store/pins.ts';
+import { isCidKey, isReplicated } from '../swarm/keys.ts';
 import { Step } from './activity.ts';
 import { eachResource } from './each-resource.ts';
 import { byAddress } from './reports.ts';
 import type { Services } from './services.ts';
 import type { Call } from './socket-server.ts';
+import { CONCURRENT_RESOURCES } from './turns.ts';
 
 /** This node reads first, since the others are never told the URI. */
 export async function warmAll(
@@ -27,20 +30,19 @@ export async function warmAll(
   await eachResource(request, call, versions, async (resource, caller) => {
     const { entry, parts } = await pipeline.fetch(resource, { ...caller, bytesOnly: true });
     const unpack = parts ? 'pack' : resource.kind === 'archive' ? 'archive' : undefined;
-    const errands = [errandFor(entry, unpack), ...(parts ?? []).map((part) => errandFor(part))];
     caller.step.enter('others');
-    const send = async (node: Peer, errand: Errand) => {
-      const code = await swarm.sendErrand(node, errand);
-      if (!code || failures.has(node)) return;
-      failures.set(
-        node,
-        new DcacheError(code, `${redact(resource.uri)} failed with ${code}; that agent's log says why`),
+    const sendToAll = (errand: Errand) =>
+      Promise.all(
+        nodes.map(async (node) => {
+          const failure = failures.has(node) ? undefined : await swarm.sendErrand(node, errand);
+          if (!failure || failures.has(node)) return;
+          failures.set(node, new DcacheError(failure.code, `cannot take ${redact(resource.uri)}: ${failure.message}`));
+        }),
       );
-    };
-    await unlessAborted(
-      Promise.all(nodes.flatMap((node) => errands.map((errand) => send(node, errand)))),
-      caller.signal,
-    );
+    // The pack comes last, since its errand would take the large files one by one, and without their keys.
+    const send = (errand: Errand) => unlessAborted(sendToAll(errand), caller.signal);
+    await inTurns(parts ?? [], CONCURRENT_RESOURCES, caller.signal, (part) => send(errandFor(part)));
+    await send(errandFor(entry, unpack));
   });
   return {
     nodes: nodes.map((node) => ({
@@ -53,31 +55,20 @@ export async function warmAll(
 }
 
 export async function runErrand(
-  { content, keys, unpack }: Errand,
+  { content: { cid, sizeBytes }, keys, unpack }: Errand,
+  hold: Hold,
   { pipeline, store }: Services,
   signal: AbortSignal,
 ): Promise<void> {
-  const { cid } = content;
   const uri = `cid:${cid}`;
-  const resource = {
-    uri,
-    cid,
-    name: cid,
-    kind: unpack === 'archive' ? unpack : 'file',
-    directory: unpack === 'pack',
-  } as const;
-  const hold = store.pins.hold();
-  try {
-    const caller = { hold, step: new Step(uri), settings: {}, maxAgeMs: 0, signal };
-    const { entry } = await pipeline.fetch(resource, caller);
-    for (const key of keys) if (!isCidKey(key)) store.catalog.addKey(entry, key);
-  } finally {
-    hold.release();
-  }
+  const kind = unpack === 'archive' ? unpack : 'file';
+  const resource = { uri, cid, sizeBytes, name: cid, kind, directory: unpack === 'pack' } as const;
+  const { entry } = await pipeline.fetch(resource, { hold, step: new Step(uri), settings: {}, maxAgeMs: 0, signal });
+  for (const key of keys) if (!isCidKey(key) && !store.catalog.byKey(key)) store.catalog.addKey(entry, key);
 }
 
 function errandFor(entry: Entry, unpack?: Errand['unpack']): Errand {
-  return { content: contentOf(entry), keys: entry.keys, unpack };
+  return { content: contentOf(entry), keys: entry.keys.filter(isReplicated), unpack };
 }
 
 async function chooseNodes(names: readonly string[] | undefined, members: readonly Peer[]): Promise<Peer[]> {

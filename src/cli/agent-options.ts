@@ -11,6 +11,7 @@ import { commaList, setting } from './options.ts';
 
 /** The name under which systemd hands the key over. */
 export const KEY_CREDENTIAL = 'cluster-key';
+const MAX_DRAIN_TIMEOUT_MS = 7 * 86_400_000;
 /** Below this, one block takes longer than a child waits for it. Such a limit has most likely lost its unit. */
 const MIN_UPLOAD_BYTES_PER_SECOND = 1000;
 /** A bare number below this was meant as megabytes or gigabytes. */
@@ -66,6 +67,11 @@ function agentSettings(): Option[] {
     setting('--peers-file <file>', 'seeds, one to a line; SIGHUP reads it again'),
     setting('--replicas <count>', 'how many nodes keep each file', parseCount).default(3),
     setting('--no-hold', 'take no replicas, as on a login node'),
+    setting(
+      '--drain-timeout <duration>',
+      'how long a stopping agent may spend handing on its copies',
+      parseDrainTimeout,
+    ).default(5 * 60_000, '5m'),
     setting('--zone <name>', "this node's rack or availability zone; one copy of a file enters each", parseZone),
     setting('--upload-limit <rate>', 'the most that it sends to all peers together, such as 50MB/s', parseUploadLimit),
     setting('--hdfs-http <url>', "the NameNode's HTTP address, for hdfs:// URIs"),
@@ -81,6 +87,12 @@ function parseQuota(text: string): number {
   if (bytes >= MIN_BARE_QUOTA_BYTES || /[a-z]/i.test(text)) return bytes;
   const amount = text.trim();
   throw new Error(`"${amount}" is missing a unit, and a bare number is bytes; write ${amount}GiB or ${amount}MiB`);
+}
+
+function parseDrainTimeout(text: string): number {
+  const timeoutMs = parseDurationMs(text);
+  if (timeoutMs <= MAX_DRAIN_TIMEOUT_MS) return timeoutMs;
+  throw new Error(`"${text}" is over the limit of 7d`);
 }
 
 function parseZone(text: string): string {

@@ -1,6 +1,7 @@
 /** `agent`: runs the node's agent in the foreground. */
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
+import { closeInheritedDescriptors } from '../client/watcher.ts';
 import { isRunning, ownerOf, recordOwner } from '../model/cache-owner.ts';
 import { classify, DcacheError } from '../model/errors.ts';
 import { defaultCacheDir } from '../model/places.ts';
@@ -17,8 +18,9 @@ export function addAgent(program: Command): void {
     .option('--reset', 'run no agent, but let commands start an automatic one on this cache again')
     .addOption(new Option('--automatic', 'a client is starting it').hideHelp())
     .addHelpText('after', '\nExample:\n  dcache-p2p agent --key-file cluster.key --peers node1,node2 --quota 200GiB')
-    .action(async (flags: { reset?: boolean; json?: boolean }) => {
+    .action(async (flags: { reset?: boolean; automatic?: boolean; json?: boolean }) => {
       if (flags.reset) return reset((await agentOptionsOf(command)).cacheDir, flags.json);
+      if (flags.automatic) closeInheritedDescriptors(process.pid);
       process.env.UV_THREADPOOL_SIZE ??= FILE_THREADS;
       const { runAgent } = await import('../agent/main.ts');
       await runAgent(() => agentOptionsOf(command)).catch((error) => {

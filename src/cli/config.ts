@@ -5,7 +5,7 @@ import { DcacheError, messageOf } from '../model/errors.ts';
 import { isOn, variableOf } from './options.ts';
 
 /** What clients take from the file, beside the socket. One job's own options, such as its lease, have no place there. */
-export const CLIENT_KEYS = ['timeout', 'max-age'];
+export const CLIENT_KEYS = ['timeout', 'max-age', 'retry'];
 
 /** The values that the file gives for those of `options` that neither a flag nor a variable has set. */
 export function valuesFrom(file: ConfigFile, command: Command, options: readonly Option[]): OptionValues {

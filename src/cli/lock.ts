@@ -1,6 +1,8 @@
 /** `lock`: reads a job's resources into the cluster, and prints its lock file. */
 import type { Command } from 'commander';
 import { lock } from '../client/queries.ts';
+import { parseCount, parseDurationMs } from '../model/units.ts';
+import { flag, setting } from './options.ts';
 import { printJson } from './output.ts';
 import { withProgress } from './progress.ts';
 import { jobOptions, type ResourceFlags, resourceCommand } from './resource-options.ts';
@@ -9,10 +11,24 @@ export function addLock(program: Command): void {
   resourceCommand(program, 'lock')
     .description('read resources into the cluster, and print a lock file that ties a job to these very bytes')
     .option('--no-read', 'record versions only')
+    .addOption(
+      flag(
+        '--ttl <duration>',
+        'how long the cluster keeps the bytes; 0s promises nothing (default: 7d)',
+        parseDurationMs,
+      ),
+    )
+    .addOption(setting('--min-copies <count>', 'fail if fewer nodes can keep them (default: --replicas)', parseCount))
     .addHelpText('after', '\nExample:\n  dcache-p2p lock model.bin --archives env.tgz#env > job.lock')
-    .action(async (resources: string[], flags: ResourceFlags & { read: boolean }) => {
+    .action(async (resources: string[], flags: ResourceFlags & { read: boolean; ttl?: number; minCopies?: number }) => {
       const result = await withProgress(flags.quiet, (onProgress) =>
-        lock({ ...jobOptions(resources, flags), read: flags.read, onProgress }),
+        lock({
+          ...jobOptions(resources, flags),
+          read: flags.read,
+          ttlMs: flags.ttl,
+          minCopies: flags.minCopies,
+          onProgress,
+        }),
       );
       printJson(result, flags.json ? 0 : 2);
     });

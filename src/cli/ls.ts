@@ -2,7 +2,7 @@
 import type { Command } from 'commander';
 import { list } from '../client/queries.ts';
 import type { Listing } from '../model/api.ts';
-import { formatSize } from '../model/units.ts';
+import { formatSize, formatTime } from '../model/units.ts';
 import { type ClientFlags, clientCommand, clientOptions } from './options.ts';
 import { print, table } from './output.ts';
 
@@ -12,11 +12,17 @@ export function addLs(program: Command): void {
     .action(async (flags: ClientFlags) => print(await list(clientOptions(flags)), flags.json, describe));
 }
 
+export function holdersOf({ leases, locks, inUse }: Listing['entries'][number]): string[] {
+  const holders = [...leases, ...locks.map(({ id, expiresAt }) => `lock ${id} until ${formatTime(expiresAt)}`)];
+  return holders.length > 0 ? holders : [inUse ? 'a running fetch' : '-'];
+}
+
 function describe({ entries }: Listing): string[] {
   return table([
     ['CID', 'ON DISK', 'URI', 'HELD BY'],
-    ...entries.flatMap(({ cid, diskBytes, uris, leases, inUse }) => {
-      const holders = leases.length > 0 ? leases : [inUse ? 'a running fetch' : '-'];
+    ...entries.flatMap((entry) => {
+      const { cid, diskBytes, uris } = entry;
+      const holders = holdersOf(entry);
       return Array.from({ length: Math.max(uris.length, holders.length) }, (_, row) => [
         row === 0 ? cid : '',
         row === 0 ? formatSize(diskBytes) : '',

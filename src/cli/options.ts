@@ -12,13 +12,20 @@ export interface ClientFlags {
   timeout?: number;
 }
 
+type Parse<T> = (text: string, previous: T) => T;
+
 /** An option that `DCACHE_P2P_<FLAG>` can also give. An empty variable counts as unset. */
-export function setting<T>(flags: string, description: string, parse?: (text: string, previous: T) => T): Option {
-  const option = new Option(flags, description);
+export function setting<T>(flags: string, description: string, parse?: Parse<T>): Option {
+  const option = flag(flags, description, parse);
   const variable = variableOf(option.name());
   const value = process.env[variable];
   // The parser would take any value at all, "false" too, as turning a switch on.
-  if (value === undefined || (option.required ? value !== '' : isOn(value))) option.env(variable);
+  return value === undefined || (option.required ? value !== '' : isOn(value)) ? option.env(variable) : option;
+}
+
+/** An option with no variable, for a name that another command uses for something else. */
+export function flag<T>(flags: string, description: string, parse?: Parse<T>): Option {
+  const option = new Option(flags, description);
   if (!parse) return option;
   return option.argParser((text, previous: T) => {
     try {

@@ -3,6 +3,7 @@ import type { Command } from 'commander';
 import { purge } from '../client/queries.ts';
 import type { PurgeReply } from '../model/api.ts';
 import { formatSize } from '../model/units.ts';
+import { holdersOf } from './ls.ts';
 import { type ClientFlags, clientCommand, clientOptions } from './options.ts';
 import { print, say } from './output.ts';
 
@@ -12,8 +13,7 @@ export function addPurge(program: Command): void {
     .argument('[uris...]', 'only these URIs, paths or CIDs, and what is below them')
     .action(async (uris: string[], flags: ClientFlags) => {
       const reply = await purge(uris, clientOptions(flags));
-      // An agent that has run since before an upgrade does not say.
-      for (const uri of reply.unmatched ?? []) say(`nothing matched ${uri}; "dcache-p2p ls" lists this node's cache`);
+      for (const uri of reply.unmatched) say(`nothing matched ${uri}; "dcache-p2p ls" lists this node's cache`);
       print(reply, flags.json, describe);
     });
 }
@@ -21,9 +21,7 @@ export function addPurge(program: Command): void {
 function describe({ purged, kept, freedBytes }: PurgeReply): string[] {
   return [
     ...purged.map(({ cid, uris }) => `dropped ${uris[0] ?? cid}`),
-    ...kept.map(
-      ({ cid, uris, leases }) => `kept ${uris[0] ?? cid}, which is held by ${leases[0] ?? 'a running fetch'}`,
-    ),
+    ...kept.map((entry) => `kept ${entry.uris[0] ?? entry.cid}, which is held by ${holdersOf(entry)[0]}`),
     `freed ${formatSize(freedBytes)}`,
   ];
 }

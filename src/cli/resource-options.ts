@@ -20,6 +20,7 @@ export interface PlacingFlags extends ResourceFlags {
   lease?: string;
   ttl?: number;
   copy?: boolean;
+  retry?: number;
 }
 
 export function respell(arg: string): string {
@@ -41,6 +42,9 @@ export function placingCommand(program: Command, name: string): Command {
     .option('--dir <directory>', 'where the links go; made if missing', '.')
     .addOption(setting('--lease <name>', 'also hold the resources under this name, until "release"'))
     .addOption(setting('--ttl <duration>', 'end that lease after this long', parseDurationMs))
+    .addOption(
+      setting('--retry <duration>', 'try again after failures that are worth it, for this long', parseDurationMs),
+    )
     .addOption(setting('--copy', 'make writable copies instead of links'));
 }
 
@@ -50,6 +54,6 @@ export function jobOptions(positional: string[], flags: ResourceFlags): FetchOpt
 }
 
 export function fetchOptions(positional: string[], flags: PlacingFlags): FetchOptions {
-  const { dir, lease, ttl, copy } = flags;
-  return { ...jobOptions(positional, flags), dir, lease, ttlMs: ttl, copy };
+  const { dir, lease, ttl, copy, retry } = flags;
+  return { ...jobOptions(positional, flags), dir, lease, ttlMs: ttl, copy, retryMs: retry };
 }

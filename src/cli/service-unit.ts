@@ -16,6 +16,7 @@ export interface Service {
   shareGroup?: string;
   /** Where the agent writes, beside systemd's own directories. */
   directories: string[];
+  drainTimeoutMs: number;
   /** A file to take the agent's standard output, in place of the journal. */
   report?: string;
 }
@@ -89,7 +90,7 @@ function unitProperties({ ofUser }: Service): Property[] {
 }
 
 function serviceProperties(service: Service): Property[] {
-  const { name, environmentFile, report } = service;
+  const { name, environmentFile, drainTimeoutMs, report } = service;
   return given([
     ['ExecReload', commandLine(['/bin/sh', '-c', 'kill -HUP $MAINPID'])],
     ['Type', 'notify'],
@@ -100,8 +101,10 @@ function serviceProperties(service: Service): Property[] {
     ['RestartSec', '1s'],
     // Bad arguments and bad configuration do not mend themselves.
     ['RestartPreventExitStatus', '64 78'],
-    // The agent cuts its own stop short after five seconds.
-    ['TimeoutStopSec', '15s'],
+    // The agent cuts its own stop short five seconds after its drain.
+    ['TimeoutStopSec', `${Math.ceil(drainTimeoutMs / 1000) + 15}s`],
+    // This tells the agent that it will be back, and need hand nothing on.
+    ['RestartKillSignal', 'SIGUSR2'],
     ['SyslogIdentifier', name],
     ['StandardOutput', report && `file:${report}`],
     ['StandardError', 'journal'],

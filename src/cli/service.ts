@@ -109,6 +109,7 @@ async function serviceOf(command: Command, agentArguments: string[]): Promise<Se
     command: [...program, 'agent', ...(config ? ['--config', config] : []), ...agentArguments],
     keyFile: absolute(options.keyFile),
     environmentFile: absolute(flags.environmentFile) ?? `-${usualEnvironment}`,
+    drainTimeoutMs: options.drainTimeout,
     runAs: flags.runAs,
     shareGroup: options.shareGroup || undefined,
     directories: [...new Set([absolute(options.cacheDir), socket && dirname(socket)])].filter((d) => d !== undefined),

@@ -17,6 +17,8 @@ export interface FetchOptions extends JobResources, ClientOptions {
   ttlMs?: number;
   /** Makes writable copies instead of links. */
   copy?: boolean;
+  /** Tries again after failures that are worth a retry, for this long. */
+  retryMs?: number;
 }
 
 export async function fetch(options: FetchOptions): Promise<{ resources: Placed[] }> {

@@ -1,8 +1,11 @@
 /** The library's functions. Plain JavaScript may pass them anything, so each checks its arguments first. */
 import * as v from 'valibot';
+import type { ReleaseReply } from '../model/api.ts';
 import { checked } from '../model/checked.ts';
+import type { LockFile } from '../model/lock-file.ts';
 import { fetch as fetchUnchecked } from './fetch.ts';
 import * as queries from './queries.ts';
+import type { ClientOptions } from './session.ts';
 
 /** No message quotes a value, which may be a URI with its password. */
 const text = v.pipe(v.string('expected text'), v.excludes('\0', 'expected no NUL character'));
@@ -30,23 +33,32 @@ const JOB = {
 };
 
 export const fetch: typeof fetchUnchecked = taking(
-  { ...JOB, dir: text, lease: text, ttlMs: finiteDuration, copy: flag },
+  { ...JOB, dir: text, lease: text, ttlMs: finiteDuration, copy: flag, retryMs: finiteDuration },
   fetchUnchecked,
 );
-export const lock: typeof queries.lock = taking({ ...JOB, read: flag }, queries.lock);
+export const lock: typeof queries.lock = taking(
+  { ...JOB, read: flag, ttlMs: finiteDuration, minCopies: v.number('expected a number') },
+  queries.lock,
+);
 export const warm: typeof queries.warm = taking({ ...JOB, nodes: texts }, queries.warm);
 export const status: typeof queries.status = taking({ ...CLIENT, cluster: flag }, queries.status);
 export const list: typeof queries.list = taking(CLIENT, queries.list);
-export const release: typeof queries.release = async (lease, options) => {
-  checked(text, lease, 'lease name');
-  return taking(CLIENT, () => queries.release(lease, options))(options);
-};
+/** Ends a lease, given its name; or a lock, given its file's path, its id or what `lock` returned. */
+export async function release(
+  what: string | { lock: string | LockFile },
+  options?: ClientOptions,
+): Promise<ReleaseReply> {
+  if (typeof what === 'object')
+    checked(v.strictObject({ lock: oneLock }, 'expected a name or { lock }'), what, 'release');
+  else checked(text, what, 'lease name');
+  const call = () =>
+    typeof what === 'object' ? queries.releaseLock(what.lock, options) : queries.release(what, options);
+  return taking(CLIENT, call)(options);
+}
 
 /** Refuses any other option too: a misspelt `lock` or `lease` would otherwise do the wrong thing without a word. */
 function taking<Options, Reply>(fields: v.ObjectEntries, call: (options: Options) => Promise<Reply>) {
-  const message = ({ expected }: v.BaseIssue<unknown>) =>
-    expected === 'never' ? 'there is no such option' : 'expected an object';
-  const schema = v.partial(v.strictObject(fields, message));
+  const schema = v.partial(v.strictObject(fields, 'expected an object'));
   return async (options = {} as Options): Promise<Reply> => {
     checked(schema, options, 'options');
     return call(options);

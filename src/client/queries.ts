@@ -1,8 +1,8 @@
 /** The requests that take one question and one answer. */
-import type { Finding, Listing, PurgeReply, Status, VerifyReply, WarmReply } from '../model/api.ts';
-import type { LockFile } from '../model/lock-file.ts';
+import type { Finding, Listing, PurgeReply, ReleaseReply, Status, VerifyReply, WarmReply } from '../model/api.ts';
+import { LOCK_ID, type LockFile, newLockId } from '../model/lock-file.ts';
 import { uriOf } from '../model/resource.ts';
-import { type JobResources, originSettings, requestFor } from './resources.ts';
+import { type JobResources, originSettings, readLock, requestFor } from './resources.ts';
 import { type ClientOptions, withAgent } from './session.ts';
 
 /** As `ls` prints one, in either case, or in version 0. A file of such a name can be given as `./NAME`. */
@@ -21,9 +21,19 @@ export function list(options: ClientOptions = {}): Promise<Listing> {
   return ask('/v1/entries', undefined, options);
 }
 
+export interface LockOptions extends JobResources, ClientOptions {
+  /** False records versions only. */
+  read?: boolean;
+  /** How long the cluster keeps the bytes: 7 days by default. */
+  ttlMs?: number;
+  /** Fails if fewer nodes can keep them. */
+  minCopies?: number;
+}
+
 /** Reads the resources into the cluster, unless `read` is false, and returns what belongs in a lock file. */
-export async function lock(options: JobResources & ClientOptions & { read?: boolean }): Promise<LockFile> {
-  return ask('/v1/lock', { ...requestFor(options), read: options.read }, options);
+export async function lock(options: LockOptions): Promise<LockFile> {
+  const { read, ttlMs, minCopies } = options;
+  return ask('/v1/lock', { ...requestFor(options), read, ttlMs, minCopies, id: newLockId() }, options);
 }
 
 /** `nodes` are ids, hosts or HOST:PORT. Unset means every member. */
@@ -32,8 +42,15 @@ export async function warm(options: JobResources & ClientOptions & { nodes?: rea
 }
 
 /** An unknown lease is success. */
-export function release(lease: string, options: ClientOptions = {}): Promise<{ released: boolean }> {
+export function release(lease: string, options: ClientOptions = {}): Promise<ReleaseReply> {
   return ask('/v1/release', { lease }, options);
+}
+
+/** Takes a lock file's path, what `lock` has returned, or a lock's id. An unknown lock is success. */
+export async function releaseLock(lock: string | LockFile, options: ClientOptions = {}): Promise<ReleaseReply> {
+  const { id, expiresAt }: Partial<LockFile> =
+    typeof lock === 'string' && LOCK_ID.test(lock) ? { id: lock } : readLock(lock);
+  return ask('/v1/release', { lock: { id, expiresAt } }, options);
 }
 
 /** With no URIs, drops everything that is not in use. */

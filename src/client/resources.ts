@@ -8,7 +8,7 @@ import { isCallerSetting } from '../model/settings.ts';
 import { readTextFile } from '../model/text-file.ts';
 
 /** The agent has another working directory. */
-const NAMES_A_PATH = /_(FILE|DIR|HOME|BUNDLE|FILE_LOCATION|CA_CERTS)$/;
+const NAMES_A_PATH = /_(FILE|DIR|HOME|BUNDLE|CA_CERTS)$/;
 
 /** Each resource is written `URI[#NAME]`. */
 export interface JobResources {
@@ -31,7 +31,7 @@ export function requestFor(job: JobResources, { mayBeEmpty = false } = {}): Reso
     ...parseAll(job.archives, 'archive'),
     ...parseAll(job.libjars, 'libjar'),
   ];
-  const locked = [job.lock ?? []].flat().flatMap(readLock);
+  const locked = [job.lock ?? []].flat().flatMap((lock) => readLock(lock).resources);
   // A lock holds no password or query. Naming the resource beside it supplies them, and the lock still binds.
   const completing = new Set<Resource>();
   const completed = locked.map((resource) => {
@@ -49,7 +49,7 @@ export function requestFor(job: JobResources, { mayBeEmpty = false } = {}): Reso
   return { resources: all, settings: originSettings(), maxAgeMs: job.maxAgeMs };
 }
 
-function readLock(lock: string | LockFile): Resource[] {
+export function readLock(lock: string | LockFile): LockFile {
   if (typeof lock !== 'string') return parseLockFile(JSON.stringify(lock), 'the given object');
   const codeFor = (cause: unknown) =>
     hasCode(cause, 'ENOENT') ? 'NOT_FOUND' : hasCode(cause, 'EACCES') ? 'FORBIDDEN' : 'USAGE';
@@ -58,7 +58,11 @@ function readLock(lock: string | LockFile): Resource[] {
 
 export function originSettings(): Record<string, string> {
   const names = Object.keys(process.env).filter((name) => isCallerSetting(name) && process.env[name]);
-  const settingOf = (name: string, value = process.env[name] ?? '') =>
-    NAMES_A_PATH.test(name) && !value.startsWith('~') ? resolve(value) : value;
+  const absolute = (path: string) => (path.startsWith('~') ? path : resolve(path));
+  const settingOf = (name: string, value = process.env[name] ?? '') => {
+    if (name !== 'HADOOP_TOKEN_FILE_LOCATION') return NAMES_A_PATH.test(name) ? absolute(value) : value;
+    const paths = value.split(',').flatMap((path) => path.trim() || []);
+    return paths.map(absolute).join();
+  };
   return Object.fromEntries(names.sort().map((name) => [name, settingOf(name)]));
 }

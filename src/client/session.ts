@@ -1,6 +1,7 @@
 /** A conversation with the agent, within the caller's time limit. */
 import type { Progress } from '../model/api.ts';
 import { DcacheError } from '../model/errors.ts';
+import { type RetryOptions, retrying } from '../model/retry.ts';
 import { type ConnectOptions, connect } from './connect.ts';
 import { AgentGone, type CallOptions, type Connection } from './connection.ts';
 import { reportGoneLinks } from './hidden-links.ts';
@@ -23,7 +24,15 @@ export interface Session {
   readonly signal: AbortSignal | undefined;
 }
 
-export async function withAgent<T>(options: ClientOptions, talk: (session: Session) => Promise<T>): Promise<T> {
+type Talk<T> = (session: Session) => Promise<T>;
+
+/** The time limit is for each attempt. */
+export function withAgent<T>(options: ClientOptions & RetryOptions, talk: Talk<T>): Promise<T> {
+  const notify = ({ message }: DcacheError) => options.onNotice?.(`${message}; trying again`);
+  return retrying(options, () => converse(options, talk), notify);
+}
+
+async function converse<T>(options: ClientOptions, talk: Talk<T>): Promise<T> {
   const { timeoutMs } = options;
   let { signal } = options;
   let waitingFor = 'the agent';

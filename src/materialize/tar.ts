@@ -34,7 +34,7 @@ export class TarUnpacker {
 
   constructor(
     private readonly reader: ByteReader,
-    private readonly writer: TreeWriter,
+    private readonly writer: Pick<TreeWriter, 'directory' | 'file' | 'symlink' | 'hardLink'>,
     private readonly wasCompressed: boolean,
   ) {}
 

@@ -45,7 +45,7 @@ export class Tasks {
   /** The room that the tar's tree needs. Running totals above `maxBytes` are passed to the main thread. */
   measureTar(input: ArrivingFile | Ring, maxBytes: number): number {
     const sizer = new TreeSizer((totalBytes) => totalBytes > maxBytes && this.askForRoom(totalBytes));
-    new TarUnpacker(new ByteReader(chunksOf(input)), sizer as unknown as TreeWriter, 'memory' in input).run();
+    new TarUnpacker(new ByteReader(chunksOf(input)), sizer, 'memory' in input).run();
     return sizer.diskBytes;
   }
 

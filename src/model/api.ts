@@ -27,6 +27,8 @@ export interface FetchRequest extends ResourcesRequest {
   lease?: NamedLease;
   /** The client will ask for a lease once its links are made, so they need not be where the agent can see them. */
   leasesLater?: boolean;
+  /** Tries again after failures that are worth a retry, for this long. */
+  retryMs?: number;
   /** Holds the entries for as long as this process lives. */
   process?: { pid: number; start: string };
 }
@@ -43,6 +45,17 @@ export interface LeaseRequest extends NamedLease {
 export interface LockRequest extends ResourcesRequest {
   /** False records versions only. */
   read?: boolean;
+  /** How long the cluster is to keep the bytes. */
+  ttlMs?: number;
+  minCopies?: number;
+  /** A request that is put again under the same id makes no second promise. */
+  id?: string;
+}
+
+export interface ReleaseReply {
+  released: boolean;
+  /** For a lock: the members that did not answer. */
+  unanswered?: string[];
 }
 
 export interface WarmRequest extends ResourcesRequest {
@@ -127,7 +140,16 @@ export interface Status {
 }
 
 export interface Listing {
-  entries: { cid: string; sizeBytes: number; diskBytes: number; uris: string[]; leases: string[]; inUse: boolean }[];
+  entries: {
+    cid: string;
+    sizeBytes: number;
+    diskBytes: number;
+    uris: string[];
+    leases: string[];
+    /** The locks that this copy is promised to. */
+    locks: { id: string; expiresAt: string }[];
+    inUse: boolean;
+  }[];
 }
 
 export interface HiddenLink {

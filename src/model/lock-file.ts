@@ -7,7 +7,17 @@ export const LOCK_VERSION = 1;
 
 export interface LockFile {
   lockVersion: typeof LOCK_VERSION;
+  /** Names the promise that the cluster has made. Unset if it has made none. */
+  id?: string;
+  /** When that promise ends, in ISO 8601. */
+  expiresAt?: string;
   resources: Resource[];
+}
+
+export const LOCK_ID = /^[\da-f]{16}$/;
+
+export function newLockId(): string {
+  return Buffer.from(crypto.getRandomValues(new Uint8Array(8))).toString('hex');
 }
 
 /** A URI as a lock file holds it. An S3 version id is the one query that is known to be no secret. */
@@ -16,10 +26,10 @@ export function lockedUri(uri: string): string {
 }
 
 /** Checks only what the client itself relies on. The agent checks the rest, as it does any request. */
-export function parseLockFile(text: string, path: string): Resource[] {
+export function parseLockFile(text: string, path: string): LockFile {
   const unusable = (why: string) => new DcacheError('USAGE', `${path} is not a usable lock file: ${why}`);
   if (text.trim() === '') throw unusable('it is empty, as when "dcache-p2p lock" has failed');
-  let lock: { lockVersion?: unknown; resources?: unknown } | null;
+  let lock: Partial<Record<keyof LockFile, unknown>> | null;
   try {
     lock = JSON.parse(text);
   } catch (error) {
@@ -31,13 +41,14 @@ export function parseLockFile(text: string, path: string): Resource[] {
   if (lock.lockVersion !== LOCK_VERSION) {
     throw unusable(`its lockVersion is ${JSON.stringify(lock.lockVersion)}, and this release reads ${LOCK_VERSION}`);
   }
-  return lock.resources.map((resource: Partial<Resource> | null, index) => {
-    const { uri, name, kind, sha256, version, cid, directory, redacted } = resource ?? {};
+  const resources = lock.resources.map((resource: Partial<Resource> | null, index) => {
+    const { uri, name, kind, sha256, version, cid, sizeBytes, directory, redacted } = resource ?? {};
     const lacks = (what: string) => unusable(`resource ${index + 1} needs ${what}`);
     if (typeof uri !== 'string' || uri === '') throw lacks('a uri');
     if (typeof name !== 'string' || name === '') throw lacks('a name');
     if (!kind || !KINDS.includes(kind)) throw lacks(`a kind that is one of ${KINDS.join(', ')}`);
     if (!cid && !version) throw lacks('a cid or a version');
-    return { uri, name: checkName(name), kind, sha256, version, cid, directory, redacted };
+    return { uri, name: checkName(name), kind, sha256, version, cid, sizeBytes, directory, redacted };
   });
+  return { ...(lock as LockFile), resources };
 }

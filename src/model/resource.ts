@@ -27,6 +27,8 @@ export interface Resource {
   readonly version?: string;
   /** From a lock file: the content to insist on. */
   readonly cid?: string;
+  /** From a lock file: the size of that content, or of a directory's pack. The first release recorded none. */
+  readonly sizeBytes?: number;
   /** From a lock file. */
   readonly directory?: boolean;
   /** From a lock file: the URI had a password or query, without which it may name something else. */

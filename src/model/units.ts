@@ -39,6 +39,11 @@ export function parseCount(text: string): number {
   return Number(text);
 }
 
+/** In UTC, to the second. */
+export function formatTime(time: number | string): string {
+  return new Date(time).toISOString().replace(/\.\d+/, '');
+}
+
 export function formatSize(bytes: number): string {
   return prettyBytes(bytes, { binary: true });
 }

@@ -10,6 +10,8 @@ export interface ClusterKey {
   /** In the form that libp2p's private network takes. */
   readonly control: Buffer;
   readonly blocks: Buffer;
+  /** Salts the passwords that go into keys. */
+  readonly identities: Buffer;
 }
 
 export function newKeyFile(): string {
@@ -24,7 +26,11 @@ export function parseKeyFile(text: string, path: string, terms = ''): ClusterKey
     throw new DcacheError('CONFIG', `${path} is not a cluster key; make one with "dcache-p2p keygen FILE"`);
   }
   const derive = (use: string) => Buffer.from(hkdfSync('sha256', Buffer.from(hex, 'hex'), terms, use, KEY_BYTES));
-  return { control: Buffer.from(keyFile(derive('dcache-p2p control'))), blocks: derive('dcache-p2p blocks') };
+  return {
+    control: Buffer.from(keyFile(derive('dcache-p2p control'))),
+    blocks: derive('dcache-p2p blocks'),
+    identities: derive('dcache-p2p identities'),
+  };
 }
 
 function keyFile(key: Buffer): string {

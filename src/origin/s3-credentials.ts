@@ -4,7 +4,6 @@ import type { S3ClientConfig } from '@aws-sdk/client-s3';
 import { fromHttp } from '@aws-sdk/credential-provider-http';
 import { fromIni } from '@aws-sdk/credential-provider-ini';
 import { fromTokenFile, fromWebToken } from '@aws-sdk/credential-provider-web-identity';
-// biome-ignore lint/correctness/noUndeclaredDependencies: It comes with the S3 client.
 import { fromInstanceMetadata } from '@smithy/credential-provider-imds';
 import { DcacheError } from '../model/errors.ts';
 import type { Settings } from '../model/settings.ts';

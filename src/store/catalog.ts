@@ -171,6 +171,14 @@ export class Catalog extends EventEmitter<{
     this.emit('keyAdded', key, contentOf(entry));
   }
 
+  /** The key no longer stands for the entry that has it. */
+  removeKey(key: string): void {
+    const entry = this.entries.get(this.cidsByKey.get(key) ?? '');
+    if (!entry) return;
+    this.note(entry, { keys: entry.keys.filter((known) => known !== key) });
+    this.unindex(entry, key);
+  }
+
   addUri(entry: Entry, uri: string): void {
     if (!entry.uris.includes(uri)) this.note(entry, { uris: [...entry.uris, uri].slice(-MAX_ALIASES) });
   }

@@ -1,7 +1,7 @@
 /** The ledger of disk space. Room is claimed before it is written to, and comes back only once a deletion has ended. */
 import { DcacheError } from '../model/errors.ts';
 import { formatSize } from '../model/units.ts';
-import { Condition } from '../model/waiting.ts';
+import { Condition, unlessAborted } from '../model/waiting.ts';
 
 /** Something that keeps room from being freed. */
 export interface Holder {
@@ -9,11 +9,11 @@ export interface Holder {
   readonly bytes: number;
   /** What would free the room, as a clause of advice. */
   readonly remedy: string;
-  /** Thousands of leases may hold the same entries, so only the largest are named. */
-  readonly isLease?: boolean;
+  /** Thousands of leases or locks may hold the same entries, so only the largest of each kind are named. */
+  readonly kind?: 'lease' | 'lock';
 }
 
-const MAX_LEASES_NAMED = 3;
+const MAX_NAMED_OF_A_KIND = 3;
 export const FETCH_LESS = 'fetch less at one time';
 
 /** What the ledger needs from the store when it is full. */
@@ -24,6 +24,8 @@ export interface Reclaimer {
   refresh(): Promise<void>;
   /** Starts deleting unused entries until `wantedBytes` are on their way back, unless even `leastBytes` are not there. */
   evict(wantedBytes: number, leastBytes: number): boolean;
+  /** Evicts promised copies that other nodes keep, if that can make up `wantedBytes`. Resolves with whether any went. */
+  evictLocked(wantedBytes: number): Promise<boolean>;
   diskFreeBytes(): number;
   /** What is in use, and how much of the quota that is. */
   holders(): Holder[];
@@ -116,10 +118,10 @@ export class Quota {
     const arrivingBytes = sum([...this.accounts]) - ownBytes;
     const arriving = { who: 'files that are still arriving', bytes: arrivingBytes, remedy: FETCH_LESS };
     const holders: Holder[] = [...this.reclaimer.holders(), arriving].filter(({ bytes }) => bytes > 0);
-    let leaseCount = 0;
+    const counts = { lease: 0, lock: 0 };
     const largest = holders
       .sort((a, b) => b.bytes - a.bytes)
-      .filter(({ isLease }) => !isLease || ++leaseCount <= MAX_LEASES_NAMED);
+      .filter(({ kind }) => !kind || ++counts[kind] <= MAX_NAMED_OF_A_KIND);
     const names = largest.map(({ who, bytes }) => `${who} (${formatSize(bytes)})`);
     const held = `held by ${names.join(', ') || 'nothing'}${holders.length > largest.length ? ' and others' : ''}`;
     const freeBytes = this.freeBytes();
@@ -143,7 +145,7 @@ export class Quota {
       if (totalBytes + besideBytes > this.limitBytes) throw noRoom();
       if (shortfallBytes() > 0 && !this.reclaimer.evictLongUnused(shortfallBytes())) await this.reclaimer.refresh();
       signal.throwIfAborted();
-      if (shortfallBytes() > 0 && !this.makeRoom(account, shortfallBytes)) throw noRoom();
+      if (shortfallBytes() > 0 && !(await this.makeRoom(account, shortfallBytes))) throw noRoom();
       // Only deletions are waited for. Waiting for another request could be waiting for ever.
       await this.changed.until(() => excessBytes() <= 0 || shortfallBytes() > 0, signal);
     }
@@ -154,14 +156,30 @@ export class Quota {
     this.charge(growthBytes);
   }
 
-  /** Evicts, and if that is not enough fails the youngest requests. Does neither, and says so, if it would not help. */
-  private makeRoom(account: Account, shortfallBytes: () => number): boolean {
+  /**
+   * Room is taken from unused entries, from replicas that are arriving, from promised copies, and from younger requests,
+   * in that order. A replica takes only from the first two. Resolves with false if all of that would not help.
+   */
+  private async makeRoom(account: Account, shortfallBytes: () => number): Promise<boolean> {
+    const replicas = this.youngerThan(account).filter(({ yields }) => yields);
+    if (this.evictAndRevoke(replicas, shortfallBytes)) return true;
+    if (account.yields) return false;
+    const evicting = this.reclaimer.evictLocked(shortfallBytes() - sum(replicas));
+    if ((await unlessAborted(evicting, account.revocation.signal)) || shortfallBytes() <= 0) return true;
+    return this.evictAndRevoke(this.youngerThan(account), shortfallBytes);
+  }
+
+  /** Those with room to give, youngest first. */
+  private youngerThan(account: Account): Account[] {
     const accounts = [...this.accounts].sort((a, b) => Number(a.yields) - Number(b.yields));
-    const younger = accounts
-      .slice(accounts.indexOf(account) + 1)
-      .filter((other) => !isRevoked(other) && other.bytes > 0);
-    if (!this.reclaimer.evict(shortfallBytes(), shortfallBytes() - sum(younger))) return false;
-    for (const victim of younger.reverse()) {
+    const younger = accounts.slice(accounts.indexOf(account) + 1);
+    return younger.filter((other) => !isRevoked(other) && other.bytes > 0).reverse();
+  }
+
+  /** Evicts, and if that is not enough fails these claims in turn. Does neither, and says so, if it would not help. */
+  private evictAndRevoke(accounts: readonly Account[], shortfallBytes: () => number): boolean {
+    if (!this.reclaimer.evict(shortfallBytes(), shortfallBytes() - sum(accounts))) return false;
+    for (const victim of accounts) {
       if (shortfallBytes() > 0) victim.revocation.abort(this.noRoom(victim.label, victim.bytes, victim.bytes));
     }
     return true;

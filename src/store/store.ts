@@ -11,13 +11,14 @@ import { Catalog, timeOfUseMs } from './catalog.ts';
 import { Disk, freeInodesToStart, INODES_TO_START } from './disk.ts';
 import { isDiskFull } from './disk-full.ts';
 import { type Entry, entrySchema } from './entry.ts';
-import { chooseVictims, type Usage, withNeeds } from './eviction.ts';
+import { chooseVictims, type Usage, victimsFor, withNeeds } from './eviction.ts';
 import { Files } from './files.ts';
 import { holdersOf } from './holders.ts';
 import { Journal } from './journal.ts';
 import { Layout } from './layout.ts';
 import { Leases } from './leases.ts';
 import { Leftovers } from './leftovers.ts';
+import { type LockRecord, Locks, lockRecordSchema } from './locks.ts';
 import { type Hold, Pins } from './pins.ts';
 import { type Holder, Quota, type Reclaimer } from './quota.ts';
 import { RandomCidMigration } from './random-cids.ts';
@@ -28,10 +29,12 @@ import { type RemoveTree, Trash } from './trash.ts';
 
 /** How often files are synced and leases looked at. A waiting task never pays for either. */
 const UPKEEP_MS = 30_000;
-/** A lease survives a killed agent at once, and a power cut after this long. */
+/** A lease or a lock survives a killed agent at once, and a power cut after this long. */
 const LEASE_SYNC_MS = 1000;
 /** A task whose agent restarted asks again within seconds, and a requeued job within minutes. */
 const KEEP_LEFTOVERS_MS = 10 * 60_000;
+/** Each takes a round trip to another node. */
+const CONCURRENT_GIVING_UP = 16;
 
 export interface StoreOptions {
   cacheDir: string;
@@ -61,10 +64,14 @@ export class Store implements Reclaimer, Usage {
   readonly catalog: Catalog;
   readonly files: Files;
   readonly leases: Leases;
+  readonly locks: Locks;
   readonly leftovers: Leftovers;
   readonly replacedTrees: ReplacedTrees;
   evictionCount = 0;
+  /** Set if there is a cluster. Resolves with whether this node's promises on the file have passed to another. */
+  giveUpPromises: ((cid: string) => Promise<boolean>) | undefined;
   private readonly journal: Journal<Entry>;
+  private readonly lockJournal: Journal<LockRecord>;
   private readonly openedAtMs = performance.now();
   private refreshedAtMs = 0;
   private isStopping = false;
@@ -86,8 +93,10 @@ export class Store implements Reclaimer, Usage {
     this.leases = new Leases(layout.journal('leases'), {
       taskPaths: this.taskPaths,
       currentCid: (cid) => this.catalog.currentCid(cid),
-      onWrite: () => this.leaseSync.ensure(LEASE_SYNC_MS, () => this.leases.sync().catch(this.logFailedChore)),
+      onWrite: this.syncSoon,
     });
+    this.lockJournal = new Journal(layout.journal('locks'), lockRecordSchema, { onWrite: this.syncSoon });
+    this.locks = new Locks(this.lockJournal);
     this.replacedTrees = new ReplacedTrees(layout, this.catalog, this.leases, this.pins);
   }
 
@@ -170,7 +179,8 @@ export class Store implements Reclaimer, Usage {
       if (totalBytes > quota.limitBytes) throw quota.noRoom(label, totalBytes);
       // Another request may be fetching the same files, so what is arriving counts as room.
       const shortBytes = missingBytes - quota.unstoredBytes() - this.leftovers.bytes;
-      if (chooseVictims(catalog.leastRecentlyUsedFirst(), this, shortBytes, Infinity).freed >= shortBytes) return;
+      const usage = this.giveUpPromises ? this.withoutLocks() : this;
+      if (chooseVictims(catalog.leastRecentlyUsedFirst(), usage, shortBytes, Infinity).freed >= shortBytes) return;
       if (isFresh) throw quota.noRoom(label, totalBytes);
       await this.refresh();
     }
@@ -187,6 +197,10 @@ export class Store implements Reclaimer, Usage {
     return isHeld(cid) || this.dependentsOf(cid).some((dependent) => isHeld(dependent.cid));
   }
 
+  isLocked(cid: string): boolean {
+    return this.locks.has(cid);
+  }
+
   dependentsOf(cid: string): Entry[] {
     return this.catalog.dependentsOf(cid);
   }
@@ -194,6 +208,7 @@ export class Store implements Reclaimer, Usage {
   /** An entry counts as used for as long as it is seen to be leased, so the one released longest ago goes first. */
   async refresh(): Promise<void> {
     await this.leases.sweep();
+    this.locks.sweep();
     this.refreshedAtMs = timeOfUseMs();
     for (const entry of this.entriesOf(this.leases.leased.cids())) this.catalog.touch(entry);
     this.catalog.clearRemains((cid) => this.isInUse(cid));
@@ -214,6 +229,39 @@ export class Store implements Reclaimer, Usage {
     return true;
   }
 
+  async evictLocked(wantedBytes: number): Promise<boolean> {
+    const { catalog, giveUpPromises } = this;
+    const freedWith = (usage: Usage) =>
+      this.leftovers.bytes + chooseVictims(catalog.leastRecentlyUsedFirst(), usage, wantedBytes, Infinity).freed;
+    if (!giveUpPromises || freedWith(this.withoutLocks()) < wantedBytes) return false;
+    const neededBytes = wantedBytes - freedWith(this);
+    const candidates = [...catalog.leastRecentlyUsedFirst()].filter(({ cid }) => this.isLocked(cid));
+    let [freedBytes, pendingBytes] = [0, 0];
+    // A lane takes no further copy while those under way would do, but goes on if its own must stay.
+    const queue = candidates.values();
+    const takeTurns = async () => {
+      while (freedBytes + pendingBytes < neededBytes) {
+        const entry = queue.next().value;
+        if (!entry) return;
+        if (this.isInUse(entry.cid)) continue;
+        const bytes = diskBytesOf(entry.sizeBytes);
+        pendingBytes += bytes;
+        const victims = (await giveUpPromises(entry.cid)) ? victimsFor(entry, this) : [];
+        pendingBytes -= bytes;
+        if (victims.length > 0) freedBytes += bytes;
+        this.dropWithLeftovers(new Set(victims));
+      }
+    };
+    await Promise.all(Array.from({ length: CONCURRENT_GIVING_UP }, takeTurns));
+    return freedBytes > 0;
+  }
+
+  /** Drops all of an unused entry, or only its tree if a lock keeps the file. */
+  drop(entry: Entry): void {
+    if (this.isLocked(entry.cid)) this.catalog.dropTree(entry);
+    else this.catalog.drop(entry);
+  }
+
   async isLeased(cid: string): Promise<boolean> {
     await this.refresh();
     return this.leases.leased.has(cid);
@@ -222,7 +270,7 @@ export class Store implements Reclaimer, Usage {
   /** Drops an entry that turned out to be of no use, unless somebody else has a use for it. */
   disown(entry: Entry): void {
     this.pins.whenFree(entry.cid, () => {
-      if (!entry.tree && !this.isInUse(entry.cid)) this.catalog.drop(entry);
+      if (!entry.tree && !this.isInUse(entry.cid)) this.drop(entry);
     });
   }
 
@@ -243,6 +291,7 @@ export class Store implements Reclaimer, Usage {
     } finally {
       this.catalog.close();
       this.leases.close();
+      this.lockJournal.close();
       this.replacedTrees.close();
       this.leaseSync.clear();
       this.unlock();
@@ -272,9 +321,22 @@ export class Store implements Reclaimer, Usage {
 
   private dropWithLeftovers(victims: ReadonlySet<Entry>): void {
     this.leftovers.discardAll();
-    for (const victim of victims) this.catalog.drop(victim);
+    for (const victim of victims) this.drop(victim);
     this.evictionCount += victims.size;
   }
+
+  private withoutLocks(): Usage {
+    return {
+      isInUse: (cid) => this.isInUse(cid),
+      isLocked: () => false,
+      dependentsOf: (cid) => this.dependentsOf(cid),
+    };
+  }
+
+  private readonly syncSoon = () =>
+    this.leaseSync.ensure(LEASE_SYNC_MS, () =>
+      Promise.all([this.leases.sync(), this.lockJournal.sync()]).catch(this.logFailedChore),
+    );
 
   private get excessBytes(): number {
     return this.quota.usedBytes - this.quota.limitBytes;

@@ -5,6 +5,7 @@ import type { Content } from '../content/manifest.ts';
 import { Alarm } from '../model/clock.ts';
 import type { Peer } from '../net/address.ts';
 import type { Copy } from '../net/messages.ts';
+import { isCidKey } from './keys.ts';
 
 /** Gathers changes into few messages, and keeps new connections out of the way of a transfer's last moments. */
 const ANNOUNCE_DELAY_MS = 500;
@@ -14,12 +15,17 @@ const REPORT_DELAY_MS = 50;
 const OFFER_AGAIN_MS = 10_000;
 /** About 36 KB a message. */
 const KEYS_PER_MESSAGE = 200;
+/** A few milliseconds of ranking members for keys, after which heartbeats and hits get their turn. */
+const RANKINGS_PER_SLICE = 250_000;
+/** Hashing a key takes as long as ranking this many members for it. */
+const RANKINGS_PER_KEY = 200;
 
-interface Holding {
+/** `recount` and `supersedes` are said once. */
+type Details = Omit<Copy, 'key' | 'content'>;
+
+interface Holding extends Details {
   readonly content: Content;
   toldTo?: Peer;
-  /** The last coordinator died, and with it whatever it knew of lost copies. */
-  orphaned?: boolean;
   /** It must be told again, even to the same coordinator. */
   unsure?: boolean;
 }
@@ -30,6 +36,11 @@ export class Announcer {
   private readonly doubtful = new Set<string>();
   /** Members that have come since the last announcement. */
   private readonly arrivals: Seat[] = [];
+  /** The keys that each coordinator is about to be told, by its id. */
+  private readonly batches = new Map<string, { to: Peer; keys: string[] }>();
+  /** An announcement that is under way. Each step yields how many members it has ranked. */
+  private steps: Iterator<number> | undefined;
+  private readonly resuming: Alarm;
   private readonly routine: Alarm;
   private readonly urgent: Alarm;
 
@@ -37,6 +48,7 @@ export class Announcer {
     private readonly env: Environment,
     private readonly view: View,
   ) {
+    this.resuming = new Alarm(env.clock);
     this.routine = new Alarm(env.clock);
     this.urgent = new Alarm(env.clock);
   }
@@ -46,13 +58,15 @@ export class Announcer {
   }
 
   /** The latest first. */
-  keys(): string[] {
-    return [...this.holdings.keys()].reverse();
+  cids(): string[] {
+    return [...this.holdings.keys()].filter(isCidKey).reverse();
   }
 
-  add(key: string, content: Content): void {
-    if (this.contentOf(key)?.cid === content.cid) return;
-    this.holdings.set(key, { content });
+  add(key: string, content: Content, details: Details = {}): void {
+    const known = this.holdings.get(key);
+    const isKnown = known?.content.cid === content.cid && known.wantedCopies === details.wantedCopies;
+    if (isKnown && !details.supersedes) return;
+    this.holdings.set(key, { content, toldTo: known?.toldTo, unsure: true, ...details });
     this.doubt(key);
   }
 
@@ -81,11 +95,12 @@ export class Announcer {
 
   memberArrived(member: Peer): void {
     this.arrivals.push(seatOf(member));
-    this.routine.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
+    this.announceSoon();
   }
 
   memberDied(member: Peer): void {
-    for (const holding of this.holdings.values()) holding.orphaned ||= holding.toldTo?.id === member.id;
+    // Whatever it knew of lost copies has gone with it.
+    for (const holding of this.holdings.values()) if (holding.toldTo?.id === member.id) holding.recount = 'loss';
     this.retell(member);
   }
 
@@ -99,32 +114,44 @@ export class Announcer {
     }
   }
 
+  /** Begins now, and goes on in slices if there is much to tell. */
   announce(): void {
-    const batches = new Map<string, { to: Peer; copies: Copy[] }>();
-    this.doubtKeysOfArrivals();
-    for (const key of this.doubtful) {
-      const holding = this.holdings.get(key);
-      if (!holding) continue;
-      const to = this.view.coordinatorOf(key);
-      if (!holding.unsure && to.id === holding.toldTo?.id) continue;
-      const batch = batches.get(to.id) ?? { to, copies: [] };
-      batches.set(to.id, batch);
-      batch.copies.push({ key, content: holding.content, recount: holding.orphaned ? 'loss' : undefined });
-      Object.assign(holding, { toldTo: to, orphaned: false, unsure: false });
+    this.steps ??= this.announceInSteps();
+    for (let rankings = 0; rankings < RANKINGS_PER_SLICE; ) {
+      const step = this.steps.next();
+      if (step.done) {
+        this.steps = undefined;
+        if (this.arrivals.length > 0) this.announceSoon();
+        return;
+      }
+      rankings += RANKINGS_PER_KEY + step.value;
     }
-    this.doubtful.clear();
-    for (const { to, copies } of batches.values()) {
-      while (copies.length > 0) this.env.send(to, { type: 'have', copies: copies.splice(0, KEYS_PER_MESSAGE) });
+    this.resuming.ensure(0, () => this.announce());
+  }
+
+  /** For keys that somebody is about to count on. */
+  announceNow(keys: readonly string[]): void {
+    for (const key of keys) {
+      const to = this.addToBatch(key);
+      if (to) this.sendBatch(to.id);
     }
   }
 
   stop(): void {
-    this.routine.clear();
-    this.urgent.clear();
+    for (const alarm of [this.routine, this.urgent, this.resuming]) alarm.clear();
+  }
+
+  private *announceInSteps(): Generator<number> {
+    yield* this.doubtKeysOfArrivals();
+    for (const key of this.doubtful) {
+      this.addToBatch(key);
+      yield this.view.memberCount;
+    }
+    for (const id of this.batches.keys()) this.sendBatch(id);
   }
 
   /** Only a newcomer can outrank a key's coordinator, which spares ranking all members for all keys. */
-  private doubtKeysOfArrivals(): void {
+  private *doubtKeysOfArrivals(): Generator<number> {
     const arrivals = this.arrivals.splice(0);
     const seats = new Map<string, Seat>();
     for (const [key, { toldTo }] of arrivals.length > 0 ? this.holdings : []) {
@@ -132,11 +159,43 @@ export class Announcer {
       const seat = seats.get(toldTo.id) ?? seatOf(toldTo);
       seats.set(toldTo.id, seat);
       if (first(key, [seat, ...arrivals]) !== seat.peer) this.doubtful.add(key);
+      yield arrivals.length;
     }
+  }
+
+  /** Returns the key's coordinator. */
+  private addToBatch(key: string): Peer | undefined {
+    const holding = this.holdings.get(key);
+    if (!this.doubtful.delete(key) || !holding) return holding?.toldTo;
+    const to = this.view.coordinatorOf(key);
+    if (!holding.unsure && to.id === holding.toldTo?.id) return to;
+    Object.assign(holding, { toldTo: to, unsure: false });
+    const batch = this.batches.get(to.id) ?? { to, keys: [] };
+    this.batches.set(to.id, batch);
+    if (batch.keys.push(key) === KEYS_PER_MESSAGE) this.sendBatch(to.id);
+    return to;
+  }
+
+  private sendBatch(coordinatorId: string): void {
+    const batch = this.batches.get(coordinatorId);
+    if (!batch) return;
+    this.batches.delete(coordinatorId);
+    const copies = batch.keys.flatMap((key): Copy[] => {
+      const holding = this.holdings.get(key);
+      if (holding?.toldTo?.id !== coordinatorId || holding.unsure) return [];
+      const { content, wantedCopies, recount, supersedes } = holding;
+      Object.assign(holding, { recount: undefined, supersedes: undefined });
+      return [{ key, content, wantedCopies, recount, supersedes }];
+    });
+    if (copies.length > 0) this.env.send(batch.to, { type: 'have', copies });
+  }
+
+  private announceSoon(): void {
+    this.routine.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
   }
 
   private doubt(key: string): void {
     this.doubtful.add(key);
-    this.routine.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
+    this.announceSoon();
   }
 }

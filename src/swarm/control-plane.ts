@@ -6,23 +6,25 @@ import type { Environment } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Address, Peer } from '../net/address.ts';
-import type { Errand } from '../net/member-requests.ts';
 import type { ParticipantMessage } from '../net/messages.ts';
+import { Absences, RESTART_MS } from './absences.ts';
 import { Announcer } from './announcer.ts';
 import { Census } from './census.ts';
 import { Coordinator } from './coordinator.ts';
-import { type ErrandDone, Errands } from './errands.ts';
+import { Errands } from './errands.ts';
 import { Inquiries, type Report } from './inquiries.ts';
-import { isOneTimeKey } from './keys.ts';
+import { cidOfRetentionKey, isCidKey, isReplicated } from './keys.ts';
 import { Participant, type Worker } from './participant.ts';
 import { Replicator } from './replicator.ts';
+import { type RetainingNode, Retention } from './retention.ts';
 import { Rounds } from './rounds.ts';
 
+const ASK_AGAIN_MS = 500;
+
 /** What the decisions need of the node that they run on. */
-export interface LocalNode {
+export interface LocalNode extends RetainingNode {
   /** How many copies each file should have. */
   readonly replicas: number;
-  runErrand(errand: Errand, done: ErrandDone): void;
   /** The keys of a stored file, other than its CID. */
   keysOf(cid: string): readonly string[];
   /** A peer was sent a damaged block of this node's copy. */
@@ -40,10 +42,14 @@ export class ControlPlane {
   readonly errands: Errands;
   readonly inquiries: Inquiries;
   readonly replicator: Replicator;
+  readonly retention: Retention;
+  readonly absences: Absences;
   private readonly env: Environment;
   private readonly census: Census;
   private readonly coordinator: Coordinator;
   private readonly participants = new Map<string, Participant>();
+  /** When each was first told that nobody has its file. */
+  private readonly notFoundAtMs = new WeakMap<Participant, number>();
   /** What must wait until this agent knows the cluster. Undefined once it does. */
   private held: (() => void)[] | undefined = [];
 
@@ -64,11 +70,15 @@ export class ControlPlane {
     this.env = env;
     this.announcer = new Announcer(env, view);
     this.rounds = new Rounds(env, view);
-    this.errands = new Errands(env, node.runErrand);
+    this.errands = new Errands(env, (from, errand, done) =>
+      errand.locks ? this.retention.take(from, errand, errand.locks, done) : node.runErrand(errand, done),
+    );
     this.inquiries = new Inquiries(env, node.report);
     this.census = new Census(env, view);
     const holdings = { contentOf: (key: string) => this.announcer.contentOf(key), keysOf: node.keysOf };
     this.replicator = new Replicator(env, view, this.census, this.errands, holdings, node.replicas);
+    this.retention = new Retention(env, this.announcer, this.replicator, node);
+    this.absences = new Absences(env.clock);
     this.coordinator = new Coordinator({ env, view, replicator: this.replicator, replicas: node.replicas });
   }
 
@@ -78,7 +88,11 @@ export class ControlPlane {
 
   /** `acquaintances` are greeted if the seeds lead to no working cluster. */
   join(seeds: readonly Address[], acquaintances: readonly Address[] = []): void {
+    for (const address of acquaintances) this.absences.left(address);
+    // Copies may have been lost while this agent was away, and their coordinators with them.
+    for (const cid of this.node.locks.cids()) this.retention.announce(cid, 'loss');
     this.mesh.join(seeds, acquaintances, () => {
+      if (seeds.length > 0) this.absences.arrived(this.env.self);
       const held = this.held ?? [];
       this.held = undefined;
       this.announcer.announce();
@@ -89,6 +103,19 @@ export class ControlPlane {
   whenJoined(action: () => void): void {
     if (this.held) this.held.push(action);
     else action();
+  }
+
+  /** The node's cache has gained a key. */
+  keyAdded(key: string, content: Content): void {
+    // No peer could check the bytes against a CID that an entry has only had before.
+    if (isCidKey(key) && key !== content.cid) return;
+    this.announcer.add(key, content);
+    if (this.hasJoined && isCidKey(key)) this.retention.announce(key);
+  }
+
+  keyRemoved(key: string, isLoss?: boolean): void {
+    this.announcer.remove(key, isLoss);
+    if (isCidKey(key)) this.retention.announce(key);
   }
 
   /** Puts a worker under the orders of the key's coordinator, until `finish` or `giveUp`. */
@@ -103,13 +130,16 @@ export class ControlPlane {
 
   /**
    * A replica never asks for more replicas, or full caches would pass files round for ever. Nor does a file that
-   * nobody can ask for again.
+   * no other node can ask for.
    */
   finish(participant: Participant, content: Content, isReplica: boolean): void {
     const { key, coordinator } = participant;
     this.participants.delete(key);
     participant.end();
-    this.announcer.addNow({ key, content, recount: isReplica || isOneTimeKey(key) ? undefined : 'fetch' }, coordinator);
+    this.announcer.addNow(
+      { key, content, recount: isReplica || !isReplicated(key) ? undefined : 'fetch' },
+      coordinator,
+    );
   }
 
   /** `readFailure` is set if this node was the reader. */
@@ -119,15 +149,24 @@ export class ControlPlane {
     participant.end(readFailure ? { type: 'readFailed', key, code: readFailure } : { type: 'leave', keys: [key] });
   }
 
+  /** Calls back once other nodes have made up for this one's promised copies, with how many files are on no other. */
+  drain(done: (strandedCount: number) => void): void {
+    // Members that go from now on are stopping with this one, and would be waited for in vain.
+    const begin = () => this.retention.drain(this.absences.returnedByMs, done);
+    if (this.node.locks.cids().length === 0) done(0);
+    else this.whenJoined(() => this.env.clock.after(0, begin));
+  }
+
   /** Calls back once every key of this node's is on another node too, or cannot be. */
   handOn(done: () => void): void {
     const hasCompany = this.hasJoined && this.mesh.memberCount > 1;
-    this.replicator.handOn(hasCompany && this.node.replicas > 1 ? this.announcer.keys() : [], done);
+    this.replicator.handOn(hasCompany && this.node.replicas > 1 ? this.announcer.cids() : [], done);
   }
 
   leave(): void {
     this.mesh.leave();
     this.announcer.stop();
+    this.retention.stop();
     this.coordinator.stop();
   }
 
@@ -151,7 +190,7 @@ export class ControlPlane {
         if (this.announcer.contentOf(message.key)?.cid === message.cid) this.node.forgetKey(message.key);
         break;
       case 'shortfall':
-        this.replicator.later(message.key);
+        this.makeUpFor(message.key);
         break;
       case 'heldBy':
         this.census.receive(message);
@@ -161,12 +200,23 @@ export class ControlPlane {
         this.rounds.receive(from, message);
         break;
       case 'errand':
-      case 'errandDone':
+        if (message.errand.isLeaving) this.absences.left(from);
         this.errands.receive(from, message);
         break;
+      case 'errandDone':
+        this.errands.requests.receive(from, message);
+        break;
       case 'inquiry':
-      case 'report':
         this.inquiries.receive(from, message);
+        break;
+      case 'report':
+        this.inquiries.requests.receive(from, message);
+        break;
+      case 'releaseLock':
+        this.retention.receiveRelease(from, message);
+        break;
+      case 'lockReleased':
+        this.retention.releases.receive(from, message);
         break;
       default:
         this.whenJoined(() => this.coordinator.receive(from, message));
@@ -175,7 +225,33 @@ export class ControlPlane {
 
   private obey(from: Peer, order: ParticipantMessage): void {
     if (order.type === 'dropped') this.announcer.dropped(order.key);
-    this.participants.get(order.key)?.receive(from, order);
+    const participant = this.participants.get(order.key);
+    if (!participant) return;
+    if (order.type === 'follow') this.notFoundAtMs.delete(participant);
+    const isNotFound = order.type === 'abort' && order.code === 'NOT_FOUND' && isCidKey(order.key);
+    if (isNotFound && from.id === participant.coordinator.id && this.mayYetBeFound(participant))
+      this.askAgainLater(participant);
+    else participant.receive(from, order);
+  }
+
+  /** A holder may be restarting or paused. Members that go later did not have the file, so the wait is bounded. */
+  private mayYetBeFound(participant: Participant): boolean {
+    const nowMs = this.env.clock.nowMs();
+    const sinceMs = this.notFoundAtMs.get(participant) ?? nowMs;
+    this.notFoundAtMs.set(participant, sinceMs);
+    return (this.mesh.hasSuspects || !this.absences.isSettled) && nowMs - sinceMs < RESTART_MS;
+  }
+
+  private askAgainLater(participant: Participant): void {
+    const { key, coordinator } = participant;
+    participant.receive(coordinator, { type: 'wait', key });
+    this.env.clock.after(ASK_AGAIN_MS, () => this.participants.get(key) === participant && participant.join());
+  }
+
+  private makeUpFor(key: string): void {
+    const cid = cidOfRetentionKey(key);
+    if (cid) this.retention.repair(cid);
+    else this.replicator.later(key);
   }
 
   private answerCheck(coordinator: Peer, key: string): void {
@@ -188,12 +264,17 @@ export class ControlPlane {
   private memberArrived(member: Peer): void {
     this.announcer.memberArrived(member);
     this.coordinator.memberArrived();
+    this.retention.memberArrived();
+    this.absences.arrived(member);
   }
 
   private memberDied(member: Peer): void {
+    // News of a restart may overtake that of the death before it.
+    if (!this.mesh.members().some(({ host, port }) => host === member.host && port === member.port))
+      this.absences.left(member);
     this.routeRound(member);
-    this.errands.memberDied(member);
-    this.inquiries.memberDied(member);
+    for (const requests of [this.errands.requests, this.inquiries.requests, this.retention.releases])
+      requests.memberDied(member);
   }
 
   /** No transfer and no key waits for a member that is suspect. */
@@ -209,7 +290,8 @@ export class ControlPlane {
     this.coordinator.revived();
     this.announcer.retell();
     this.census.askAgain();
-    this.errands.repeat();
+    this.errands.requests.repeat();
+    this.retention.releases.repeat();
     if (this.hasJoined) for (const participant of this.participants.values()) participant.join(participant.coordinator);
   }
 }

@@ -1,20 +1,30 @@
 /** Keys name transfers and records: a CID names itself, and a URI's version is named by a hash that hides both. */
 import { hash } from 'node:crypto';
 
-/** No digest begins so, as it is not hexadecimal. */
-const ONE_TIME_PREFIX = 'konce';
+/** No other key begins with these, as they are not hexadecimal. */
+const UNREPLICATED_PREFIX = 'konly';
+const RETENTION_PREFIX = 'kept';
 
 export function keyOf(identity: string, version: string): string {
   return `k${hash('sha256', JSON.stringify([identity, version]))}`;
 }
 
-/** For a file with no version. Only the nodes that drew `nonce` together ever ask for it. */
-export function oneTimeKeyOf(identity: string, nonce: string): string {
-  return keyOf(identity, nonce).replace('k', ONE_TIME_PREFIX);
+/** For what a replica would be of no use for: a file with no version, or one that is meant for its caller alone. */
+export function unreplicatedKeyOf(identity: string, version: string): string {
+  return keyOf(identity, version).replace('k', UNREPLICATED_PREFIX);
 }
 
-export function isOneTimeKey(key: string): boolean {
-  return key.startsWith(ONE_TIME_PREFIX);
+export function isReplicated(key: string): boolean {
+  return !key.startsWith(UNREPLICATED_PREFIX);
+}
+
+/** Under this key a coordinator counts the copies of a file that are promised to locks. */
+export function retentionKeyOf(cid: string): string {
+  return RETENTION_PREFIX + cid;
+}
+
+export function cidOfRetentionKey(key: string): string | undefined {
+  return key.startsWith(RETENTION_PREFIX) ? key.slice(RETENTION_PREFIX.length) : undefined;
 }
 
 export function isCidKey(key: string): boolean {

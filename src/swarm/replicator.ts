@@ -5,10 +5,14 @@
  */
 import type { Environment, View } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
+import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
 import type { Errand } from '../net/member-requests.ts';
+import type { Lock } from '../store/locks.ts';
 import type { Census } from './census.ts';
 import type { Errands } from './errands.ts';
+import { isReplicated, retentionKeyOf } from './keys.ts';
+import { WorkQueue } from './work-queue.ts';
 
 /** Files being spread in the background: enough to hide the round trips of small ones. */
 const BACKGROUND_FILES = 4;
@@ -24,11 +28,25 @@ export interface Holdings {
   keysOf(cid: string): readonly string[];
 }
 
-type Done = (otherCopies: number) => void;
+export interface SpreadRequest {
+  readonly content: Content;
+  /** How many other nodes are to have it. */
+  readonly wanted: number;
+  readonly urgency: NonNullable<Errand['replica']>;
+  /** Each of those nodes is to keep its copy for these. */
+  readonly locks?: Lock[];
+  readonly isLeaving?: boolean;
+}
+
+export interface Spread {
+  readonly otherCopies: number;
+  readonly refusals: readonly { readonly peer: Peer; readonly code: ErrorCode; readonly reason?: string }[];
+}
 
 export class Replicator {
-  private readonly queued = new Set<string>();
-  private running = 0;
+  private readonly background = new WorkQueue<string>(BACKGROUND_FILES, (cid, done) =>
+    this.spreadIfWorthKeeping(cid, this.replicas - 1, 'later', done),
+  );
 
   constructor(
     private readonly env: Environment,
@@ -39,77 +57,71 @@ export class Replicator {
     private readonly replicas: number,
   ) {}
 
-  /** For a caller that is waiting. */
-  now(content: Content, done: Done): void {
-    this.spread(content, this.replicas - 1, 'now', done);
-  }
-
   /** The key's coordinator has found too few copies. */
   later(key: string): void {
     const content = this.holdings.contentOf(key);
-    if (content) this.queued.add(content.cid);
-    this.startQueued();
+    if (content) this.background.add([content.cid]);
   }
 
   /** Has one other node vouch for each file. A listed holder may be stopping too, and then declines. */
-  handOn(keys: readonly string[], done: () => void): void {
-    const byCid = new Map(
-      keys.flatMap((key) => this.holdings.contentOf(key) ?? []).map((content) => [content.cid, content]),
-    );
-    const files = [...byCid.values()];
-    let [started, ended] = [0, 0];
-    const startNext = (): void => {
-      const content = files[started++];
-      if (content) this.spread(content, 1, 'now', () => (++ended === files.length ? done() : startNext()));
-    };
-    if (files.length === 0) done();
-    for (let lane = 0; lane < PARTING_FILES; lane++) startNext();
+  handOn(cids: readonly string[], done: () => void): void {
+    new WorkQueue<string>(PARTING_FILES, (cid, next) => this.spreadIfWorthKeeping(cid, 1, 'now', next)).add(cids, done);
   }
 
   /** Has one node that is not among `except` take the file, for a node that can reach none of its holders. */
-  relay(content: Content, key: string, except: (id: string) => boolean, done: Done): void {
+  relay(content: Content, key: string, except: (id: string) => boolean, done: (otherCopies: number) => void): void {
     const candidates = this.view.holdersFor(content.cid).filter(({ id }) => !except(id));
-    this.offer({ content, keys: key === content.cid ? [] : [key], replica: 'now' }, candidates, 1, done);
+    const errand: Errand = { content, keys: key === content.cid ? [] : [key], replica: 'now' };
+    this.offer(errand, candidates, 1, ({ otherCopies }) => done(otherCopies));
   }
 
-  private startQueued(): void {
-    for (const cid of this.queued) {
-      if (this.running === BACKGROUND_FILES) return;
-      this.queued.delete(cid);
-      const content = this.holdings.contentOf(cid);
-      if (!content) continue;
-      this.running++;
-      this.spread(content, this.replicas - 1, 'later', () => {
-        this.running--;
-        this.startQueued();
+  spread({ content, wanted, urgency, locks, isLeaving }: SpreadRequest, done: (spread: Spread) => void): void {
+    const { cid } = content;
+    const offerAfter = (keepers: readonly Peer[]) =>
+      this.holdersAfter(keepers, cid, wanted, (holders) => {
+        const others = acrossZones(this.view.holdersFor(cid), [this.env.self, ...holders]);
+        const keys = this.holdings.keysOf(cid).filter(isReplicated);
+        // A last promised copy cannot wait until no task uses the links.
+        const replica = locks && keepers.length === 0 ? 'now' : urgency;
+        this.offer({ content, keys, replica, locks, isLeaving }, [...holders, ...others], wanted, done);
       });
-    }
+    if (wanted === 0 || this.view.memberCount === 1) done({ otherCopies: 0, refusals: [] });
+    else if (locks) this.census.ask(retentionKeyOf(cid), wanted, offerAfter);
+    else offerAfter([]);
   }
 
-  private spread(content: Content, wanted: number, replica: Errand['replica'], done: Done): void {
-    this.census.ask(content.cid, wanted, (holders) => {
-      const others = acrossZones(this.view.holdersFor(content.cid), [this.env.self, ...holders]);
-      const errand = { content, keys: [...this.holdings.keysOf(content.cid)], replica };
-      this.offer(errand, [...holders, ...others], wanted, done);
-    });
+  /** A file whose keys no other node can ask for is of no use there. */
+  private spreadIfWorthKeeping(cid: string, wanted: number, urgency: SpreadRequest['urgency'], done: () => void): void {
+    const [content, keys] = [this.holdings.contentOf(cid), this.holdings.keysOf(cid)];
+    if (!content || (keys.length > 0 && !keys.some(isReplicated))) done();
+    else this.spread({ content, wanted, urgency }, done);
+  }
+
+  /** The given nodes, and if those are too few, others that have the file. */
+  private holdersAfter(known: readonly Peer[], cid: string, wanted: number, done: (holders: Peer[]) => void): void {
+    const isNew = ({ id }: Peer) => !known.some((peer) => peer.id === id);
+    if (known.length >= wanted) done([...known]);
+    else this.census.ask(cid, wanted, (holders) => done([...known, ...holders.filter(isNew)]));
   }
 
   /** Keeps `wanted` offers open or accepted, until the candidates run out. */
-  private offer(errand: Errand, candidates: readonly Peer[], wanted: number, done: Done): void {
+  private offer(errand: Errand, candidates: readonly Peer[], wanted: number, done: (spread: Spread) => void): void {
     const queue = candidates.slice(0, wanted + MAX_REFUSALS);
-    let [open, accepted] = [0, 0];
+    const refusals: Spread['refusals'][number][] = [];
+    let [open, otherCopies] = [0, 0];
     const proceed = (): void => {
-      for (const candidate of queue.splice(0, wanted - accepted - open)) {
+      for (const peer of queue.splice(0, wanted - otherCopies - open)) {
         open++;
-        this.errands.send(candidate, errand, (failure) => {
+        this.errands.send(peer, errand, (code, reason) => {
           open--;
-          if (!failure) accepted++;
+          if (code) refusals.push({ peer, code, reason });
+          else otherCopies++;
           // The file is gone, and the next candidate would find the same.
-          if (failure === 'NOT_FOUND') queue.length = 0;
+          if (code === 'NOT_FOUND') queue.length = 0;
           proceed();
         });
       }
-      if (open === 0) done(accepted);
+      if (open === 0) done({ otherCopies, refusals });
     };
     proceed();
   }

@@ -1,76 +1,82 @@
 /** A node's part in the cluster: runs its transfers, serves its peers, and joins the control plane to real sockets. */
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
-import pLimit from 'p-limit';
 import type { Logger } from 'pino';
 import type { Platform } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import type { BlockSource } from '../content/source.ts';
 import type { NodeFigures } from '../model/api.ts';
-import { systemClock } from '../model/clock.ts';
-import { classify, DcacheError, type ErrorCode } from '../model/errors.ts';
-import { unlessAborted } from '../model/waiting.ts';
+import { type Clock, systemClock } from '../model/clock.ts';
+import { classify, DcacheError, hasCode, meaningOf } from '../model/errors.ts';
+import { JobsByKey } from '../model/shared-job.ts';
 import { type Address, formatAddress, type Peer } from '../net/address.ts';
-import type { Errand } from '../net/member-requests.ts';
+import { type Errand, MAX_REASON_LENGTH } from '../net/member-requests.ts';
 import type { Subscription } from '../net/messages.ts';
 import { RightOfWay } from '../net/right-of-way.ts';
 import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
+import type { Hold } from '../store/pins.ts';
 import type { Store } from '../store/store.ts';
 import { ControlPlane } from './control-plane.ts';
+import type { ErrandDone } from './errands.ts';
 import type { Report } from './inquiries.ts';
-import { isCidKey } from './keys.ts';
 import type { Network, NetworkOptions, Sockets } from './network.ts';
-import { nobodyHas, Transfer, type Wanted } from './transfer.ts';
+import { Replicas } from './replicas.ts';
+import type { Transfer } from './transfer.ts';
+import { Transfers } from './transfers.ts';
 
 const DEFAULT_REPLICAS = 3;
-/** How long a stopping agent spends on what only it has. The copy stays on its disk in any case. */
-const HAND_ON_TIMEOUT_MS = 3000;
-/** Background replicas that arrive at once. */
-const CONCURRENT_REPLICAS = 4;
 const TRY_SEEDS_MS = 5000;
+/** Enough to name in a message. */
+const MAX_ABSENT_TRIED = 8;
 
-export type RunErrand = (errand: Errand) => Promise<void>;
+export type RunErrand = (errand: Errand, hold: Hold) => Promise<void>;
 
 export class Swarm {
   readonly self: Peer;
-  readonly transfers = new Map<string, Transfer>();
+  /** How many copies each file should have. */
+  readonly replicaCount: number;
+  readonly replicas: Replicas;
   /** Set by the agent, which alone knows how to unpack. */
   runErrand: RunErrand = () => Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
   /** Set by the agent. */
   figures: (() => NodeFigures) | undefined;
   private readonly control: ControlPlane;
-  private readonly downlink = new RightOfWay();
-  private readonly background = pLimit(CONCURRENT_REPLICAS);
+  private readonly incoming: Transfers;
+  private readonly rollCalls = new JobsByKey<'absent', string[]>();
   private readonly stopping = new AbortController();
 
   private constructor(
     readonly network: Network | undefined,
-    private readonly options: NetworkOptions | undefined,
+    options: NetworkOptions | undefined,
     private readonly store: Store,
-    private readonly pool: BlockPool,
+    pool: BlockPool,
     private readonly log: Logger,
   ) {
     const sockets = network?.sockets ?? noSockets();
     const warn: Platform['warn'] = (subject, verdict) =>
       log.warn(subject ? `${formatAddress(subject)} ${verdict}` : verdict);
+    const { signal } = this.stopping;
+    setMaxListeners(0, signal);
     this.self = sockets.self;
-    setMaxListeners(0, this.stopping.signal);
-    this.control = new ControlPlane(
-      { ...sockets, warn, clock: systemClock, random: Math.random },
+    this.replicaCount = options ? (options.replicas ?? DEFAULT_REPLICAS) : 1;
+    const control = new ControlPlane(
+      { ...sockets, warn, clock: guardedClock(log), random: Math.random },
       {
-        replicas: options ? (options.replicas ?? DEFAULT_REPLICAS) : 1,
-        runErrand: (errand, done) =>
-          (errand.replica ? this.takeReplica(errand) : this.runErrand(errand)).then(
-            () => done(),
-            (error) => done(classify(error).code),
-          ),
+        replicas: this.replicaCount,
+        locks: store.locks,
+        runErrand: (errand, done) => void this.answerErrand(errand, done),
         keysOf: (cid) => store.catalog.entries.get(cid)?.keys ?? [],
         recheck: (key) => this.recheck(key),
-        forgetKey: () => {},
+        forgetKey: (key) => store.catalog.removeKey(key),
         report: (toReach, done) => void this.report(toReach).then(done),
       },
     );
+    const context = { control, store, pool, log, downlink: new RightOfWay(), client: network?.client };
+    this.control = control;
+    this.incoming = new Transfers(context, signal);
+    this.replicas = new Replicas(control, this.incoming, store, options?.holds ?? true, signal, log);
+    if (network) store.giveUpPromises = (cid) => this.replicas.giveUp(cid);
   }
 
   /** With no options, the agent is a cluster of one, and opens no port. */
@@ -85,6 +91,10 @@ export class Swarm {
 
   get hasJoined(): boolean {
     return this.control.hasJoined;
+  }
+
+  get isStopping(): boolean {
+    return this.stopping.signal.aborted;
   }
 
   joined(): Promise<void> {
@@ -114,17 +124,32 @@ export class Swarm {
     return new Promise((resolve) => this.control.inquiries.ask(member, dialBack, resolve));
   }
 
-  /** The key's running transfer, or a new one. */
-  transfer(wanted: Wanted): Transfer {
-    const { control, store, pool, downlink, log } = this;
-    if (!this.network && isCidKey(wanted.key)) throw nobodyHas(wanted);
-    const ended = () => this.transfers.delete(wanted.key);
-    const transfer =
-      this.transfers.get(wanted.key) ??
-      new Transfer(wanted, { control, store, pool, downlink, log, client: this.network?.client, ended });
-    this.transfers.set(wanted.key, transfer);
-    if (wanted.replica !== 'later') transfer.hurry();
-    return transfer;
+  get transfers(): ReadonlyMap<string, Transfer> {
+    return this.incoming.running;
+  }
+
+  readonly find: Transfers['find'] = (wanted, seeker) => this.incoming.find(wanted, seeker);
+
+  /** The origin now gives this entry's bytes for the key, so every node is to forget what else it has under it. */
+  supersede(key: string, entry: Entry): void {
+    this.store.catalog.removeKey(key);
+    this.store.catalog.addKey(entry, key);
+    this.control.announcer.add(key, contentOf(entry), { supersedes: true, recount: 'fetch' });
+    this.control.announcer.announceNow([key]);
+  }
+
+  /** Members that have lately gone and may only be paused or cut off, since nothing refuses a connection to them. */
+  silentMembers(): Promise<string[]> {
+    return this.rollCalls.join('absent', async () => {
+      const absent = this.control.absences.addresses().slice(0, MAX_ABSENT_TRIED);
+      const isGone = (address: Address) =>
+        this.network?.client.knock(address).then(
+          () => false,
+          (error) => hasCode(error, 'ECONNREFUSED'),
+        );
+      const areGone = await Promise.all(absent.map(isGone));
+      return absent.filter((_, index) => !areGone[index]).map(formatAddress);
+    });
   }
 
   /** A version for a file that has none, shared with the nodes that ask at about the same time. */
@@ -132,71 +157,54 @@ export class Swarm {
     return new Promise((resolve) => this.control.whenJoined(() => this.control.rounds.next(key, resolve)));
   }
 
-  /** Resolves with the code of the member's failure, if any. */
-  sendErrand(member: Peer, errand: Errand): Promise<ErrorCode | undefined> {
-    return new Promise((resolve) => this.control.errands.send(member, errand, resolve));
+  /** Resolves with the member's failure, if any. */
+  sendErrand(member: Peer, errand: Errand): Promise<DcacheError | undefined> {
+    return new Promise((resolve) =>
+      this.control.errands.send(member, errand, (code, reason) =>
+        resolve(code && new DcacheError(code, reason ?? meaningOf(code))),
+      ),
+    );
   }
 
-  /** Spreads a pinned entry at once. Resolves with its number of copies: as many as are wanted, or as nodes take. */
-  replicate(entry: Entry, signal: AbortSignal): Promise<number> {
-    const { promise, resolve } = Promise.withResolvers<number>();
-    this.control.whenJoined(() => {
-      this.control.announcer.announce();
-      this.control.replicator.now(contentOf(entry), (otherCopies) => resolve(1 + otherCopies));
-    });
-    return unlessAborted(unlessAborted(promise, this.stopping.signal), signal);
-  }
-
-  async close(): Promise<void> {
-    const transfers = [...this.transfers.values()];
+  /** Until `draining` aborts, other nodes are given this one's copies. An agent that will be back passes none. */
+  async close(draining?: AbortSignal): Promise<void> {
     this.stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
-    for (const transfer of transfers) transfer.fail(this.stopping.signal.reason);
-    await Promise.allSettled(transfers.map(({ result }) => result));
+    await this.incoming.failAll(this.stopping.signal.reason);
     this.control.announcer.announce();
-    const handedOn = new Promise<void>((resolve) => this.control.handOn(resolve));
-    await unlessAborted(handedOn, AbortSignal.timeout(HAND_ON_TIMEOUT_MS)).catch(() => {
-      this.log.warn('stopping before other nodes have taken all that only this node has');
-    });
+    if (draining && this.network) await this.replicas.drain(draining);
     this.control.leave();
     await this.network?.close();
   }
 
   private announceStore(): void {
+    const { control } = this;
     const { catalog } = this.store;
-    const { announcer } = this.control;
     // A lone agent looks in its store before it starts a transfer, and nobody else asks it.
     for (const entry of this.network ? catalog.entries.values() : []) {
       if (entry.stamp === '') continue; // Known to be damaged.
-      for (const key of [entry.cid, ...entry.keys]) announcer.add(key, contentOf(entry));
+      for (const key of [entry.cid, ...entry.keys]) control.keyAdded(key, contentOf(entry));
     }
     catalog.on('keyAdded', (key, content) => {
-      announcer.add(key, content);
+      control.keyAdded(key, content);
       void this.transfers.get(key)?.useStored(key);
     });
-    catalog.on('keyRemoved', (key, damaged) => announcer.remove(key, damaged));
+    catalog.on('keyRemoved', (key, damaged) => control.keyRemoved(key, damaged));
   }
 
-  private async takeReplica({ content: { cid, sizeBytes }, keys, replica }: Errand): Promise<void> {
-    const { catalog, files, leftovers, pins } = this.store;
-    const { signal } = this.stopping;
-    const fetch = () => {
-      signal.throwIfAborted();
-      if (this.options?.holds === false) throw new DcacheError('NO_ROOM', 'this node takes no replicas');
-      const wanted = { key: cid, label: `a replica of ${cid}`, fileName: 'replica', sizeBytes, replica };
-      return this.transfer(wanted).wait(hold, signal);
-    };
-    const obtain = async () => {
-      await leftovers.verify(cid);
-      return (await files.find(cid, hold)) ?? fetch();
-    };
-    signal.throwIfAborted();
-    if (!isCidKey(cid)) throw new DcacheError('USAGE', `${cid} is no CID`);
-    const hold = pins.hold();
+  private async answerErrand(errand: Errand, done: ErrandDone): Promise<void> {
+    const hold = this.store.pins.hold();
     try {
-      const entry = await (replica === 'later' && !catalog.entries.has(cid) ? this.background(obtain) : obtain());
-      for (const key of keys) if (!isCidKey(key) && !catalog.byKey(key)) catalog.addKey(entry, key);
-      // Whoever asked may be about to count on this copy.
-      this.control.announcer.announce();
+      await (errand.replica ? this.replicas.take(errand, hold) : this.runErrand(errand, hold));
+      // A stopping agent has already listed the copies that it must hand on.
+      this.stopping.signal.throwIfAborted();
+      done();
+    } catch (cause) {
+      const { code, message } = classify(cause);
+      if (code === 'BUG') this.log.error({ err: cause }, 'cannot take what a peer asked for');
+      else if (!errand.replica || code === 'DISK')
+        this.log.warn({ code }, `cannot take what a peer asked for: ${message}`);
+      // A transfer that a task here began is named by its URI, which no peer may learn.
+      done(code, message.includes(':/') ? undefined : message.slice(0, MAX_REASON_LENGTH));
     } finally {
       hold.release();
     }
@@ -235,6 +243,18 @@ export class Swarm {
       hold.release();
     }
   }
+}
+
+/** A decision that fails is logged, and the agent goes on with all its other work. */
+function guardedClock(log: Logger): Clock {
+  const guarded = (action: () => void) => () => {
+    try {
+      action();
+    } catch (err) {
+      log.error({ err }, 'a timer of the control plane has failed');
+    }
+  };
+  return { ...systemClock, after: (delayMs, action) => systemClock.after(delayMs, guarded(action)) };
 }
 
 /** A cluster of one has nobody to use them on. */

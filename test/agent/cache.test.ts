@@ -208,3 +208,16 @@ test('the advice names no leases when none holds the room', async () => {
   const { error } = await node.ask('/v1/fetch', { resources });
   expect(error.message).toMatch(/Fetch less at one time, or raise the agent's --quota\.$/);
 });
+
+test('a directory that can never fit is refused with its whole need, and evicts nothing', async () => {
+  const node = await single(['--quota', '3MiB']);
+  await node.fetch(join(await directoryOf({ a: noise(MiB) }), 'a'));
+  fs.rmSync(node.place.taskDir, { recursive: true });
+  const before = await node.cids();
+  const shards = await directoryOf(Object.fromEntries([2, 3, 4, 5].map((seed) => [seed, noise(MiB, seed)])));
+  expect(await node.tryFetch(shards)).toMatchObject({
+    status: 73,
+    stderr: expect.stringMatching(/needs at least 4(\.\d+)? MiB, but the whole quota is 3 MiB/),
+  });
+  expect(await node.cids()).toEqual(before);
+});

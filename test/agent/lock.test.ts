@@ -36,7 +36,7 @@ test('once the cluster has lost them, the same bytes uploaded again succeed, and
   const node = await single();
   const contents = { file: 'one', 'dir/big': noise(MiB), 'dir/small': 'two' };
   const root = await directoryOf(contents);
-  const lock = await lockFile(node, join(root, 'file'), join(root, 'dir'));
+  const lock = await lockFile(node, '--ttl', '0s', join(root, 'file'), join(root, 'dir'));
   const uploadAgain = async (files) => {
     for (const [path, content] of Object.entries(files)) fs.writeFileSync(join(root, path), content);
     fs.rmSync(node.place.taskDir, { recursive: true, force: true });
@@ -100,7 +100,7 @@ test('a lock returns only once other nodes have its files, so the submit host ma
 test('a lock never asks for a URI that has lost its query, and the full URI beside it makes up for that', async () => {
   const [node, server] = [await single(), await origin()];
   const url = `${server.put('a', 'one')}?id=1`;
-  const lock = await lockFile(node, url);
+  const lock = await lockFile(node, '--ttl', '0s', url);
   await node.cli('purge');
   server.requests = 0;
   expect(await node.tryFetch('--lock', lock)).toMatchObject({

@@ -42,6 +42,12 @@ describe.skipIf(existsSync(SYSTEM_CONFIG) || existsSync(SYSTEM_RUNTIME_DIR))('a 
     expect(exits.map(({ stderr }) => stderr).join('')).toMatch(STARTED);
   });
 
+  test("starts one that does not keep the caller's lock", async () => {
+    const desk = await newDesk();
+    const script = '(flock 200; dcache fetch --dir task f) 200>lock && flock --nonblock lock true';
+    expect(await desk.shell(script)).toMatchObject({ status: 0, stderr: expect.stringMatching(STARTED) });
+  });
+
   test('starts another after the first has ended by itself', async () => {
     const desk = await newDesk('.cache', '1s');
     const { pid } = await desk.json('status');

@@ -140,8 +140,8 @@ claim('a caller that waits for replicas is answered, with as many as the cluster
   cluster.finish([agents[0].fetch(file)]);
   agents[1]?.freeze();
   let otherCopies;
-  agents[0].control.replicator.now(file.content, (copies) => {
-    otherCopies = copies;
+  agents[0].control.replicator.spread({ content: file.content, wanted: 2, urgency: 'now' }, (spread) => {
+    otherCopies = spread.otherCopies;
   });
   cluster.runUntil('the replicas', () => otherCopies !== undefined, 20_000);
   expect(1 + otherCopies).toBe(Math.min(3, cluster.healthy.length));

@@ -31,13 +31,15 @@ async function startCluster(...settings: object[]) {
     let stopped;
     const stop = () => {
       stopped ??= swarm
-        .close()
+        .close(never)
         .then(() => store.close())
         .then(() => remove(cacheDir));
       return stopped;
     };
-    const fetch = (origin) =>
-      swarm.transfer({ key: 'kfile', label: 'the file', fileName: 'file', origin }).wait(store.pins.hold(), never);
+    const fetch = async (origin) => {
+      const [wanted, hold] = [{ key: 'kfile', label: 'the file', fileName: 'file', origin }, store.pins.hold()];
+      return (await swarm.find(wanted, { hold, signal: never })).wait(hold, never);
+    };
     const hasRightBytes = async ({ bytes }) =>
       bytes.equals(await readFile(store.files.pathOf(store.catalog.byKey('kfile'))));
     nodes.push({ store, swarm, stop, fetch, hasRightBytes });
@@ -81,9 +83,10 @@ test.each([
   [1, [{}]],
   [2, [{}, { holds: false }, {}]],
   [3, [{}, {}, {}, {}]],
-])('replicate resolves with the %i copies that there are', async (copies, settings) => {
+])('a placement reports the %i copies that there are', async (copies, settings) => {
   const nodes = await startCluster(...settings);
-  expect(await nodes[0].swarm.replicate(await nodes[0].fetch(originFile()), never)).toBe(copies);
+  const [entry, lock] = [await nodes[0].fetch(originFile()), { id: 'job', expiresAtMs: 0, copies: 3 }];
+  expect(await nodes[0].swarm.replicas.place(entry, lock, never)).toMatchObject({ copies });
   expect(holding(nodes).filter(Boolean)).toHaveLength(copies);
 });
 
@@ -119,12 +122,12 @@ test.each(['v1', undefined])('when the reader stops, another goes on only under 
     await new Promise(() => {});
   }
   reader.fetch({ ...origin, read }).catch(() => {});
-  await expect.poll(() => reader.swarm.transfers.get('kfile').blocks, PATIENCE).toBe(3);
+  await expect.poll(() => reader.swarm.transfers.get('kfile')?.blocks, PATIENCE).toBe(3);
   const outcome = child.fetch(origin).then(
     () => child.hasRightBytes(origin),
     ({ code }) => code,
   );
-  await expect.poll(() => child.swarm.transfers.get('kfile').blocks, PATIENCE).toBe(3);
+  await expect.poll(() => child.swarm.transfers.get('kfile')?.blocks, PATIENCE).toBe(3);
   await reader.stop();
   expect([await outcome, origin.offsets]).toEqual(version ? [true, [3 * BLOCK_BYTES]] : ['CHANGED', []]);
 });

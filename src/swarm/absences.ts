@@ -1,0 +1,54 @@
+/**
+ * The members that have lately gone, and may be back. While some may, or others are still arriving, the cluster cannot
+ * know that nobody has a file.
+ */
+import type { Clock } from '../model/clock.ts';
+import { type Address, formatAddress } from '../net/address.ts';
+
+/** Longer than an agent takes to restart and join, with a first seed that is down. */
+export const RESTART_MS = 20_000;
+/** Agents that are started together come up within this time of each other. */
+const ARRIVALS_MS = 5000;
+/** Longer than a machine takes to reboot. */
+const FORGET_MS = 10 * 60_000;
+
+export class Absences {
+  /** By address, since a restart gives a new id. Oldest first. */
+  private readonly absent = new Map<string, { address: Address; sinceMs: number }>();
+  private lastArrivalMs = -Infinity;
+
+  constructor(private readonly clock: Clock) {}
+
+  /** When the members that have gone have had time to restart. */
+  get returnedByMs(): number {
+    return ([...this.absent.values()].at(-1)?.sinceMs ?? -Infinity) + RESTART_MS;
+  }
+
+  get isSettled(): boolean {
+    return this.clock.nowMs() >= Math.max(this.returnedByMs, this.lastArrivalMs + ARRIVALS_MS);
+  }
+
+  /** The latest first. */
+  addresses(): Address[] {
+    this.forgetOld();
+    return Array.from(this.absent.values(), ({ address }) => address).reverse();
+  }
+
+  arrived(address: Address): void {
+    this.absent.delete(formatAddress(address));
+    this.lastArrivalMs = this.clock.nowMs();
+  }
+
+  left(address: Address): void {
+    const name = formatAddress(address);
+    if (!this.absent.has(name)) this.absent.set(name, { address, sinceMs: this.clock.nowMs() });
+    this.forgetOld();
+  }
+
+  private forgetOld(): void {
+    for (const [name, { sinceMs }] of this.absent) {
+      if (this.clock.nowMs() - sinceMs < FORGET_MS) return;
+      this.absent.delete(name);
+    }
+  }
+}
