@@ -86,6 +86,7 @@ export class SimAgent {
         replicas,
         locks: this.locks,
         runErrand: (errand, done) => this.takeReplica(errand, done),
+        sync: (_cid, done) => done(),
         keysOf: (cid) => this.cache.get(cid)?.keys ?? [],
         recheck: (key) => this.recheck(key),
         forgetKey: (key) => this.control.announcer.remove(key),

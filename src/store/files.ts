@@ -1,4 +1,4 @@
-/** The cached files: publishing them, naming them, checking them before each use, and making them durable. */
+/** The cached files: publishing them, naming them, and checking them before each use. */
 import { existsSync, renameSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -15,7 +15,7 @@ import type { Layout } from './layout.ts';
 import type { Hold } from './pins.ts';
 import { mayHaveRandomCid } from './random-cids.ts';
 import { diskBytesOf, needsManifest, type Staging } from './staging.ts';
-import { addFileName, isIntact, openStoredFile, sha256OfFile, stampOf, syncFile, withoutCtime } from './stored-file.ts';
+import { addFileName, isIntact, openStoredFile, sha256OfFile, stampOf, withoutCtime } from './stored-file.ts';
 import type { Trash } from './trash.ts';
 import { UseCounts } from './use-counts.ts';
 
@@ -112,20 +112,6 @@ export class Files {
   /** As `inspect`, but drops an entry that fails. */
   rehash(entry: Entry): Promise<boolean> {
     return this.rehashes.join(entry, () => this.check(entry));
-  }
-
-  /** Flushes the files published since the last call. No task waits for this. */
-  async syncAll(signal: AbortSignal): Promise<void> {
-    for (const entry of this.catalog.entries.values()) {
-      if (entry.unsyncedBootId !== this.bootId || signal.aborted) continue;
-      const manifest = needsManifest(entry.sizeBytes) ? [this.layout.path('manifests', entry.cid)] : [];
-      try {
-        for (const path of [this.pathOf(entry), ...manifest]) await syncFile(path);
-        if (!signal.aborted) this.catalog.note(entry, { unsyncedBootId: undefined });
-      } catch (error) {
-        if (!hasCode(error, 'ENOENT')) throw error;
-      }
-    }
   }
 
   /** Root can write through a read-only link, and a power cut can lose what was never synced. */

@@ -132,10 +132,6 @@ export class Leases extends EventEmitter<{
     });
   }
 
-  sync(): Promise<void> {
-    return this.journal.sync();
-  }
-
   close(): void {
     this.journal.close();
   }

@@ -3,7 +3,6 @@ import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { BlockPool } from '../content/block.ts';
-import { Alarm, systemClock } from '../model/clock.ts';
 import { classify, DcacheError, hasCode } from '../model/errors.ts';
 import { type Audience, admit } from './audience.ts';
 import { isLocked, tryLock } from './cache-lock.ts';
@@ -24,13 +23,12 @@ import { type Holder, Quota, type Reclaimer } from './quota.ts';
 import { RandomCidMigration } from './random-cids.ts';
 import { ReplacedTrees } from './replaced-trees.ts';
 import { diskBytesOf, Staging } from './staging.ts';
+import { Syncs } from './syncs.ts';
 import { TaskPaths } from './task-paths.ts';
 import { type RemoveTree, Trash } from './trash.ts';
 
 /** How often files are synced and leases looked at. A waiting task never pays for either. */
 const UPKEEP_MS = 30_000;
-/** A lease or a lock survives a killed agent at once, and a power cut after this long. */
-const LEASE_SYNC_MS = 1000;
 /** A task whose agent restarted asks again within seconds, and a requeued job within minutes. */
 const KEEP_LEFTOVERS_MS = 10 * 60_000;
 /** Each takes a round trip to another node. */
@@ -63,6 +61,7 @@ export class Store implements Reclaimer, Usage {
   readonly trash: Trash;
   readonly catalog: Catalog;
   readonly files: Files;
+  readonly syncs: Syncs;
   readonly leases: Leases;
   readonly locks: Locks;
   readonly leftovers: Leftovers;
@@ -75,7 +74,6 @@ export class Store implements Reclaimer, Usage {
   private readonly openedAtMs = performance.now();
   private refreshedAtMs = 0;
   private isStopping = false;
-  private readonly leaseSync = new Alarm(systemClock);
   private readonly closing = new AbortController();
 
   private constructor(
@@ -89,13 +87,14 @@ export class Store implements Reclaimer, Usage {
     this.journal = new Journal(layout.journal('entries'), entrySchema);
     this.catalog = new Catalog(layout, this.journal, this.quota, this.trash);
     this.files = new Files(layout, this.catalog, this.trash, options.pool, options.log);
+    this.syncs = new Syncs(layout, this.catalog, this.files, this.logFailedChore);
     this.leftovers = new Leftovers(this.trash, this.quota, options.pool);
     this.leases = new Leases(layout.journal('leases'), {
       taskPaths: this.taskPaths,
       currentCid: (cid) => this.catalog.currentCid(cid),
-      onWrite: this.syncSoon,
+      onWrite: this.syncs.recordsSoon,
     });
-    this.lockJournal = new Journal(layout.journal('locks'), lockRecordSchema, { onWrite: this.syncSoon });
+    this.lockJournal = new Journal(layout.journal('locks'), lockRecordSchema, { onWrite: this.syncs.recordsSoon });
     this.locks = new Locks(this.lockJournal);
     this.replacedTrees = new ReplacedTrees(layout, this.catalog, this.leases, this.pins);
   }
@@ -284,6 +283,7 @@ export class Store implements Reclaimer, Usage {
 
   async close(): Promise<void> {
     this.closing.abort();
+    this.syncs.stop();
     this.taskPaths.close();
     await this.trash.emptied();
     try {
@@ -293,7 +293,6 @@ export class Store implements Reclaimer, Usage {
       this.leases.close();
       this.lockJournal.close();
       this.replacedTrees.close();
-      this.leaseSync.clear();
       this.unlock();
     }
   }
@@ -333,11 +332,6 @@ export class Store implements Reclaimer, Usage {
     };
   }
 
-  private readonly syncSoon = () =>
-    this.leaseSync.ensure(LEASE_SYNC_MS, () =>
-      Promise.all([this.leases.sync(), this.lockJournal.sync()]).catch(this.logFailedChore),
-    );
-
   private get excessBytes(): number {
     return this.quota.usedBytes - this.quota.limitBytes;
   }
@@ -365,7 +359,7 @@ export class Store implements Reclaimer, Usage {
     if (performance.now() - this.openedAtMs > KEEP_LEFTOVERS_MS) this.leftovers.discardAll();
     await (this.excessBytes > 0 ? this.shrinkToQuota() : this.refresh());
     await this.catalog.recordUses();
-    await this.files.syncAll(this.closing.signal);
+    await this.syncs.allFiles();
     if (this.closing.signal.aborted) return;
     this.disk.keepSpareFiles();
     await this.trash.retryOne();

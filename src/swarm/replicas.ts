@@ -61,17 +61,22 @@ export class Replicas {
   /** Has as many nodes as the lock wants keep a pinned entry, or as many as will. */
   async place(entry: Entry, lock: Lock, signal: AbortSignal): Promise<Placement> {
     const { control, takesReplicas } = this;
-    const { promise, resolve } = Promise.withResolvers<Spread>();
-    control.whenJoined(() => {
-      control.announcer.announceNow([entry.cid, ...entry.keys]);
-      if (!signal.aborted) control.retention.place(contentOf(entry), lock, takesReplicas, resolve);
-    });
-    const { otherCopies, refusals } = await unlessAborted(unlessAborted(promise, this.stopping), signal);
+    const unlessEnded = <T>(work: Promise<T>) => unlessAborted(unlessAborted(work, this.stopping), signal);
+    const syncOwnCopy = async () => this.store.locks.has(entry.cid) && this.store.syncs.promisedCopy(entry.cid);
+    await unlessEnded(new Promise<void>((resolve) => control.whenJoined(resolve)));
+    control.announcer.announceNow([entry.cid, ...entry.keys]);
+    const placed = new Promise<Spread>((resolve) =>
+      control.retention.place(contentOf(entry), lock, takesReplicas, resolve),
+    );
+    const [{ otherCopies, refusals }] = await unlessEnded(Promise.all([placed, syncOwnCopy()]));
     const unwilling = refusals.filter(({ code }) => code === 'FORBIDDEN' || code === 'NO_AGENT');
     const missing = this.missingIfCutOff();
     const nodeCount = control.mesh.memberCount - unwilling.length - Number(!takesReplicas) + missing.length;
     // Where no node takes replicas, this one must.
-    if (nodeCount <= 0) control.retention.keep(entry.cid, [lock]);
+    if (nodeCount <= 0) {
+      control.retention.keep(entry.cid, [lock]);
+      await unlessEnded(syncOwnCopy());
+    }
     return {
       copies: otherCopies + Number(takesReplicas || nodeCount <= 0),
       nodeCount: Math.max(1, nodeCount),

@@ -30,6 +30,8 @@ export interface RetainingNode {
   readonly locks: Locks;
   /** Calls back while the file is still pinned. */
   runErrand(errand: Errand, done: ErrandDone): void;
+  /** Calls back once the file and its locks would survive a power cut. */
+  sync(cid: string, done: ErrandDone): void;
 }
 
 export class Retention {
@@ -92,7 +94,7 @@ export class Retention {
       if (this.givingUp.has(cid) && from.id > this.env.self.id) return done('NO_ROOM', 'a task there needs the room');
       this.keep(cid, locks);
       this.announcer.announceNow([retentionKeyOf(cid)]);
-      done();
+      this.node.sync(cid, done);
     });
   }
 

@@ -66,6 +66,11 @@ export class Swarm {
         replicas: this.replicaCount,
         locks: store.locks,
         runErrand: (errand, done) => void this.answerErrand(errand, done),
+        sync: (cid, done) =>
+          void store.syncs.promisedCopy(cid).then(
+            () => done(),
+            (cause) => this.refuse(cause, done, true),
+          ),
         keysOf: (cid) => store.catalog.entries.get(cid)?.keys ?? [],
         recheck: (key) => this.recheck(key),
         forgetKey: (key) => store.catalog.removeKey(key),
@@ -199,15 +204,19 @@ export class Swarm {
       this.stopping.signal.throwIfAborted();
       done();
     } catch (cause) {
-      const { code, message } = classify(cause);
-      if (code === 'BUG') this.log.error({ err: cause }, 'cannot take what a peer asked for');
-      else if (!errand.replica || code === 'DISK')
-        this.log.warn({ code }, `cannot take what a peer asked for: ${message}`);
-      // A transfer that a task here began is named by its URI, which no peer may learn.
-      done(code, message.includes(':/') ? undefined : message.slice(0, MAX_REASON_LENGTH));
+      this.refuse(cause, done, errand.replica !== undefined);
     } finally {
       hold.release();
     }
+  }
+
+  /** To decline a replica is ordinary, so that is not logged. */
+  private refuse(cause: unknown, done: ErrandDone, isReplica: boolean): void {
+    const { code, message } = classify(cause);
+    if (code === 'BUG') this.log.error({ err: cause }, 'cannot take what a peer asked for');
+    else if (!isReplica || code === 'DISK') this.log.warn({ code }, `cannot take what a peer asked for: ${message}`);
+    // A transfer that a task here began is named by its URI, which no peer may learn.
+    done(code, message.includes(':/') ? undefined : message.slice(0, MAX_REASON_LENGTH));
   }
 
   private async report(toReach: Peer | undefined): Promise<Report> {

@@ -42,6 +42,17 @@ test('a lock outlasts unrelated jobs, a purge and a restart, and ends when any n
   expect(await nodes[1].cli('release', '--lock', id)).toMatchObject({ status: 0, released: false });
 });
 
+test('lock returns only once each promised copy is on its disk', async () => {
+  const nodes = await cluster(3, '--replicas', '3');
+  const { cid } = await lockAndDelete(nodes[0]);
+  for (const node of nodes) {
+    const lines = fs.readFileSync(join(node.place.cacheDir, 'v1/entries.jsonl'), 'utf8').trim().split('\n');
+    const records = lines.map((line) => JSON.parse(line)).filter(([key]) => key === cid);
+    expect(records.at(0)[1]).toHaveProperty('unsyncedBootId');
+    expect(records.at(-1)[1]).not.toHaveProperty('unsyncedBootId');
+  }
+});
+
 test('a task with no room is told which lock holds it, and runs once that has ended', async () => {
   const node = await single(['--quota', '2MiB']);
   const { id, lockFile } = await lockAndDelete(node);
