@@ -2,11 +2,10 @@
 
 import type { Content } from '../content/manifest.ts';
 import type { DirectoryNeed } from '../store/store.ts';
-import { fileDiskBytes, Layout, symlinkDiskBytes } from './layout.ts';
-import { byteString, memberPath } from './names.ts';
 import {
   LENGTH_BYTES,
   listingLength,
+  listingsOf,
   MemberListing,
   PACK_MAGIC,
   type PackEntry,
@@ -14,6 +13,7 @@ import {
   parseListing,
   type StoredEntry,
 } from './pack.ts';
+import { treeBytesOf } from './pack-tree.ts';
 import { readAt } from './read-at.ts';
 import { WRAPPER_BYTES } from './trees.ts';
 
@@ -36,7 +36,7 @@ export function needOfListing(
     return key === undefined ? entry : { ...entry, type: 'stored', cid: ANY_CID };
   });
   const pack = { key: packKey, sizeBytes: packHead(entries).length + smallBytes };
-  return { pack, parts, treeBytes: treeBytesOf(entries) };
+  return { pack, parts, treeBytes: WRAPPER_BYTES + treeBytesOf(...listingsOf(entries)) };
 }
 
 /** For a directory whose pack is here and open, and whose large files are `stored`. */
@@ -44,26 +44,9 @@ export async function needOfPack(pack: Content, fd: number, stored: readonly Sto
   const lengthAt = async (position: number) => listingLength(await readAt(fd, position, LENGTH_BYTES));
   const position = PACK_MAGIC.length + LENGTH_BYTES + (await lengthAt(PACK_MAGIC.length));
   const members = parseListing(MemberListing, await readAt(fd, position + LENGTH_BYTES, await lengthAt(position)));
-  const entries = members.map((member): PackEntry => {
-    if (member[0] === 'f') return { type: 'file', path: member[1], sizeBytes: member[2] };
-    return member[0] === 'd'
-      ? { type: 'directory', path: member[1] }
-      : { type: 'symlink', path: member[1], target: member[2] };
-  });
   return {
     pack: { key: pack.cid, sizeBytes: pack.sizeBytes },
     parts: stored.map(({ cid, sizeBytes }) => ({ key: cid, sizeBytes })),
-    treeBytes: treeBytesOf([...entries, ...stored.map((entry) => ({ ...entry, type: 'stored' as const }))]),
+    treeBytes: WRAPPER_BYTES + treeBytesOf(stored, members),
   };
-}
-
-function treeBytesOf(entries: readonly PackEntry[]): number {
-  const layout = new Layout();
-  for (const entry of entries) {
-    const path = memberPath(byteString(entry.path));
-    if (entry.type === 'directory') layout.addDirectory(path);
-    else if (entry.type === 'symlink') layout.addLeaf(path, symlinkDiskBytes(Buffer.byteLength(entry.target)));
-    else layout.addLeaf(path, entry.type === 'file' ? fileDiskBytes(entry.sizeBytes) : 0);
-  }
-  return WRAPPER_BYTES + layout.diskBytes;
 }

@@ -4,7 +4,16 @@ import type { Allowance } from './allowance.ts';
 import type { ByteReader } from './byte-reader.ts';
 import { fileDiskBytes, Layout, symlinkDiskBytes } from './layout.ts';
 import { byteString, memberPath } from './names.ts';
-import { LENGTH_BYTES, listingLength, MemberListing, PACK_MAGIC, parseListing, StoredListing } from './pack.ts';
+import {
+  LENGTH_BYTES,
+  listingLength,
+  type Member,
+  MemberListing,
+  PACK_MAGIC,
+  parseListing,
+  type StoredEntry,
+  StoredListing,
+} from './pack.ts';
 import { badArchive, checkEntryCount, quoted } from './refusal.ts';
 import type { TreeWriter } from './tree-writer.ts';
 
@@ -20,15 +29,7 @@ export function unpackPack(
   const members = parseListing(MemberListing, nextListing());
   checkEntryCount(stored.length + members.length);
 
-  const layout = new Layout();
-  for (const member of members) {
-    const path = memberPath(byteString(member[1]));
-    if (member[0] === 'd') layout.addDirectory(path);
-    else if (member[0] === 'f') layout.addLeaf(path, fileDiskBytes(member[2]));
-    else layout.addLeaf(path, symlinkDiskBytes(Buffer.byteLength(member[2])));
-  }
-  for (const { path } of stored) layout.addLeaf(memberPath(byteString(path)), 0);
-  allowance.needExactly(layout.diskBytes);
+  allowance.needExactly(treeBytesOf(stored, members));
 
   // Not a constant: tools that cache by time and size would take a changed file for the old one.
   const mtimeSeconds = Date.now() / 1000 - 1;
@@ -44,4 +45,17 @@ export function unpackPack(
     writer.stored(byteString(path), storedPath, sizeBytes);
   }
   if (!reader.atEnd()) throw badArchive('it has bytes after its last file');
+}
+
+/** The large files are hard links, which take no room. */
+export function treeBytesOf(stored: readonly StoredEntry[], members: readonly Member[]): number {
+  const layout = new Layout();
+  for (const member of members) {
+    const path = memberPath(byteString(member[1]));
+    if (member[0] === 'd') layout.addDirectory(path);
+    else if (member[0] === 'f') layout.addLeaf(path, fileDiskBytes(member[2]));
+    else layout.addLeaf(path, symlinkDiskBytes(Buffer.byteLength(member[2])));
+  }
+  for (const { path } of stored) layout.addLeaf(memberPath(byteString(path)), 0);
+  return layout.diskBytes;
 }

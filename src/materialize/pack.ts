@@ -39,6 +39,8 @@ export const MemberListing = v.array(
   ]),
 );
 
+export type Member = v.InferOutput<typeof MemberListing>[number];
+
 /** The large files that a pack needs from the store, or undefined if the file is no pack. */
 export async function readStoredEntries(fd: number): Promise<StoredEntry[] | undefined> {
   const head = await readAt(fd, 0, PACK_MAGIC.length + LENGTH_BYTES);
@@ -67,18 +69,22 @@ function checkedListingLength(length: number): number {
   throw badArchive(`the listing of the directory is over the limit of ${MAX_LISTING_BYTES} bytes`);
 }
 
-/** All that comes before the small files' bytes. The same entries always give the same head. */
-export function packHead(entries: readonly PackEntry[]): Buffer {
+export function listingsOf(entries: readonly PackEntry[]): [StoredEntry[], Member[]] {
   checkEntryCount(entries.length);
   const stored: StoredEntry[] = [];
-  const members: v.InferOutput<typeof MemberListing> = [];
+  const members: Member[] = [];
   for (const entry of entries) {
     if (entry.type === 'stored') stored.push({ path: entry.path, cid: entry.cid, sizeBytes: entry.sizeBytes });
     else if (entry.type === 'file') members.push(['f', entry.path, entry.sizeBytes]);
     else if (entry.type === 'symlink') members.push(['l', entry.path, entry.target]);
     else members.push(['d', entry.path]);
   }
-  return Buffer.concat([PACK_MAGIC, ...encodeListing(stored), ...encodeListing(members)]);
+  return [stored, members];
+}
+
+/** All that comes before the small files' bytes. The same entries always give the same head. */
+export function packHead(entries: readonly PackEntry[]): Buffer {
+  return Buffer.concat([PACK_MAGIC, ...listingsOf(entries).flatMap(encodeListing)]);
 }
 
 function encodeListing(listing: readonly unknown[]): Buffer[] {

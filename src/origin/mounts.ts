@@ -6,18 +6,20 @@
 import { LRUCache } from 'lru-cache';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { DcacheError } from '../model/errors.ts';
+import { MountTable } from '../model/mount-table.ts';
+import { bootId } from '../model/process-id.ts';
 import { unreadable } from './failures.ts';
-import { MountTable } from './mount-table.ts';
 import { deadline, type Patience } from './patience.ts';
 
 /** However many mounts hang, one thread is left for the cache. */
 const THREADS_IN_ALL = 3;
 /** If one mount hangs, one thread is left for the others. */
 const THREADS_PER_MOUNT = 2;
-/** A listing asks for the mount of every file, and a busy host's table is long. */
-const TABLE_TTL_MS = 1_000;
 /** Far more than are in use at one time. */
 const MAX_LANES = 256;
+/** File systems on which a path is the same file for every host. Taking one for local costs only a read on each. */
+const SHARED_TYPE =
+  /^(nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|afs|wekafs|panfs|pvfs2|dvs|gfs2|ocfs2|fuse\.(ceph-fuse|glusterfs|juicefs|daos|mfs|quobyte))$/;
 
 export class Mounts {
   private readonly threads = pLimit(THREADS_IN_ALL);
@@ -25,7 +27,8 @@ export class Mounts {
     max: MAX_LANES,
     memoMethod: () => pLimit(THREADS_PER_MOUNT),
   });
-  private table: MountTable | undefined;
+  private readonly table = new MountTable();
+  private readonly bootId = bootId();
 
   constructor(private readonly patience: Patience) {}
 
@@ -46,16 +49,11 @@ export class Mounts {
 
   /** Runs `calls` in its turn, however late that is. */
   queue<T>(path: string, calls: () => Promise<T>): Promise<T> {
-    return this.lanes.memo(this.recentTable().pointOf(path))(this.threads, calls);
+    return this.lanes.memo(this.table.mountOf(path)?.point ?? '/')(this.threads, calls);
   }
 
   /** Tells a disk of this host from every other disk anywhere. It is empty for a file system that hosts share. */
   localDiskOf(device: bigint): string {
-    return this.recentTable().localDiskOf(device);
-  }
-
-  private recentTable(): MountTable {
-    if (!this.table || performance.now() - this.table.readAtMs > TABLE_TTL_MS) this.table = new MountTable();
-    return this.table;
+    return SHARED_TYPE.test(this.table.typeOf(device) ?? '') ? '' : `${this.bootId} ${device} `;
   }
 }

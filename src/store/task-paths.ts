@@ -23,7 +23,7 @@ const IDLE_PROCESS_MS = 60_000;
 const LOCAL_TYPES = new Set(['ext2', 'ext3', 'ext4', 'xfs', 'btrfs', 'zfs', 'f2fs', 'tmpfs', 'overlay']);
 
 interface HungCall {
-  readonly device: string | undefined;
+  readonly device: bigint | undefined;
   /** Unset if the call has a thread of the agent. */
   readonly child: LookupProcess | undefined;
 }

@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { MountTable } from '../../src/origin/mount-table.ts';
+import { MountTable } from '../../src/model/mount-table.ts';
+import { Mounts } from '../../src/origin/mounts.ts';
 import { originsWith, scratch, signal } from './harness.ts';
 
 vi.mock('node:fs', { spy: true });
@@ -36,10 +37,11 @@ test('only a network file system is shared, also one that was mounted a moment a
     '3 1 0:54 / /image ro - fuse.squashfuse image ro',
   ];
   onHost('one', () => lines.join('\n'));
-  const table = new MountTable();
+  const mounts = new Mounts({});
+  mounts.localDiskOf(53n);
   lines.push('4 1 1273:181606 / /scratch rw - lustre server:/scratch rw');
   // What makedev(3) gives for each, and for one that is not listed.
   const devices = [66306n, 53n, 54n, 743766374n, 99n];
-  expect(devices.map((device) => table.localDiskOf(device) === '')).toEqual([false, true, false, true, false]);
-  expect(table.pointOf('/my home/a/b')).toBe('/my home');
+  expect(devices.map((device) => mounts.localDiskOf(device) === '')).toEqual([false, true, false, true, false]);
+  expect(new MountTable().mountOf('/my home/a/b').point).toBe('/my home');
 });
