@@ -5,7 +5,8 @@
 # Node changes limits, signals and descriptors as it starts, so it can never pass on to a command what it was given.
 # For `run` it therefore only prepares, as a child, and prints the lines by which this process becomes the command.
 # The other half of this is src/client/launcher.ts.
-[ "${1-}" = run ] || exec node "$0" "$@"
+# Process 1 adopts every orphan, such as an agent, so a command in its place would have children that it did not make.
+[ "${1-}" = run ] && [ $$ != 1 ] || exec node "$0" "$@"
 
 # Where the shell is bash, the caller's exported options and functions have taken effect here.
 { set +aeuvx; } 2>/dev/null

@@ -1,14 +1,14 @@
-/** Runs a command as a child, for a `run` that was started as `node dcache-p2p.cjs` and so has no launcher to become it. */
+/** Runs a command as a child, for a `run` with no launcher to become it: process 1, or one started as `node dcache-p2p.cjs`. */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { constants } from 'node:os';
 import { hasCode, messageOf } from '../model/errors.ts';
 import { processIdOf, statusFieldsOf } from '../model/process-id.ts';
 import { textOf } from './environment.ts';
+import { FROM_KEYS } from './launcher.ts';
 import type { Task } from './run.ts';
 import { startWatcher } from './watcher.ts';
 
-const FROM_KEYS: NodeJS.Signals[] = ['SIGINT', 'SIGQUIT'];
 const FORWARDED: NodeJS.Signals[] = [
   ...FROM_KEYS,
   'SIGTERM',

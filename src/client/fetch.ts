@@ -52,8 +52,9 @@ export function prepareFetch(options: FetchOptions, owner?: FetchRequest['proces
   };
   if (lease !== undefined) request.leasesLater = true;
   const directory = TaskDirectory.open(options.dir ?? '.');
+  const copying = isRun ? 'sharedCopy' : 'copy';
   for (const resource of request.resources)
-    if (!isJarWildcard(resource)) directory.expect(resource, isRun && copy === true);
+    if (!isJarWildcard(resource)) directory.expect(resource, copy ? copying : 'link');
   // The name of `DIR/*` is a directory for its jars.
   const names = request.resources.map((resource) =>
     isJarWildcard(resource) && resource.name !== '*' ? `${resource.name}/*` : resource.name,

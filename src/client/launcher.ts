@@ -15,7 +15,7 @@ const ENV = '/usr/bin/env';
 /** A shell changes these as it goes, so what this process got says nothing of what the command would get. */
 const KEPT_BY_SHELLS = ['_', 'SHLVL', 'PWD', 'OLDPWD'];
 /** Signals that are sent to whole process groups. A shell ignores the first two together, for a job in the background. */
-const FROM_KEYS: NodeJS.Signals[] = ['SIGINT', 'SIGQUIT'];
+export const FROM_KEYS: NodeJS.Signals[] = ['SIGINT', 'SIGQUIT'];
 const OTHERS: NodeJS.Signals[] = ['SIGHUP', 'SIGTERM', 'SIGUSR2'];
 
 /**

@@ -60,14 +60,16 @@ export class TaskDirectory {
     return existsSync(path) ? new TaskDirectory(path) : undefined;
   }
 
-  /** Fails before anything is downloaded if the name is plainly taken. `mayBeCopied` is for `enterWithCopies`. */
-  expect(resource: Resource, mayBeCopied: boolean): void {
+  /** Fails before anything is downloaded if the name is plainly taken. A run's copy may be there from another run. */
+  expect(resource: Resource, placing: 'link' | 'copy' | 'sharedCopy'): void {
     const { name } = resource;
     if (name.split('/')[0] === NOTICES_DIRECTORY)
       throw new DcacheError('USAGE', `the name ${NOTICES_DIRECTORY} is reserved`);
     this.expected.set(name, resource);
     const link = join(this.path, name);
-    if (!mayBeCopied && !mayBeLockedSource(resource) && !isSourceOf(resource, link)) targetOf(link);
+    const isSource = isSourceOf(resource, link);
+    if (isSource && placing !== 'link') throw isOwnSource(link);
+    if (placing === 'copy' || (placing === 'link' && !isSource && !mayBeLockedSource(resource))) targetOf(link);
   }
 
   /** The nearest directory that exists above each name, unless that is this one. */
@@ -92,15 +94,14 @@ export class TaskDirectory {
     return linked.some((name) => !used.has(name));
   }
 
-  async copy(all: Delivery, signal?: AbortSignal): Promise<void> {
-    const delivery = await this.stillToPlace(all, signal);
+  async copy(delivery: Delivery, signal?: AbortSignal): Promise<void> {
     await this.check(delivery, true, signal);
     await this.copying(delivery, (drafts) => this.makeCopies(delivery, drafts, signal));
   }
 
   /** Makes links that stay. One that is there already may be a run's, so runs are told to keep it. */
   async link(all: Delivery, signal?: AbortSignal): Promise<void> {
-    const delivery = await this.stillToPlace(all, signal);
+    const delivery = await stillToPlace(all, (resource) => this.isSource(resource, signal));
     const stamps = () => delivery.resources.map(({ link }) => lstatSync(link, { throwIfNoEntry: false })?.ctimeMs);
     for (;;) {
       await this.check(delivery, false, signal);
@@ -119,7 +120,7 @@ export class TaskDirectory {
 
   /** Makes links for as long as `owner` lives. Returns the run's notice, which has the JSON of the fetch. */
   async enter(all: Delivery, owner: ProcessId, signal?: AbortSignal): Promise<string> {
-    const delivery = await this.stillToPlace(all, signal);
+    const delivery = await stillToPlace(all, (resource) => this.isSource(resource, signal));
     await this.check(delivery, false, signal);
     const notice = this.notices.post('run', all.resources, { owner });
     try {
@@ -146,7 +147,7 @@ export class TaskDirectory {
         );
     const tryAlone = async (drafts: ReadonlyMap<Placed, string>, own: string) => {
       if (rivals(own).length > 0) return undefined;
-      const delivery = await this.stillToPlace(all, signal, (resource) => this.isCopied(resource, signal));
+      const delivery = await stillToPlace(all, (resource) => this.isCopied(resource, signal));
       await this.check(delivery, true, signal);
       await this.makeCopies(delivery, drafts, signal);
       return this.notices.post('run', all.resources, { owner });
@@ -171,22 +172,6 @@ export class TaskDirectory {
     sweep(this.path, this.notices);
   }
 
-  /** Leaves out the resources whose names have them already, as a local file's own name does. */
-  private async stillToPlace(
-    { resources, cacheDir }: Delivery,
-    signal?: AbortSignal,
-    isThereToo?: (resource: Placed) => Promise<boolean>,
-  ): Promise<Delivery> {
-    const rest: Placed[] = [];
-    for (const resource of resources) {
-      const isThere =
-        isForeign(resource.link, cacheDir) &&
-        ((await this.isSource(resource, signal)) || (await isThereToo?.(resource)));
-      if (!isThere) rest.push(resource);
-    }
-    return { resources: rest, cacheDir };
-  }
-
   private async isSource(resource: Placed, signal?: AbortSignal): Promise<boolean> {
     const { name, path, link } = resource;
     const expected = this.expected.get(name);
@@ -201,6 +186,8 @@ export class TaskDirectory {
 
   /** A run that has the copy may be writing to it, so its notice counts for more than the bytes do. */
   private async isCopied(resource: Placed, signal?: AbortSignal): Promise<boolean> {
+    // The jars of `DIR/*` were not known to `expect`.
+    if (isSourceOf(resource, resource.link)) throw isOwnSource(resource.link);
     const isAlongside = ({ links, isLive, renewedAtMs }: Notice) =>
       links && (isLive || renewedAtMs >= performance.timeOrigin);
     const isShared = listedBy(this.notices.read('run').filter(isAlongside));
@@ -264,6 +251,24 @@ export class TaskDirectory {
     const parent = dirname(name);
     return parent === '.' || existsSync(join(this.path, parent)) ? [] : [parent, ...this.missingParentsOf(parent)];
   }
+}
+
+/** Leaves out the resources whose names have them already, as a local file's own name does. */
+async function stillToPlace(
+  { resources, cacheDir }: Delivery,
+  isThere: (resource: Placed) => Promise<boolean>,
+): Promise<Delivery> {
+  const rest: Placed[] = [];
+  for (const resource of resources)
+    if (!(isForeign(resource.link, cacheDir) && (await isThere(resource)))) rest.push(resource);
+  return { resources: rest, cacheDir };
+}
+
+function isOwnSource(link: string): DcacheError {
+  return new DcacheError(
+    'NAME_TAKEN',
+    `${link} is the original, so no copy can have its name. Use another --dir or #NAME.`,
+  );
 }
 
 /** The first resource whose name has a link that one of the runs is using. */

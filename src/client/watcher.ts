@@ -5,12 +5,13 @@
  * and the next task in the directory then does its work.
  */
 import { closeSync, existsSync, readFileSync, readlinkSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isRunning, type ProcessId } from '../model/process-id.ts';
 import { giveUp, type Holdings, renew } from './holdings.ts';
 import { RENEW_MS } from './notices.ts';
 import { namesIn, quietly } from './placing.ts';
+import { runsRemoveLinks } from './sweep.ts';
 
 /** The first argument by which the shell calls this program back. */
 export const WATCHER_FLAG = '--watcher';
@@ -57,7 +58,8 @@ export function startWatcher(watch: Watch): () => void {
   const watcher = loadSpawn()('/bin/sh', ['-c', 'eval "$SCRIPT"', 'dcache-p2p-watcher', ...args], {
     // The caller's shell options, functions and hooks for Node have no business there, but Node may need its libraries.
     env: { SCRIPT, PATH: `/usr/bin:/bin:${process.env.PATH}`, LD_LIBRARY_PATH: process.env.LD_LIBRARY_PATH },
-    cwd: '/',
+    // By this it finds the directory even if that is renamed, as a script does to commit its output.
+    cwd: runsRemoveLinks(watch.dir) ? watch.dir : '/',
     detached: true,
     stdio: 'ignore',
   });
@@ -68,13 +70,20 @@ export function startWatcher(watch: Watch): () => void {
 /** What the shell calls back. */
 export async function serveWatcher([json = '', step]: readonly string[]): Promise<void> {
   const watch: Watch = JSON.parse(json);
-  const { child, dir } = watch;
+  const { child, notice } = watch;
   if (step === 'renew') return renew(watch);
   if (child && isRunning(child)) process.kill(child.pid, 'SIGKILL');
+  const dir = whereIsNow(watch.dir);
+  process.chdir('/');
   // `run` has returned by now, and `rm -r` or `tar` would fail if a name that it has listed went away.
   const deadlineMs = Date.now() + MAX_WALK_MS;
   while (isBeingWalked(dir) && Date.now() < deadlineMs) await sleep(WALK_POLL_MS);
-  await giveUp(watch);
+  await giveUp({ ...watch, dir, notice: notice && join(dir, relative(watch.dir, notice)) });
+}
+
+function whereIsNow(dir: string): string {
+  const own = readlinkSync('/proc/self/cwd');
+  return own === '/' ? dir : own;
 }
 
 /**

@@ -212,6 +212,23 @@ test('a local file runs under its own name, and is still there afterwards', asyn
   await desk.comesToHold('mapper.sh');
 });
 
+test('a copy is never its own original', async () => {
+  const desk = await newDesk();
+  await desk.shell('mkdir -p task/env; cd task; echo mine | tee own env/f a.jar');
+  for (const resource of ['own', 'env', '--libjars "./*"']) {
+    const run = await desk.shell(`cd task; dcache run --copy ${resource} -- sh -c 'rm -r *'`);
+    expect(run).toMatchObject({ status: 125, stderr: expect.stringContaining('is the original') });
+    expect(await desk.shell(`cd task; dcache fetch --copy ${resource}`)).toMatchObject({ status: 73 });
+  }
+  await desk.comesToHold('a.jar', 'env', 'own');
+});
+
+test('links go from a directory that is renamed straight after the run', async () => {
+  const desk = await newDesk();
+  await desk.shell('rm -rf task; dcache run --dir out.tmp f -- touch result; mv out.tmp task');
+  await desk.comesToHold('result');
+});
+
 test('runs that come and go together always have their links, and leave none', async () => {
   const desk = await newDesk();
   const worker = async () => {

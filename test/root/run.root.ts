@@ -1,5 +1,8 @@
+import { once } from 'node:events';
+import { readdirSync, readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { fileURLToPath } from 'node:url';
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { eventually, finish, holding, LAUNCHER, useDesks } from '../cli/rig.ts';
 
 const desks = useDesks({ shareAgent: false });
@@ -47,4 +50,27 @@ test('in a container, a run holds its entries through a restart of the agent, re
   await desk.comesToHold();
   await eventually(async () => expect(await leases()).toEqual([]));
   expect(await finish(child)).toBe('contained');
+});
+
+const asInit = ['unshare', '--pid', '--mount-proc', '--fork', '--kill-child', LAUNCHER, 'run', '--dir', 'task'];
+
+test("as a container's first process, run gives its command no children, and has cleared up when it ends", async () => {
+  const desk = await desks();
+  await desk.startAgent();
+  desk.write('f', 'contained');
+  const reapAll = 'import os\ntry:\n  while True: os.wait()\nexcept ChildProcessError: print("none")';
+  expect(await desk.spawn([...asInit, 'f', '--', 'python3', '-c', reapAll]).output()).toBe('none\n');
+  expect(readdirSync(desk.task)).toEqual([]);
+});
+
+test("as a container's first process, a fetch ends on SIGTERM", async () => {
+  const desk = await desks();
+  await desk.startAgent();
+  const origin = createServer().listen(0, '127.0.0.1');
+  onTestFinished(() => origin.close().closeAllConnections());
+  await once(origin, 'listening');
+  const child = desk.spawn([...asInit, `http://127.0.0.1:${origin.address().port}/f`, '--', 'true']);
+  await once(origin, 'request');
+  process.kill(Number(readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, 'utf8')), 'SIGTERM');
+  expect(await child.exited).toMatchObject({ status: 143 });
 });
