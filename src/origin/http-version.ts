@@ -4,7 +4,7 @@ import { createHash } from 'node:crypto';
 import { DcacheError } from '../model/errors.ts';
 import type { Reply } from './http-client.ts';
 import { FREE_REUSE, type Reuse, reuseOf } from './http-identity.ts';
-import { isPlaceholderTime } from './placeholder-time.ts';
+import { isFarAhead, isPlaceholderTime } from './placeholder-time.ts';
 import type { Piece } from './ranges.ts';
 import type { Stamped } from './settle.ts';
 import { withoutCredentials } from './signed-url.ts';
@@ -15,6 +15,8 @@ const TICK_MS = 1_020;
 const NGINX_ETAG = /^"([0-9a-f]{1,8})-[0-9a-f]{1,10}"$/;
 /** Apache's ETag: perhaps the inode, then the length and the time in microseconds, in hex. */
 const APACHE_ETAG = /^"(?:[0-9a-f]{1,12}-){1,2}([0-9a-f]{13})"$/;
+/** What a server sends that has no ETag for the file, and nginx's for a time before 1970. */
+const EMPTY_ETAG = /^(W\/)?"?(null|none|nil|undefined|(-[0-9a-f]+|f{8}[0-9a-f]{8})-[0-9a-f]{1,10})?"?$/i;
 /** An ETag that looks like a digest. Some servers make theirs of the time and the length. */
 const DIGEST_ETAG = /^"[^"]*[0-9a-f]{32}/i;
 /** SHA-1 or longer, or the hash of a Nix store path. Servers that hash a time and a length use MD5 or less. */
@@ -50,16 +52,20 @@ export function versionOf(validator: string, sizeBytes: number | undefined): str
 /** Describes the file at `asked`, from the reply at the end of its redirects. */
 export function describe(reply: Reply, asked: URL): Description {
   const sizeBytes = reply.status === 200 ? reply.contentLength : parseRange(reply.header('content-range'))?.total;
-  const etag = reply.header('etag') ?? '';
+  const etag = reply.header('etag')?.replace(EMPTY_ETAG, '') ?? '';
   const weak = etag.startsWith('W/');
   const strong = etag !== '' && !weak;
   const isStored = strong && reply.headerNames.some((name) => STORE_HEADER.test(name));
   const nginxMs = timeIn(etag, NGINX_ETAG, 1000);
-  const modifiedMs = timeOf(reply, 'last-modified') ?? nginxMs;
+  const statedMs = timeOf(reply, 'last-modified');
+  const modifiedMs = statedMs ?? nginxMs;
+  const nowMs = timeOf(reply, 'date') ?? Date.now();
   // Most servers make their ETag of the time, in many ways, so beside a placeholder it must show that it is not.
-  const isPlaceholder = [modifiedMs, nginxMs, timeIn(etag, APACHE_ETAG, 1 / 1000)].some(
-    (timeMs) => timeMs !== undefined && isPlaceholderTime(timeMs),
-  );
+  const isPlaceholder =
+    isFarAhead(statedMs ?? nowMs, nowMs) ||
+    [modifiedMs, nginxMs, timeIn(etag, APACHE_ETAG, 1 / 1000)].some(
+      (timeMs) => timeMs !== undefined && isPlaceholderTime(timeMs),
+    );
   const isDigest = isPlaceholder
     ? CONTENT_ETAG.test(etag) || (isStored && DIGEST_ETAG.test(etag))
     : DIGEST_ETAG.test(etag) && (isStored || modifiedMs === undefined);
@@ -71,7 +77,6 @@ export function describe(reply: Reply, asked: URL): Description {
 
   const detour = isDigest ? '' : detourOf(reply.url, asked, isStored);
   const validator = (strong ? etag : `${modifiedMs} ${etag}`) + detour;
-  const nowMs = timeOf(reply, 'date') ?? Date.now();
   return {
     validator,
     version: versionOf(validator, sizeBytes),

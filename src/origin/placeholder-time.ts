@@ -17,6 +17,7 @@ const LATER_CONSTANTS_MS = [
 const ZONES = { maxOffsetMs: 14 * HOUR_MS, stepMs: HOUR_MS / 4 };
 /** Some tools add a second or two, so that a compiled file is newer than its source. */
 const MAX_ADDED_MS = 2_000;
+const MAX_AHEAD_MS = 7 * 24 * HOUR_MS;
 
 export function isPlaceholderTime(timeMs: number): boolean {
   const isShifted = (constantMs: number) => {
@@ -24,4 +25,9 @@ export function isPlaceholderTime(timeMs: number): boolean {
     return sinceMs >= 0 && sinceMs <= 2 * ZONES.maxOffsetMs + MAX_ADDED_MS && sinceMs % ZONES.stepMs <= MAX_ADDED_MS;
   };
   return timeMs < EARLIEST_REAL_MS || LATER_CONSTANTS_MS.some(isShifted);
+}
+
+/** No clock is this wrong, so the time was set by hand, or cut off at the largest that some format has. */
+export function isFarAhead(timeMs: number, nowMs: number): boolean {
+  return timeMs - nowMs > MAX_AHEAD_MS;
 }

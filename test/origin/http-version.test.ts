@@ -148,6 +148,8 @@ describe('a placeholder time', () => {
     { 'last-modified': 'Mon, 01 Jan 0001 00:00:00 GMT' },
     ...['1979-12-31T23:00Z', '1980-01-01T00:00:01Z', '1980-02-01', '1985-10-26T08:15Z', '2000-01-01'].map(at),
     ...[1153704088e3, '2010-01-01T00:00:02Z', '2010-01-01T00:00+05:30', '2020-02-02'].map(at),
+    ...['2038-01-19T03:14:07Z', '2100-03-04T05:06:07Z'].map(at),
+    ...['""', 'W/""', 'null', '"None"', '"-1-3"', '"ffffffffffffffff-3"'].map((etag) => ({ etag })),
   ])('in %o is no version', async (headers) => {
     expect(await versionWith(headers)).toBeUndefined();
   });
