@@ -29,6 +29,14 @@ export function lacksSecrets(): DcacheError {
   return new DcacheError('NOT_FOUND', `a lock never holds a password or a query, so ${remedy}`);
 }
 
+export function versionGone({ uri }: Resource): DcacheError {
+  const remedy = 'lock it again without --no-read';
+  return new DcacheError(
+    'CHANGED_SINCE_LOCKED',
+    `${redact(uri)} was locked by its version, and now has none; ${remedy}`,
+  );
+}
+
 export function changedSinceLocked({ uri }: Resource): DcacheError {
   const remedy = 'restore it, or lock the job again';
   return new DcacheError('CHANGED_SINCE_LOCKED', `${redact(uri)} has changed since it was locked; ${remedy}`);

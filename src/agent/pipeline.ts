@@ -24,7 +24,7 @@ import { keyOf, unreplicatedKeyOf } from '../swarm/keys.ts';
 import type { Swarm } from '../swarm/swarm.ts';
 import { Transfer, type Wanted } from '../swarm/transfer.ts';
 import type { Step } from './activity.ts';
-import { changedSinceLocked, lacksSecrets, lost, ORIGIN_FAILURES } from './lost.ts';
+import { changedSinceLocked, lacksSecrets, lost, ORIGIN_FAILURES, versionGone } from './lost.ts';
 import { largeFilesOf, packOf } from './packing.ts';
 import type { Totals } from './totals.ts';
 import type { Turn } from './turns.ts';
@@ -120,7 +120,7 @@ export class Pipeline {
     const origin = await this.versions.current(resource.uri, caller);
     const demanded = hasRandomCid(resource, origin) ? { ...resource, cid: undefined } : resource;
     if (!demanded.cid && demanded.version !== undefined && demanded.version !== origin.version)
-      throw changedSinceLocked(resource);
+      throw origin.version === undefined ? versionGone(resource) : changedSinceLocked(resource);
     return origin.type === 'file'
       ? this.fileFromOrigin(origin, demanded, caller)
       : this.directoryFromOrigin(origin, demanded, caller);

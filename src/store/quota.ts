@@ -115,6 +115,12 @@ export class Quota {
     if (totalBytes > this.limitBytes) {
       return new DcacheError('NO_ROOM', `${need}, but the whole quota is ${quota}. Raise the agent's --quota.`);
     }
+    const freeBytes = this.freeBytes();
+    const roomBytes = Math.max(0, freeBytes) + this.usedBytes;
+    if (totalBytes > roomBytes) {
+      const problem = `${need}, but the cache's disk has room for only ${formatSize(roomBytes)}`;
+      return new DcacheError('NO_ROOM', `${problem}. Free some of the disk, or move --cache-dir.`);
+    }
     const arrivingBytes = sum([...this.accounts]) - ownBytes;
     const arriving = { who: 'files that are still arriving', bytes: arrivingBytes, remedy: FETCH_LESS };
     const holders: Holder[] = [...this.reclaimer.holders(), arriving].filter(({ bytes }) => bytes > 0);
@@ -124,7 +130,6 @@ export class Quota {
       .filter(({ kind }) => !kind || ++counts[kind] <= MAX_NAMED_OF_A_KIND);
     const names = largest.map(({ who, bytes }) => `${who} (${formatSize(bytes)})`);
     const held = `held by ${names.join(', ') || 'nothing'}${holders.length > largest.length ? ' and others' : ''}`;
-    const freeBytes = this.freeBytes();
     const [problem, remedy] =
       freeBytes < this.limitBytes - this.usedBytes
         ? [

@@ -42,7 +42,7 @@ test('a noexec or too small cache is found, and only a file that does not fit fa
   ]);
   const fetch = (path) => node.ask('/v1/fetch', { resources: [{ uri: `file://${path}`, name: 'it' }] });
   expect(await fetch(big)).toMatchObject({
-    error: { code: 'NO_ROOM', message: expect.stringContaining('disk has only') },
+    error: { code: 'NO_ROOM', message: expect.stringContaining('disk has room for only') },
   });
   expect(await fetch('/etc/passwd')).toMatchObject({ httpStatus: 200 });
 });
