@@ -18,7 +18,7 @@ const DEFAULT_TTL_MS = 7 * 86_400_000;
 const MAX_OBSTACLES_NAMED = 3;
 
 export async function lockAll(request: LockRequest, call: Call, services: Services): Promise<LockFile> {
-  const { versions, swarm } = services;
+  const { versions, swarm, store } = services;
   const { id = newLockId(), ttlMs = DEFAULT_TTL_MS, minCopies } = request;
   if (request.read === false) {
     if (request.ttlMs || minCopies)
@@ -30,6 +30,7 @@ export async function lockAll(request: LockRequest, call: Call, services: Servic
     return { lockVersion: LOCK_VERSION, resources };
   }
 
+  if (store.locks.isReleased(id)) throw new DcacheError('USAGE', `the lock ${id} has been released; use a new id`);
   const lock = {
     id,
     expiresAtMs: Math.floor(Date.now() + ttlMs),

@@ -14,10 +14,11 @@ export const ORIGIN_FAILURES: ErrorCode[] = [
 ];
 
 /** `cause` is the cluster's failure for a bare CID, and the origin's for a lock. */
-export function lost({ uri }: Resource, cause: DcacheError, silentMembers: readonly string[]): DcacheError {
-  if (silentMembers.length > 0) {
-    const doubt = `it may be on a member that does not answer: ${silentMembers.join(', ')}`;
-    return new DcacheError('PEER_FAILED', `no node that can be reached has ${redact(uri)}, but ${doubt}`, { cause });
+export function lost({ uri }: Resource, cause: DcacheError, awayMembers: readonly string[]): DcacheError {
+  if (awayMembers.length > 0) {
+    const doubt = `unless a member that is away brings it back: ${awayMembers.join(', ')}`;
+    const problem = cidOfUri(uri) === undefined ? 'the cluster has lost' : 'no node has';
+    return new DcacheError('PEER_FAILED', `${problem} ${redact(uri)}, ${doubt}`, { cause });
   }
   if (cidOfUri(uri) !== undefined) return cause;
   const problem = `the cluster has lost the locked bytes of ${redact(uri)}, and its origin cannot replace them`;

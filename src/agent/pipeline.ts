@@ -111,7 +111,7 @@ export class Pipeline {
       return await this.fromOrigin(resource, caller);
     } catch (error) {
       if (caller.signal.aborted || !hasCode(error, ...ORIGIN_FAILURES)) throw error;
-      throw lost(resource, classify(error), await unlessAborted(this.swarm.silentMembers(), caller.signal));
+      throw lost(resource, classify(error), await unlessAborted(this.swarm.awayMembers(), caller.signal));
     }
   }
 

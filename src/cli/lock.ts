@@ -1,9 +1,10 @@
 /** `lock`: reads a job's resources into the cluster, and prints its lock file. */
 import type { Command } from 'commander';
-import { lock } from '../client/queries.ts';
+import { lock, releaseLock } from '../client/queries.ts';
+import { messageOf } from '../model/errors.ts';
 import { parseCount, parseDurationMs } from '../model/units.ts';
-import { flag, setting } from './options.ts';
-import { printJson } from './output.ts';
+import { clientOptions, flag, setting } from './options.ts';
+import { printJson, say } from './output.ts';
 import { withProgress } from './progress.ts';
 import { jobOptions, type ResourceFlags, resourceCommand } from './resource-options.ts';
 
@@ -29,6 +30,10 @@ export function addLock(program: Command): void {
           minCopies: flags.minCopies,
           onProgress,
         }),
+      );
+      // A lock whose file could not be written would hold its room with nobody to release it.
+      process.stdout.once('error', () =>
+        releaseLock(result, clientOptions(flags)).catch((error) => say(messageOf(error))),
       );
       printJson(result, flags.json ? 0 : 2);
     });

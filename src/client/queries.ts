@@ -1,5 +1,6 @@
 /** The requests that take one question and one answer. */
 import type { Finding, Listing, PurgeReply, ReleaseReply, Status, VerifyReply, WarmReply } from '../model/api.ts';
+import { DcacheError, hasCode, messageOf } from '../model/errors.ts';
 import { LOCK_ID, type LockFile, newLockId } from '../model/lock-file.ts';
 import { uriOf } from '../model/resource.ts';
 import { type JobResources, originSettings, readLock, requestFor } from './resources.ts';
@@ -33,7 +34,19 @@ export interface LockOptions extends JobResources, ClientOptions {
 /** Reads the resources into the cluster, unless `read` is false, and returns what belongs in a lock file. */
 export async function lock(options: LockOptions): Promise<LockFile> {
   const { read, ttlMs, minCopies } = options;
-  return ask('/v1/lock', { ...requestFor(options), read, ttlMs, minCopies, id: newLockId() }, options);
+  const request = { ...requestFor(options), read, ttlMs, minCopies, id: newLockId() };
+  let wasAsked = false;
+  try {
+    return await withAgent(options, ({ call }) => {
+      wasAsked = true;
+      return call('/v1/lock', request);
+    });
+  } catch (cause) {
+    // After any other failure the agent releases what it has locked.
+    if (!wasAsked || !hasCode(cause, 'NO_AGENT')) throw cause;
+    const remedy = `Some files may stay locked until "dcache-p2p release --lock ${request.id}".`;
+    throw new DcacheError('NO_AGENT', `${messageOf(cause).replace(/\.?$/, '.')} ${remedy}`, { cause });
+  }
 }
 
 /** `nodes` are ids, hosts or HOST:PORT. Unset means every member. */

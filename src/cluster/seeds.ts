@@ -19,6 +19,8 @@ const WELCOME_TIMEOUT_MS = 30_000;
 const FIRST_RETRY_MS = 500;
 const RETRY_BACKOFF = 1.25;
 const MAX_RETRY_MS = 30_000;
+/** A seed that was replaced knows nobody, so the members of a cluster of any size together try it about this often. */
+const MISSING_SEED_RETRY_MS = 250;
 /** The others may start at any moment, and would not come looking for an agent that is far down their list. */
 const MAX_LONELY_RETRY_MS = 1000;
 
@@ -102,6 +104,8 @@ export class Seeds {
 
   memberDied(member: Peer): void {
     this.linkBroke(member);
+    // Fewer members are left to share the tries.
+    if (this.membership.hasJoined && this.retryMs > 2 * this.maxRetryMs()) this.retrySoon(FIRST_RETRY_MS);
     for (const [address, { id }] of this.answers) {
       if (id !== member.id) continue;
       this.answers.delete(address);
@@ -149,11 +153,17 @@ export class Seeds {
   private keepInTouch(delayMs = this.retryMs): void {
     this.retry(delayMs, () =>
       this.greetSeeds(Infinity, () => {
-        const maxMs = this.roster.living.size === 1 ? MAX_LONELY_RETRY_MS : MAX_RETRY_MS;
-        this.retryMs = Math.min(maxMs, this.retryMs * RETRY_BACKOFF);
-        this.keepInTouch();
+        this.retryMs = Math.min(this.maxRetryMs(), this.retryMs * RETRY_BACKOFF);
+        // Members that lost the seed together would otherwise all try it together.
+        this.keepInTouch(this.retryMs * (1 - this.platform.random() / 2));
       }),
     );
+  }
+
+  private maxRetryMs(): number {
+    const memberCount = this.roster.living.size;
+    if (memberCount > 1 && this.problems.size === 0) return MAX_RETRY_MS;
+    return Math.min(MAX_RETRY_MS, Math.max(MAX_LONELY_RETRY_MS, memberCount * MISSING_SEED_RETRY_MS));
   }
 
   private greetSeed(address: Address, done: Outcome<Answer>): void {

@@ -9,6 +9,10 @@ import { type Address, formatAddress } from '../net/address.ts';
 export const RESTART_MS = 20_000;
 /** Agents that are started together come up within this time of each other. */
 const ARRIVALS_MS = 5000;
+/** A seed that has lost its cache knows nobody until a member greets it. */
+const GREETING_MS = 2500;
+/** A machine that reboots refuses connections for part of that time, and so does a pod whose image is being pulled. */
+const SLOW_RESTART_MS = 2 * 60_000;
 /** Longer than a machine takes to reboot. */
 const FORGET_MS = 10 * 60_000;
 
@@ -16,6 +20,7 @@ export class Absences {
   /** By address, since a restart gives a new id. Oldest first. */
   private readonly absent = new Map<string, { address: Address; sinceMs: number }>();
   private lastArrivalMs = -Infinity;
+  private joinedAtMs = -Infinity;
 
   constructor(private readonly clock: Clock) {}
 
@@ -28,10 +33,25 @@ export class Absences {
     return this.clock.nowMs() >= Math.max(this.returnedByMs, this.lastArrivalMs + ARRIVALS_MS);
   }
 
+  /** This agent has only just started, and its cluster may not have found it yet. */
+  get mayBeUnmet(): boolean {
+    return this.clock.nowMs() < this.joinedAtMs + GREETING_MS;
+  }
+
+  /** Whether the member went so lately that it may be back, though nothing listens at its address. */
+  mayBeRestarting(address: Address): boolean {
+    return this.clock.nowMs() < (this.absent.get(formatAddress(address))?.sinceMs ?? -Infinity) + SLOW_RESTART_MS;
+  }
+
   /** The latest first. */
   addresses(): Address[] {
     this.forgetOld();
     return Array.from(this.absent.values(), ({ address }) => address).reverse();
+  }
+
+  joined(self: Address): void {
+    this.joinedAtMs = this.clock.nowMs();
+    this.arrived(self);
   }
 
   arrived(address: Address): void {

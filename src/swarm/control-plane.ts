@@ -89,10 +89,9 @@ export class ControlPlane {
   /** `acquaintances` are greeted if the seeds lead to no working cluster. */
   join(seeds: readonly Address[], acquaintances: readonly Address[] = []): void {
     for (const address of acquaintances) this.absences.left(address);
-    // Copies may have been lost while this agent was away, and their coordinators with them.
-    for (const cid of this.node.locks.cids()) this.retention.announce(cid, 'loss');
+    for (const cid of this.node.locks.cids()) this.retention.announce(cid);
     this.mesh.join(seeds, acquaintances, () => {
-      if (seeds.length > 0) this.absences.arrived(this.env.self);
+      if (seeds.length > 0) this.absences.joined(this.env.self);
       const held = this.held ?? [];
       this.held = undefined;
       this.announcer.announce();
@@ -103,6 +102,10 @@ export class ControlPlane {
   whenJoined(action: () => void): void {
     if (this.held) this.held.push(action);
     else action();
+  }
+
+  joined(): Promise<void> {
+    return new Promise((resolve) => this.whenJoined(resolve));
   }
 
   /** The node's cache has gained a key. */

@@ -1,4 +1,5 @@
 /** The copies that this node keeps for the cluster, and those that it has other nodes keep for locks. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Logger } from 'pino';
 import { DcacheError, meaningOf } from '../model/errors.ts';
@@ -21,6 +22,7 @@ import type { Transfers } from './transfers.ts';
 const HAND_ON_TIMEOUT_MS = 3000;
 /** So that the answers do not crowd out the messages of running transfers. */
 const CONCURRENT_RELEASES = 64;
+const POLL_MS = 100;
 
 export interface Placement {
   readonly copies: number;
@@ -63,7 +65,8 @@ export class Replicas {
     const { control, takesReplicas } = this;
     const unlessEnded = <T>(work: Promise<T>) => unlessAborted(unlessAborted(work, this.stopping), signal);
     const syncOwnCopy = async () => this.store.locks.has(entry.cid) && this.store.syncs.promisedCopy(entry.cid);
-    await unlessEnded(new Promise<void>((resolve) => control.whenJoined(resolve)));
+    await unlessEnded(control.joined());
+    while (control.mesh.memberCount < lock.copies && control.absences.mayBeUnmet) await unlessEnded(sleep(POLL_MS));
     control.announcer.announceNow([entry.cid, ...entry.keys]);
     const placed = new Promise<Spread>((resolve) =>
       control.retention.place(contentOf(entry), lock, takesReplicas, resolve),
@@ -90,13 +93,15 @@ export class Replicas {
   /** Ends the lock on every member. One that is away hears of that when it next offers one of the lock's files. */
   async release(lock: Omit<Lock, 'copies'>): Promise<{ released: boolean; unanswered: string[] }> {
     const { control } = this;
-    await new Promise<void>((resolve) => control.whenJoined(resolve));
+    await control.joined();
     const ask = (member: Peer) =>
       new Promise<number | undefined>((resolve) => control.retention.release(member, lock, resolve));
     const members = control.mesh.members();
     const fileCounts = await pLimit(CONCURRENT_RELEASES).map(members, ask);
-    const silent = members.filter((_, index) => fileCounts[index] === undefined);
-    return { released: fileCounts.some(Boolean), unanswered: silent.map(formatAddress) };
+    // By address, since an agent's earlier run may still count as a member.
+    const answered = new Set(members.filter((_, index) => fileCounts[index] !== undefined).map(formatAddress));
+    const all = new Set([...members, ...control.absences.addresses()].map(formatAddress));
+    return { released: fileCounts.some(Boolean), unanswered: [...all].filter((address) => !answered.has(address)) };
   }
 
   /** Resolves with whether this node's promises on the file have ended, since another node keeps it. */
@@ -108,10 +113,14 @@ export class Replicas {
   /** Has other nodes make up for this one's copies, until the signal aborts. */
   async drain(signal: AbortSignal): Promise<void> {
     const { control, log } = this;
+    const fileCount = this.store.locks.cids().length;
+    if (fileCount > 0) log.info({ fileCount }, 'having other nodes make up for the locked files here');
     const drained = new Promise<number>((resolve) => control.drain(resolve));
     const handedOn = new Promise<void>((resolve) => control.handOn(resolve));
     const [strandedCount] = await Promise.all([
-      unlessAborted(drained, signal).catch(() => log.warn('stopping before all locked files have their copies again')),
+      unlessAborted(drained, signal).catch(() =>
+        log.warn('stopping before all locked files have their copies again; keep this cache'),
+      ),
       unlessAborted(handedOn, AbortSignal.any([signal, AbortSignal.timeout(HAND_ON_TIMEOUT_MS)])).catch(() =>
         log.warn('stopping before other nodes have taken all that only this node has'),
       ),

@@ -55,11 +55,15 @@ export class Retention {
     node.locks.on('changed', (cid) => this.announce(cid));
   }
 
-  /** Keeps the file's retention key in line with its copy and its locks. */
-  announce(cid: string, recount?: 'loss'): void {
+  /**
+   * Keeps the file's retention key in line with its copy and its locks. The copies are then counted, since others may have
+   * been lost or released while this node was away.
+   */
+  announce(cid: string): void {
     const content = this.announcer.contentOf(cid);
     const wantedCopies = content ? this.wantedCopies(cid) : 0;
-    if (content && wantedCopies > 0) this.announcer.add(retentionKeyOf(cid), content, { wantedCopies, recount });
+    if (content && wantedCopies > 0)
+      this.announcer.add(retentionKeyOf(cid), content, { wantedCopies, recount: 'loss' });
     else this.announcer.remove(retentionKeyOf(cid), true);
   }
 
@@ -99,13 +103,13 @@ export class Retention {
   }
 
   /**
-   * Ends this node's promises on the file, if another node keeps it. Calls back with whether they have ended.
-   * The caller makes one attempt at a time for each file.
+   * Has other nodes make up for this one's copy as far as they can, and ends its promises if any keeps the file. Calls back
+   * with whether they have ended. The caller makes one attempt at a time for each file.
    */
   giveUp(cid: string, done: (hasEnded: boolean) => void): void {
     const attempt = { isReliedOn: false };
     this.givingUp.set(cid, attempt);
-    this.spread(cid, { wanted: 1, urgency: 'now' }, (otherCopies) => {
+    this.spread(cid, { wanted: this.wantedCopies(cid), urgency: 'now' }, (otherCopies) => {
       this.givingUp.delete(cid);
       // The node that has answered may since have given up its own copy, for this one.
       if (attempt.isReliedOn) return this.giveUp(cid, done);

@@ -43,7 +43,7 @@ export class Swarm {
   figures: (() => NodeFigures) | undefined;
   private readonly control: ControlPlane;
   private readonly incoming: Transfers;
-  private readonly rollCalls = new JobsByKey<'absent', string[]>();
+  private readonly knocks = new JobsByKey<'absent', string[]>();
   private readonly stopping = new AbortController();
 
   private constructor(
@@ -103,7 +103,7 @@ export class Swarm {
   }
 
   joined(): Promise<void> {
-    return new Promise((resolve) => this.control.whenJoined(resolve));
+    return this.control.joined();
   }
 
   members(): Peer[] {
@@ -143,11 +143,12 @@ export class Swarm {
     this.control.announcer.announceNow([key]);
   }
 
-  /** Members that have lately gone and may only be paused or cut off, since nothing refuses a connection to them. */
-  silentMembers(): Promise<string[]> {
-    return this.rollCalls.join('absent', async () => {
+  /** Members that have gone and may be back: restarting, or else paused or cut off, since nothing refuses a connection to them. */
+  awayMembers(): Promise<string[]> {
+    return this.knocks.join('absent', async () => {
       const absent = this.control.absences.addresses().slice(0, MAX_ABSENT_TRIED);
       const isGone = (address: Address) =>
+        !this.control.absences.mayBeRestarting(address) &&
         this.network?.client.knock(address).then(
           () => false,
           (error) => hasCode(error, 'ECONNREFUSED'),

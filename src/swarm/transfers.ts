@@ -42,7 +42,7 @@ export class Transfers {
       if (resuming) await unlessAborted(resuming, signal);
       if (!control.hasJoined) {
         step?.enter('join');
-        await unlessAborted(new Promise<void>((resolve) => control.whenJoined(resolve)), signal);
+        await unlessAborted(control.joined(), signal);
       }
       step?.enter('queue');
       const isSmall = fitsOneBlock(wanted.origin?.sizeBytes ?? wanted.sizeBytes);

@@ -1,6 +1,8 @@
 /** What a lock promises, on real agents. Each file's origin is deleted once it is locked. */
+import { execFile } from 'node:child_process';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
 import { noise, tarOf } from '../materialize/builders.ts';
 import { cluster, directoryOf, eventually, expectBytes, MiB, single } from './rig.ts';
@@ -150,4 +152,38 @@ test('a fetch waits for a holder that is restarting', async () => {
   await new Promise((resolve) => setTimeout(resolve, 2500));
   await holder.start(2);
   expectBytes((await fetched).link, bytes);
+});
+
+test('a file whose holder has only just gone is worth a retry', async () => {
+  const [other, holder] = await cluster(2);
+  const { lockFile } = await lockAndDelete(holder);
+  await holder.kill('SIGKILL');
+  expect(await other.tryFetch('--lock', lockFile)).toMatchObject({
+    status: 75,
+    stderr: expect.stringMatching(/the cluster has lost .*, unless a member that is away brings it back: 127/),
+  });
+});
+
+test('a lock on a seed that has just been replaced has all its copies', async () => {
+  const nodes = await cluster(3, '--replicas', '3');
+  await nodes[0].kill('SIGTERM');
+  fs.rmSync(nodes[0].place.cacheDir, { recursive: true });
+  await nodes[0].start(1);
+  await lockAndDelete(nodes[0]);
+  expect(await keepers(nodes)).toBe(3);
+});
+
+test('no promise outlasts its release, its lost lock file, or a reuse of its id', async () => {
+  const node = await single();
+  const [first, second] = [await lockAndDelete(node), await lockAndDelete(node)];
+  await node.cli('release', '--lock', first.lockFile, '--lock', second.id);
+  expect(await locksOn(node)).toEqual([]);
+
+  const path = await localFile(bytes);
+  const toFullDisk = ['-c', '"$@" > /dev/full', 'sh', ...node.place.command('lock', path)];
+  await expect(promisify(execFile)('sh', toFullDisk)).rejects.toMatchObject({ code: 73 });
+  expect(await locksOn(node)).toEqual([]);
+
+  const resources = [{ uri: `file://${path}`, name: 'file', kind: 'file' }];
+  expect((await node.ask('/v1/lock', { resources, id: first.id })).error.message).toContain('has been released');
 });

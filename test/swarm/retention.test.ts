@@ -51,6 +51,16 @@ claim('when every holder needs the room at once, one keeps the file, and the cou
   expect(keepers(cluster)).toHaveLength(3);
 });
 
+claim('a promised copy that makes way has moved first, if any node has room', (seed) => {
+  const { cluster } = locked(seed, 6);
+  for (const [index, agent] of keepers(cluster).entries()) {
+    agent.quotaFiles = 1;
+    cluster.finish([agent.fetch(simFile(1, `job${index}`))]);
+    expect(keepers(cluster)).not.toContain(agent);
+    expect(keepers(cluster)).toHaveLength(3);
+  }
+});
+
 claim('a last copy that no other node has room for stays, and the task fails', (seed) => {
   const { cluster, agents } = locked(seed, 4, { copies: 1, replicas: 1 });
   for (const agent of agents) Object.assign(agent, { quotaFiles: 1, hasRoom: false });
@@ -71,6 +81,15 @@ claim('every node is replaced in turn, with an empty cache and no pause, and the
   expect(keepers(cluster).length).toBeGreaterThanOrEqual(Math.min(3, agents.length));
   cluster.finish(cluster.healthy.map((agent) => agent.fetch(byCid)));
   expect(world.origin.blocksServed).toBe(40);
+});
+
+claim('the only seed is found at once when it is replaced, however long it was down', (seed) => {
+  const { cluster, world, agents } = locked(seed, [3, 5, 40][seed % 3]);
+  stop(cluster, agents[0]);
+  cluster.caches.delete(agents[0].self.host);
+  cluster.run(100_000 + 60_000 * world.random());
+  const { control } = cluster.boot(agents[0].self.host);
+  cluster.runUntil('its cluster', () => control.mesh.memberCount === agents.length, 2500);
 });
 
 claim('a stopping holder has restored the count by the time it leaves', (seed) => {
@@ -122,6 +141,20 @@ claim('a holder that missed a release hears of it, and spreads nothing', (seed) 
   expect(keepers(cluster)).toHaveLength(1);
   cluster.run(30_000);
   expect([keepers(cluster).length, world.counts.peerBlocks]).toEqual([0, peerBlocks]);
+});
+
+claim('a node that takes its copy only after the release hears of that', (seed) => {
+  const { cluster, world, agents } = running(seed, 3);
+  const lock = { id: 'job', expiresAtMs: world.clock.nowMs + 86_400_000, copies: 3 };
+  const [asker, other, late] = agents;
+  cluster.finish(agents.map((agent) => agent.fetch(file)));
+  cluster.run(15_000);
+  for (const { self } of [asker, other]) asker.control.retention.release(self, lock, () => {});
+  cluster.run(1000);
+  asker.control.errands.send(late.self, { content: file.content, keys: [], replica: 'now', locks: [lock] }, () => {});
+  cluster.runUntil('the late copy', () => keepers(cluster).length === 1);
+  cluster.run(15_000);
+  expect(keepers(cluster)).toEqual([]);
 });
 
 claim('a lock that has ended holds nothing', (seed) => {
