@@ -168,8 +168,13 @@ test('a lock on a seed that has just been replaced has all its copies', async ()
   const nodes = await cluster(3, '--replicas', '3');
   await nodes[0].kill('SIGTERM');
   fs.rmSync(nodes[0].place.cacheDir, { recursive: true });
+  const signalOthers = (signal) => nodes.slice(1).map(({ agent }) => agent.kill(signal));
+  signalOthers('SIGSTOP');
   await nodes[0].start(1);
-  await lockAndDelete(nodes[0]);
+  const locked = lockAndDelete(nodes[0]);
+  await eventually(async () => (await nodes[0].cids()).length).toBe(1);
+  signalOthers('SIGCONT');
+  await locked;
   expect(await keepers(nodes)).toBe(3);
 });
 
