@@ -4,13 +4,28 @@ import type { World } from './world.ts';
 
 export class EventLoop implements Clock {
   readonly thread: number;
-  isFrozen = false;
   isDead = false;
+  private frozenAtMs: number | undefined;
+  private earlierFrozenMs = 0;
   private readonly queue: { readyAtMs: number; action: () => void }[] = [];
   private isAwaited = false;
 
   constructor(private readonly world: World) {
     this.thread = world.hardware.addThread();
+  }
+
+  get isFrozen(): boolean {
+    return this.frozenAtMs !== undefined;
+  }
+
+  set isFrozen(isFrozen: boolean) {
+    this.earlierFrozenMs = this.frozenMs;
+    this.frozenAtMs = isFrozen ? this.nowMs() : undefined;
+  }
+
+  /** In all, so far. */
+  get frozenMs(): number {
+    return this.earlierFrozenMs + this.nowMs() - (this.frozenAtMs ?? this.nowMs());
   }
 
   nowMs(): number {

@@ -22,8 +22,8 @@ export interface FlowEvents {
   canCarry(): boolean;
   /** Calls `take` when the child can, if the block is sound. */
   offer(take: () => void): void;
-  /** The child has taken this many blocks, each in this time from first byte to last. */
-  took(blocks: number, blockMs: number): void;
+  /** The child has taken this many blocks, which took this long in all from their first bytes to their last. */
+  took(blocks: number, wireMs: number): void;
   /** The child has taken the last block. */
   drained(): void;
 }
@@ -73,6 +73,8 @@ export class Flows {
     sendingBlocks: new Column(),
     isStarved: new Column(),
     nextStarved: new Column(),
+    starvedAtMs: new Column(),
+    earlierStarvedMs: new Column(),
     crossedAtMs: new Column(),
     blockMs: new Column(),
     reportedAtMs: new Column(),
@@ -98,6 +100,12 @@ export class Flows {
 
   close(flow: number): void {
     this.flows.state.set(flow, CLOSED);
+  }
+
+  /** How long, in all, its parent has had no block for it. */
+  starvedMs(flow: number): number {
+    const { earlierStarvedMs, isStarved, starvedAtMs } = this.flows;
+    return earlierStarvedMs.get(flow) + isStarved.get(flow) * (this.world.clock.nowMs - starvedAtMs.get(flow));
   }
 
   /** Sends what can be sent, and again what a broken route has lost. */
@@ -194,7 +202,7 @@ export class Flows {
       flows.reportedAtMs.set(flow, world.clock.nowMs);
       flows.unreportedBlocks.set(flow, 0);
       flows.unreportedMs.set(flow, 0);
-      this.eventsOf(flow).took(blocks, totalMs / blocks);
+      this.eventsOf(flow).took(blocks, totalMs);
     }
     if (isLast) this.eventsOf(flow).drained();
     else this.pump(flow);
@@ -203,6 +211,7 @@ export class Flows {
   private starve(flow: number, source: number): void {
     if (this.flows.isStarved.get(flow)) return;
     this.flows.isStarved.set(flow, 1);
+    this.flows.starvedAtMs.set(flow, this.world.clock.nowMs);
     this.flows.nextStarved.set(flow, this.copies.firstStarved.get(source));
     this.copies.firstStarved.set(source, flow);
   }
@@ -212,6 +221,7 @@ export class Flows {
     this.copies.firstStarved.set(copy, NONE);
     while (flow !== NONE) {
       const next = this.flows.nextStarved.get(flow);
+      this.flows.earlierStarvedMs.set(flow, this.starvedMs(flow));
       this.flows.isStarved.set(flow, 0);
       this.pump(flow);
       flow = next;

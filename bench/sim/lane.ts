@@ -1,5 +1,10 @@
 /** One block connection, from its handshake to its end, and all that can go wrong with it. */
-import { HEARTBEAT_MS, MAX_MISSED_BEATS } from '../../src/net/block-channel.ts';
+import {
+  BUSY_HEARTBEAT_MS,
+  HEARTBEAT_MS,
+  MAX_MISSED_BEATS,
+  OVERDUE_HEARTBEAT_MS,
+} from '../../src/net/block-channel.ts';
 import type { SimAgent } from './agent.ts';
 import { type FlowEvents, NONE } from './flows.ts';
 import type { SimWorker } from './worker.ts';
@@ -17,6 +22,13 @@ export class Lane implements FlowEvents {
   private flow: number | undefined;
   private isClosed = false;
   private missedBeats = 0;
+  private isAwaitingParent = false;
+  /** The parent has woken since the child's watchdog last looked. */
+  private hasParentRun = false;
+  /** Since the last sample. */
+  private counts = { blocks: 0, receivingMs: 0, otherBlocks: 0 };
+  /** At the last sample. */
+  private totals = { nowMs: 0, starvedMs: 0, frozenMs: 0, absentMs: 0 };
 
   /** With no parent, it reads the origin. */
   constructor(
@@ -36,6 +48,7 @@ export class Lane implements FlowEvents {
   close(): void {
     if (this.flow !== undefined && !this.isClosed) {
       this.world.flows.close(this.flow);
+      if (this.parent) this.world.uploads.get(this.parent)?.delete(this);
       for (const end of [this.child, this.parent]) end?.countConnections(-1);
     }
     this.isClosed = true;
@@ -43,6 +56,7 @@ export class Lane implements FlowEvents {
 
   canSend(): boolean {
     if (!this.parent && !this.world.origin.isUp) this.worker.end('ORIGIN_DOWN');
+    if (this.parent?.loop.isFrozen) this.awaitParent(this.parent);
     return !this.isClosed && this.parent?.isRunning !== false;
   }
 
@@ -56,12 +70,21 @@ export class Lane implements FlowEvents {
     if (this.parent?.damaged.has(this.worker.file.content.cid)) {
       this.world.counts.damagedBlocks++;
       this.worker.lose(this, true);
-    } else if (this.child.isRunning) take();
-    else this.child.loop.run(take);
+      return;
+    }
+    const disk = this.world.frozenDisks.get(this.child);
+    const store = disk ? () => disk.offer(take) : take;
+    if (this.child.isRunning) store();
+    else this.child.loop.run(store);
   }
 
-  took(blocks: number, blockMs: number): void {
-    this.worker.took(this, blocks, blockMs);
+  took(blocks: number, wireMs: number): void {
+    this.counts.blocks += blocks;
+    this.counts.receivingMs += wireMs;
+    for (const other of (this.parent && this.world.uploads.get(this.parent)) ?? [])
+      if (other.worker.file.key !== this.worker.file.key) other.counts.otherBlocks += blocks;
+    this.sampleAfter(BUSY_HEARTBEAT_MS);
+    this.worker.took(blocks);
   }
 
   /** Only the origin, or a parent that knows it, can say what the file is. */
@@ -74,6 +97,43 @@ export class Lane implements FlowEvents {
 
   private get isHeard(): boolean {
     return this.canCarry() && this.parent?.isRunning !== false;
+  }
+
+  /** A parent that is only paused sends what it can, or a heartbeat, as soon as it runs again. */
+  private awaitParent(parent: SimAgent): void {
+    if (this.isAwaitingParent) return;
+    this.isAwaitingParent = true;
+    parent.loop.run(() => {
+      this.isAwaitingParent = false;
+      this.hasParentRun = true;
+      if (this.flow !== undefined && !this.isClosed && this.canCarry()) this.world.flows.resume(this.flow);
+    });
+  }
+
+  private totalsNow(parent: SimAgent, flow: number): Lane['totals'] {
+    const { clock, flows } = this.world;
+    return {
+      nowMs: clock.nowMs,
+      starvedMs: flows.starvedMs(flow),
+      frozenMs: parent.loop.frozenMs,
+      absentMs: this.child.loop.frozenMs,
+    };
+  }
+
+  /** As the parent's heartbeats and the child's own counts would give it. */
+  private sampleAfter(minMs: number): void {
+    const { parent, flow, world, counts, totals: before } = this;
+    if (!parent || flow === undefined || this.isClosed || world.clock.nowMs - before.nowMs < minMs) return;
+    this.totals = this.totalsNow(parent, flow);
+    this.counts = { blocks: 0, receivingMs: 0, otherBlocks: 0 };
+    const elapsedMs = this.totals.nowMs - before.nowMs;
+    const withoutBlockMs = this.totals.starvedMs - before.starvedMs;
+    const stalledMs = world.frozenDisks.get(parent)?.isFull ? withoutBlockMs : this.totals.frozenMs - before.frozenMs;
+    const isReading =
+      (counts.blocks > 0 || this.isHeard || this.missedBeats === 0) && !world.frozenDisks.get(this.child)?.isFull;
+    const heartbeat = isReading && { starvedMs: Math.max(0, withoutBlockMs - stalledMs), stalledMs };
+    const absentMs = this.totals.absentMs - before.absentMs;
+    this.worker.timed(parent.self, { elapsedMs, absentMs, ...counts, starvedMs: 0, stalledMs: 0, ...heartbeat });
   }
 
   private subscribe(parent: SimAgent): void {
@@ -104,6 +164,10 @@ export class Lane implements FlowEvents {
     };
     const crossesZones = Number(!parent || parent.self.zone !== child.self.zone);
     this.flow = world.flows.open({ ...ends, first, step, latencyMs, crossesZones }, this);
+    if (parent) {
+      this.totals = this.totalsNow(parent, this.flow);
+      world.uploads.set(parent, (world.uploads.get(parent) ?? new Set<Lane>()).add(this));
+    }
     world.flows.resume(this.flow);
   }
 
@@ -118,7 +182,11 @@ export class Lane implements FlowEvents {
   private watch(): void {
     const { child, parent, worker, world } = this;
     if (this.isClosed || (worker.knowsContent && worker.hasAll(this.first, this.step))) return;
-    this.missedBeats = this.isHeard ? 0 : this.missedBeats + 1;
+    const wasHeard = this.isHeard || (this.hasParentRun && this.canCarry());
+    this.hasParentRun = false;
+    if (parent?.loop.isFrozen) this.awaitParent(parent);
+    this.missedBeats = wasHeard ? 0 : this.missedBeats + 1;
+    if (!worker.hasAll(this.first, this.step)) this.sampleAfter(this.isHeard ? HEARTBEAT_MS : OVERDUE_HEARTBEAT_MS);
     const isReset = parent?.loop.isDead && world.connects(child, parent);
     if (parent && (isReset || this.missedBeats > MAX_MISSED_BEATS)) worker.lose(this);
     else child.loop.after(HEARTBEAT_MS, () => this.watch());

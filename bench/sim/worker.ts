@@ -1,7 +1,9 @@
 /** A model of a transfer: it obeys the real control plane, and moves block numbers where the agent moves bytes. */
-import { blockCount } from '../../src/content/block.ts';
+import { BLOCK_BYTES, blockCount } from '../../src/content/block.ts';
 import { LINKS_PER_NODE } from '../../src/content/manifest.ts';
 import type { ErrorCode } from '../../src/model/errors.ts';
+import type { Peer } from '../../src/net/address.ts';
+import type { EdgeSample } from '../../src/net/block-channel.ts';
 import type { MessageOf } from '../../src/net/messages.ts';
 import type { ErrandDone } from '../../src/swarm/errands.ts';
 import { isCidKey } from '../../src/swarm/keys.ts';
@@ -84,9 +86,12 @@ export class SimWorker implements Worker {
     this.end(code);
   }
 
-  took({ parent }: Lane, blocks: number, blockMs: number): void {
-    for (let count = 0; parent && count < blocks; count++) this.participant.timed(parent.self, blockMs);
-    this.participant.progressed();
+  timed(parent: Peer, sample: EdgeSample): void {
+    if (!this.isFinishing) this.participant.timed(parent, { ...sample, workedMs: 0 });
+  }
+
+  took(blocks: number): void {
+    this.participant.progressed(blocks * Math.min(BLOCK_BYTES, this.sizeBytes));
     if (this.isWhole) this.finish(this.addressMs);
   }
 

@@ -6,6 +6,8 @@ import type { SimAgent } from './agent.ts';
 import type { Costs } from './costs.ts';
 import { Flows } from './flows.ts';
 import { Hardware } from './hardware.ts';
+import type { Lane } from './lane.ts';
+import type { FrozenDisk } from './sickness.ts';
 import { VirtualClock } from './time.ts';
 
 export interface WorldOptions {
@@ -45,6 +47,9 @@ export class World {
   readonly counts = { peerBlocks: 0, dials: 0, dialsToTheDead: 0, refusedSubscriptions: 0, damagedBlocks: 0 };
   /** What agents have told their operators. */
   readonly verdicts: { by: SimAgent; subject: Address | undefined; verdict: string }[] = [];
+  readonly frozenDisks = new Map<SimAgent, FrozenDisk>();
+  /** The open lanes from each parent. */
+  readonly uploads = new Map<SimAgent, Set<Lane>>();
   /** Hosts that can reach each other, and nobody else. */
   island = new Set<string>();
   /** Whether two nodes can neither connect nor exchange posts. */

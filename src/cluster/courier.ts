@@ -104,7 +104,7 @@ export class Courier {
     }
     for (let next: Body | undefined = body; next && next.serial > inbox.got; next = inbox.early?.get(inbox.got)) {
       inbox.got = next.serial;
-      this.events.delivered(from, next.message);
+      if (next.message) this.events.delivered(from, next.message);
     }
     for (const after of inbox.early?.keys() ?? []) if (after < inbox.got) inbox.early?.delete(after);
   }

@@ -4,11 +4,13 @@ import * as v from 'valibot';
 import type { Block, BlockPool } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
 import { type Address, blockAddress, formatAddress } from './address.ts';
-import { PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
+import { type EdgeSample, PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
+import type { OnFault } from './fault-log.ts';
 import { contentSchema } from './fields.ts';
 import type { Frame } from './frames.ts';
 import { decodeJson, PROTOCOL_VERSION, type Subscription } from './messages.ts';
-import { ParentConnection, StaleConnection } from './parent-connection.ts';
+import { ParentConnection, StaleConnection, type Subscriber } from './parent-connection.ts';
+import { StallMeter } from './stall-meter.ts';
 
 /** Beyond these, each new connection closes the oldest idle ones. */
 const MAX_IDLE_CONNECTIONS = 64;
@@ -18,8 +20,9 @@ export interface BlockSink {
   readonly isSmall?: boolean;
   /** Takes a verified block, and owns it. A returned promise holds the parent back until it settles. */
   take(block: Block): Promise<void> | undefined;
-  /** The time from a block's first byte to its last, or until now if it is still trickling in. */
-  timed(blockMs: number): void;
+  /** A block is still arriving. */
+  trickled?(): void;
+  timed?(sample: EdgeSample): void;
 }
 
 export class DamagedBlock extends Error {}
@@ -29,10 +32,12 @@ export class BlockClient {
   private readonly secureContext = createSecureContext(TLS_OPTIONS);
   /** With each one's address. A handshake costs more than a small file does, so they are used again. */
   private readonly connections = new Map<ParentConnection, string>();
+  private readonly stalls = new StallMeter();
 
   constructor(
     private readonly key: Buffer,
     private readonly pool: BlockPool,
+    private readonly onFault?: OnFault,
   ) {}
 
   /** Passes the subscribed blocks to the sink in order, and resolves with what the parent says the whole file is. */
@@ -41,7 +46,7 @@ export class BlockClient {
     // The parent may close a connection just as it is used again, or may have restarted.
     for (;;) {
       try {
-        return await receive(this.find(parent, sink) ?? this.open(parent), subscription, sink, signal);
+        return await receive(this.find(parent, sink) ?? this.open(parent), subscription, sink, signal, this.stalls);
       } catch (error) {
         if (!(error instanceof StaleConnection)) throw error;
       }
@@ -53,7 +58,7 @@ export class BlockClient {
     const nothing = { key: 'k', first: 0, step: 1 } as const;
     const connection = this.open(peer);
     try {
-      await receive(connection, nothing, { take: () => undefined, timed() {} }, new AbortController().signal);
+      await receive(connection, nothing, { take: () => undefined }, new AbortController().signal, this.stalls);
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
     } finally {
@@ -84,28 +89,36 @@ export class BlockClient {
       rejectUnauthorized: true,
       checkServerIdentity: () => undefined,
     };
-    const connection: ParentConnection = new ParentConnection(options, this.pool, () =>
-      this.connections.delete(connection),
+    const connection: ParentConnection = new ParentConnection(
+      options,
+      this.pool,
+      () => this.connections.delete(connection),
+      (error) => this.onFault?.(blockAddress(parent), 'sent a frame that could not be handled', error),
     );
     this.connections.set(connection, formatAddress(parent));
     return connection;
   }
 }
 
-function receive(connection: ParentConnection, subscription: Subscription, sink: BlockSink, signal: AbortSignal) {
+function receive(
+  connection: ParentConnection,
+  subscription: Subscription,
+  sink: BlockSink,
+  signal: AbortSignal,
+  stalls: StallMeter,
+) {
   const { promise, resolve, reject } = Promise.withResolvers<Content>();
   let expectedIndex = subscription.first;
-  const takeBlock = (block: Block, frameMs: number) => {
+  const takeBlock = (block: Block) => {
     if (block.index !== expectedIndex) throw new Error('it sent a block out of turn');
-    sink.timed(frameMs);
     if (!block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${expectedIndex}`);
     expectedIndex += subscription.step;
     const backlog = sink.take(block);
     if (backlog) connection.pauseUntil(backlog.catch(fail));
   };
-  const take = (frame: Frame, frameMs: number) => {
+  const take = (frame: Frame) => {
     try {
-      if (frame.kind === 'block') takeBlock(frame.block, frameMs);
+      if (frame.kind === 'block') takeBlock(frame.block);
       else if (frame.kind === 'end') resolve(decodeJson(contentSchema, frame.body));
       else throw new Refusal(reasonFor(frame.body));
     } catch (error) {
@@ -116,12 +129,29 @@ function receive(connection: ParentConnection, subscription: Subscription, sink:
     reject(error);
     cancel();
   };
+  let absentMs = 0;
+  const noteStall = (_elapsedMs: number, stalledMs: number) => {
+    absentMs += stalledMs;
+  };
+  const unwatch = sink.isSmall ? undefined : stalls.watch(noteStall);
+  const timed: Subscriber['timed'] = (sample) => {
+    sink.timed?.({ ...sample, absentMs });
+    absentMs = 0;
+  };
   const request = { version: PROTOCOL_VERSION, ...subscription };
-  const cancel = connection.subscribe(request, sink.isSmall ?? false, { take, fail, trickled: (ms) => sink.timed(ms) });
+  const cancel = connection.subscribe(request, sink.isSmall ?? false, {
+    take,
+    fail,
+    trickled: () => sink.trickled?.(),
+    timed,
+  });
   const abort = () => fail(signal.reason);
   signal.addEventListener('abort', abort);
   if (signal.aborted) abort();
-  return promise.finally(() => signal.removeEventListener('abort', abort));
+  return promise.finally(() => {
+    unwatch?.();
+    signal.removeEventListener('abort', abort);
+  });
 }
 
 function reasonFor(refusal: Buffer): string {

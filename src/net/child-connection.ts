@@ -1,7 +1,16 @@
 /** A parent's end of one block connection: takes subscriptions, writes their frames, and keeps up the heartbeat. */
 import type { TLSSocket } from 'node:tls';
 import type { Block, BlockPool } from '../content/block.ts';
-import { gatherWrites, HEARTBEAT_MS, KEEP_IDLE_MS, MAX_SHARERS } from './block-channel.ts';
+import {
+  BUSY_HEARTBEAT_MS,
+  emptyHeartbeat,
+  gatherWrites,
+  HEARTBEAT_MS,
+  type Heartbeat,
+  isHangUp,
+  KEEP_IDLE_MS,
+  MAX_SHARERS,
+} from './block-channel.ts';
 import { blockFrame, type Frame, FrameReader, jsonFrame, SOLE } from './frames.ts';
 import type { UploadLimit, Urgency } from './upload-limit.ts';
 
@@ -16,6 +25,8 @@ export interface Request {
   readonly body: Buffer;
   readonly tag: number;
   readonly signal: AbortSignal;
+  /** What the connection's next heartbeat will say. */
+  readonly heartbeat: Heartbeat;
   /** The block may be released once this has resolved. */
   send(block: Block, urgency: Urgency): Promise<unknown>;
 }
@@ -29,6 +40,8 @@ export class ChildConnection {
   private readonly closed = new AbortController();
   /** Under an upload limit a block leaves in pieces, and no other frame may come between them. */
   private trickling: Promise<void> | undefined;
+  private readonly heartbeat = emptyHeartbeat();
+  private heartbeatAtMs = -Infinity;
   private idleBeats = 0;
 
   constructor(
@@ -36,15 +49,18 @@ export class ChildConnection {
     pool: BlockPool,
     private readonly limit: UploadLimit | undefined,
     private readonly answer: Answer,
+    private readonly onFault: (what: string, error: unknown) => void,
   ) {
     const reader = new FrameReader(pool, (frame) => this.receive(frame));
     const heartbeat = setInterval(() => this.beat(), HEARTBEAT_MS);
-    socket.setTimeout(CHILD_STALL_TIMEOUT_MS, this.hangUp).on('error', this.hangUp);
+    socket
+      .setTimeout(CHILD_STALL_TIMEOUT_MS, this.hangUp)
+      .on('error', (error) => this.fail('broke its block connection', error));
     socket.on('data', (chunk: Buffer) => {
       try {
         reader.push(chunk);
-      } catch {
-        this.hangUp();
+      } catch (error) {
+        this.fail('sent a bad frame', error);
       }
     });
     socket.once('close', () => {
@@ -57,7 +73,7 @@ export class ChildConnection {
     const { running } = this;
     if (frame.kind === 'cancel') running.get(frame.tag)?.abort(UNWANTED);
     else if (frame.kind === 'subscribe' && !running.has(frame.tag) && running.size < MAX_SHARERS)
-      this.serve(frame.body, frame.tag).catch(this.hangUp);
+      this.serve(frame.body, frame.tag).catch((error) => this.fail('sent a bad subscription', error));
     else throw new Error('expected a subscription');
   }
 
@@ -66,7 +82,7 @@ export class ChildConnection {
     this.running.set(tag, subscription);
     this.idleBeats = 0;
     const send = (block: Block, urgency: Urgency) => this.send(blockFrame(block, tag), tag, urgency);
-    const closing = await this.answer({ body, tag, signal: subscription.signal, send });
+    const closing = await this.answer({ body, tag, signal: subscription.signal, heartbeat: this.heartbeat, send });
     while (this.trickling) await this.trickling;
     this.running.delete(tag);
     this.socket.write(closing);
@@ -74,6 +90,7 @@ export class ChildConnection {
 
   private async send(frame: Buffer, tag: number, urgency: Urgency): Promise<unknown> {
     const { socket, limit } = this;
+    if (tag === SOLE && performance.now() - this.heartbeatAtMs >= BUSY_HEARTBEAT_MS) this.sendHeartbeat();
     if (limit) {
       while (this.trickling) await this.trickling;
       this.trickling = limit.send(frame, urgency, this.write, this.closed.signal).finally(() => {
@@ -89,8 +106,19 @@ export class ChildConnection {
   private beat(): void {
     const { socket } = this;
     if (this.trickling || !socket.writable || socket.writableLength > 0) return;
-    if (this.running.size > 0) socket.write(jsonFrame('heartbeat'));
+    if (this.running.size > 0) this.sendHeartbeat();
     else if (++this.idleBeats > MAX_IDLE_BEATS) this.hangUp();
+  }
+
+  private sendHeartbeat(): void {
+    this.socket.write(jsonFrame('heartbeat', this.heartbeat));
+    Object.assign(this.heartbeat, emptyHeartbeat());
+    this.heartbeatAtMs = performance.now();
+  }
+
+  private fail(what: string, error: unknown): void {
+    if (!isHangUp(error)) this.onFault(what, error);
+    this.hangUp();
   }
 
   private readonly write = (bytes: Buffer) => new Promise((sent) => this.socket.write(bytes, sent));

@@ -2,6 +2,7 @@
 import * as v from 'valibot';
 
 export const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
+export const amount = v.pipe(v.number(), v.finite(), v.minValue(0));
 /** A key, a CID or a peer's id. These reach paths and terminals, so they are letters and digits only. */
 export const token = v.pipe(v.string(), v.regex(/^[\da-zA-Z]{1,100}$/));
 export const host = v.pipe(v.string(), v.regex(/^[\w.:-]{1,253}$/));

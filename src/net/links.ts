@@ -6,9 +6,10 @@ import * as v from 'valibot';
 import { hasCode, messageOf } from '../model/errors.ts';
 import { unlessAborted } from '../model/waiting.ts';
 import { type Address, cannotListen, isLoopback, type Peer, Refused } from './address.ts';
+import type { OnFault } from './fault-log.ts';
 import { createNode, DIAL_TIMEOUT_MS, spareWindowUpdates, toMultiaddr } from './libp2p-node.ts';
 import { decodeJson, encodeJson, PROTOCOL_VERSION } from './messages.ts';
-import { batchSchema, type Hello, helloSchema, type Post } from './posts.ts';
+import { batchSchema, emptiedLetterSchema, type Hello, helloSchema, type Post, postSchema } from './posts.ts';
 
 const PROTOCOL = '/dcache-p2p/control';
 /** The largest post is the member list, at 130 to 200 bytes a member. */
@@ -17,7 +18,10 @@ const MAX_POST_BYTES = 4 * 1024 * 1024;
 const MAX_UNSENT_BYTES = 4 * MAX_POST_BYTES;
 /** Posts that may wait for one dial. A peer that needs more is treated as unreachable. */
 const MAX_OUTBOX_POSTS = 10_000;
+/** The names of the errors for a frame whose length is out of bounds. Nothing after it can be read. */
+const BAD_LENGTHS = ['InvalidDataLengthError', 'InvalidDataLengthLengthError', 'InvalidMessageLengthError'];
 
+/** What these throw is reported as a fault, and costs no link. */
 export interface LinkEvents {
   received(from: Peer, post: Post): void;
   /** An open link broke, so posts may be missing. The peer may well be alive. */
@@ -31,6 +35,7 @@ export interface LinkOptions {
   advertise: string | undefined;
   zone?: string;
   key: Buffer;
+  onFault?: OnFault;
 }
 
 export class Links {
@@ -64,7 +69,9 @@ export class Links {
   async listen(events: LinkEvents): Promise<void> {
     this.events = events;
     const accept = async (stream: Stream, connection: Connection) => {
-      await this.adopt(stream, connection).catch(() => {}); // The dialler reports what went wrong.
+      await this.adopt(stream, connection).catch((error) => {
+        this.options.onFault?.(remoteAddressOf(connection), 'opened a link, and gave no proper hello', error);
+      });
     };
     await this.node.handle(PROTOCOL, accept, { maxInboundStreams: 1 });
     try {
@@ -77,7 +84,7 @@ export class Links {
   send(to: Peer, posts: readonly Post[]): void {
     const stream = this.streams.get(to.id);
     const outbox = this.outboxes.get(to.id);
-    if (stream) write(stream, batchesOf(posts));
+    if (stream) this.write(to, stream, batchesOf(posts));
     else if (outbox && outbox.length > MAX_OUTBOX_POSTS)
       queueMicrotask(() => this.giveUp(to, outbox, new Error('it is slow to answer')));
     else if (outbox) outbox.push(...posts);
@@ -143,22 +150,27 @@ export class Links {
     // Whichever stream reaches the peer first, this one or the peer's own, empties the outbox.
     if (this.outboxes.get(to.id) !== outbox) return;
     this.outboxes.delete(to.id);
-    if (!this.stopping.signal.aborted) this.events?.unreachable(to, reason);
+    if (!this.stopping.signal.aborted)
+      this.guard(to, 'is unreachable, and that', () => this.events?.unreachable(to, reason));
   }
 
   /** Exchanges hellos on a new stream, and puts it to use. */
   private async adopt(stream: Stream, connection: Connection): Promise<Peer> {
     stream.maxWriteBufferLength = MAX_UNSENT_BYTES;
     const frames = lengthPrefixed.decode(stream, { maxDataLength: MAX_POST_BYTES });
-    const seenAs = connection.remoteAddr.getComponents()[0]?.value?.replace(/^::ffff:(?=\d+\.)/, '') ?? '';
+    const remote = remoteAddressOf(connection);
+    const seenAs = remote.host;
     const { host, port } = this.self;
-    write(stream, [encodeJson({ version: PROTOCOL_VERSION, host: this.hostKnown ? host : undefined, port, seenAs })]);
+    this.write(remote, stream, [
+      encodeJson({ version: PROTOCOL_VERSION, host: this.hostKnown ? host : undefined, port, seenAs }),
+    ]);
     let hello: Hello;
     try {
       const first = await unlessAborted(frames.next(), AbortSignal.timeout(DIAL_TIMEOUT_MS));
       hello = parseHello(first.done ? new Uint8Array() : first.value.subarray());
     } catch (error) {
-      await connection.close().catch(() => {}); // Gracefully, so that a peer of another version gets this hello.
+      // Gracefully, so that a peer of another version gets this hello.
+      await connection.close().catch((cause) => connection.abort(cause));
       throw error;
     }
     spareWindowUpdates(stream);
@@ -170,7 +182,7 @@ export class Links {
     const peer = { id: connection.remotePeer.toString(), host: hello.host ?? seenAs, port: hello.port };
     if (!this.streams.has(peer.id)) {
       this.streams.set(peer.id, stream);
-      write(stream, batchesOf(this.outboxes.get(peer.id) ?? []));
+      this.write(peer, stream, batchesOf(this.outboxes.get(peer.id) ?? []));
       this.outboxes.delete(peer.id);
     }
     const connections = this.connections.get(peer.id) ?? new Set();
@@ -180,7 +192,7 @@ export class Links {
       if (this.connections.get(peer.id) !== connections) return;
       if (connections.delete(connection) && connections.size === 0) this.connections.delete(peer.id);
       if (this.streams.get(peer.id) === stream) this.streams.delete(peer.id);
-      if (!this.stopping.signal.aborted) this.events?.broken(peer);
+      if (!this.stopping.signal.aborted) this.guard(peer, 'lost its link, and that', () => this.events?.broken(peer));
     });
     return peer;
   }
@@ -188,12 +200,59 @@ export class Links {
   /** Resolves with what ended the stream. */
   private async receive(peer: Peer, frames: AsyncIterable<{ subarray(): Uint8Array }>): Promise<Error> {
     try {
-      for await (const frame of frames) {
-        for (const post of decodeJson(batchSchema, frame.subarray())) this.events?.received(peer, post);
-      }
+      for await (const frame of frames) this.take(peer, frame.subarray());
       return new Error('the stream ended');
     } catch (error) {
+      // Any other error is the connection's end, which is how idle links are closed.
+      if (BAD_LENGTHS.includes((error as Error).name)) this.options.onFault?.(peer, 'sent a malformed frame', error);
       return error as Error;
+    }
+  }
+
+  private take(peer: Peer, frame: Uint8Array): void {
+    let batch: unknown[] = [];
+    this.guard(peer, 'sent a frame that', () => {
+      batch = decodeJson(batchSchema, frame);
+    });
+    for (const input of batch) {
+      const post = this.parse(peer, input);
+      if (!post) continue;
+      const [sender, type] = post.type === 'letter' ? [post.from, post.body?.message?.type] : [peer];
+      this.guard(sender, `sent a ${type ?? post.type} that`, () => this.events?.received(peer, post));
+    }
+  }
+
+  private parse(peer: Peer, input: unknown): Post | undefined {
+    const post = v.safeParse(postSchema, input, { abortEarly: true });
+    if (post.success) return post.output;
+    const emptied = v.safeParse(emptiedLetterSchema, input);
+    const letter = emptied.success ? emptied.output : undefined;
+    const [issue] = post.issues;
+    this.options.onFault?.(
+      letter?.from ?? peer,
+      'sent a message that does not parse',
+      `${v.getDotPath(issue) ?? 'type'}: ${issue.message}`,
+    );
+    return letter;
+  }
+
+  private guard(peer: Address, subject: string, handle: () => void): void {
+    try {
+      handle();
+    } catch (error) {
+      this.options.onFault?.(peer, `${subject} could not be handled`, error);
+    }
+  }
+
+  private write(peer: Address, stream: Stream, frames: readonly Buffer[]): void {
+    // The end of a stream that has closed is about to be reported.
+    if (stream.status !== 'open') return;
+    try {
+      for (const frame of frames)
+        stream.send(lengthPrefixed.encode.single(frame, { maxDataLength: MAX_POST_BYTES }).subarray());
+    } catch (error) {
+      this.options.onFault?.(peer, 'could not be written to', error);
+      stream.abort(error as Error);
     }
   }
 }
@@ -216,11 +275,7 @@ function batchesOf(posts: readonly Post[]): Buffer[] {
   return [posts.slice(0, half), posts.slice(half)].flatMap(batchesOf);
 }
 
-function write(stream: Stream, frames: readonly Buffer[]): void {
-  try {
-    for (const frame of frames)
-      stream.send(lengthPrefixed.encode.single(frame, { maxDataLength: MAX_POST_BYTES }).subarray());
-  } catch (error) {
-    stream.abort(error as Error);
-  }
+function remoteAddressOf({ remoteAddr }: Connection): Address {
+  const [host, port] = remoteAddr.getComponents();
+  return { host: host?.value?.replace(/^::ffff:(?=\d+\.)/, '') ?? '', port: Number(port?.value) };
 }

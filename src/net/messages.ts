@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import { ERROR_CODES } from '../model/errors.ts';
 import type { Peer } from './address.ts';
-import { contentSchema, count, member, message, oneOf, peer, token } from './fields.ts';
+import { amount, contentSchema, count, member, message, oneOf, peer, token } from './fields.ts';
 import { memberRequests } from './member-requests.ts';
 
 export const PROTOCOL_VERSION = 2;
@@ -17,12 +17,15 @@ const copy = v.object({
   /** The key's other holders have content that its origin has since replaced. */
   supersedes: v.optional(v.boolean()),
 });
-const durationMs = v.pipe(v.number(), v.finite(), v.minValue(0));
-/**
- * How long an edge takes over a block: on average, and at the least if that is holding the child back. `transfers` is how
- * many were sharing the child's link.
- */
-const pace = v.object({ meanMs: durationMs, dragMs: durationMs, transfers: count });
+const pace = v.object({
+  /** How long an edge keeps its child waiting, for each block that the parent sends, and that the child takes. */
+  parentMs: amount,
+  childMs: amount,
+  /** The child spends much of its time waiting for this edge, and not for anything further up. */
+  isLimiting: v.boolean(),
+  /** The parent says that it was waiting for its disk, or not running, for most of the time. */
+  isParentStalled: v.boolean(),
+});
 
 export const news = message('news', { members: v.array(member) });
 

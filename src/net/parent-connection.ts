@@ -1,9 +1,22 @@
-/** A child's end of one block connection: hands each frame to its subscriber, and notices silence. */
+/** A child's end of one block connection: hands each frame to its subscriber, times the blocks, and notices silence. */
 import { type ConnectionOptions, connect, type TLSSocket } from 'node:tls';
 import type { BlockPool } from '../content/block.ts';
 import { type Cancel, every, systemClock } from '../model/clock.ts';
-import { gatherWrites, HEARTBEAT_MS, KEEP_IDLE_MS, MAX_MISSED_BEATS, MAX_SHARERS } from './block-channel.ts';
+import {
+  BUSY_HEARTBEAT_MS,
+  type EdgeSample,
+  emptyHeartbeat,
+  gatherWrites,
+  HEARTBEAT_MS,
+  type Heartbeat,
+  heartbeatSchema,
+  KEEP_IDLE_MS,
+  MAX_MISSED_BEATS,
+  MAX_SHARERS,
+  OVERDUE_HEARTBEAT_MS,
+} from './block-channel.ts';
 import { type Frame, FrameReader, jsonFrame, SOLE } from './frames.ts';
+import { decodeJson } from './messages.ts';
 
 /**
  * A busy parent accepts one connection in each turn of its event loop, and sends no heartbeat to those in line. Blaming
@@ -13,10 +26,11 @@ const MAX_BEATS_IN_LINE = 25;
 const MAX_IDLE_BEATS = KEEP_IDLE_MS / HEARTBEAT_MS;
 
 export interface Subscriber {
-  /** `frameMs` is the time since the frame's first byte. */
-  take(frame: Frame, frameMs: number): void;
-  /** A frame is still arriving after this long. */
-  trickled(frameMs: number): void;
+  take(frame: Frame): void;
+  /** A frame is still arriving. */
+  trickled(): void;
+  /** Only for a subscription that has the connection to itself. */
+  timed(sample: Omit<EdgeSample, 'absentMs'>): void;
   fail(error: unknown): void;
 }
 
@@ -36,11 +50,14 @@ export class ParentConnection {
   /** Counting beats instead of time keeps a node that was itself paused from blaming its parent. */
   private quietBeats = 0;
   private frameBeganMs = 0;
+  /** Unset until the subscription's first frame, since waiting to be accepted says nothing of the edge. */
+  private sample: { sinceMs: number; blocks: number; receivingMs: number } | undefined;
 
   constructor(
     options: ConnectionOptions,
     pool: BlockPool,
     private readonly onClose: () => void,
+    private readonly onFault: (error: unknown) => void,
   ) {
     this.reader = new FrameReader(pool, (frame) => this.deliver(frame));
     const onread = { buffer: () => this.reader.space(), callback: (lengthBytes: number) => this.read(lengthBytes) };
@@ -51,7 +68,7 @@ export class ParentConnection {
       .once('secureConnect', () => this.reach('open'))
       .on('error', broke)
       .once('close', () => broke(new Error('it closed the connection')));
-    this.stopBeating = every(systemClock, HEARTBEAT_MS, () => this.beat());
+    this.stopBeating = every(systemClock, HEARTBEAT_MS, () => this.guard(() => this.beat()));
   }
 
   get isIdle(): boolean {
@@ -65,6 +82,7 @@ export class ParentConnection {
   /** Returns the way to end the subscription early. */
   subscribe(request: object, shares: boolean, subscriber: Subscriber): Cancel {
     if (this.isIdle) this.quietBeats = 0;
+    this.sample = undefined;
     if (shares) this.lastTag = (this.lastTag % 2 ** 31) + 1;
     const tag = shares ? this.lastTag : SOLE;
     this.subscribers.set(tag, subscriber);
@@ -118,27 +136,52 @@ export class ParentConnection {
     this.quietBeats = 0;
     this.mayBeStale = false;
     if (this.reader.isBetweenFrames) this.frameBeganMs = performance.now();
-    try {
-      if (this.stage !== 'closed') this.reader.filled(lengthBytes);
-    } catch (error) {
-      this.close(error);
-    }
+    if (this.stage !== 'closed') this.guard(() => this.reader.filled(lengthBytes));
     return !this.isPaused;
   }
 
+  private guard(handle: () => void): void {
+    try {
+      handle();
+    } catch (error) {
+      // The connection may have no subscriber left to tell.
+      this.onFault(error);
+      this.close(error);
+    }
+  }
+
   private deliver(frame: Frame): void {
-    if (frame.kind === 'heartbeat') return;
+    if (frame.kind === 'heartbeat') {
+      this.endSample(decodeJson(heartbeatSchema, frame.body));
+      return;
+    }
+    if (frame.kind === 'block' && this.sample) {
+      this.sample.blocks++;
+      this.sample.receivingMs += performance.now() - Math.max(this.frameBeganMs, this.sample.sinceMs);
+      // A slow link holds heartbeats up too, and a parent's waiting changes nothing while the link is full.
+      if (this.sample.receivingMs > Math.max(BUSY_HEARTBEAT_MS, 0.9 * (performance.now() - this.sample.sinceMs)))
+        this.endSample(emptyHeartbeat());
+    }
     const subscriber = this.subscribers.get(frame.tag);
     if (!subscriber) throw new Error('it sent what was not asked for');
     if (frame.kind !== 'block') this.subscribers.delete(frame.tag);
     this.mayBeStale = this.isIdle;
-    if (subscriber !== 'cancelled') subscriber.take(frame, performance.now() - this.frameBeganMs);
+    if (subscriber !== 'cancelled') subscriber.take(frame);
+  }
+
+  private endSample(heartbeat: Heartbeat): void {
+    const [subscriber, sample, nowMs] = [this.subscribers.get(SOLE), this.sample, performance.now()];
+    this.sample = { sinceMs: nowMs, blocks: 0, receivingMs: 0 };
+    if (!sample || !subscriber || subscriber === 'cancelled') return;
+    const { sinceMs, blocks, receivingMs } = sample;
+    const unfinishedMs = this.reader.isBetweenFrames ? 0 : nowMs - Math.max(this.frameBeganMs, sinceMs);
+    subscriber.timed({ ...heartbeat, elapsedMs: nowMs - sinceMs, blocks, receivingMs: receivingMs + unfinishedMs });
   }
 
   private beat(): void {
-    const frameMs = this.reader.isBetweenFrames ? 0 : performance.now() - this.frameBeganMs;
-    if (this.quietBeats === 0 && frameMs > HEARTBEAT_MS) {
-      for (const subscriber of this.subscribers.values()) if (subscriber !== 'cancelled') subscriber.trickled(frameMs);
+    if (this.sample && performance.now() - this.sample.sinceMs > OVERDUE_HEARTBEAT_MS) this.endSample(emptyHeartbeat());
+    if (this.quietBeats === 0 && !this.reader.isBetweenFrames) {
+      for (const subscriber of this.subscribers.values()) if (subscriber !== 'cancelled') subscriber.trickled();
     }
     const maxBeats = this.isIdle ? MAX_IDLE_BEATS : this.stage === 'inLine' ? MAX_BEATS_IN_LINE : MAX_MISSED_BEATS;
     if (!this.isPaused && ++this.quietBeats > maxBeats) this.close(new Error('it went silent'));

@@ -9,18 +9,24 @@ export const helloSchema = v.object({ version: count, host: v.optional(host), po
 /** Sums up a list of members, so that two agents can tell whether theirs are the same. */
 const digest = count;
 
-export const postSchema = oneOf([
+const letterWith = <Contents extends v.GenericSchema>(contents: Contents) =>
   message('letter', {
     from: member,
     to: peer,
     /** The serial of the last letter that the sender has had from `to`. */
     got: count,
     /** Unset in a mere receipt. `after` is the serial of the letter that must be read first, or 0. */
-    body: v.optional(v.object({ serial: count, after: count, message: messageSchema })),
+    body: v.optional(v.object({ serial: count, after: count, message: contents })),
     isResent: v.optional(v.boolean()),
     /** The last relay cannot reach `to`, and the receiver is to hand the letter over itself. */
     isDetoured: v.optional(v.boolean()),
-  }),
+  });
+
+/** A letter whose message does not parse is passed on empty, so that it does not hold up those that follow it. */
+export const emptiedLetterSchema = letterWith(v.fallback(v.undefined(), undefined));
+
+export const postSchema = oneOf([
+  letterWith(v.optional(messageSchema)),
   /** Answers any other post, if there is nothing else to say. */
   message('heard', {}),
   message('heartbeat', { digest: v.optional(digest) }),
@@ -37,7 +43,8 @@ export const postSchema = oneOf([
   message('doubts', { members: v.array(member) }),
 ]);
 
-export const batchSchema = v.array(postSchema);
+/** Each post is parsed by itself, so that a bad one costs no other. */
+export const batchSchema = v.array(v.unknown());
 
 export type Hello = v.InferOutput<typeof helloSchema>;
 export type Post = v.InferOutput<typeof postSchema>;

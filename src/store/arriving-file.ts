@@ -28,6 +28,9 @@ export class ArrivingFile {
   private checked = false;
   private writing: Promise<void> | undefined;
   private writeBeganAtMs = 0;
+  private writtenForMs = 0;
+  /** Senders have been told to wait for the disk. */
+  private isBacklogged = false;
   private readerCount = 0;
 
   constructor(
@@ -59,6 +62,11 @@ export class ArrivingFile {
     return this.writing ? performance.now() - this.writeBeganAtMs : 0;
   }
 
+  /** How long all writes have taken so far. */
+  get totalWritingMs(): number {
+    return this.writtenForMs + this.writingMs;
+  }
+
   get hasFailed(): boolean {
     return this.failure !== undefined;
   }
@@ -88,7 +96,8 @@ export class ArrivingFile {
     this.writing ??= this.writeAll();
     this.changed.notify();
     if (this.unwritten.size < MAX_UNWRITTEN_BLOCKS) return undefined;
-    return this.until(() => this.unwritten.size <= MAX_UNWRITTEN_BLOCKS / 2);
+    this.isBacklogged = true;
+    return this.until(() => !this.isBacklogged);
   }
 
   /** The origin has no more: the blocks that are here are the file. */
@@ -123,8 +132,12 @@ export class ArrivingFile {
   }
 
   /** The source stays good after the file is published. */
-  openBlocks(): BlockSource {
-    return { read: (index, signal) => this.read(index, signal), close: this.addReader() };
+  openBlocks(): BlockSource & { isStarvedOf(index: number): boolean } {
+    return {
+      read: (index, signal) => this.read(index, signal),
+      isStarvedOf: (index) => !this.received.has(index) && !this.isBacklogged,
+      close: this.addReader(),
+    };
   }
 
   begun(signal?: AbortSignal): Promise<void> {
@@ -202,8 +215,10 @@ export class ArrivingFile {
           this.unwritten.delete(block.index);
           block.release();
         }
+        this.isBacklogged &&= this.unwritten.size > MAX_UNWRITTEN_BLOCKS / 2;
         this.changed.notify();
         await this.staging.checkpoint(this.manifest, this.written.prefix);
+        this.writtenForMs += performance.now() - this.writeBeganAtMs;
       } while (this.unwritten.size > 0 && !this.hasFailed);
     } catch (error) {
       this.failure ??= { error };

@@ -5,10 +5,11 @@ import type { Mesh } from '../cluster/mesh.ts';
 import { Busy, type Platform, WrongKey } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import { messageOf } from '../model/errors.ts';
-import { type Address, blockAddress, formatAddress, type Peer, Refused } from '../net/address.ts';
+import { type Address, blockAddress, type Peer, Refused } from '../net/address.ts';
 import { BlockClient } from '../net/block-client.ts';
 import { BlockServer, type OpenSource } from '../net/block-server.ts';
 import type { ClusterKey } from '../net/cluster-key.ts';
+import { FaultLog, type OnFault } from '../net/fault-log.ts';
 import { HandshakeError, Links } from '../net/links.ts';
 
 export type Sockets = Pick<Platform, 'self' | 'transmit' | 'disconnect' | 'dial' | 'resolve'>;
@@ -39,22 +40,33 @@ export class Network {
     private readonly links: Links,
     private readonly options: NetworkOptions,
     private readonly pool: BlockPool,
-    private readonly log: Logger,
+    private readonly onFault: OnFault,
   ) {
-    this.client = new BlockClient(options.key.blocks, pool);
+    this.client = new BlockClient(options.key.blocks, pool, onFault);
+    const failed = (address: Address) => (error: unknown) =>
+      onFault(address, 'was sought, and the outcome could not be handled', error);
     this.sockets = {
       self: links.self,
       transmit: (to, posts) => links.send(to, posts),
       disconnect: (peer) => links.disconnect(peer),
-      dial: (address, done) => this.dial(address).then(done, done),
-      resolve: (name, done) => lookup(name, { all: true }).then((all) => done(all.map(({ address }) => address)), done),
+      dial: (address, done) => this.dial(address).then(done, done).catch(failed(address)),
+      resolve: (name, done) =>
+        lookup(name, { all: true })
+          .then((all) => done(all.map(({ address }) => address)), done)
+          .catch(failed({ host: name, port: options.listen.port })),
     };
   }
 
   static async create(options: NetworkOptions, pool: BlockPool, log: Logger): Promise<Network> {
     const { listen, key, zone } = options;
     const advertise = options.advertise ?? (['0.0.0.0', '::'].includes(listen.host) ? undefined : listen.host);
-    return new Network(await Links.create({ listen, advertise, zone, key: key.control }), options, pool, log);
+    const onFault = new FaultLog(log).report;
+    return new Network(
+      await Links.create({ listen, advertise, zone, key: key.control, onFault }),
+      options,
+      pool,
+      onFault,
+    );
   }
 
   /** What is wrong with each of the peer's ports, if anything. */
@@ -68,13 +80,14 @@ export class Network {
 
   /** Resolves once both ports are open. */
   async start(mesh: Mesh, openSource: OpenSource): Promise<void> {
-    this.server = new BlockServer(this.options.key.blocks, this.pool, openSource, this.options.uploadBytesPerSecond);
+    const { key, uploadBytesPerSecond } = this.options;
+    this.server = new BlockServer(key.blocks, this.pool, openSource, uploadBytesPerSecond, this.onFault);
     await this.server.listen(blockAddress(this.options.listen));
     await this.links.listen({
       received: (from, post) => mesh.receive(from, post),
       broken: (peer) => mesh.linkBroke(peer),
       unreachable: (peer, reason) => {
-        this.log.warn(`cannot reach ${formatAddress(peer)}: ${reason.message}`);
+        this.onFault(peer, 'cannot be reached', reason.message);
         mesh.unreachable(peer, reason instanceof Refused);
       },
     });

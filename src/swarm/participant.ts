@@ -1,10 +1,11 @@
 /** One node's dealings with a key's coordinator, from joining to leaving. The bytes are somebody else's job. */
 import type { Environment, View } from '../cluster/view.ts';
+import { BLOCK_BYTES } from '../content/block.ts';
 import { Alarm } from '../model/clock.ts';
 import type { ErrorCode } from '../model/errors.ts';
 import type { Peer } from '../net/address.ts';
 import type { CoordinatorMessage, MessageOf, Pace, ParticipantMessage } from '../net/messages.ts';
-import { PaceMeter } from './pace.ts';
+import { PaceMeter, reportSpreadMs, type Sample } from './pace.ts';
 import { waveLeadBlocks } from './plan.ts';
 
 /** Long enough for a coordinator that is still joining the cluster. */
@@ -12,8 +13,6 @@ const ANSWER_TIMEOUT_MS = 10_000;
 /** Agents whose member lists differ can send a node back and forth until the news has spread. */
 const REDIRECT_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
-/** A job's nodes all have a pace to report at once, and would keep their coordinator from its own blocks. */
-const REPORT_SPREAD_MS_PER_MEMBER = 0.3;
 
 /** What a participant directs. */
 export interface Worker {
@@ -35,6 +34,8 @@ export class Participant {
   private readonly meters = new Map<string, PaceMeter>();
   private readonly unreported = new Map<string, Pace>();
   private readonly reporting: Alarm;
+  /** What this node has taken of other files meanwhile. */
+  private otherBlocks = 0;
   private redirects = 0;
   private isJoining = true;
   private leadsOpenWave = false;
@@ -87,6 +88,8 @@ export class Participant {
         break;
       case 'follow':
         this.leadsOpenWave = message.leadsWave;
+        for (const parent of this.meters.keys())
+          if (!message.parents.some(({ id }) => id === parent)) this.meters.delete(parent);
         this.worker.follow(message);
         break;
       case 'abort':
@@ -95,18 +98,20 @@ export class Participant {
     }
   }
 
-  progressed(): void {
+  progressed(bytes: number): void {
+    for (const other of this.participants.values()) if (other !== this) other.otherBlocks += bytes / BLOCK_BYTES;
     if (!this.leadsOpenWave || this.worker.blocks < waveLeadBlocks(this.worker.sizeBytes)) return;
     this.leadsOpenWave = false;
     this.env.send(this.coordinator, { type: 'ahead', key: this.key });
   }
 
-  timed(parent: Peer, blockMs: number): void {
-    if (!this.meters.has(parent.id)) this.meters.set(parent.id, new PaceMeter());
-    const pace = this.meters.get(parent.id)?.add(blockMs, this.env.clock.nowMs(), this.participants.size);
+  timed(parent: Peer, sample: Sample): void {
+    if (!this.meters.has(parent.id)) this.meters.set(parent.id, new PaceMeter(this.otherBlocks));
+    const load = { transfers: this.participants.size, otherBlocks: this.otherBlocks };
+    const pace = this.meters.get(parent.id)?.add(sample, this.env.clock.nowMs(), load);
     if (!pace) return;
     this.unreported.set(parent.id, pace);
-    this.reporting.ensure(this.env.random() * this.view.memberCount * REPORT_SPREAD_MS_PER_MEMBER, () => this.report());
+    this.reporting.ensure(this.env.random() * reportSpreadMs(this.view.memberCount), () => this.report());
   }
 
   /** Asks for another parent. A node never turns to the origin by itself: that would make N reads of one death. */

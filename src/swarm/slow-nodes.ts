@@ -1,90 +1,135 @@
-/** Finds the nodes that hold a transfer back, from the paces that children report. */
+/** Finds the nodes that hold others up, from the paces that children report. */
 import type { MessageOf, Pace } from '../net/messages.ts';
-import { median, SLOW_FACTOR } from './pace.ts';
 import type { Plan } from './plan.ts';
 
-const FAST_FACTOR = 2;
-/** Two parents and two children. */
+/** A sound edge takes up to three times the usual, when it shares a link with others. Sharing explains no stall. */
+const SLOW_FACTOR = { running: 4, stalled: 1.5 };
+/** Two parents and two children. In a small wave, one slow node's edges are the majority. */
 const EDGES_PER_NODE = 4;
+/** The children at a slow node's edges all report within this time of each other. */
+const OTHER_EDGES_MS = 700;
+
+interface Edge {
+  readonly parent: string;
+  readonly child: string;
+  readonly pace: Pace;
+}
+
+interface Reported extends Edge {
+  /** The best pace that it has had. */
+  readonly bestMs: number;
+  /** Its pace when it was last kept busy. Single blocks can pass faster than a stream of them. */
+  readonly steadyMs: number | undefined;
+}
+
+const ENDS = ['parent', 'child'] as const;
+type IsSlowAt = (edge: Edge, end: (typeof ENDS)[number]) => boolean;
+
+interface Verdict {
+  readonly edge: string;
+  /** The end that is to blame. */
+  readonly node: string;
+  readonly isClear: boolean;
+}
 
 export class Paces {
-  /** By child, then by parent. */
-  private readonly paces = new Map<string, Map<string, Pace>>();
+  /** By child, then by parent. Those of nodes that have finished stay, and show what is usual. */
+  private readonly edges = new Map<string, Map<string, Reported>>();
+  /** When each edge that is slow will be acted on. */
+  private dueAtMs = new Map<string, number>();
 
-  note(child: string, edges: MessageOf<'pace'>['edges']): void {
-    const byParent = this.paces.get(child) ?? new Map();
-    for (const { parent, pace } of edges) byParent.set(parent, pace);
-    this.paces.set(child, byParent);
+  note(child: string, reports: MessageOf<'pace'>['edges']): void {
+    const byParent = this.edges.get(child) ?? new Map<string, Reported>();
+    for (const { parent, pace } of reports) {
+      const before = byParent.get(parent);
+      const bestMs = Math.min(blockMsOf(pace), before?.bestMs ?? Infinity);
+      const steadyMs = pace.isLimiting ? blockMsOf(pace) : before?.steadyMs;
+      byParent.set(parent, { parent, child, pace, bestMs, steadyMs });
+    }
+    this.edges.set(child, byParent);
   }
 
   forget(child: string): void {
-    this.paces.delete(child);
+    this.edges.delete(child);
   }
 
-  slowNodesIn(plan: Plan): string[] {
-    const leaves = new Set(plan.leaves());
-    const edges = [...plan.placements()]
-      .filter(([child]) => !leaves.has(child))
-      .flatMap(([child, { parents }]) =>
-        [...new Set(parents)].map((parent) => ({ parent, child, pace: this.paces.get(child)?.get(parent) })),
-      );
-    const finished = new Map(
-      Array.from(plan.holders, (holder) => [holder, [...(this.paces.get(holder)?.values() ?? [])]]),
+  /**
+   * The nodes to demote, and how soon to judge again. Where a verdict is not clear, the other edges of its two ends get
+   * time to be reported, which may be `spreadMs` longer.
+   */
+  judge(plan: Plan, nowMs: number, spreadMs: number): { slowNodes: Set<string>; againInMs: number } {
+    const dueBefore = this.dueAtMs;
+    const outcome = { slowNodes: new Set<string>(), againInMs: Infinity };
+    this.dueAtMs = new Map();
+    for (const { edge, node, isClear } of this.verdictsIn(plan)) {
+      const dueAtMs = dueBefore.get(edge) ?? nowMs + OTHER_EDGES_MS + spreadMs;
+      this.dueAtMs.set(edge, dueAtMs);
+      if (isClear || dueAtMs <= nowMs) outcome.slowNodes.add(node);
+      else outcome.againInMs = Math.min(outcome.againInMs, Math.ceil(dueAtMs - nowMs));
+    }
+    return outcome;
+  }
+
+  /** One for each slow edge of the plan's waves. */
+  private verdictsIn(plan: Plan): Verdict[] {
+    const all = [...this.edges.values()].flatMap((byParent) => [...byParent.values()]);
+    const usualMs = usualMsOf(all);
+    const isSlowAt: IsSlowAt = ({ pace }, end) =>
+      pace[`${end}Ms`] > usualMs * SLOW_FACTOR[pace.isParentStalled ? 'stalled' : 'running'];
+    const isSlow = (edge: Edge) => edge.pace.isLimiting && ENDS.some((end) => isSlowAt(edge, end));
+    if (!all.some(isSlow)) return [];
+    const [placements, leaves] = [plan.placements(), new Set(plan.leaves())];
+    const isCurrent = ({ parent, child }: Edge) =>
+      !leaves.has(child) && !plan.isDemoted(parent) && placements.get(child)?.parents?.includes(parent);
+    const parents = new Set([...placements.values()].flatMap(({ parents }) => parents ?? []));
+    // An edge that was slow goes on counting, so a node that is slow under a second parent takes the blame.
+    const blame = blameAmong(
+      all.filter((edge) => isCurrent(edge) || isSlow(edge)),
+      isSlowAt,
+      parents,
     );
-    // Flows that share a link get very unequal parts of it. Blaming a reader for that would repeat part of the read.
-    const isSurelySlow = (node: string) => findSlowNodes(edges.map(asIfAlone), finished).includes(node);
-    return findSlowNodes(edges, finished).filter((slow) =>
-      slow === plan.reader ? isSurelySlow(slow) : !(plan.holders.has(slow) && plan.isDemoted(slow)),
-    );
+    return all.filter((edge) => isCurrent(edge) && isSlow(edge)).flatMap(blame);
   }
 }
 
-export interface Edge {
-  readonly parent: string;
-  readonly child: string;
-  /** Unset until the child has reported it. */
-  readonly pace: Pace | undefined;
+/** With so few edges that all could be one node's, what they have managed before is the measure. */
+function usualMsOf(edges: readonly Reported[]): number {
+  const soundMs = ascending(edges.map(({ pace, steadyMs }) => steadyMs ?? blockMsOf(pace))).slice(0, -EDGES_PER_NODE);
+  const bestMs = ascending(edges.map(({ bestMs }) => bestMs));
+  return soundMs[soundMs.length >> 1] ?? bestMs[0] ?? Infinity;
 }
 
 /**
- * The nodes all of whose edges in one direction are slow, while a node at their other end is known to be fast.
- * `finished` are the paces of nodes that have the file: in the end, only slow nodes and their children are left.
+ * A slow edge is the fault of the end that has more slow edges and fewer sound ones. If they are level, it is the
+ * parent's, unless the child feeds nobody and so has no other edge to show.
  */
-export function findSlowNodes(
-  edges: readonly Edge[],
-  finished: ReadonlyMap<string, readonly Pace[]> = new Map(),
-): string[] {
-  const meansMs = [...edges.flatMap(({ pace }) => pace ?? []), ...[...finished.values()].flat()]
-    .map(({ meanMs }) => meanMs)
-    .sort((a, b) => a - b);
-  // In a small wave, the slow node's own edges are the majority.
-  const usualMs = Math.min(median(meansMs), meansMs[Math.max(0, meansMs.length - 1 - EDGES_PER_NODE)] ?? Infinity);
-  const isSlow = ({ pace }: Edge) => pace !== undefined && pace.dragMs > SLOW_FACTOR * usualMs;
-  const slowEdges = edges.filter(isSlow);
-  if (slowEdges.length === 0) return [];
-  const fastEdges = edges.filter(({ pace }) => pace && pace.meanMs <= FAST_FACTOR * usualMs);
-  const fast = new Set(fastEdges.flatMap(({ parent, child }) => [parent, child]));
-  const otherEdges = edges.filter((edge) => !isSlow(edge));
-  const givesWell = new Set(otherEdges.map(({ parent }) => parent));
-  const takesWell = new Set(otherEdges.map(({ child }) => child));
-  const givesSlowly = ({ parent, child }: Edge) => {
-    if (givesWell.has(parent) || !fast.has(child)) return false;
-    // One slow edge may be the child's fault, unless nothing speaks for the parent.
-    return !fast.has(parent) || slowEdges.some((edge) => edge.parent === parent && edge.child !== child);
+function blameAmong(edges: readonly Edge[], isSlowAt: IsSlowAt, parents: ReadonlySet<string>) {
+  const scores = new Map<string, number>();
+  const scoreOf = (node: string) => scores.get(node) ?? 0;
+  for (const edge of edges) {
+    for (const end of ENDS) scores.set(edge[end], scoreOf(edge[end]) + (isSlowAt(edge, end) ? 1 : -1));
+  }
+  // These have lately had time to spare, so their other edges are not just late in being reported.
+  const keepingUp = new Set(
+    edges.filter((edge) => !edge.pace.isLimiting && !isSlowAt(edge, 'parent')).map(({ parent }) => parent),
+  );
+  return (edge: Edge): Verdict[] => {
+    const { parent, child, pace } = edge;
+    const lead = scoreOf(parent) - scoreOf(child);
+    const end = pace.isParentStalled || lead > 0 || (lead === 0 && parents.has(child)) ? 'parent' : 'child';
+    const verdict = { edge: `${parent} ${child}`, node: edge[end] };
+    const hasOtherSlowEdges = scoreOf(edge[end]) > 1;
+    if (ENDS.every((end) => isSlowAt(edge, end)))
+      return [{ ...verdict, isClear: pace.isParentStalled || hasOtherSlowEdges || (lead > 0 && keepingUp.has(child)) }];
+    // The other end is busy with other files, which may be all that is wrong with this edge.
+    return isSlowAt(edge, end) && hasOtherSlowEdges ? [{ ...verdict, isClear: false }] : [];
   };
-  const givers = new Set(slowEdges.filter(givesSlowly).map(({ parent }) => parent));
-  const takesSlowly = ({ parent, child }: Edge) => {
-    if (takesWell.has(child) || givers.has(parent)) return false;
-    // Nothing speaks for a parent that has finished, but a second slow edge at the child speaks against the child.
-    const edgesAtChild = slowEdges.filter(
-      (edge) => edge.parent === child || (edge.child === child && finished.has(edge.parent)),
-    );
-    return fast.has(parent) || (finished.has(parent) && edgesAtChild.length > 1);
-  };
-  const takers = slowEdges.filter(takesSlowly);
-  return [...new Set([...givers, ...takers.map(({ child }) => child)])];
 }
 
-function asIfAlone({ pace, ...ends }: Edge): Edge {
-  return { ...ends, pace: pace && { ...pace, dragMs: pace.dragMs / Math.max(1, pace.transfers) } };
+function blockMsOf({ parentMs, childMs }: Pace): number {
+  return Math.min(parentMs, childMs);
+}
+
+function ascending(values: number[]): number[] {
+  return values.sort((a, b) => a - b);
 }

@@ -1,15 +1,19 @@
 /** A node's connections to its parents for one file, kept in line with its latest order. */
+import { performance } from 'node:perf_hooks';
 import { type Block, fitsOneBlock } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
 import type { Peer } from '../net/address.ts';
+import type { EdgeSample } from '../net/block-channel.ts';
 import type { BlockClient } from '../net/block-client.ts';
 import type { MessageOf, Subscription } from '../net/messages.ts';
 import type { ArrivingFile } from '../store/arriving-file.ts';
+import type { Sample } from './pace.ts';
 import { type Route, routesFor } from './routes.ts';
 
 export interface SubscriptionEvents {
   block(parent: Peer, block: Block): Promise<void> | undefined;
-  timed(parent: Peer, blockMs: number): void;
+  trickled(): void;
+  timed(parent: Peer, sample: Sample): void;
   ended(content: Content): void;
   failed(parent: Peer, error: unknown): void;
 }
@@ -35,6 +39,10 @@ export class Subscriptions {
     this.closeAllBut([]);
   }
 
+  private workedMs(): { disk: number; thread: number } {
+    return { disk: this.file.totalWritingMs, thread: performance.eventLoopUtilization().active };
+  }
+
   private closeAllBut(wanted: readonly string[]): void {
     for (const [id, subscription] of this.open) {
       if (wanted.includes(id)) continue;
@@ -51,10 +59,17 @@ export class Subscriptions {
     const subscription = new AbortController();
     this.open.set(id, subscription);
     const request = { ...subject, first: this.file.firstMissing(stripe, step), step };
+    let before = this.workedMs();
     const sink = {
       isSmall,
       take: (block: Block) => this.events.block(parent, block),
-      timed: (blockMs: number) => this.events.timed(parent, blockMs),
+      trickled: () => this.events.trickled(),
+      timed: (sample: EdgeSample) => {
+        const now = this.workedMs();
+        const workedMs = Math.max(now.disk - before.disk, now.thread - before.thread);
+        before = now;
+        this.events.timed(parent, { ...sample, workedMs });
+      },
     };
     try {
       const content = await this.client.subscribe(parent, request, sink, subscription.signal);

@@ -7,6 +7,7 @@ import type { Peer } from '../net/address.ts';
 import type { Copy, MessageOf, ParticipantMessage } from '../net/messages.ts';
 import { Complaints } from './complaints.ts';
 import { isCidKey } from './keys.ts';
+import { reportSpreadMs } from './pace.ts';
 import { chainLength, type Placement, Plan, waveLeadBlocks } from './plan.ts';
 import { RECOUNT_DELAY_MS, Recount } from './recount.ts';
 import type { Replicator } from './replicator.ts';
@@ -59,6 +60,7 @@ export class Topic {
   private readonly complaints: Complaints;
   private readonly replanning: Alarm;
   private readonly judging: Alarm;
+  private readonly rejudging: Alarm;
   private readonly reassuring: Alarm;
   private readonly recount: Recount;
   private readonly paces = new Paces();
@@ -79,6 +81,7 @@ export class Topic {
     this.replanning = new Alarm(this.env.clock);
     this.reassuring = new Alarm(this.env.clock);
     this.judging = new Alarm(this.env.clock);
+    this.rejudging = new Alarm(this.env.clock);
     this.recount = new Recount(this.env.clock, {
       wanted: () => this.wantedCopies ?? context.replicas,
       count: () => this.plan.holders.size,
@@ -243,6 +246,7 @@ export class Topic {
   stop(): void {
     this.replanning.clear();
     this.judging.clear();
+    this.rejudging.clear();
     this.reassuring.clear();
     this.recount.stop();
   }
@@ -280,8 +284,11 @@ export class Topic {
   }
 
   private judge(): void {
-    for (const slow of this.paces.slowNodesIn(this.plan)) {
-      this.env.warn(this.peer(slow), 'is much slower than its peers, and will feed none of them');
+    const spreadMs = reportSpreadMs(this.context.view.memberCount);
+    const { slowNodes, againInMs } = this.paces.judge(this.plan, this.env.clock.nowMs(), spreadMs);
+    if (againInMs < Infinity) this.rejudging.set(againInMs, () => this.judge());
+    for (const slow of slowNodes) {
+      this.env.warn(this.peer(slow), 'holds its peers up, and will feed none of them');
       this.plan.demote(slow);
       this.changed();
     }

@@ -100,7 +100,8 @@ export class Transfer implements Worker {
       client &&
       new Subscriptions(client, this.file, {
         block: (parent, block) => this.acceptFromPeer(parent, block),
-        timed: (parent, blockMs) => this.timed(parent, blockMs),
+        trickled: () => this.trickled(),
+        timed: (parent, sample) => this.releaseDownlink && this.participant.timed(parent, sample),
         ended: (content) => this.expect(content),
         failed: (parent, error) => this.lostParent(parent, error),
       });
@@ -282,14 +283,13 @@ export class Transfer implements Worker {
     this.bytesFrom[source] = (this.bytesFrom[source] ?? 0) + block.lengthBytes;
     this.stalledMs = 0;
     const backlog = this.file.put(block);
-    this.participant.progressed();
+    this.participant.progressed(block.lengthBytes);
     return backlog;
   }
 
   /** A block that is still trickling in is progress too. */
-  private timed(parent: Peer, blockMs: number): void {
+  private trickled(): void {
     this.stalledMs = 0;
-    if (this.releaseDownlink) this.participant.timed(parent, blockMs);
   }
 
   private expect(content: Content): void {

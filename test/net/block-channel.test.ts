@@ -36,17 +36,21 @@ async function parent(
   beforeRead = async (_request, _signal) => {},
   uploadBytesPerSecond = undefined,
 ) {
-  const [requests, closed] = [[], []];
+  const [requests, closed, faults] = [[], [], []];
   const openSource = async (request) => {
     requests.push(request);
     const read = (index, signal) => beforeRead(request, signal).then(() => (index < 6 ? blockAt(index) : content));
-    return request.key === 'k' ? { read, close: async () => void closed.push(request) } : undefined;
+    return request.key === 'k'
+      ? { read, isStarvedOf: () => request.cid === 'upstream', close: async () => void closed.push(request) }
+      : undefined;
   };
-  const server = new BlockServer(key, pool, openSource, uploadBytesPerSecond);
+  const server = new BlockServer(key, pool, openSource, uploadBytesPerSecond, ({ host }, what) =>
+    faults.push(`${host.split('.')[0]} ${what}`),
+  );
   const address = await freeAddress();
   await server.listen(blockAddress(address));
   onTestFinished(() => server.close());
-  return { address, requests, closed };
+  return { address, requests, closed, faults };
 }
 
 /** A parent that answers a subscription with the given bytes, and then says nothing. */
@@ -136,8 +140,8 @@ test('a server with a certificate and no key is told nothing', async (context) =
   expect(heard).toEqual([]);
 });
 
-test('garbage costs only its own connection', async (context) => {
-  const { address, requests } = await parent(context);
+test('garbage is reported with its sender, and costs only its own connection', async (context) => {
+  const { address, requests, faults } = await parent(context);
   const plain = connectPlainly(blockAddress(address)).on('error', () => {});
   await new Promise((closed) => plain.resume().once('close', closed).write(Buffer.alloc(999, 'garbage')));
   for (const bytes of [
@@ -149,6 +153,12 @@ test('garbage costs only its own connection', async (context) => {
   }
   expect(requests).toEqual([]);
   expect((await download(address)).blocks).toHaveLength(6);
+  expect(faults).toEqual([
+    '127 failed the handshake on the block port',
+    '127 sent a bad frame',
+    '127 sent a bad frame',
+    '127 sent a bad subscription',
+  ]);
 });
 
 test('each end of another protocol version is told so', async (context) => {
@@ -165,6 +175,24 @@ test.for([
   ['garbage', Buffer.alloc(64, 255), 'malformed frame'],
 ])('a parent that sends %s is given up', async ([, reply, error], context) => {
   await expect(download((await impostor(context, reply)).address)).rejects.toThrow(error);
+});
+
+test('a bad frame is reported even if no subscription is left to fail', async (context) => {
+  const { address } = await impostor(context, Buffer.concat([jsonFrame('end', content), Buffer.alloc(64, 255)]));
+  const faults = [];
+  await download(address, {}, new BlockClient(key, pool, (peer, _what, error) => faults.push([peer, error.message])));
+  await expect.poll(() => faults).toEqual([[blockAddress(address), 'it sent a malformed frame']]);
+});
+
+test.concurrent.for([
+  ['upstream', 'starvedMs'],
+  ['disk', 'stalledMs'],
+])('a parent that waits for its %s says so in its %s', async ([cid, field], context) => {
+  const told = Promise.withResolvers();
+  const { address } = await parent(context, () => told.promise);
+  const sink = { take() {}, timed: (sample) => sample[field] > 0 && told.resolve(sample) };
+  await new BlockClient(key, pool).subscribe(address, { key: 'k', cid, first: 0, step: 1 }, sink, never);
+  expect(await told.promise).toMatchObject(cid === 'disk' ? { blocks: 0, starvedMs: 0 } : { blocks: 0 });
 });
 
 test('a silent parent is given up, and one that is only waiting for blocks is not', async (context) => {
@@ -191,12 +219,12 @@ test('a background copy waits while a task is being served', async (context) => 
 
 test('a limited parent trickles a block out for longer than a child bears silence, and it arrives intact', async (context) => {
   const { address } = await parent(context, undefined, 150_000);
-  const [blocks, timings] = [[], []];
-  const sink = { take: (block) => void blocks.push(block.index), timed: (blockMs) => timings.push(blockMs) };
+  const [blocks, samples] = [[], []];
+  const sink = { take: (block) => void blocks.push(block.index), timed: (sample) => samples.push(sample) };
   await new BlockClient(key, pool).subscribe(address, { key: 'k', first: 5, step: 1 }, sink, never);
   expect(blocks).toEqual([5]);
-  // Only a block that is still arriving is timed more than once.
-  expect(timings.length).toBeGreaterThan(1);
+  // The edge is timed while the block is still arriving.
+  expect(samples.some(({ blocks, receivingMs }) => blocks === 0 && receivingMs > 0)).toBe(true);
 });
 
 test('a connection is used again, and replaced if it breaks just then', async (context) => {

@@ -19,7 +19,9 @@ async function freeAddress() {
 
 async function agent({ onTestFinished }, key = clusterKey) {
   const listen = await freeAddress();
-  const links = await Links.create({ listen, advertise: listen.host, key });
+  const faults = [];
+  const onFault = ({ host, port }, what) => faults.push(`${host}:${port} ${what}`);
+  const links = await Links.create({ listen, advertise: listen.host, key, onFault });
   const events = [];
   await links.listen({
     received: (_from, message) => events.push(message),
@@ -27,7 +29,7 @@ async function agent({ onTestFinished }, key = clusterKey) {
     unreachable: (_peer, reason) => events.push(reason.message),
   });
   onTestFinished(() => links.close());
-  return { links, self: links.self, events };
+  return { links, self: links.self, events, faults };
 }
 
 /** Has the key, and speaks for itself. */
@@ -65,6 +67,7 @@ test('a peer that is disconnected sees its link break, and can come back', async
   await expect.poll(() => b.events, PATIENCE).toEqual(['broken']);
   b.links.send(a.self, [{ type: 'heartbeat' }]);
   await expect.poll(() => a.events, PATIENCE).toEqual([{ type: 'heartbeat' }]);
+  expect([a.faults, b.faults]).toEqual([[], []]);
 });
 
 test('a peer that is gone, or whose address another has taken, is unreachable', async (context) => {
@@ -101,15 +104,49 @@ test('a peer of another protocol version is named as that', async (context) => {
   );
 });
 
+/** Sends an agent the frames as they are, after a hello that names "raw:1". */
+async function sendRaw(
+  context,
+  frames,
+  hello = { version: PROTOCOL_VERSION, host: 'raw', port: 1, seenAs: '127.0.0.1' },
+) {
+  const [receiver, { node }] = [await agent(context), await rawNode(context)];
+  const stream = await node.dialProtocol(toMultiaddr(receiver.self), '/dcache-p2p/control');
+  for (const frame of [framed(hello), ...frames]) stream.send(frame);
+  return receiver;
+}
+
+const heartbeat = { type: 'heartbeat' };
+
 test.for([
-  ['a malformed message', framed({ type: 'read', key: '../k' })],
-  ['an oversized frame', Uint8Array.of(0xff, 0xff, 0xff, 0x7f)],
-])('%s costs only its own link', async ([, bytes], context) => {
-  const [a, b, { node }] = [await agent(context), await agent(context), await rawNode(context)];
-  const stream = await node.dialProtocol(toMultiaddr(a.self), '/dcache-p2p/control');
-  stream.send(framed({ version: PROTOCOL_VERSION, port: 1, seenAs: '127.0.0.1' }));
-  stream.send(bytes);
+  ['a message of an unknown type', [framed([{ type: 'read', key: '../k' }, heartbeat])]],
+  ['a message with a bad field', [framed([{ type: 'heartbeat', digest: -1 }, heartbeat])]],
+  ['a message that is no object', [framed([null, heartbeat])]],
+  ['a frame that is no list', [framed({}), framed([heartbeat])]],
+  ['a frame that is no JSON', [lengthPrefixed.encode.single(Buffer.from('{')), framed([heartbeat])]],
+])('%s is reported with its sender, and costs no other message', async ([, frames], context) => {
+  const { events, faults } = await sendRaw(context, frames);
+  await expect.poll(() => events, PATIENCE).toEqual([heartbeat]);
+  expect(faults).toEqual([expect.stringMatching(/^raw:1 sent a /)]);
+});
+
+test('a letter whose message does not parse is reported with its writer, and keeps its place in the order', async (context) => {
+  const from = { id: 'id', host: 'writer', port: 2, incarnation: 0, alive: true };
+  const letter = { type: 'letter', from, to: from, got: 0, body: { serial: 2, after: 1, message: { type: 'new' } } };
+  const { events, faults } = await sendRaw(context, [framed([letter])]);
+  await expect.poll(() => events.map(({ body }) => body), PATIENCE).toEqual([{ serial: 2, after: 1 }]);
+  expect(faults).toEqual(['writer:2 sent a message that does not parse']);
+});
+
+test('a bad hello is reported', async (context) => {
+  const { faults } = await sendRaw(context, [], { version: PROTOCOL_VERSION });
+  await expect.poll(() => faults, PATIENCE).toEqual([expect.stringMatching(/^127\.[\d.]+:\d+ .* no proper hello$/)]);
+});
+
+test('an oversized frame is reported, and costs only its own link', async (context) => {
+  const [a, b] = [await sendRaw(context, [Uint8Array.of(0xff, 0xff, 0xff, 0x7f)]), await agent(context)];
   await expect.poll(() => a.events, PATIENCE).toEqual(['broken']);
-  b.links.send(a.self, [{ type: 'heartbeat' }]);
-  await expect.poll(() => a.events, PATIENCE).toEqual(['broken', { type: 'heartbeat' }]);
+  b.links.send(a.self, [heartbeat]);
+  await expect.poll(() => a.events, PATIENCE).toEqual(['broken', heartbeat]);
+  expect(a.faults).toEqual(['raw:1 sent a malformed frame']);
 });

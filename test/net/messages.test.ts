@@ -10,7 +10,11 @@ const MESSAGES = [
   { type: 'join', key: 'k', blocks: 0, reading: false, sizeBytes: 1 },
   { type: 'follow', key: 'k', parents: [peer, peer], leadsWave: true, content },
   { type: 'have', copies: [{ key: 'k', content, recount: 'loss' }] },
-  { type: 'pace', key: 'k', edges: [{ parent: 'id', pace: { meanMs: 1.5, dragMs: 0, transfers: 1 } }] },
+  {
+    type: 'pace',
+    key: 'k',
+    edges: [{ parent: 'id', pace: { parentMs: 1.5, childMs: 1, isLimiting: true, isParentStalled: false } }],
+  },
   { type: 'errand', ticket: '1', errand: { content, keys: ['k'], replica: 'now' } },
 ];
 const SAMPLES = [

@@ -62,6 +62,7 @@ claim('a slow origin is not taken for a slow reader', (seed) => {
   expect(cluster.readerOf(file) === reader).toBe(true);
   cluster.finish(fetches);
   expect(world.origin.blocksServed).toBe(40);
+  expect(world.verdicts).toHaveLength(0);
 });
 
 claim('when a quarter of the nodes die at once, the rest finish', (seed) => {

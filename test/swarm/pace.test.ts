@@ -1,81 +1,90 @@
 import { expect, test } from 'vitest';
 import { PaceMeter } from '../../src/swarm/pace.ts';
 import { Plan } from '../../src/swarm/plan.ts';
-import { findSlowNodes, Paces } from '../../src/swarm/slow-nodes.ts';
+import { Paces } from '../../src/swarm/slow-nodes.ts';
 
-/** What a meter reports of blocks that come at least `gapMs` apart. */
-function reportsOf(blocksMs: number[], gapMs = 0) {
+const QUIET = {
+  workedMs: 0,
+  elapsedMs: 100,
+  blocks: 0,
+  receivingMs: 0,
+  absentMs: 0,
+  starvedMs: 0,
+  stalledMs: 0,
+  otherBlocks: 0,
+};
+const lasting = (ms, sample) => Array(ms / 100).fill({ ...QUIET, ...sample });
+/** A full link that takes 20 ms over a block. */
+const steady = lasting(2000, { blocks: 5, receivingMs: 100, starvedMs: 100 });
+
+function reportsOf(...stretches) {
   const meter = new PaceMeter();
-  let nowMs = 0;
-  return blocksMs.flatMap((blockMs) => {
-    nowMs += Math.max(blockMs, gapMs);
-    return meter.add(blockMs, nowMs)?.dragMs ?? [];
-  });
+  return stretches
+    .flat()
+    .flatMap((sample, index) => meter.add(sample, 100 * index, { transfers: 1, otherBlocks: 0 }) ?? []);
 }
 
-const steady = Array(50).fill(20);
+/** The worst pace that is reported as holding the child up. */
+const worstMs = (...stretches) =>
+  Math.max(...reportsOf(...stretches).map(({ parentMs, isLimiting }) => (isLimiting ? parentMs : 0)));
 
-test('a steady edge is reported once, and a slowdown after two blocks', () => {
-  expect(reportsOf([...steady, ...steady])).toEqual([20]);
-  expect(reportsOf([...steady, 300, 300])).toEqual([20, 300]);
-});
-
-test('an edge that wavers is reported ever less often', () => {
-  const minute = Array.from({ length: 1000 }, (_, index) => (Math.floor(index / 20) % 2 ? 90 : 30));
-  expect(reportsOf(minute).length).toBeLessThanOrEqual(4);
-});
-
-test('neither one stall nor an edge that is mostly idle is a drag', () => {
-  expect(Math.max(...reportsOf([...steady, 900, ...steady]))).toBe(20);
-  expect(reportsOf(steady, 1000).filter((dragMs) => dragMs > 0)).toEqual([]);
-});
-
-/** A wave of six, each edge named by its parent and its child. */
-const EDGES = ['01', '13', '12', '34', '35', '02', '24', '21', '43', '45'];
-
-test('a slow node is found when only its own edges are left', () => {
-  const [usual, slow] = [20, 400].map((blockMs) => ({ meanMs: blockMs, dragMs: blockMs }));
-  const edges = ['a', 'b'].map((parent) => ({ parent, child: 'c', pace: slow }));
-  expect(findSlowNodes(edges)).toEqual([]);
-  expect(findSlowNodes(edges, new Map(['a', 'b'].map((holder) => [holder, [usual, usual]])))).toEqual(['c']);
-});
-
-test('a slow node between a holder and a newcomer is found', () => {
-  const [usual, slow] = [20, 400].map((blockMs) => ({ meanMs: blockMs, dragMs: blockMs }));
-  const edges = ['ab', 'bc'].map(([parent, child]) => ({ parent, child, pace: slow }));
-  expect(findSlowNodes(edges, new Map([['a', [usual, usual]]]))).toEqual(['b']);
+test('a steady edge is reported only at its start, and one that wavers ever less often', () => {
+  expect(reportsOf(steady, steady, steady).map(({ parentMs }) => parentMs)).toEqual([20, 20]);
+  const idle = lasting(2000, { blocks: 0.5, receivingMs: 10, starvedMs: 100 });
+  expect(reportsOf(...Array(150).fill([...steady, ...idle])).length).toBeLessThan(15);
 });
 
 test.each([
-  ['nothing is slow', [], undefined],
-  ['everything is slow', EDGES, undefined],
-  ['one route is slow', ['13'], undefined],
-  ["the reader's upload is slow", ['01', '02'], '0'],
-  ["a leaf's download is slow", ['35', '45'], '5'],
-  ["a forwarder's link is slow", ['13', '43', '34', '35'], '3'],
-])('when %s, the verdict on %j is %s', (_name, slow, verdict) => {
-  const edges = EDGES.map((edge) => {
-    const blockMs = slow.includes(edge) ? 200 : 20;
-    return { parent: edge[0], child: edge[1], pace: { meanMs: blockMs, dragMs: blockMs } };
-  });
-  expect(findSlowNodes(edges)).toEqual(verdict ? [verdict] : []);
+  ['a slow link', { blocks: 1, receivingMs: 100, starvedMs: 100 }, 100],
+  ['a parent that does not run', { blocks: 1, receivingMs: 20, stalledMs: 95 }, 100],
+  ['a frozen disk', { stalledMs: 100 }, 1600],
+  ['a slow origin', { blocks: 1, receivingMs: 20, starvedMs: 100 }, 20],
+  ['an origin that has stopped', { starvedMs: 100 }, 20],
+  ['a slow origin and a busy child', { blocks: 0.5, receivingMs: 10, starvedMs: 100, workedMs: 90 }, 20],
+  ['a link that other files fill', { blocks: 1, receivingMs: 100, otherBlocks: 4 }, 20],
+  ['a child that does not run itself', { blocks: 1, receivingMs: 100, absentMs: 90 }, 20],
+])('after 2 s of %s, %j, the edge holds its child up for %i ms a block', (_name, sample, blockMs) => {
+  expect(worstMs(steady, lasting(2000, sample))).toBe(blockMs);
+});
+
+test('one short stall is not reported', () => {
+  expect(worstMs(steady, lasting(400, {}), steady)).toBeLessThan(50);
+});
+
+/** The nodes that are demoted at once, and after a wait. Each edge is named by its parent and its child. */
+function verdicts(nodes: string, chainLength: number, slow: string[], slowPace = {}) {
+  const [plan, paces] = [new Plan(), new Paces()];
+  plan.add([...nodes], Math.random, chainLength);
+  const sound = { parentMs: 20, childMs: 20, isLimiting: true, isParentStalled: false };
+  const edges = [...plan.placements()].flatMap(([child, { parents = [] }]) => parents.map((parent) => parent + child));
+  expect(edges).toEqual(expect.arrayContaining(slow));
+  for (const [parent, child] of edges) paces.note(child, [{ parent, pace: sound }]);
+  for (const [parent, child] of slow)
+    paces.note(child, [{ parent, pace: { ...sound, parentMs: 100, childMs: 100, ...slowPace } }]);
+  return [0, 1000].map((nowMs) => [...paces.judge(plan, nowMs, 0).slowNodes].join(''));
+}
+
+test.each([
+  ['nothing is slow', [], ['', '']],
+  ['everything is slow', ['01', '41', '32', '02', '13', '23', '34', '24', '15', '45'], ['', '']],
+  ["the reader's upload is slow", ['01', '02'], ['0', '0']],
+  ["a leaf's download is slow", ['15', '45'], ['5', '5']],
+  ["a forwarder's link is slow", ['13', '23', '32', '34'], ['3', '3']],
+  ["a forwarder's upload is slow", ['32', '34'], ['', '3']],
+])('in a wave of six where %s, the verdicts on %j are %j', (_name, slow, expected) => {
+  expect(verdicts('012345', 0, slow)).toEqual(expected);
 });
 
 test.each([
-  [1, ['0']],
-  [8, []],
-])(
-  'with %i transfers on each link, a reader at a sixth of the usual pace gives the verdict %j',
-  (transfers, verdict) => {
-    const [plan, paces] = [new Plan(), new Paces()];
-    plan.add([...'012345'], Math.random);
-    for (const [child, { parents = [] }] of plan.placements()) {
-      const paceFrom = (blockMs) => ({ meanMs: blockMs, dragMs: blockMs, transfers });
-      paces.note(
-        child,
-        parents.map((parent) => ({ parent, pace: paceFrom(parent === '0' ? 120 : 20) })),
-      );
-    }
-    expect(paces.slowNodesIn(plan)).toEqual(verdict);
-  },
-);
+  ['012', ['01', '12'], {}, ['1', '1']],
+  ['012', ['01'], {}, ['', '0']],
+  ['0123', ['12'], {}, ['', '1']],
+  ['01', ['01'], {}, ['', '1']],
+  ['01', ['01'], { isParentStalled: true }, ['0', '0']],
+  ['012', ['01'], { isLimiting: false }, ['', '']],
+  ['012', ['01'], { parentMs: 40, childMs: 40 }, ['', '']],
+  ['012', ['01'], { parentMs: 40, childMs: 40, isParentStalled: true }, ['0', '0']],
+  ['012', ['01'], { childMs: 20 }, ['', '']],
+])('in the chain %s, where %j are slow with %j, the verdicts are %j', (nodes, slow, pace, expected) => {
+  expect(verdicts(nodes, 9, slow, pace)).toEqual(expected);
+});

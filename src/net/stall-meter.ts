@@ -1,0 +1,34 @@
+/** Measures the time in which this process does not run, which only a timer that fires late can show. */
+
+const TICK_MS = 20;
+/** A tick that takes longer than this was held up. */
+const MAX_TICK_MS = 2 * TICK_MS;
+
+/** Is told how long each tick took, and for how much of that the process did not run. */
+export type OnTick = (elapsedMs: number, stalledMs: number) => void;
+
+/** Ticks only while it is watched, so an idle agent pays nothing. */
+export class StallMeter {
+  private readonly watchers = new Set<OnTick>();
+  private timer: NodeJS.Timeout | undefined;
+  private tickedAtMs = 0;
+
+  /** Calls back on every tick, until the returned function is called. */
+  watch(onTick: OnTick): () => void {
+    if (this.watchers.size === 0) {
+      this.tickedAtMs = performance.now();
+      this.timer = setInterval(() => this.tick(), TICK_MS);
+    }
+    this.watchers.add(onTick);
+    return () => {
+      this.watchers.delete(onTick);
+      if (this.watchers.size === 0) clearInterval(this.timer);
+    };
+  }
+
+  private tick(): void {
+    const elapsedMs = performance.now() - this.tickedAtMs;
+    this.tickedAtMs += elapsedMs;
+    for (const onTick of this.watchers) onTick(elapsedMs, Math.max(0, elapsedMs - MAX_TICK_MS));
+  }
+}
