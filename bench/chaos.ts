@@ -2,6 +2,7 @@
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import { createArena, type Trial } from './chaos/arena.ts';
 import { growth, repair } from './chaos/replicas.ts';
+import { busy, sickNodes } from './chaos/sickness.ts';
 import { partition, quarter, slowNodes, takeovers } from './chaos/transfers.ts';
 import { formatFigures } from './report.ts';
 import { seededRandom } from './rig/chance.ts';
@@ -10,7 +11,7 @@ import { runProgram } from './rig/scope.ts';
 /** Several times the longest trial. */
 const TRIAL_DEADLINE_MS = 180_000;
 
-const trials = [...takeovers, ...slowNodes, quarter, repair, growth, partition];
+const trials = [...takeovers, ...slowNodes, quarter, repair, growth, partition, ...sickNodes, busy];
 const command = new Command('npm run chaos --')
   .description('Inflicts faults on real agents, as root. Exits 1 if a target is missed or a fault does not fire.')
   .addArgument(new Argument('[trials...]', 'all of them by default').choices(trials.map(({ name }) => name)))
@@ -35,7 +36,7 @@ await runProgram(async (scope) => {
 
 function chosen(): Trial[] {
   if (command.args.length > 0) return trials.filter(({ name }) => command.args.includes(name));
-  const passedOver = [takeovers, slowNodes].flatMap((kind) => kind.toSpliced(seed % kind.length, 1));
+  const passedOver = [takeovers, slowNodes, sickNodes].flatMap((kind) => kind.toSpliced(seed % kind.length, 1));
   return trials.filter((trial) => !short || !passedOver.includes(trial));
 }
 

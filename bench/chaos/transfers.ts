@@ -5,7 +5,7 @@ import { first, seatOf } from '../../src/cluster/ring.ts';
 import { keyOfStaging } from '../../src/store/staging.ts';
 import { compared, type Figure } from '../report.ts';
 import { pick, shuffled } from '../rig/chance.ts';
-import { planCluster } from '../rig/cluster.ts';
+import { type ClusterNode, planCluster } from '../rig/cluster.ts';
 import { createTestFile, MiB, type TestFile } from '../rig/data.ts';
 import { endpoint } from '../rig/host.ts';
 import { CURL } from '../rig/origin.ts';
@@ -24,7 +24,7 @@ import {
   until,
 } from './arena.ts';
 
-const NODES = 12;
+export const NODES = 12;
 const SIZE_BYTES = 32 * MiB;
 /** The target is a ratio, and finding a slow node takes the same time whatever the size. This is the headline's size. */
 const SLOW_SIZE_BYTES = 128 * MiB;
@@ -122,7 +122,7 @@ export async function freezeReader(
   fraction: number,
   random: () => number,
 ): Promise<number> {
-  const transfer = await startTransfer(scope, arena, sizeBytes, nodes);
+  const transfer = await startTransfer(scope, arena, sizeBytes, { nodes });
   const { reader } = await transfer.rolesAt(fraction, random);
   await FAULTS.frozen(reader);
   await transfer.proveUnfinished([reader]);
@@ -131,9 +131,22 @@ export async function freezeReader(
   return seconds;
 }
 
+interface Setting {
+  nodes?: number;
+  /** Is done for each node before its agent starts. */
+  prepare?(scope: Scope, node: ClusterNode): Promise<void>;
+}
+
 /** Starts a cluster, and has all of it fetch a cold file. */
-async function startTransfer(scope: Scope, arena: Arena, sizeBytes: number, nodes = NODES) {
-  const members = await startMembers(scope, await planCluster(scope, arena.hosts.slice(0, nodes)));
+export async function startTransfer(
+  scope: Scope,
+  arena: Arena,
+  sizeBytes: number,
+  { nodes = NODES, prepare }: Setting = {},
+) {
+  const planned = await planCluster(scope, arena.hosts.slice(0, nodes));
+  for (const node of planned) await prepare?.(scope, node);
+  const members = await startMembers(scope, planned);
   const file = await createTestFile(scope, sizeBytes);
   const { url } = await arena.origin.publish(file.path);
   // nginx logs a request only when it ends, and a frozen reader's does not.
