@@ -17,6 +17,8 @@ const DIRECT_MS = 400;
 const THINKING_MS = 500;
 /** An agent that hears from no helper is probably the one in trouble, so it tries this often before it blames another. */
 const MAX_ROUNDS = 3;
+/** After two heartbeats with no word from anyone, it stops asking. Each helper would be the next member to probe. */
+const ISOLATED_MS = 4500;
 
 export interface ProberEvents {
   /** No member that was asked has heard from it. */
@@ -42,6 +44,7 @@ export class Prober {
   private readonly probes = new Map<string, Probe>();
   /** Those for whom this agent is pinging a member, by that member's id and then their own. */
   private readonly requesters = new Map<string, Map<string, Peer>>();
+  private heardAtMs = Infinity;
 
   constructor(
     private readonly platform: Platform,
@@ -70,6 +73,7 @@ export class Prober {
 
   /** Something has come from the member, over its link or through relays. */
   heard(member: Peer, isDirect: boolean): void {
+    this.heardAtMs = this.platform.clock.nowMs();
     this.answerRequesters(member, 'ack');
     // A relayed letter says nothing of a link that is silent or refused.
     const hasBadLink = this.links.isOverdue(member.id) || this.probes.get(member.id)?.wasRefused;
@@ -113,7 +117,8 @@ export class Prober {
   private askHelpers(probe: Probe, round: number): void {
     const { member } = probe;
     probe.helpers = this.neighbours.nearestTo(member, HELPERS);
-    for (const helper of probe.helpers) this.courier.send(helper, { type: 'probe', member });
+    const isIsolated = this.platform.clock.nowMs() - this.heardAtMs > ISOLATED_MS && !probe.wasRefused;
+    for (const helper of isIsolated ? [] : probe.helpers) this.courier.send(helper, { type: 'probe', member });
     probe.cancel = afterRunning(this.platform.clock, THINKING_MS + 2 * this.courier.resendMs, () => {
       const isCutOff = probe.helpers.length > 0 && !probe.hasHeardHelper;
       if (isCutOff && round < MAX_ROUNDS) {

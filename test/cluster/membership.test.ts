@@ -154,3 +154,11 @@ claim('a silent holder is suspect to all once it is passed over, and counts agai
   expect(world.origin.blocksServed).toBe(8);
   expect(deaths(world)).toHaveLength(0);
 });
+
+claim('a node that is cut off does not dial its way through a large cluster', (seed) => {
+  const { cluster, agents } = established(seed, 300);
+  agents[0].unplug();
+  cluster.run(20_000);
+  expect(agents[0].control.mesh.memberCount).toBeLessThan(300);
+  expect(agents[0].connections.most).toBeLessThan(40);
+});
