@@ -41,7 +41,7 @@ export interface Wanted {
   readonly origin?: OriginFile;
   /** For a CID, if it is known. */
   readonly sizeBytes?: number;
-  /** Set for a replica. A `later` one gives way to tasks, until a task needs it. */
+  /** Set for a replica, which never takes a task's room. A `later` one also gives way on the links. */
   readonly replica?: Errand['replica'];
 }
 
@@ -105,8 +105,8 @@ export class Transfer implements Worker {
         ended: (content) => this.expect(content),
         failed: (parent, error) => this.lostParent(parent, error),
       });
-    if (wanted.replica === 'later') this.staging.claim.setYielding(true);
-    else this.hurry();
+    this.staging.claim.setYielding(wanted.replica !== undefined);
+    if (wanted.replica !== 'later') this.hurry();
     this.participant = control.participate(wanted.key, this);
     this.result = this.run();
     this.result.catch(() => {}); // Callers see it through `wait`, and there may be none left.
@@ -142,10 +142,14 @@ export class Transfer implements Worker {
     }
   }
 
-  /** A task is waiting for these blocks, here or further down, so they no longer give way. */
+  /** A task here wants the file too, so its room is no longer a replica's. */
+  claimForTask(): void {
+    this.staging.claim.setYielding(false);
+  }
+
+  /** Somebody is waiting for these blocks, here or further down, so they no longer give way on the links. */
   hurry(): void {
     if (this.releaseDownlink || this.isDecided) return;
-    this.staging.claim.setYielding(false);
     this.releaseDownlink = this.context.downlink.claim();
     this.subscriptions?.close();
     if (this.order) this.follow(this.order);

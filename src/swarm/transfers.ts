@@ -35,6 +35,7 @@ export class Transfers {
       if (cached) return cached;
       const running = this.running.get(key);
       if (running && replica !== 'later') running.hurry();
+      if (running && !replica) running.claimForTask();
       if (running) return running;
       if (!client && isCidKey(key)) throw nobodyHas(wanted);
 

@@ -86,6 +86,14 @@ test('a last promised copy moves to another node for a task that needs its room'
   expect([await locksOn(nodes[0]), await nodes[1].cids(), await keepers(nodes)]).toEqual([[], [cid], 1]);
 });
 
+test("one lock's replica takes no room from another's promised copy", async () => {
+  const nodes = await cluster(3, '--replicas', '3', '--quota', '2MiB');
+  await lockAndDelete(nodes[0]);
+  const { status } = await nodes[0].cli('lock', await localFile(noise(1.5 * MiB, 2)), '--min-copies', '2');
+  expect(status).toBe(73);
+  expect(await keepers(nodes.slice(1))).toBe(2);
+});
+
 test('a lock that cannot place its copies says why, and promises nothing', async () => {
   const nodes = await cluster(3, '--replicas', '3', '--quota', '2MiB');
   await nodes[2].fetch(await localFile(noise(1.5 * MiB, 2)));
