@@ -1,6 +1,7 @@
 /** `npm run chaos`: inflicts faults on real agents in network namespaces, and judges what becomes of their fetches. */
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import { createArena, type Trial } from './chaos/arena.ts';
+import { lockTrials, manyFiles } from './chaos/locks.ts';
 import { growth, repair } from './chaos/replicas.ts';
 import { busy, sickNodes } from './chaos/sickness.ts';
 import { partition, quarter, slowNodes, takeovers } from './chaos/transfers.ts';
@@ -9,16 +10,30 @@ import { seededRandom } from './rig/chance.ts';
 import { runProgram } from './rig/scope.ts';
 
 /** Several times the longest trial. */
-const TRIAL_DEADLINE_MS = 180_000;
+const TRIAL_DEADLINE_MS = 600_000;
 
-const trials = [...takeovers, ...slowNodes, quarter, repair, growth, partition, ...sickNodes, busy];
+const FILE_COUNT = { full: 5000, short: 500 };
+
+const trialsWith = (fileCount: number) => [
+  ...takeovers,
+  ...slowNodes,
+  quarter,
+  repair,
+  growth,
+  partition,
+  ...sickNodes,
+  busy,
+  ...lockTrials,
+  manyFiles(fileCount),
+];
 const command = new Command('npm run chaos --')
   .description('Inflicts faults on real agents, as root. Exits 1 if a target is missed or a fault does not fire.')
-  .addArgument(new Argument('[trials...]', 'all of them by default').choices(trials.map(({ name }) => name)))
+  .addArgument(new Argument('[trials...]', 'all of them by default').choices(trialsWith(0).map(({ name }) => name)))
   .option('--seed <number>', 'picks the victims and the moments', parseSeed, 1)
   .option('--short', 'one trial of each kind, picked by the seed', false)
   .parse();
 const { seed, short } = command.opts<{ seed: number; short: boolean }>();
+const trials = trialsWith(short ? FILE_COUNT.short : FILE_COUNT.full);
 
 await runProgram(async (scope) => {
   const arena = await createArena(scope);
