@@ -1,5 +1,9 @@
 /** Keeps entries from eviction while a running request needs them. */
+import { Condition } from '../model/waiting.ts';
 import { UseCounts } from './use-counts.ts';
+
+/** A peer's pin lasts for milliseconds, unless the file must be hashed first. */
+const MAX_PEER_WAIT_MS = 2000;
 
 /** One request's pins. */
 export interface Hold {
@@ -12,6 +16,8 @@ export class Pins {
   readonly pinned = new UseCounts();
   /** For each active hold, when it pinned each of its CIDs. */
   private readonly pinnedAtMs = new Map<Hold, Map<string, number>>();
+  private readonly peersHolds = new Set<Hold>();
+  private readonly released = new Condition();
   private readonly onceFree = new Map<string, () => void>();
 
   /** Acts now, or when the last request that has the CID pinned lets go. */
@@ -25,7 +31,14 @@ export class Pins {
     return [...this.pinnedAtMs].flatMap(([hold, cids]) => ((cids.get(cid) ?? Infinity) <= byMs ? [hold] : []));
   }
 
-  hold(): Hold {
+  /** No task should be refused room because a replica is just being published, or a file opened for a peer. */
+  async outlastPeers(): Promise<void> {
+    if (this.peersHolds.size === 0) return;
+    const timeout = AbortSignal.timeout(MAX_PEER_WAIT_MS);
+    await this.released.until(() => this.peersHolds.size === 0, timeout).catch(() => {});
+  }
+
+  hold(holder: 'task' | 'peer' = 'task'): Hold {
     const cids = new Map<string, number>();
     const hold = {
       isActive: true,
@@ -33,12 +46,14 @@ export class Pins {
         if (!hold.isActive || cids.has(cid)) return;
         this.pinnedAtMs.set(hold, cids.set(cid, performance.now()));
         this.pinned.change(cid, 1);
+        if (holder === 'peer') this.peersHolds.add(hold);
       },
       release: () => {
         hold.isActive = false;
         this.pinnedAtMs.delete(hold);
         for (const cid of cids.keys()) this.unpin(cid);
         cids.clear();
+        if (this.peersHolds.delete(hold)) this.released.notify();
       },
     };
     return hold;

@@ -210,6 +210,7 @@ export class Store implements Reclaimer, Usage {
     this.locks.sweep();
     this.refreshedAtMs = timeOfUseMs();
     for (const entry of this.entriesOf(this.leases.leased.cids())) this.catalog.touch(entry);
+    await this.pins.outlastPeers();
     this.catalog.clearRemains((cid) => this.isInUse(cid));
     this.replacedTrees.discardUnused();
     this.trash.forgetDeleted();

@@ -198,7 +198,7 @@ export class Swarm {
   }
 
   private async answerErrand(errand: Errand, done: ErrandDone): Promise<void> {
-    const hold = this.store.pins.hold();
+    const hold = this.store.pins.hold(errand.replica ? 'peer' : 'task');
     try {
       await (errand.replica ? this.replicas.take(errand, hold) : this.runErrand(errand, hold));
       // A stopping agent has already listed the copies that it must hand on.
@@ -244,7 +244,7 @@ export class Swarm {
       throw error;
     };
     // An open file can be read to its end even if it is evicted meanwhile.
-    const hold = this.store.pins.hold();
+    const hold = this.store.pins.hold('peer');
     try {
       const source =
         (await this.store.files.find(entry.cid, hold)) && (await this.store.files.openBlocks(entry).catch(failed));

@@ -92,7 +92,7 @@ export class Transfer implements Worker {
   ) {
     const { store, control, client, pool } = context;
     this.sizeBytes = wanted.origin?.sizeBytes ?? wanted.sizeBytes;
-    this.hold = store.pins.hold();
+    this.hold = store.pins.hold(wanted.replica ? 'peer' : 'task');
     this.staging = store.stage(wanted.fileName, wanted.label, this.sizeBytes, wanted.key);
     this.staging.claim.revoked.addEventListener('abort', () => this.fail(this.staging.claim.revoked.reason));
     this.file = new ArrivingFile(this.staging, pool);

@@ -281,3 +281,12 @@ test("the agent's own files do not keep it from opening its directory to the gro
   await letGroupPass(directory, process.getgid());
   expect(fs.statSync(directory).mode & 0o077).toBe(0o010);
 });
+
+test('a task gets the room of a replica that is still pinned from its arrival', async () => {
+  const store = await open(await directoryOf({}), 1024 * KiB);
+  const replicaHold = store.pins.hold('peer');
+  await put(store, noise(700 * KiB, 1), replicaHold);
+  setTimeout(replicaHold.release, 100);
+  const { cid } = await put(store, noise(700 * KiB, 2), store.pins.hold());
+  expect([...store.catalog.entries.keys()]).toEqual([cid]);
+});
