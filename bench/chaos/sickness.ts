@@ -14,6 +14,7 @@ import { NODES, oneDownloadSeconds, startTransfer } from './transfers.ts';
 
 /** About 6 s. Finding a sick node takes the same time whatever the size, so a larger file would be easier. */
 const SIZE_BYTES = 64 * MiB;
+const MAX_DOWNLOADS = 1.6;
 const DISK_BYTES = 256 * MiB;
 const PAUSES = { periodMs: 400, runsMs: 20 };
 const JOBS = { count: 20, nodesEach: 6, sizeBytes: 12 * MiB };
@@ -71,17 +72,22 @@ export const sickNodes: Trial[] = (['forwarder', 'reader'] as const).flatMap((ro
       const transfer = await startTransfer(scope, arena, SIZE_BYTES, { prepare });
       const victim = (await transfer.rolesAt(0.05 + 0.3 * random(), random))[role];
       const rest = transfer.allBut([victim]);
-      const { seconds } = await scope.nested(async (whileSick) => {
+      const { seconds, isLast } = await scope.nested(async (whileSick) => {
         await inflict(whileSick, victim);
-        const outcome = await transfer.finish(rest);
-        prove(transfer.isRunning(victim), 'the sick node is the last');
-        return outcome;
+        return { ...(await transfer.finish(rest)), isLast: transfer.isRunning(victim) };
       });
       const origin = await transfer.originFigure(1.2);
       await transfer.finish([victim]);
-      const floor = { to: 'one download', runs: [await oneDownloadSeconds(scope, arena, transfer.file)] };
+      const floorSeconds = await oneDownloadSeconds(scope, arena, transfer.file);
+      prove(isLast || seconds > MAX_DOWNLOADS * floorSeconds, 'the sick node is the last, or has held the rest up');
       return [
-        ...compared('the rest', 's', [seconds], floor, { atMost: 1.6 }),
+        ...compared(
+          'the rest',
+          's',
+          [seconds],
+          { to: 'one download', runs: [floorSeconds] },
+          { atMost: MAX_DOWNLOADS },
+        ),
         ...origin,
         ...compared('demotions', 'times', [demotionsBy(transfer.members)]),
       ];
