@@ -1,6 +1,6 @@
 /** What one request is waiting for, to tell its client now and the log afterwards. */
 import type { Fetched, Progress } from '../model/api.ts';
-import type { Transfer } from '../swarm/transfer.ts';
+import type { Tally } from '../swarm/transfer.ts';
 
 const PHASES = {
   queue: 'its turn',
@@ -19,7 +19,7 @@ export type Phase = keyof typeof PHASES;
 
 /** One resource's part of a request. */
 export class Step {
-  readonly transfers = new Set<Transfer>();
+  readonly transfers = new Set<Tally>();
   private phase: Phase | undefined = 'queue';
   private readonly beganAtMs = performance.now();
   private phaseBeganAtMs = this.beganAtMs;
@@ -75,7 +75,7 @@ export class Activity {
 
   progress(): Progress {
     const transfers = [...new Set(this.steps.flatMap((step) => [...step.transfers]))];
-    const doneBytes = transfers.reduce((sum, { file }) => sum + file.receivedBytes, 0);
+    const doneBytes = transfers.reduce((sum, tally) => sum + tally.doneBytes, 0);
     const totalBytes = transfers.reduce((sum, { sizeBytes }) => sum + (sizeBytes ?? Number.NaN), 0);
     const unfinished = this.steps.find(({ waitingFor }) => waitingFor);
     return {

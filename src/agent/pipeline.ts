@@ -177,7 +177,7 @@ export class Pipeline {
   private async receive(transfer: Transfer, wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
     const { hold, step, signal } = caller;
     step.enter('firstBlock');
-    step.transfers.add(transfer);
+    step.transfers.add(transfer.tally);
     this.totals.count(transfer);
     transfer.file.begun().then(
       () => step.advance('firstBlock', 'transfer'),

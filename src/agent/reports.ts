@@ -29,11 +29,11 @@ export function statusOf(services: Services): Status {
     cache: { dir: store.layout.cacheDir, usedBytes, quotaBytes, entryCount },
     originBytes,
     savedBytes,
-    transfers: [...swarm.transfers.values()].map(({ wanted, file, sizeBytes, bytesFrom, parents, bytesPerSecond }) => ({
+    transfers: [...swarm.transfers.values()].map(({ wanted, tally, parents, bytesPerSecond }) => ({
       uri: wanted.label,
-      doneBytes: file.receivedBytes,
-      sizeBytes,
-      bytesFrom,
+      doneBytes: tally.doneBytes,
+      sizeBytes: tally.sizeBytes,
+      bytesFrom: tally.bytesFrom,
       parents,
       bytesPerSecond,
     })),

@@ -64,8 +64,8 @@ export class Totals extends EventEmitter<{
   }
 }
 
-function plus(sum: { originBytes: number; peerBytes: number }, { bytesFrom }: Transfer) {
-  const { origin = 0, ...peers } = bytesFrom;
+function plus(sum: { originBytes: number; peerBytes: number }, { tally }: Transfer) {
+  const { origin = 0, ...peers } = tally.bytesFrom;
   return {
     originBytes: sum.originBytes + origin,
     peerBytes: Object.values(peers).reduce((a, b) => a + b, sum.peerBytes),

@@ -9,6 +9,8 @@ import { POOLED_CALLS } from './system-calls.ts';
 
 /** Large enough that the trip to a file thread costs little, and small enough to stay in the CPU's cache. */
 const CHUNK_BYTES = 1024 * 1024;
+/** Fresh buffers for each of thousands of files would pile up between collections. */
+const MAX_SPARE_BUFFERS = 8;
 
 export interface LocalFile extends OriginFile {
   readonly sizeBytes: number;
@@ -18,6 +20,8 @@ export interface LocalFile extends OriginFile {
 }
 
 export class LocalFiles {
+  private readonly spareBuffers: Buffer[] = [];
+
   private readonly settler = new Settler();
 
   constructor(
@@ -67,13 +71,14 @@ export class LocalFiles {
     const { path, sizeBytes } = expected;
     // The byte too many shows a file that is longer than it says.
     const chunkBytes = Math.min(CHUNK_BYTES, sizeBytes + 1);
+    const spare = sizeBytes >= CHUNK_BYTES ? this.spareBuffers : [];
     const buffers: Buffer[] = [];
     let fd: number | undefined;
     let position = offset;
     let running: Promise<unknown> = Promise.resolve();
     const fill = async () => {
       fd ??= await this.disk.openExpected(expected);
-      const buffer = (buffers.length === 2 && buffers.shift()) || Buffer.allocUnsafeSlow(chunkBytes);
+      const buffer = (buffers.length === 2 && buffers.shift()) || spare.pop() || Buffer.allocUnsafeSlow(chunkBytes);
       buffers.push(buffer);
       const chunk = await this.disk.fill(fd, buffer, position, sizeBytes);
       position += chunk.length;
@@ -96,8 +101,9 @@ export class LocalFiles {
         const isLast = chunk.length < chunkBytes;
         if (!isLast) ahead = readAhead();
         if (chunk.length > 0) yield chunk;
-        if (isLast) return;
+        if (isLast) break;
       }
+      spare.push(...buffers.slice(0, MAX_SPARE_BUFFERS - spare.length));
     } finally {
       // A descriptor closed under a call that is queued or hung could be given to another file.
       Promise.allSettled([ahead])

@@ -57,14 +57,20 @@ export interface TransferContext {
   ended(): void;
 }
 
+/** What a transfer has brought. A request keeps thousands of these to its end, so they refer to nothing else. */
+export interface Tally {
+  doneBytes: number;
+  sizeBytes: number | undefined;
+  /** Bytes taken from "origin" and from each peer's address. */
+  readonly bytesFrom: Record<string, number>;
+  /** The bytes turned out to be here already, under another key. */
+  wasNeedless: boolean;
+}
+
 export class Transfer implements Worker {
   readonly file: ArrivingFile;
-  /** Bytes taken from "origin" and from each peer's address. */
-  readonly bytesFrom: Record<string, number> = {};
+  readonly tally: Tally;
   readonly result: Promise<Entry>;
-  sizeBytes: number | undefined;
-  /** The bytes turned out to be here already, under another key. */
-  wasNeedless = false;
   private readonly staging: Staging;
   private readonly participant: Participant;
   private readonly subscriptions: Subscriptions | undefined;
@@ -91,11 +97,12 @@ export class Transfer implements Worker {
     private readonly context: TransferContext,
   ) {
     const { store, control, client, pool } = context;
-    this.sizeBytes = wanted.origin?.sizeBytes ?? wanted.sizeBytes;
+    const sizeBytes = wanted.origin?.sizeBytes ?? wanted.sizeBytes;
     this.hold = store.pins.hold(wanted.replica ? 'peer' : 'task');
-    this.staging = store.stage(wanted.fileName, wanted.label, this.sizeBytes, wanted.key);
+    this.staging = store.stage(wanted.fileName, wanted.label, sizeBytes, wanted.key);
     this.staging.claim.revoked.addEventListener('abort', () => this.fail(this.staging.claim.revoked.reason));
     this.file = new ArrivingFile(this.staging, pool);
+    this.tally = { doneBytes: this.file.receivedBytes, sizeBytes, bytesFrom: {}, wasNeedless: false };
     this.subscriptions =
       client &&
       new Subscriptions(client, this.file, {
@@ -112,6 +119,10 @@ export class Transfer implements Worker {
     this.result.catch(() => {}); // Callers see it through `wait`, and there may be none left.
   }
 
+  get sizeBytes(): number | undefined {
+    return this.tally.sizeBytes;
+  }
+
   get blocks(): number {
     return this.file.prefixBlocks;
   }
@@ -126,7 +137,7 @@ export class Transfer implements Worker {
   }
 
   get bytesPerSecond(): number {
-    const bytes = Object.values(this.bytesFrom).reduce((sum, part) => sum + part, 0);
+    const bytes = Object.values(this.tally.bytesFrom).reduce((sum, part) => sum + part, 0);
     return Math.round((1000 * bytes) / Math.max(1, performance.now() - this.beganAtMs));
   }
 
@@ -187,9 +198,9 @@ export class Transfer implements Worker {
     this.stopReading();
     this.order = order;
     const { content } = order;
-    this.sizeBytes ??= content?.sizeBytes;
+    this.tally.sizeBytes ??= content?.sizeBytes;
     if (!content || !this.context.store.catalog.entries.has(content.cid)) {
-      this.subscriptions?.follow(order, this.sizeBytes, !this.releaseDownlink);
+      this.subscriptions?.follow(order, this.tally.sizeBytes, !this.releaseDownlink);
       return;
     }
     // The same bytes are here already, under another URI.
@@ -215,11 +226,11 @@ export class Transfer implements Worker {
       const outcome = await Promise.race([this.file.complete(), this.cutShort.promise]);
       this.isDecided = true;
       const entry = 'names' in outcome ? outcome : await this.publish(outcome);
-      this.wasNeedless = entry === outcome;
+      this.tally.wasNeedless = entry === outcome;
       store.catalog.addKey(entry, this.wanted.key);
       control.finish(this.participant, contentOf(entry), this.wanted.replica !== undefined);
       this.end();
-      if (this.wasNeedless) await this.discard(new Error('the file is here already'));
+      if (this.tally.wasNeedless) await this.discard(new Error('the file is here already'));
       return entry;
     } catch (cause) {
       const error = classify(cause, `cannot store ${this.wanted.label}`);
@@ -269,7 +280,7 @@ export class Transfer implements Worker {
       signal.throwIfAborted();
       await this.accept('origin', block);
     }
-    this.bytesFrom.origin ??= 0;
+    this.tally.bytesFrom.origin ??= 0;
     await this.file.seal();
   }
 
@@ -284,9 +295,10 @@ export class Transfer implements Worker {
   }
 
   private accept(source: string, block: Block): Promise<void> | undefined {
-    this.bytesFrom[source] = (this.bytesFrom[source] ?? 0) + block.lengthBytes;
+    this.tally.bytesFrom[source] = (this.tally.bytesFrom[source] ?? 0) + block.lengthBytes;
     this.stalledMs = 0;
     const backlog = this.file.put(block);
+    this.tally.doneBytes = this.file.receivedBytes;
     this.participant.progressed(block.lengthBytes);
     return backlog;
   }
