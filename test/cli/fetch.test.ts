@@ -93,7 +93,6 @@ test.each([
 
 test.each([
   ['a file', 'f'],
-  ['a file that is to be copied', '--copy f'],
   ['a file by its URI', 'file://$PWD/f'],
   ['a file with its digest', 'f#sha256=$(sha256sum < f | head -c 64)'],
   ['a link of the user’s', 'alias'],

@@ -58,7 +58,7 @@ test('a program inside an archive that was not unpacked gets advice on --archive
 test('a program whose interpreter is missing gives 127', async () => {
   const desk = await newDesk();
   desk.write('f', '#!/no/such/shell\n');
-  expect((await desk.run('f', '--', 'f')).status).toBe(127);
+  expect((await desk.run('f', '--', './f')).status).toBe(127);
 });
 
 test('a command with no resources runs, and needs no agent', async () => {
