@@ -33,9 +33,10 @@ export class Pins {
 
   /** No task should be refused room because a replica is just being published, or a file opened for a peer. */
   async outlastPeers(): Promise<void> {
-    if (this.peersHolds.size === 0) return;
-    const timeout = AbortSignal.timeout(MAX_PEER_WAIT_MS);
-    await this.released.until(() => this.peersHolds.size === 0, timeout).catch(() => {});
+    const holds = [...this.peersHolds];
+    if (holds.length === 0) return;
+    const haveEnded = () => holds.every(({ isActive }) => !isActive);
+    await this.released.until(haveEnded, AbortSignal.timeout(MAX_PEER_WAIT_MS)).catch(() => {});
   }
 
   hold(holder: 'task' | 'peer' = 'task'): Hold {
