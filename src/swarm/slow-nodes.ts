@@ -6,6 +6,11 @@ import type { Plan } from './plan.ts';
 const SLOW_FACTOR = { running: 4, stalled: 1.5 };
 /** Two parents and two children. In a small wave, one slow node's edges are the majority. */
 const EDGES_PER_NODE = 4;
+/**
+ * On fast links the disks and cores set the pace, and a few edges' best windows are several times as fast as their others.
+ * To demote a sound reader for that would have the origin send again all that it was ahead by.
+ */
+const MIN_BEST_MS = 4;
 /** The children at a slow node's edges all report within this time of each other. */
 const OTHER_EDGES_MS = 700;
 
@@ -96,7 +101,7 @@ export class Paces {
 function usualMsOf(edges: readonly Reported[]): number {
   const soundMs = ascending(edges.map(({ pace, steadyMs }) => steadyMs ?? blockMsOf(pace))).slice(0, -EDGES_PER_NODE);
   const bestMs = ascending(edges.map(({ bestMs }) => bestMs));
-  return soundMs[soundMs.length >> 1] ?? bestMs[0] ?? Infinity;
+  return soundMs[soundMs.length >> 1] ?? Math.max(MIN_BEST_MS, bestMs[0] ?? Infinity);
 }
 
 /**
