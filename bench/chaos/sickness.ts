@@ -3,6 +3,7 @@ import { mkdir, truncate, writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { statusFieldsOf } from '../../src/model/process-id.ts';
 import { compared, type Figure } from '../report.ts';
 import { shuffled } from '../rig/chance.ts';
 import { type ClusterNode, planCluster } from '../rig/cluster.ts';
@@ -17,14 +18,16 @@ const SIZE_BYTES = 64 * MiB;
 const MAX_DOWNLOADS = 1.6;
 const DISK_BYTES = 256 * MiB;
 const PAUSES = { periodMs: 400, runsMs: 20 };
+/** The fault begins at least 3 s before the end of a download. */
+const MIN_PAUSES = 5;
 const JOBS = { count: 20, nodesEach: 6, sizeBytes: 12 * MiB };
 
 interface Sickness {
   summary: string;
   /** Before the node's agent starts. */
   prepare?(scope: Scope, node: ClusterNode): Promise<void>;
-  /** It lasts until the scope ends. */
-  inflict(scope: Scope, victim: Member): Promise<void>;
+  /** It lasts until the scope ends. Returns the proof that it has struck, for when the other nodes have finished. */
+  inflict(scope: Scope, victim: Member): Promise<(isStillFetching: boolean) => void>;
 }
 
 const SICKNESSES: Record<string, Sickness> = {
@@ -46,20 +49,25 @@ const SICKNESSES: Record<string, Sickness> = {
       await run(scope, ['mountpoint', '-q', cacheDir]);
       await runRegardless(['fsfreeze', '--freeze', cacheDir]);
       scope.defer(() => runRegardless(['fsfreeze', '--unfreeze', cacheDir]));
+      return (isStillFetching) => prove(isStillFetching, 'the frozen disk has kept its node from finishing');
     },
   },
   paused: {
     summary: `runs for ${PAUSES.runsMs} ms in every ${PAUSES.periodMs}`,
     async inflict(scope, { agent }) {
+      const seen = { stopped: 0, running: 0 };
       const pausing = async () => {
         for (; !scope.signal.aborted; await sleep(PAUSES.runsMs)) {
           agent.kill('SIGSTOP');
           await sleep(PAUSES.periodMs - PAUSES.runsMs);
+          seen[statusFieldsOf(agent.pid ?? 0)?.[0] === 'T' ? 'stopped' : 'running']++;
           agent.kill('SIGCONT');
         }
       };
       const ended = pausing();
       scope.defer(() => ended);
+      // The kernel goes on receiving for it, so it may well finish with the others.
+      return () => prove(seen.stopped >= MIN_PAUSES && seen.running === 0, 'the agent was stopped in every pause');
     },
   },
 };
@@ -72,14 +80,15 @@ export const sickNodes: Trial[] = (['forwarder', 'reader'] as const).flatMap((ro
       const transfer = await startTransfer(scope, arena, SIZE_BYTES, { prepare });
       const victim = (await transfer.rolesAt(0.05 + 0.3 * random(), random))[role];
       const rest = transfer.allBut([victim]);
-      const { seconds, isLast } = await scope.nested(async (whileSick) => {
-        await inflict(whileSick, victim);
-        return { ...(await transfer.finish(rest)), isLast: transfer.isRunning(victim) };
+      const { seconds } = await scope.nested(async (whileSick) => {
+        const proveItStruck = await inflict(whileSick, victim);
+        const finished = await transfer.finish(rest);
+        proveItStruck(transfer.isRunning(victim));
+        return finished;
       });
       const origin = await transfer.originFigure(1.2);
       await transfer.finish([victim]);
       const floorSeconds = await oneDownloadSeconds(scope, arena, transfer.file);
-      prove(isLast || seconds > MAX_DOWNLOADS * floorSeconds, 'the sick node is the last, or has held the rest up');
       return [
         ...compared(
           'the rest',
