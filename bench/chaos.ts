@@ -30,7 +30,7 @@ const command = new Command('npm run chaos --')
   .description('Inflicts faults on real agents, as root. Exits 1 if a target is missed or a fault does not fire.')
   .addArgument(new Argument('[trials...]', 'all of them by default').choices(trialsWith(0).map(({ name }) => name)))
   .option('--seed <number>', 'picks the victims and the moments', parseSeed, 1)
-  .option('--short', 'one trial of each kind, picked by the seed', false)
+  .option('--short', 'one trial of each kind, picked by the seed; a missed time is shown, and fails nothing', false)
   .parse();
 const { seed, short } = command.opts<{ seed: number; short: boolean }>();
 const trials = trialsWith(short ? FILE_COUNT.short : FILE_COUNT.full);
@@ -44,7 +44,9 @@ await runProgram(async (scope) => {
     const figures = await scope.nested((inner) => trial.run(inner, arena, random), TRIAL_DEADLINE_MS);
     await arena.mend();
     console.log(formatFigures(figures));
-    if (figures.some(({ target }) => target?.met === false)) status = 1;
+    // The short run is a test, which a busy machine must not fail. The simulator's tests hold the times.
+    const judged = figures.filter(({ unit }) => !short || unit !== 's');
+    if (judged.some(({ target }) => target?.met === false)) status = 1;
   }
   return status;
 });
