@@ -120,7 +120,7 @@ const [, ...bundles] = await Promise.all([
   buildAgent(),
   build({
     ...common,
-    entryPoints: { worker: 'src/materialize/worker.ts', 'disk-worker': 'src/origin/disk-worker.ts' },
+    entryPoints: { worker: 'src/materialize/worker.ts', 'disk-worker': 'src/origin/file/disk-worker.ts' },
     format: 'esm',
     splitting: true,
     // Some libraries are CommonJS, and load Node's own modules with `require`.

@@ -1,8 +1,8 @@
 /** `npm run sim`: the agent's own decisions on a simulated cluster, in virtual time. */
 import { Argument, Command, InvalidArgumentError, Option } from 'commander';
 import prettyBytes from 'pretty-bytes';
-import { messageOf } from '../src/model/errors.ts';
-import { parseCount, parseDurationMs, parseRate, parseSize } from '../src/model/units.ts';
+import { messageOf } from '../src/api/errors.ts';
+import { parseCount, parseDurationMs, parseRate, parseSize } from '../src/config/units.ts';
 import { METHODS, replacePoints } from './plots/points.ts';
 import { formatTable } from './report.ts';
 import { type Result, type Scenario, simulate, type Times } from './sim/scenario.ts';

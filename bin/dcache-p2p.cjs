@@ -4,7 +4,7 @@
 #
 # Node changes limits, signals and descriptors as it starts, so it can never pass on to a command what it was given.
 # For `run` it therefore only prepares, as a child, and prints the lines by which this process becomes the command.
-# The other half of this is src/client/launcher.ts.
+# The other half of this is src/client/run/launcher.ts.
 # Process 1 adopts every orphan, such as an agent, so a command in its place would have children that it did not make.
 [ "${1-}" = run ] && [ $$ != 1 ] || exec node "$0" "$@"
 

@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { LockFile } from '../../src/model/lock-file.ts';
+import type { LockFile } from '../../src/api/lock-file.ts';
 import type { Case } from '../case.ts';
 import {
   type Ask,

@@ -1,6 +1,6 @@
 /** The hosts and the origin that all trials share, and the agents that one trial runs on them. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Status } from '../../src/model/api.ts';
+import type { Status } from '../../src/api/socket-api.ts';
 import type { Figure } from '../report.ts';
 import { type ClusterNode, type Fetched, parseFetched, startAgent } from '../rig/cluster.ts';
 import { checkCopies, type TestFile } from '../rig/data.ts';

@@ -3,7 +3,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Listing } from '../../src/model/api.ts';
+import type { Listing } from '../../src/api/socket-api.ts';
 import { compared, type Figure } from '../report.ts';
 import { pick, shuffled } from '../rig/chance.ts';
 import { type ClusterNode, planCluster, untilAllKnowAll } from '../rig/cluster.ts';

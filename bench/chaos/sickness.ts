@@ -3,7 +3,7 @@ import { mkdir, truncate, writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { statusFieldsOf } from '../../src/model/process-id.ts';
+import { statusFieldsOf } from '../../src/os/process-id.ts';
 import { compared, type Figure } from '../report.ts';
 import { shuffled } from '../rig/chance.ts';
 import { type ClusterNode, planCluster } from '../rig/cluster.ts';

@@ -1,7 +1,7 @@
 /** Faults in the middle of a transfer. */
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { first, seatOf } from '../../src/cluster/ring.ts';
+import { first, seatOf } from '../../src/cluster/rendezvous.ts';
 import { keyOfStaging } from '../../src/store/staging.ts';
 import { compared, type Figure } from '../report.ts';
 import { pick, shuffled } from '../rig/chance.ts';

@@ -6,7 +6,7 @@ import { pino } from 'pino';
 import { BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
 import { ArrivingFile } from '../../src/store/arriving-file.ts';
 import { Store } from '../../src/store/store.ts';
-import { keyOf } from '../../src/swarm/keys.ts';
+import { keyOf } from '../../src/scheduler/keys.ts';
 
 export async function fillCache(cacheDir: string, entryCount: number, sizeBytes: number): Promise<void> {
   const pool = new BlockPool();

@@ -1,14 +1,14 @@
 /** One run of a simulated agent: the real control plane, on a modelled process, cache and link. */
 import type { Platform } from '../../src/cluster/platform.ts';
-import type { Roster } from '../../src/cluster/roster.ts';
+import type { Roster } from '../../src/cluster/membership/member-list.ts';
 import type { Content } from '../../src/content/manifest.ts';
-import type { ErrorCode } from '../../src/model/errors.ts';
-import type { Address, Peer } from '../../src/net/address.ts';
-import type { Errand } from '../../src/net/member-requests.ts';
+import type { ErrorCode } from '../../src/api/errors.ts';
+import type { Address, Peer } from '../../src/cluster/address.ts';
+import type { Errand } from '../../src/scheduler/replication/member-requests.ts';
 import { type LockRecord, Locks } from '../../src/store/locks.ts';
-import { ControlPlane } from '../../src/swarm/control-plane.ts';
-import type { ErrandDone } from '../../src/swarm/errands.ts';
-import { isCidKey } from '../../src/swarm/keys.ts';
+import { ControlPlane } from '../../src/scheduler/control-plane.ts';
+import type { ErrandDone } from '../../src/scheduler/replication/replicate-requests.ts';
+import { isCidKey } from '../../src/scheduler/keys.ts';
 import { insert } from './column.ts';
 import { EventLoop } from './event-loop.ts';
 import { SimLinks } from './links.ts';

@@ -1,5 +1,5 @@
 /** One process's turn-taking: its callbacks run in order, when its thread is free, and not while it is frozen. */
-import type { Cancel, Clock } from '../../src/model/clock.ts';
+import type { Cancel, Clock } from '../../src/async/clock.ts';
 import type { World } from './world.ts';
 
 export class EventLoop implements Clock {

@@ -4,7 +4,7 @@ import {
   HEARTBEAT_MS,
   MAX_MISSED_BEATS,
   OVERDUE_HEARTBEAT_MS,
-} from '../../src/net/block-channel.ts';
+} from '../../src/transport/blocks/block-channel.ts';
 import type { SimAgent } from './agent.ts';
 import { type FlowEvents, NONE } from './flows.ts';
 import type { SimWorker } from './worker.ts';

@@ -3,10 +3,10 @@ import './polyfill.ts';
 import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { DcacheError, messageOf } from '../model/errors.ts';
-import { startAgent } from './agent.ts';
-import { type AgentOptions, loadConfig } from './config.ts';
-import { openLog } from './log.ts';
+import { DcacheError, messageOf } from '../api/errors.ts';
+import { startAgent } from './wiring.ts';
+import { type AgentOptions, loadConfig } from './agent-config.ts';
+import { openLog } from './observe/log.ts';
 
 /** Everything on disk is safe against a kill, so a stop that drags on after the drain is simply cut short. */
 const STOP_TIMEOUT_MS = 5000;

@@ -1,11 +1,11 @@
 /** The parts of an agent that requests are served from. */
 import type { Trees } from '../materialize/trees.ts';
 import type { Store } from '../store/store.ts';
-import type { Swarm } from '../swarm/swarm.ts';
-import type { AgentConfig } from './config.ts';
-import type { Pipeline } from './pipeline.ts';
-import type { Totals } from './totals.ts';
-import type { Versions } from './versions.ts';
+import type { Swarm } from '../transfer/swarm.ts';
+import type { AgentConfig } from './agent-config.ts';
+import type { Pipeline } from '../fetch/pipeline.ts';
+import type { Totals } from '../fetch/totals.ts';
+import type { Versions } from '../fetch/versions.ts';
 
 export interface Services {
   readonly config: AgentConfig;

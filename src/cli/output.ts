@@ -1,5 +1,5 @@
 /** Results go to standard output, and everything else to standard error. */
-import { classify, hasCode } from '../model/errors.ts';
+import { classify, hasCode } from '../api/errors.ts';
 
 /** Text from users, origins and peers must not steer a terminal. */
 export function printable(text: string): string {

@@ -1,6 +1,6 @@
 /** Progress on standard error: a bar on a terminal, and otherwise a plain line every ten seconds. */
-import type { Progress } from '../model/api.ts';
-import { formatSize } from '../model/units.ts';
+import type { Progress } from '../api/socket-api.ts';
+import { formatSize } from '../config/units.ts';
 import { printable, say, writeAside } from './output.ts';
 
 const LINE_EVERY_MS = 10_000;

@@ -1,17 +1,17 @@
 /** One agent's place among the others: it joins them, knows who they are, and exchanges messages with any of them. */
-import { type Cancel, every } from '../model/clock.ts';
-import type { Address, Peer } from '../net/address.ts';
-import type { Message } from '../net/messages.ts';
-import type { Letter, Post } from '../net/posts.ts';
-import { Courier } from './courier.ts';
-import { LinkTable } from './link-table.ts';
-import { asSuspect, Membership } from './membership.ts';
-import { Neighbours } from './neighbours.ts';
+import { type Cancel, every } from '../async/clock.ts';
+import type { Address, Peer } from './address.ts';
+import type { Message } from '../scheduler/messages.ts';
+import type { Letter, Post } from './link-messages.ts';
+import { Courier } from './overlay/router.ts';
+import { LinkTable } from './overlay/link-table.ts';
+import { asSuspect, Membership } from './membership/membership.ts';
+import { Neighbours } from './overlay/neighbours.ts';
 import type { Platform } from './platform.ts';
-import { Prober } from './prober.ts';
+import { Prober } from './membership/prober.ts';
 import { Rankings } from './rankings.ts';
-import type { Roster } from './roster.ts';
-import { Seeds } from './seeds.ts';
+import type { Roster } from './membership/member-list.ts';
+import { Seeds } from './membership/seeds.ts';
 import type { View } from './view.ts';
 
 const HEARTBEAT_MS = 2000;

@@ -1,7 +1,7 @@
 /** All that the decisions need of the world. The agent gives them sockets and a clock, and the simulator its models. */
-import type { Clock } from '../model/clock.ts';
-import type { Address, Peer } from '../net/address.ts';
-import type { Post } from '../net/posts.ts';
+import type { Clock } from '../async/clock.ts';
+import type { Address, Peer } from './address.ts';
+import type { Post } from './link-messages.ts';
 
 /** Calls back later, never at once. An error's message says what is likely to be wrong. */
 export type Outcome<T> = (outcome: T | Error) => void;

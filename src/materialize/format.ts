@@ -1,6 +1,6 @@
 /** Tells an archive's format from its first bytes. */
 
-import { hasTarMagic, isTarHeader, isZeros, TAR_BLOCK_BYTES } from './tar-header.ts';
+import { hasTarMagic, isTarHeader, isZeros, TAR_BLOCK_BYTES } from './tar/tar-header.ts';
 
 export const HEAD_BYTES = TAR_BLOCK_BYTES;
 

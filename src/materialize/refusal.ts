@@ -1,6 +1,6 @@
 /** The limits on an archive, and the wording of a refusal. */
 
-import { DcacheError } from '../model/errors.ts';
+import { DcacheError } from '../api/errors.ts';
 
 /** Empty files cost no quota, so inodes and the time to make them need a bound of their own. */
 export const MAX_ENTRIES = 1_000_000;

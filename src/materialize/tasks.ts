@@ -1,22 +1,22 @@
 /** What a worker thread can be asked to do. Every argument and result can be sent between threads. */
 
-import { DcacheError, messageOf } from '../model/errors.ts';
+import { DcacheError, messageOf } from '../api/errors.ts';
 import { isDiskFull } from '../store/disk-full.ts';
 import { erase, type Undeleted } from '../store/erase.ts';
-import { Allowance } from './allowance.ts';
-import { type ArrivingFile, ByteReader, fileChunks } from './byte-reader.ts';
-import { Decoders, gunzipped } from './decoders.ts';
-import type { CompleteFile } from './file-window.ts';
+import { Allowance } from './tree/worker-reservation.ts';
+import { type ArrivingFile, ByteReader, fileChunks } from './input/byte-reader.ts';
+import { Decoders, gunzipped } from './compression/decoders.ts';
+import type { CompleteFile } from './input/file-window.ts';
 import type { Compression } from './format.ts';
-import type { Gauge } from './gauge.ts';
-import type { Directory } from './layout.ts';
-import { type Ring, RingWriter, ringChunks } from './ring.ts';
-import type { Tally } from './tally.ts';
-import { TarUnpacker } from './tar.ts';
-import { Tree } from './tree.ts';
-import { TreeSizer } from './tree-sizer.ts';
-import { TreeWriter, type Written } from './tree-writer.ts';
-import { planZip, type ZipPlan, type ZipWork, ZipWriter } from './zip.ts';
+import type { Gauge } from './input/watermark.ts';
+import type { Directory } from './tree/tree-layout.ts';
+import { type Ring, RingWriter, ringChunks } from './input/ring-buffer.ts';
+import type { Tally } from './tree/tree-checksum.ts';
+import { TarUnpacker } from './tar/tar.ts';
+import { Tree } from './tree/tree.ts';
+import { TreeSizer } from './tree/tree-sizer.ts';
+import { TreeWriter, type Written } from './tree/tree-writer.ts';
+import { planZip, type ZipPlan, type ZipWork, ZipWriter } from './zip/zip.ts';
 
 /** Where a tree goes, and how much it may take so far. */
 export interface Destination {
@@ -51,7 +51,7 @@ export class Tasks {
 
   async unpackPack(file: ArrivingFile, to: Destination, storedPaths: Record<string, string>): Promise<Written> {
     // Loaded late, so that its schema library does not slow the start of every thread.
-    const { unpackPack } = await import('./pack-tree.ts');
+    const { unpackPack } = await import('./pack/pack-tree.ts');
     const allowance = this.#allowance(to);
     const writer = new TreeWriter(new Tree(to.treeDir), allowance);
     await writing(() => unpackPack(new ByteReader(fileChunks(file)), writer, allowance, storedPaths));

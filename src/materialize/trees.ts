@@ -2,10 +2,10 @@
 import { chmodSync, mkdirSync, renameSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
-import { DcacheError, hasCode } from '../model/errors.ts';
-import { bootId } from '../model/process-id.ts';
-import { JobsByKey, SharedJob } from '../model/shared-job.ts';
-import { unlessAborted } from '../model/waiting.ts';
+import { DcacheError, hasCode } from '../api/errors.ts';
+import { bootId } from '../os/process-id.ts';
+import { JobsByKey, SharedJob } from '../async/singleflight.ts';
+import { unlessAborted } from '../async/waiting.ts';
 import type { ArrivingFile, GrowingFile } from '../store/arriving-file.ts';
 import type { Entry, Tree } from '../store/entry.ts';
 import type { Claim } from '../store/quota.ts';

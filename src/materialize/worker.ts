@@ -1,6 +1,6 @@
 /** The entry point of a thread that makes, checks and removes trees. */
 
-import { announce, serve } from '../threads/serve.ts';
+import { announce, serve } from '../async/thread-worker.ts';
 import { Tasks } from './tasks.ts';
 
 serve(new Tasks(announce));

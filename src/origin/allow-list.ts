@@ -3,11 +3,11 @@ import { realpathSync, statSync } from 'node:fs';
 import { lstat, realpath } from 'node:fs/promises';
 import { dirname, isAbsolute } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
-import { DcacheError } from '../model/errors.ts';
-import { fileIdOf } from '../model/file-id.ts';
-import { percentDecode } from '../model/percent.ts';
-import { redact } from '../model/redact.ts';
-import type { SystemCalls } from './system-calls.ts';
+import { DcacheError } from '../api/errors.ts';
+import { fileIdOf } from '../os/file-id.ts';
+import { percentDecode } from '../api/percent.ts';
+import { redact } from '../api/redact.ts';
+import type { SystemCalls } from './file/system-calls.ts';
 
 /** The URL parser has taken the dot segments out of these, and what it gives is what is read. */
 const NORMALISED_SCHEMES = ['http:', 'https:', 'file:'];

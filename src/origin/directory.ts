@@ -1,7 +1,7 @@
 /** Turns any origin's listing into a directory: checked, sorted, bounded and versioned. */
 
 import { hash } from 'node:crypto';
-import { DcacheError } from '../model/errors.ts';
+import { DcacheError } from '../api/errors.ts';
 import { changed, checkEntryCount, goneIsChanged } from './failures.ts';
 import type { OriginDirectory, OriginEntry } from './origin.ts';
 import { inParallel } from './parallel.ts';

@@ -1,7 +1,7 @@
 /** The errors that all origins word alike. `name` is always a redacted URI or a path. */
 
-import { classify, DcacheError, hasCode } from '../model/errors.ts';
-import { TransientError } from './patience.ts';
+import { classify, DcacheError, hasCode } from '../api/errors.ts';
+import { TransientError } from './retry-policy.ts';
 
 /** Every node holds a directory's listing in memory and repeats it at each fetch. More belongs in an archive. */
 export const MAX_ENTRIES = 200_000;

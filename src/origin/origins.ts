@@ -1,15 +1,15 @@
 /** The way in to every origin: picks the scheme, and loads its module on first use. */
 
-import { DcacheError } from '../model/errors.ts';
-import { redact } from '../model/redact.ts';
-import { overlay, type Settings } from '../model/settings.ts';
-import { ThreadPool } from '../threads/pool.ts';
+import { DcacheError } from '../api/errors.ts';
+import { redact } from '../api/redact.ts';
+import { overlay, type Settings } from '../api/settings.ts';
+import { ThreadPool } from '../async/thread-pool.ts';
 import type { AllowList } from './allow-list.ts';
-import type { Disk } from './disk.ts';
-import type { HttpClients } from './http-client.ts';
-import { Mounts } from './mounts.ts';
+import type { Disk } from './file/disk-reader.ts';
+import type { HttpClients } from './http/http-client.ts';
+import { Mounts } from './file/mounts.ts';
 import type { OriginResource } from './origin.ts';
-import { PATIENCE, type Patience } from './patience.ts';
+import { PATIENCE, type Patience } from './retry-policy.ts';
 import { Remotes } from './remote.ts';
 
 export interface OriginsOptions {
@@ -57,7 +57,7 @@ export class Origins {
 
   /** Loads the HTTP client, which takes a tenth of a second, so that an agent's first fetch need not. */
   async preload(): Promise<void> {
-    await (await import('./http-client.ts')).warmUp();
+    await (await import('./http/http-client.ts')).warmUp();
     await this.schemeOf('http://localhost');
   }
 
@@ -79,23 +79,23 @@ export class Origins {
     const { protocol } = new URL(uri);
     switch (protocol) {
       case 'file:':
-        loaded.file ??= import('./file.ts').then(({ FileOrigin }) => new FileOrigin(mounts, this.threads, allow));
+        loaded.file ??= import('./file/file-origin.ts').then(({ FileOrigin }) => new FileOrigin(mounts, this.threads, allow));
         return loaded.file;
       case 'http:':
       case 'https:':
-        loaded.http ??= import('./http.ts').then(
+        loaded.http ??= import('./http/http-origin.ts').then(
           async ({ HttpOrigin }) => new HttpOrigin(await this.http(), remotes, allow, secret),
         );
         return loaded.http;
       case 's3:':
       case 's3a:':
       case 's3n:':
-        loaded.s3 ??= import('./s3.ts').then(async ({ S3Origin }) => new S3Origin(await this.http(), remotes, mounts));
+        loaded.s3 ??= import('./s3/s3-origin.ts').then(async ({ S3Origin }) => new S3Origin(await this.http(), remotes, mounts));
         return loaded.s3;
       case 'hdfs:':
       case 'webhdfs:':
       case 'swebhdfs:':
-        loaded.hdfs ??= import('./hdfs.ts').then(
+        loaded.hdfs ??= import('./hdfs/hdfs-origin.ts').then(
           async ({ HdfsOrigin }) => new HdfsOrigin(await this.http(), remotes, mounts, this.options.hdfsHttp),
         );
         return loaded.hdfs;
@@ -107,7 +107,7 @@ export class Origins {
   }
 
   private http(): Promise<HttpClients> {
-    this.clients ??= import('./http-client.ts').then(({ HttpClients }) => new HttpClients(this.remotes.patience));
+    this.clients ??= import('./http/http-client.ts').then(({ HttpClients }) => new HttpClients(this.remotes.patience));
     return this.clients;
   }
 }

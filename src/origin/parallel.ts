@@ -1,7 +1,7 @@
 /** Works on several of a directory's entries at a time, to hide an origin's latency. */
 
-import { inTurns } from '../model/in-turns.ts';
-import { shared } from './patience.ts';
+import { inTurns } from '../async/in-turns.ts';
+import { shared } from './retry-policy.ts';
 
 /** Hides a server's latency without crowding out its other clients. */
 const PARALLEL_CALLS = 8;

@@ -1,10 +1,10 @@
 /** Reads a file as ranges, several at a time where that is faster, and hands on their bytes in order. */
 
-import { DcacheError } from '../model/errors.ts';
-import { Condition } from '../model/waiting.ts';
+import { DcacheError } from '../api/errors.ts';
+import { Condition } from '../async/waiting.ts';
 import { changed } from './failures.ts';
-import { Pace } from './pace.ts';
-import { BackOff, type Patience, shared, TransientError } from './patience.ts';
+import { Pace } from './concurrency-control.ts';
+import { BackOff, type Patience, shared, TransientError } from './retry-policy.ts';
 
 /** For all reads together, the most that may be asked for ahead of its turn. */
 const READ_AHEAD_BYTES = 48 * 1024 * 1024;

@@ -1,10 +1,10 @@
 /** Makes a file of what a network protocol supplies: its ranges, and then a confirmation of its version. */
 
-import { hasCode } from '../model/errors.ts';
+import { hasCode } from '../api/errors.ts';
 import { changed, goneIsChanged } from './failures.ts';
 import type { OriginDirectory, OriginFile } from './origin.ts';
 import { inOrder } from './parallel.ts';
-import { type Patience, retrying } from './patience.ts';
+import { type Patience, retrying } from './retry-policy.ts';
 import { RangeReader, type RangeSource, ReadAheadBudget } from './ranges.ts';
 
 /** Of a directory's small files. Hides an object store's latency, in at most 32 MiB. */

@@ -1,7 +1,7 @@
 /** Waits out time stamps that are too young to prove anything: a second write in the same tick would not move them. */
 
 import { LRUCache } from 'lru-cache';
-import { sleep } from './patience.ts';
+import { sleep } from './retry-policy.ts';
 
 export interface Stamped {
   readonly version: string | undefined;

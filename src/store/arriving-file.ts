@@ -2,8 +2,8 @@
 import { BLOCK_BYTES, type Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
 import { type Content, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
-import { DcacheError } from '../model/errors.ts';
-import { Condition } from '../model/waiting.ts';
+import { DcacheError } from '../api/errors.ts';
+import { Condition } from '../async/waiting.ts';
 import type { Staging } from './staging.ts';
 import { readBlock } from './stored-file.ts';
 

@@ -6,8 +6,8 @@ import { randomUUID } from 'node:crypto';
 import { link, mkdir, readdir, rm } from 'node:fs/promises';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
-import { hasCode } from '../model/errors.ts';
-import { isListening, listenUnix } from '../model/unix-socket.ts';
+import { hasCode } from '../api/errors.ts';
+import { isListening, listenUnix } from '../os/unix-socket.ts';
 
 /** Resolves with the way to unlock, or with undefined if a live process holds the lock. */
 export async function tryLock(directory: string): Promise<(() => void) | undefined> {

@@ -1,11 +1,11 @@
 /** The file system under the cache. Other programs fill it too, and it can run out of inodes, which no quota counts. */
 import { rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { DcacheError } from '../model/errors.ts';
-import { JobsByKey } from '../model/shared-job.ts';
-import { formatSize } from '../model/units.ts';
+import { DcacheError } from '../api/errors.ts';
+import { JobsByKey } from '../async/singleflight.ts';
+import { formatSize } from '../config/units.ts';
 import { isDiskFull } from './disk-full.ts';
-import type { Layout } from './layout.ts';
+import type { Layout } from './cache-layout.ts';
 
 /** Left for the journals and for directories that grow. */
 const RESERVE_BYTES = 256 * 1024;

@@ -1,6 +1,6 @@
 /** Deletes a read-only tree, following no link. It blocks, so a large tree belongs on a worker thread. */
 import { chmodSync, lstatSync, readdirSync, rmdirSync, unlinkSync } from 'node:fs';
-import { hasCode, messageOf } from '../model/errors.ts';
+import { hasCode, messageOf } from '../api/errors.ts';
 
 /** The unit of `Stats.blocks`. */
 const SECTOR_BYTES = 512;

@@ -1,5 +1,5 @@
 /** Who keeps the cache's room from being freed, in the words of the message that says that there is none. */
-import { formatTime } from '../model/units.ts';
+import { formatTime } from '../config/units.ts';
 import type { Catalog } from './catalog.ts';
 import { totalDiskBytes } from './entry.ts';
 import { withNeeds } from './eviction.ts';

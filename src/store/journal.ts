@@ -2,7 +2,7 @@
 import { close, closeSync, constants, openSync, readFileSync, renameSync, rmSync, writeSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import * as v from 'valibot';
-import { inSlices } from '../model/in-turns.ts';
+import { inSlices } from '../async/in-turns.ts';
 import { syncFile } from './stored-file.ts';
 
 /** Below this, rewriting would cost more than the stale lines do. */

@@ -1,5 +1,5 @@
 /** Keeps entries from eviction while a running request needs them. */
-import { Condition } from '../model/waiting.ts';
+import { Condition } from '../async/waiting.ts';
 import { UseCounts } from './use-counts.ts';
 
 /** A peer's pin lasts for milliseconds, unless the file must be hashed first. */

@@ -1,7 +1,7 @@
 /** The ledger of disk space. Room is claimed before it is written to, and comes back only once a deletion has ended. */
-import { DcacheError } from '../model/errors.ts';
-import { formatSize } from '../model/units.ts';
-import { Condition, unlessAborted } from '../model/waiting.ts';
+import { DcacheError } from '../api/errors.ts';
+import { formatSize } from '../config/units.ts';
+import { Condition, unlessAborted } from '../async/waiting.ts';
 
 /** Something that keeps room from being freed. */
 export interface Holder {

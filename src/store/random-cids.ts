@@ -10,7 +10,7 @@ import { couldHaveRandomCid, Manifest } from '../content/manifest.ts';
 import { isDiskFull } from './disk-full.ts';
 import type { Entry } from './entry.ts';
 import type { Journal } from './journal.ts';
-import type { Layout } from './layout.ts';
+import type { Layout } from './cache-layout.ts';
 import type { ReplacedTrees } from './replaced-trees.ts';
 import { diskBytesOf } from './staging.ts';
 import { addFileName, stampOf, syncFile } from './stored-file.ts';

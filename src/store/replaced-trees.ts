@@ -2,11 +2,11 @@
 import { existsSync, readdirSync, readlinkSync, renameSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as v from 'valibot';
-import { bootId } from '../model/process-id.ts';
+import { bootId } from '../os/process-id.ts';
 import type { Catalog } from './catalog.ts';
 import type { Tree } from './entry.ts';
 import { Journal } from './journal.ts';
-import type { Layout } from './layout.ts';
+import type { Layout } from './cache-layout.ts';
 import type { Leases } from './leases.ts';
 import type { Hold, Pins } from './pins.ts';
 

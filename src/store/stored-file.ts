@@ -6,7 +6,7 @@ import { basename, dirname, join } from 'node:path';
 import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
 import type { Content, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
-import { hasCode } from '../model/errors.ts';
+import { hasCode } from '../api/errors.ts';
 import { OpenFile } from './open-file.ts';
 
 /** Changes whenever the file is written to, replaced or linked. Undefined if it is gone. */

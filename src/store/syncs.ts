@@ -1,14 +1,14 @@
 /** When the cache is flushed to its disk. No task waits for that, but a promise is made only after it. */
 import pLimit from 'p-limit';
-import { Alarm, systemClock } from '../model/clock.ts';
-import { DcacheError, hasCode } from '../model/errors.ts';
-import { bootId } from '../model/process-id.ts';
-import { JobsByKey } from '../model/shared-job.ts';
-import { unlessAborted } from '../model/waiting.ts';
+import { Alarm, systemClock } from '../async/clock.ts';
+import { DcacheError, hasCode } from '../api/errors.ts';
+import { bootId } from '../os/process-id.ts';
+import { JobsByKey } from '../async/singleflight.ts';
+import { unlessAborted } from '../async/waiting.ts';
 import type { Catalog } from './catalog.ts';
 import type { Entry } from './entry.ts';
 import type { Files } from './files.ts';
-import type { Layout } from './layout.ts';
+import type { Layout } from './cache-layout.ts';
 import { needsManifest } from './staging.ts';
 import { syncFile } from './stored-file.ts';
 

@@ -6,10 +6,10 @@ import type { BigIntStats } from 'node:fs';
 import { readlink, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import pLimit from 'p-limit';
-import { Alarm, systemClock } from '../model/clock.ts';
-import { DcacheError } from '../model/errors.ts';
-import { fileIdOf } from '../model/file-id.ts';
-import { MountTable } from '../model/mount-table.ts';
+import { Alarm, systemClock } from '../async/clock.ts';
+import { DcacheError } from '../api/errors.ts';
+import { fileIdOf } from '../os/file-id.ts';
+import { MountTable } from '../os/mount-table.ts';
 import { type Lookup, LookupProcess } from './lookup-process.ts';
 
 const ANSWER_TIMEOUT_MS = 1000;

@@ -4,9 +4,9 @@ import { lstat, readdir, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import { inSlices } from '../model/in-turns.ts';
+import { inSlices } from '../async/in-turns.ts';
 import { erase, type Undeleted } from './erase.ts';
-import type { Layout } from './layout.ts';
+import type { Layout } from './cache-layout.ts';
 import type { Quota } from './quota.ts';
 
 /** Does what `erase` does, off the main thread. */

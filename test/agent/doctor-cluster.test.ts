@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { SimCluster } from '../../bench/sim/cluster.ts';
-import { examineCluster } from '../../src/agent/doctor-cluster.ts';
+import { examineCluster } from '../../src/agent/observe/cluster-checks.ts';
 import { WrongKey } from '../../src/cluster/platform.ts';
 
 /** What the doctor says of an agent whose one seed cannot be reached, because `step` fails with `error`. */

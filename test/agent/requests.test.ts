@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { fetchRequest, leaseRequest, purgeRequest } from '../../src/agent/requests.ts';
+import { fetchRequest, leaseRequest, purgeRequest } from '../../src/agent/routes/request-schemas.ts';
 import { fetch } from '../../src/client/library.ts';
-import { checked } from '../../src/model/checked.ts';
+import { checked } from '../../src/api/checked.ts';
 
 test.each([
   [{ resources: [], lease: { name: 'a', ttl: 1 } }, 'ttlMs', fetchRequest],

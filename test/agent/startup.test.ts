@@ -6,8 +6,8 @@ import { expect, onTestFinished, test } from 'vitest';
 import { DCACHE_P2P } from '../../bench/rig/cluster.ts';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { Child } from '../../bench/rig/process.ts';
-import { loadConfig } from '../../src/agent/config.ts';
-import { newKeyFile } from '../../src/net/cluster-key.ts';
+import { loadConfig } from '../../src/agent/agent-config.ts';
+import { newKeyFile } from '../../src/transport/cluster-key.ts';
 import { cli, directoryOf, eventually, newScope, origin, single } from './rig.ts';
 
 async function refusal(...args) {

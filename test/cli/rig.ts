@@ -6,8 +6,8 @@ import { afterAll, beforeAll, expect, vi } from 'vitest';
 import { DCACHE_P2P } from '../../bench/rig/cluster.ts';
 import { Child } from '../../bench/rig/process.ts';
 import { Scope } from '../../bench/rig/scope.ts';
-import { statusFieldsOf } from '../../src/model/process-id.ts';
-import { isListening } from '../../src/model/unix-socket.ts';
+import { statusFieldsOf } from '../../src/os/process-id.ts';
+import { isListening } from '../../src/os/unix-socket.ts';
 
 /** The command as users start it. */
 export const LAUNCHER = DCACHE_P2P[1];

@@ -2,7 +2,7 @@ import * as fs from 'node:fs';
 import { constants } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { processStart, statusFieldsOf } from '../../src/model/process-id.ts';
+import { processStart, statusFieldsOf } from '../../src/os/process-id.ts';
 import { eventually, finish, holding, LAUNCHER, processes, useDesks, watcherOf } from '../cli/rig.ts';
 
 const desks = useDesks();

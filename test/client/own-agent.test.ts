@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { SYSTEM_CONFIG, SYSTEM_RUNTIME_DIR } from '../../src/model/places.ts';
-import { processStart } from '../../src/model/process-id.ts';
-import { isListening } from '../../src/model/unix-socket.ts';
+import { SYSTEM_CONFIG, SYSTEM_RUNTIME_DIR } from '../../src/config/places.ts';
+import { processStart } from '../../src/os/process-id.ts';
+import { isListening } from '../../src/os/unix-socket.ts';
 import { eventually, useDesks } from '../cli/rig.ts';
 
 const desks = useDesks({ shareAgent: false });

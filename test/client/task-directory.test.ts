@@ -3,14 +3,14 @@ import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
-import { makeLinks } from '../../src/client/links.ts';
-import { Notices } from '../../src/client/notices.ts';
-import { TaskDirectory } from '../../src/client/task-directory.ts';
-import { networkFileSystemOf } from '../../src/model/network-file-system.ts';
-import { processIdOf } from '../../src/model/process-id.ts';
+import { makeLinks } from '../../src/client/task-directory/links.ts';
+import { Notices } from '../../src/client/task-directory/marker-files.ts';
+import { TaskDirectory } from '../../src/client/task-directory/task-directory.ts';
+import { networkFileSystemOf } from '../../src/os/network-file-system.ts';
+import { processIdOf } from '../../src/os/process-id.ts';
 import { useDesks } from '../cli/rig.ts';
 
-vi.mock('../../src/model/network-file-system.ts');
+vi.mock('../../src/os/network-file-system.ts');
 const ME = processIdOf(process.pid);
 const desks = useDesks({ shareAgent: false });
 

@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
 import { simFile } from '../../bench/sim/cluster.ts';
-import { claim, established, running } from '../swarm/scenarios.ts';
+import { claim, established, running } from '../scheduler/scenarios.ts';
 
 claim('everyone learns of a silent death within 10 s', (seed) => {
   const { cluster, agents } = running(seed, 20);

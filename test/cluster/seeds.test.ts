@@ -1,7 +1,7 @@
 import { expect } from 'vitest';
 import { SimCluster, simFile } from '../../bench/sim/cluster.ts';
 import { measuredCosts } from '../../bench/sim/costs.ts';
-import { claim, running } from '../swarm/scenarios.ts';
+import { claim, running } from '../scheduler/scenarios.ts';
 
 const file = simFile(16);
 

@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { packHead, readStoredEntries } from '../../src/materialize/pack.ts';
+import { packHead, readStoredEntries } from '../../src/materialize/pack/pack.ts';
 import { flipped } from './builders.ts';
 import { DIR, file, symlink, useRig } from './rig.ts';
 

@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { describe } from 'vitest';
-import { encodePath } from '../../src/model/percent.ts';
+import { encodePath } from '../../src/api/percent.ts';
 import { conformance } from './conformance.ts';
 import { fakeHdfs, fakeHttp, fakeS3 } from './fakes.ts';
 import { scratch } from './harness.ts';

@@ -1,7 +1,7 @@
 /** In-memory HTTP, S3 and WebHDFS servers that fail on demand. Each is a subject for the conformance suite. */
 
 import { createHash } from 'node:crypto';
-import { encodePath } from '../../src/model/percent.ts';
+import { encodePath } from '../../src/api/percent.ts';
 import { awsSettings, SECRET, serve } from './harness.ts';
 
 const BYTES_BEFORE_A_FAULT = 50_000;

@@ -1,10 +1,10 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { loadHadoopConfig } from '../../src/origin/hadoop-config.ts';
-import { readTokenFiles, tokenFor } from '../../src/origin/hadoop-tokens.ts';
-import { Mounts } from '../../src/origin/mounts.ts';
-import { nameServiceOf } from '../../src/origin/namenodes.ts';
+import { loadHadoopConfig } from '../../src/origin/hdfs/hadoop-config.ts';
+import { readTokenFiles, tokenFor } from '../../src/origin/hdfs/hadoop-tokens.ts';
+import { Mounts } from '../../src/origin/file/mounts.ts';
+import { nameServiceOf } from '../../src/origin/hdfs/namenodes.ts';
 import { fakeHdfs } from './fakes.ts';
 import { failure, HASTY, originsWith, readAll, scratch, serve, signal } from './harness.ts';
 

@@ -1,10 +1,10 @@
 import dns from 'node:dns';
 import { afterEach, describe, expect, test, vi } from 'vitest';
-import { bootId } from '../../src/model/process-id.ts';
-import { isHostLocal } from '../../src/origin/http-route.ts';
+import { bootId } from '../../src/os/process-id.ts';
+import { isHostLocal } from '../../src/origin/http/http-route.ts';
 import { failure, originsWith, readAll, SECRET, serve, signal } from './harness.ts';
 
-vi.mock('../../src/model/process-id.ts');
+vi.mock('../../src/os/process-id.ts');
 afterEach(() => vi.restoreAllMocks());
 
 const TAGGED = { etag: '"v"' };

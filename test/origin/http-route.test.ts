@@ -4,7 +4,7 @@ import { createServer } from 'node:http';
 import { connect, createServer as createTcpServer } from 'node:net';
 import { Worker } from 'node:worker_threads';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { proxyFor } from '../../src/origin/http-route.ts';
+import { proxyFor } from '../../src/origin/http/http-route.ts';
 import { failure, HASTY, originsWith, readAll, serve, signal } from './harness.ts';
 
 const text = async (uri, env = {}, patience = HASTY) =>

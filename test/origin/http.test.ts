@@ -7,7 +7,7 @@ import { createServer as createTlsServer } from 'node:https';
 import { connect } from 'node:net';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { proxyFor } from '../../src/origin/http-route.ts';
+import { proxyFor } from '../../src/origin/http/http-route.ts';
 import { fakeHttp } from './fakes.ts';
 import { failure, HASTY, MiB, originsWith, readAll, scratch, serve, signal } from './harness.ts';
 

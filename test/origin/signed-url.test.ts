@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { surelyValidUntilMs, withoutCredentials } from '../../src/origin/signed-url.ts';
+import { surelyValidUntilMs, withoutCredentials } from '../../src/origin/http/signed-url.ts';
 
 const AMAZON = 'X-Amz-Signature=s&X-Amz-Credential=c&X-Amz-Date=20300102T030405Z&X-Amz-Expires=3600';
 const WITH_MARGIN = Date.parse('2030-01-02T03:59:05Z');

@@ -2,7 +2,7 @@ import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { endpoint, loopbackHosts } from '../../bench/rig/host.ts';
-import { newKeyFile } from '../../src/net/cluster-key.ts';
+import { newKeyFile } from '../../src/transport/cluster-key.ts';
 import { eventually, MiB, origin } from '../agent/rig.ts';
 import { noise, tarOf } from '../materialize/builders.ts';
 import { fakeS3 } from '../origin/fakes.ts';

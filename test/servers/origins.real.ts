@@ -15,7 +15,7 @@ import {
   S3Client,
 } from '@aws-sdk/client-s3';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { encodePath } from '../../src/model/percent.ts';
+import { encodePath } from '../../src/api/percent.ts';
 import { conformance } from '../origin/conformance.ts';
 import { awsSettings, failure, MiB, originsWith, readAll, readFiles, signal, withoutKeys } from '../origin/harness.ts';
 

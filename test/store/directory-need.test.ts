@@ -1,8 +1,8 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { needOfListing, needOfPack } from '../../src/materialize/directory-need.ts';
-import { readStoredEntries } from '../../src/materialize/pack.ts';
+import { needOfListing, needOfPack } from '../../src/materialize/pack/directory-need.ts';
+import { readStoredEntries } from '../../src/materialize/pack/pack.ts';
 import { diskBytesOf } from '../../src/store/staging.ts';
 import { directoryOf, KiB, MiB, single } from '../agent/rig.ts';
 import { noise } from '../materialize/builders.ts';

@@ -3,7 +3,7 @@ import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
 import { Manifest } from '../../src/content/manifest.ts';
-import { bootId } from '../../src/model/process-id.ts';
+import { bootId } from '../../src/os/process-id.ts';
 import { directoryOf, KiB } from '../agent/rig.ts';
 import { open } from './rig.ts';
 

@@ -5,7 +5,7 @@ import * as v from 'valibot';
 import { expect, test, vi } from 'vitest';
 import { BLOCK_BYTES, cutIntoBlocks } from '../../src/content/block.ts';
 import { ArrivingFile } from '../../src/store/arriving-file.ts';
-import { letGroupPass } from '../../src/store/audience.ts';
+import { letGroupPass } from '../../src/store/access-policy.ts';
 import { totalDiskBytes } from '../../src/store/entry.ts';
 import { Journal } from '../../src/store/journal.ts';
 import { directoryOf, expectBytes, KiB } from '../agent/rig.ts';

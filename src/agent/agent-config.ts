@@ -1,0 +1,115 @@
+/** Turns an agent's options into what it runs with, reading the files that they name. */
+import { resolve } from 'node:path';
+import { DcacheError, messageOf } from '../api/errors.ts';
+import { defaultCacheDir, defaultSocket, loginSocket, socketIn, userCacheDir } from '../config/places.ts';
+import { readTextFile } from '../config/text-file.ts';
+import { type Address, parseAddress } from '../cluster/address.ts';
+import { type ClusterKey, parseKeyFile } from '../transport/cluster-key.ts';
+import type { NetworkOptions } from '../transport/network.ts';
+import { requireConsistent } from './config-rules.ts';
+import { loadSharing, type Sharing, termsOf } from './group-sharing.ts';
+
+export const DEFAULT_QUOTA_BYTES = 10 * 2 ** 30;
+
+/** A client starts an automatic agent. Somebody starts the others, a plain one with no setting at all. */
+export type Role = 'automatic' | 'plain' | 'configured';
+
+export interface AgentOptions {
+  role: Role;
+  cacheDir?: string;
+  socket?: string;
+  quota?: number;
+  keyFile?: string;
+  listen: string;
+  advertise?: string;
+  peers?: string[];
+  peersFile?: string;
+  replicas: number;
+  hold: boolean;
+  zone?: string;
+  uploadLimit?: number;
+  hdfsHttp?: string;
+  metricsListen?: string;
+  shareGroup?: string;
+  allow?: string[];
+  exitWhenIdle?: number;
+  drainTimeout: number;
+}
+
+export interface AgentConfig {
+  role: Role;
+  cacheDir: string;
+  /** The cache in which clients with no settings look for word of this agent, if they are its clients. */
+  clientsCacheDir: string | undefined;
+  socket: string;
+  /** A second socket, in the cache, if the first is in a runtime directory that goes when its user logs out. */
+  spareSocket: string | undefined;
+  /** Unset if none was given. */
+  quotaBytes: number | undefined;
+  keyFile: string | undefined;
+  /** Unset for a single-node cache. */
+  network: NetworkOptions | undefined;
+  /** Unset for a private agent. */
+  sharing: Sharing | undefined;
+  hdfsHttp: string | undefined;
+  metricsListen: Address | undefined;
+  idleExitMs: number | undefined;
+  drainTimeoutMs: number;
+}
+
+export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): AgentConfig {
+  requireConsistent(options);
+  const cacheDir = resolve(options.cacheDir || defaultCacheDir(env));
+  const keyText = options.keyFile ? readText(options.keyFile) : undefined;
+  const sharing = loadSharing(options.shareGroup, options.allow ?? [], options.keyFile);
+  const key = keyText === undefined ? undefined : parseKeyFile(keyText, options.keyFile ?? '', termsOf(sharing));
+  const socket = resolve(options.socket || defaultSocket(env, cacheDir));
+  const servesLogins = socket === loginSocket(env);
+  return {
+    role: options.role,
+    cacheDir,
+    clientsCacheDir: servesLogins ? resolve(userCacheDir(env)) : undefined,
+    socket,
+    spareSocket: servesLogins && !sharing && socket !== socketIn(cacheDir) ? socketIn(cacheDir) : undefined,
+    quotaBytes: options.quota,
+    keyFile: options.keyFile,
+    network: loadNetwork(options, key),
+    sharing,
+    metricsListen: options.metricsListen ? parseAddress(options.metricsListen) : undefined,
+    hdfsHttp: options.hdfsHttp,
+    idleExitMs: options.exitWhenIdle,
+    drainTimeoutMs: options.drainTimeout,
+  };
+}
+
+function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): NetworkOptions | undefined {
+  const { peers = [], peersFile, advertise } = options;
+  const listen = parseAddress(options.listen);
+  const seeds = [...peers.map(parseAddress), ...(peersFile ? parsePeersFile(readText(peersFile), peersFile) : [])];
+  if (!key) return undefined;
+  return {
+    key,
+    listen,
+    seeds,
+    advertise: advertise ? parseAddress(advertise).host : undefined,
+    replicas: options.replicas,
+    holds: options.hold,
+    zone: options.zone,
+    uploadBytesPerSecond: options.uploadLimit,
+  };
+}
+
+/** Hosts are separated by lines, spaces or commas, and `#` begins a comment. */
+function parsePeersFile(text: string, path: string): Address[] {
+  return text.split(/\r\n?|\n/).flatMap((line, index) => {
+    try {
+      return (line.replace(/#.*/, '').match(/[^\s,]+/g) ?? []).map(parseAddress);
+    } catch (error) {
+      throw new DcacheError('CONFIG', `${path}, line ${index + 1}: ${messageOf(error)}`);
+    }
+  });
+}
+
+function readText(path: string): string {
+  return readTextFile(path, () => 'CONFIG');
+}

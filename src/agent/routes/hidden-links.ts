@@ -1,0 +1,44 @@
+/** Links in directories that a shared agent may not enter. They count as in use until their user finds them gone. */
+import { dirname } from 'node:path';
+import type { HiddenLink } from '../../api/socket-api.ts';
+import { hasCode } from '../../api/errors.ts';
+import type { Store } from '../../store/store.ts';
+import type { TaskPaths } from '../../store/task-paths.ts';
+
+type Gate = Pick<HiddenLink, 'gate' | 'gateId'>;
+
+export async function hiddenLinksOf(uid: number, { leases, taskPaths }: Store): Promise<{ links: HiddenLink[] }> {
+  const gates = new Map<string, Gate | undefined>();
+  const links: HiddenLink[] = [];
+  for (const { path, target, ticket } of leases.linksOf(uid)) {
+    const directory = dirname(path);
+    if (!gates.has(directory))
+      gates.set(directory, (await isHidden(path, taskPaths)) ? await gateOf(directory, taskPaths) : undefined);
+    const gate = gates.get(directory);
+    if (gate) links.push({ path, target, ticket, ...gate });
+  }
+  return { links };
+}
+
+export function forgetLinks(links: readonly Omit<HiddenLink, 'gate' | 'gateId'>[], store: Store): object {
+  for (const { path, target, ticket } of links) store.leases.forgetLink(path, target, ticket);
+  return {};
+}
+
+function isHidden(link: string, taskPaths: TaskPaths): Promise<boolean> {
+  return taskPaths.readlink(link).then(
+    () => false,
+    (error) => hasCode(error, 'EACCES'),
+  );
+}
+
+/** The last directory on the way that the agent can see. A client in a container would see another, and must not judge. */
+async function gateOf(path: string, taskPaths: TaskPaths): Promise<Gate | undefined> {
+  try {
+    return { gate: path, gateId: await taskPaths.fileId(path) };
+  } catch (error) {
+    if (hasCode(error, 'TIMEOUT')) return undefined;
+    if (path === '/') throw error;
+    return gateOf(dirname(path), taskPaths);
+  }
+}

@@ -1,0 +1,107 @@
+/** Job submission: reads each resource into the cluster, has the cluster promise to keep it, and records what it was. */
+import type { LockRequest, ReleaseReply } from '../../api/socket-api.ts';
+import { DcacheError } from '../../api/errors.ts';
+import { inTurns } from '../../async/in-turns.ts';
+import { LOCK_VERSION, type LockFile, lockedUri, newLockId } from '../../api/lock-file.ts';
+import { redact } from '../../api/redact.ts';
+import { cidOfUri, type Resource } from '../../api/resource.ts';
+import type { Lock } from '../../store/locks.ts';
+import type { Placement } from '../../transfer/replicas.ts';
+import { eachResource } from './each-resource.ts';
+import type { Caller } from '../../fetch/pipeline.ts';
+import type { Services } from '../services.ts';
+import type { Call } from './socket-server.ts';
+import { CONCURRENT_RESOURCES } from '../../fetch/request-limits.ts';
+import type { Asker, Versions } from '../../fetch/versions.ts';
+
+const DEFAULT_TTL_MS = 7 * 86_400_000;
+const MAX_OBSTACLES_NAMED = 3;
+
+export async function lockAll(request: LockRequest, call: Call, services: Services): Promise<LockFile> {
+  const { versions, swarm, store } = services;
+  const { id = newLockId(), ttlMs = DEFAULT_TTL_MS, minCopies } = request;
+  if (request.read === false) {
+    if (request.ttlMs || minCopies)
+      throw new DcacheError('USAGE', '--no-read keeps no bytes, so it takes no --ttl or --min-copies');
+    const resources = await eachResource(request, call, versions, async (resource, caller) => ({
+      ...recordOf(resource),
+      ...(await withoutReading(resource, versions, caller)),
+    }));
+    return { lockVersion: LOCK_VERSION, resources };
+  }
+
+  if (store.locks.isReleased(id)) throw new DcacheError('USAGE', `the lock ${id} has been released; use a new id`);
+  const lock = {
+    id,
+    expiresAtMs: Math.floor(Date.now() + ttlMs),
+    copies: Math.max(swarm.replicaCount, minCopies ?? 0),
+  };
+  try {
+    const resources = await eachResource(request, call, versions, (resource, caller) =>
+      lockOne(resource, caller, { lock, minCopies }, services),
+    );
+    const promise = ttlMs > 0 && { id, expiresAt: new Date(lock.expiresAtMs).toISOString() };
+    return { lockVersion: LOCK_VERSION, ...promise, resources };
+  } catch (error) {
+    // Nobody will have a lock file to release. But a client whose agent is stopping asks the next one, under this id.
+    if (ttlMs > 0 && !swarm.isStopping) await swarm.replicas.release(lock);
+    throw error;
+  }
+}
+
+/** A lock with no id has promised nothing. Without its end, the release is remembered for as long as a lock usually lasts. */
+export async function releaseLock({ id, expiresAt }: Partial<LockFile>, { swarm }: Services): Promise<ReleaseReply> {
+  if (id === undefined) return { released: false, unanswered: [] };
+  return swarm.replicas.release({
+    id,
+    expiresAtMs: Math.max(0, Date.parse(expiresAt ?? '') || Date.now() + DEFAULT_TTL_MS),
+  });
+}
+
+async function lockOne(
+  resource: Resource,
+  caller: Caller,
+  { lock, minCopies }: { lock: Lock; minCopies: number | undefined },
+  { pipeline, swarm }: Services,
+): Promise<Resource> {
+  const { entry, parts, origin } = await pipeline.fetch(resource, { ...caller, bytesOnly: true });
+  caller.step.enter('replicas');
+  await inTurns([...new Set(parts), entry], CONCURRENT_RESOURCES, caller.signal, async (file) => {
+    const placement = await swarm.replicas.place(file, lock, caller.signal);
+    const needed = minCopies ?? Math.min(lock.copies, placement.nodeCount);
+    if (placement.copies < needed) throw tooFewCopies(resource, placement, needed);
+  });
+  const record = recordOf(resource);
+  return {
+    ...record,
+    uri: origin?.absoluteUri ?? record.uri,
+    version: origin?.version ?? resource.version,
+    cid: entry.cid,
+    sizeBytes: entry.sizeBytes,
+    directory: parts && true,
+  };
+}
+
+function recordOf({ kind, name, uri: fullUri, sha256, redacted }: Resource): Resource {
+  const uri = lockedUri(fullUri);
+  return { kind, name, uri, sha256, redacted: redacted || uri !== fullUri || undefined };
+}
+
+function tooFewCopies({ uri }: Resource, { copies, obstacles }: Placement, needed: number): DcacheError {
+  const named = obstacles.slice(0, MAX_OBSTACLES_NAMED).map((obstacle) => obstacle.replace(/\.$/, ''));
+  if (obstacles.length > named.length) named.push(`and ${obstacles.length - named.length} more`);
+  const why = named.join('; ') || 'the cluster has no more nodes';
+  const problem = `only ${copies} of ${needed} copies of ${redact(uri)} could be placed (${why})`;
+  return new DcacheError('NO_ROOM', `${problem}. Nothing was locked; --min-copies can settle for fewer.`);
+}
+
+async function withoutReading(resource: Resource, versions: Versions, asker: Asker): Promise<Partial<Resource>> {
+  const { uri, version, cid, sizeBytes, directory } = resource;
+  if (cid ?? version) return { version, cid, sizeBytes, directory };
+  if (cidOfUri(uri) !== undefined) return { cid: cidOfUri(uri) };
+  const refuse = (why: string) => new DcacheError('USAGE', `${redact(uri)} ${why}; lock it without --no-read`);
+  if (lockedUri(uri) !== uri) throw refuse('needs its password or query, which a lock file never holds');
+  const origin = await versions.current(uri, asker);
+  if (origin.version === undefined) throw refuse('has no version at its origin');
+  return { uri: origin.absoluteUri ?? uri, version: origin.version };
+}

@@ -1,0 +1,92 @@
+/** Has other nodes take and unpack resources before a job needs them, and does the same when another node asks. */
+import { lookup } from 'node:dns/promises';
+import type { WarmReply, WarmRequest } from '../../api/socket-api.ts';
+import { DcacheError } from '../../api/errors.ts';
+import { inTurns } from '../../async/in-turns.ts';
+import { redact } from '../../api/redact.ts';
+import { unlessAborted } from '../../async/waiting.ts';
+import { formatAddress, type Peer, parseAddress } from '../../cluster/address.ts';
+import type { Errand } from '../../scheduler/replication/member-requests.ts';
+import { contentOf } from '../../store/catalog.ts';
+import type { Entry } from '../../store/entry.ts';
+import type { Hold } from '../../store/pins.ts';
+import { isCidKey, isReplicated } from '../../scheduler/keys.ts';
+import { Step } from '../../fetch/activity.ts';
+import { eachResource } from './each-resource.ts';
+import { byAddress } from './status.ts';
+import type { Services } from '../services.ts';
+import type { Call } from './socket-server.ts';
+import { CONCURRENT_RESOURCES } from '../../fetch/request-limits.ts';
+
+/** This node reads first, since the others are never told the URI. */
+export async function warmAll(
+  request: WarmRequest,
+  call: Call,
+  { versions, pipeline, swarm }: Services,
+): Promise<WarmReply> {
+  await unlessAborted(swarm.joined(), call.signal);
+  const nodes = await chooseNodes(request.nodes, swarm.members());
+  const failures = new Map<Peer, DcacheError>();
+  await eachResource(request, call, versions, async (resource, caller) => {
+    const { entry, parts } = await pipeline.fetch(resource, { ...caller, bytesOnly: true });
+    const unpack = parts ? 'pack' : resource.kind === 'archive' ? 'archive' : undefined;
+    caller.step.enter('others');
+    const sendToAll = (errand: Errand) =>
+      Promise.all(
+        nodes.map(async (node) => {
+          const failure = failures.has(node) ? undefined : await swarm.sendErrand(node, errand);
+          if (!failure || failures.has(node)) return;
+          failures.set(node, new DcacheError(failure.code, `cannot take ${redact(resource.uri)}: ${failure.message}`));
+        }),
+      );
+    // The pack comes last, since its errand would take the large files one by one, and without their keys.
+    const send = (errand: Errand) => unlessAborted(sendToAll(errand), caller.signal);
+    await inTurns(parts ?? [], CONCURRENT_RESOURCES, caller.signal, (part) => send(errandFor(part)));
+    await send(errandFor(entry, unpack));
+  });
+  return {
+    nodes: nodes.map((node) => ({
+      id: node.id,
+      address: swarm.network ? formatAddress(node) : 'this node',
+      ok: !failures.has(node),
+      error: failures.get(node)?.toJSON(),
+    })),
+  };
+}
+
+export async function runErrand(
+  { content: { cid, sizeBytes }, keys, unpack }: Errand,
+  hold: Hold,
+  { pipeline, store }: Services,
+  signal: AbortSignal,
+): Promise<void> {
+  const uri = `cid:${cid}`;
+  const kind = unpack === 'archive' ? unpack : 'file';
+  const resource = { uri, cid, sizeBytes, name: cid, kind, directory: unpack === 'pack' } as const;
+  const { entry } = await pipeline.fetch(resource, { hold, step: new Step(uri), settings: {}, maxAgeMs: 0, signal });
+  for (const key of keys) if (!isCidKey(key) && !store.catalog.byKey(key)) store.catalog.addKey(entry, key);
+}
+
+function errandFor(entry: Entry, unpack?: Errand['unpack']): Errand {
+  return { content: contentOf(entry), keys: entry.keys.filter(isReplicated), unpack };
+}
+
+async function chooseNodes(names: readonly string[] | undefined, members: readonly Peer[]): Promise<Peer[]> {
+  const chosen = names ? (await Promise.all(names.map((name) => membersNamed(name, members)))).flat() : members;
+  return [...new Set(chosen)].sort(byAddress);
+}
+
+/** A host with no port stands for every agent on it. */
+async function membersNamed(name: string, members: readonly Peer[]): Promise<Peer[]> {
+  const byId = members.filter(({ id }) => id === name);
+  if (byId.length > 0) return byId;
+  const wanted = parseAddress(name);
+  const hosts = [
+    wanted.host,
+    ...(await lookup(wanted.host, { all: true }).catch(() => [])).map(({ address }) => address),
+  ];
+  const anyPort = !name.endsWith(`:${wanted.port}`);
+  const matches = members.filter(({ host, port }) => hosts.includes(host) && (anyPort || port === wanted.port));
+  if (matches.length > 0) return matches;
+  throw new DcacheError('NOT_FOUND', `no live member of the cluster is at ${name}; "dcache-p2p status" lists them`);
+}

@@ -1,0 +1,114 @@
+/** Wires one agent together, and takes it apart again. */
+import { setMaxListeners } from 'node:events';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import type { Logger } from 'pino';
+import { BlockPool } from '../content/block.ts';
+import { Trees } from '../materialize/trees.ts';
+import { Unpacker } from '../materialize/unpacker.ts';
+import { DcacheError } from '../api/errors.ts';
+import type { Address } from '../cluster/address.ts';
+import { Origins } from '../origin/origins.ts';
+import { Store } from '../store/store.ts';
+import { Swarm } from '../transfer/swarm.ts';
+import { Acquaintances } from './peer-cache.ts';
+import type { AgentConfig } from './agent-config.ts';
+import { Ownership } from './cache-ownership.ts';
+import { Pipeline } from '../fetch/pipeline.ts';
+import { figuresOf, statusOf } from './routes/status.ts';
+import { routesOf } from './routes/route-table.ts';
+import { SocketServer } from './routes/socket-server.ts';
+import { Totals } from '../fetch/totals.ts';
+import { Versions } from '../fetch/versions.ts';
+import { runErrand } from './routes/warm.ts';
+
+export interface Agent {
+  /** Whether it has had no client and no transfer for as long as it was asked to wait. */
+  hasIdledEnough(): boolean;
+  hasLostItsCache(): boolean;
+  replaceSeeds(seeds: readonly Address[]): void;
+  /** Until `draining` aborts, other nodes are given this one's copies. */
+  close(draining?: AbortSignal): Promise<void>;
+}
+
+/** Whoever runs the agent aborts `stop` to have it end, and so may the agent itself. The reason goes in the log. */
+export async function startAgent(
+  config: AgentConfig,
+  env: NodeJS.ProcessEnv,
+  log: Logger,
+  stop: AbortController,
+): Promise<Agent> {
+  const stopping = new AbortController();
+  setMaxListeners(0, stopping.signal);
+  const pool = new BlockPool();
+  const unpacker = new Unpacker(builtUrl('worker.js'));
+  const removeTree = (path: string) => unpacker.remove(path);
+  const { cacheDir, sharing } = config;
+  const audience = sharing && { gid: sharing.gid, prefixes: sharing.allow.prefixes };
+  const ownership = new Ownership(config, log);
+  const openStore = (quotaBytes: number) => Store.open({ cacheDir, quotaBytes, audience, pool, removeTree, log });
+  const store = await ownership.takeCache(openStore, stop.signal);
+  const workerUrl = builtUrl('disk-worker.js');
+  const secret = config.network?.key.identities;
+  const origins = new Origins(env, { workerUrl, secret, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
+  // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
+  if (config.network) await origins.preload();
+  const acquaintances = new Acquaintances(store.layout.members, config.network?.seeds ?? []);
+  const network = config.network && { ...config.network, acquaintances: acquaintances.recall() };
+  const swarm = await Swarm.start(network, store, pool, log);
+  const stopRemembering = network && acquaintances.keepUp(swarm);
+  const trees = new Trees(store, unpacker);
+  const versions = new Versions(origins, sharing?.allow, stopping.signal);
+  const totals = new Totals(log);
+  const services = {
+    config,
+    env,
+    store,
+    swarm,
+    trees,
+    versions,
+    totals,
+    pipeline: new Pipeline(versions, store, swarm, trees, totals),
+  };
+  swarm.figures = () => figuresOf(services);
+  swarm.runErrand = (errand, hold) => runErrand(errand, hold, services, stopping.signal);
+
+  // It does not wait until it is idle: its clients ask its successor, which resumes the partial files.
+  const retire = () => {
+    if (config.role !== 'automatic') throw new DcacheError('FORBIDDEN', 'this agent was started to stay');
+    setImmediate(() => stop.abort('another agent wants the cache'));
+    return {};
+  };
+  const server = new SocketServer({ ...routesOf(services), 'POST /v1/retire': retire }, store.pins, (error) =>
+    totals.failed(error),
+  );
+  const metrics =
+    config.metricsListen && (await (await import('./observe/metrics.ts')).serveMetrics(config.metricsListen, services));
+  await server.listen(config.socket, sharing?.gid);
+  if (config.spareSocket) await server.listen(config.spareSocket, undefined);
+  ownership.announce();
+  const { id, address, cache } = statusOf(services);
+  log.info({ id, address, socket: config.socket, cache }, 'ready');
+
+  return {
+    hasIdledEnough: () => swarm.transfers.size === 0 && server.idleMs > (config.idleExitMs ?? Infinity),
+    hasLostItsCache: () => store.isGone,
+    replaceSeeds: (seeds) => swarm.replaceSeeds(seeds),
+    async close(draining) {
+      if (!store.isGone) ownership.leave();
+      server.close();
+      metrics?.close();
+      stopRemembering?.();
+      stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
+      store.keepPartialFiles();
+      await swarm.close(draining);
+      await origins.close();
+      await unpacker.close();
+      await store.close();
+    },
+  };
+}
+
+function builtUrl(name: string): URL {
+  return pathToFileURL(join(import.meta.dirname, name));
+}

@@ -1,0 +1,159 @@
+/** Worker threads: started on first use, lent to one job at a time, and ended when idle or when their job fails. */
+
+import { Worker } from 'node:worker_threads';
+import { DcacheError, type ErrorCode } from '../api/errors.ts';
+
+/** Starting a thread takes tens of milliseconds; keeping one takes over 10 MiB. */
+const IDLE_TIMEOUT_MS = 10_000;
+/** A busy thread settles at about 25 MiB, so a burst of jobs leaves no more behind than two jobs need. */
+const MAX_IDLE_THREADS = 4;
+/** Tasks make only short-lived garbage, for which V8 would otherwise grow each thread by 48 MiB. */
+const YOUNG_HEAP_MIB = 8;
+
+/** An object whose methods a thread runs. Every argument and result can be sent between threads. */
+export type TaskSet<Tasks> = Record<keyof Tasks, (...args: never[]) => unknown>;
+
+export interface Request<Tasks> {
+  readonly task: keyof Tasks;
+  readonly args: readonly unknown[];
+}
+
+export type Report =
+  | { readonly type: 'total'; readonly total: number }
+  | { readonly type: 'done'; readonly result: unknown }
+  | { readonly type: 'failed'; readonly code: ErrorCode; readonly message: string; readonly cause: unknown };
+
+type Result<Task extends (...args: never[]) => unknown> = Awaited<ReturnType<Task>>;
+
+export class Thread<Tasks extends TaskSet<Tasks>> {
+  /** Called when the running task announces a total. */
+  onTotal: ((total: number) => void) | undefined;
+  readonly #worker: Worker;
+  #running: { resolve(result: unknown): void; reject(error: unknown): void } | undefined;
+  #death: Error | undefined;
+
+  constructor(url: URL, workerData: unknown) {
+    this.#worker = new Worker(url, { workerData, resourceLimits: { maxYoungGenerationSizeMb: YOUNG_HEAP_MIB } })
+      .on('message', (report: Report) => this.#receive(report))
+      .on('error', (error) => this.#die(error))
+      .on('exit', () => this.#die(new Error('the worker thread ended')));
+  }
+
+  get alive(): boolean {
+    return this.#death === undefined;
+  }
+
+  run<Name extends keyof Tasks>(task: Name, ...args: Parameters<Tasks[Name]>): Promise<Result<Tasks[Name]>> {
+    return new Promise<unknown>((resolve, reject) => {
+      if (this.#death !== undefined) throw this.#death;
+      this.#running = { resolve, reject };
+      this.#worker.postMessage({ task, args } satisfies Request<Tasks>);
+    }) as Promise<Result<Tasks[Name]>>;
+  }
+
+  /** An idle thread does not keep the process alive. */
+  setIdle(idle: boolean): void {
+    if (idle) this.#worker.unref();
+    else this.#worker.ref();
+  }
+
+  /** Interrupts whatever the thread is doing, and closes the files that it opened. */
+  async end(): Promise<void> {
+    await this.#worker.terminate();
+  }
+
+  #receive(report: Report): void {
+    if (report.type === 'total') this.onTotal?.(report.total);
+    else if (report.type === 'done') this.#running?.resolve(report.result);
+    else this.#running?.reject(new DcacheError(report.code, report.message, { cause: report.cause }));
+  }
+
+  #die(error: Error): void {
+    this.#death ??= error;
+    this.#running?.reject(this.#death);
+  }
+}
+
+export class ThreadPool<Tasks extends TaskSet<Tasks>> {
+  readonly #idle: { thread: Thread<Tasks>; timer: NodeJS.Timeout }[] = [];
+
+  /** `workerUrl` is that of a built module that calls `serve`. */
+  constructor(
+    private readonly workerUrl: URL,
+    private readonly workerData?: unknown,
+  ) {}
+
+  get hasIdle(): boolean {
+    return this.#idle.length > 0;
+  }
+
+  /** Starts threads that will be needed shortly. */
+  warm(count: number): void {
+    while (this.#idle.length < count) this.#rest(new Thread(this.workerUrl, this.workerData));
+  }
+
+  /** Runs one task to its end. */
+  run<Name extends keyof Tasks>(task: Name, ...args: Parameters<Tasks[Name]>): Promise<Result<Tasks[Name]>> {
+    return this.lend(new AbortController().signal, (take) => take().run(task, ...args));
+  }
+
+  /**
+   * Runs `job`, which may `take` threads. If it fails or is aborted they have all stopped before this rejects, since
+   * one may be blocked on another or hold a half-written file.
+   */
+  async lend<T>(signal: AbortSignal, job: (take: () => Thread<Tasks>) => Promise<T>): Promise<T> {
+    signal.throwIfAborted();
+    const lent: Thread<Tasks>[] = [];
+    const endAll = () => Promise.all(lent.map((thread) => thread.end()));
+    const take = () => {
+      signal.throwIfAborted();
+      const thread = this.#wake();
+      lent.push(thread);
+      return thread;
+    };
+    signal.addEventListener('abort', endAll);
+    try {
+      const result = await job(take);
+      signal.throwIfAborted();
+      for (const thread of lent.toReversed()) this.#rest(thread);
+      return result;
+    } catch (error) {
+      const reason = signal.aborted ? signal.reason : error;
+      await endAll();
+      throw reason;
+    } finally {
+      signal.removeEventListener('abort', endAll);
+    }
+  }
+
+  /** Call once nothing is lent. */
+  async close(): Promise<void> {
+    const idle = this.#idle.splice(0);
+    for (const { timer } of idle) clearTimeout(timer);
+    await Promise.all(idle.map(({ thread }) => thread.end()));
+  }
+
+  /** The thread that worked last is taken first, so that spare ones time out. */
+  #wake(): Thread<Tasks> {
+    for (let idle = this.#idle.pop(); idle !== undefined; idle = this.#idle.pop()) {
+      clearTimeout(idle.timer);
+      idle.thread.setIdle(false);
+      if (idle.thread.alive) return idle.thread;
+    }
+    return new Thread(this.workerUrl, this.workerData);
+  }
+
+  #rest(thread: Thread<Tasks>): void {
+    const idle = { thread, timer: setTimeout(() => this.#retireOldest(), IDLE_TIMEOUT_MS).unref() };
+    thread.onTotal = undefined;
+    thread.setIdle(true);
+    if (this.#idle.push(idle) > MAX_IDLE_THREADS) this.#retireOldest();
+  }
+
+  /** Timers run out in the order in which threads came to rest. */
+  #retireOldest(): void {
+    const oldest = this.#idle.shift();
+    clearTimeout(oldest?.timer);
+    void oldest?.thread.end();
+  }
+}

@@ -1,0 +1,22 @@
+/** `fetch`: makes resources local, and links them. */
+import type { Command } from 'commander';
+import { fetch } from '../../client/fetch.ts';
+import { interruptibly } from '../interruption.ts';
+import { print } from '../output.ts';
+import { withProgress } from '../progress.ts';
+import { fetchOptions, type PlacingFlags, placingCommand } from '../options/resource-options.ts';
+
+export function addFetch(program: Command): void {
+  placingCommand(program, 'fetch')
+    .description('make resources local, link them into a directory, and print the links')
+    .addHelpText(
+      'after',
+      '\nExample:\n  dcache-p2p fetch https://example.org/words.txt --archives s3://bucket/env.tgz#env',
+    )
+    .action(async (resources: string[], flags: PlacingFlags) => {
+      const result = await withProgress(flags.quiet, (onProgress) =>
+        interruptibly(flags.copy, (signal) => fetch({ ...fetchOptions(resources, flags), onProgress, signal })),
+      );
+      print(result, flags.json, () => result.resources.map(({ link }) => link));
+    });
+}

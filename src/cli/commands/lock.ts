@@ -1,0 +1,40 @@
+/** `lock`: reads a job's resources into the cluster, and prints its lock file. */
+import type { Command } from 'commander';
+import { lock, releaseLock } from '../../client/queries.ts';
+import { messageOf } from '../../api/errors.ts';
+import { parseCount, parseDurationMs } from '../../config/units.ts';
+import { clientOptions, flag, setting } from '../options/common-options.ts';
+import { printJson, say } from '../output.ts';
+import { withProgress } from '../progress.ts';
+import { jobOptions, type ResourceFlags, resourceCommand } from '../options/resource-options.ts';
+
+export function addLock(program: Command): void {
+  resourceCommand(program, 'lock')
+    .description('read resources into the cluster, and print a lock file that ties a job to these very bytes')
+    .option('--no-read', 'record versions only')
+    .addOption(
+      flag(
+        '--ttl <duration>',
+        'how long the cluster keeps the bytes; 0s promises nothing (default: 7d)',
+        parseDurationMs,
+      ),
+    )
+    .addOption(setting('--min-copies <count>', 'fail if fewer nodes can keep them (default: --replicas)', parseCount))
+    .addHelpText('after', '\nExample:\n  dcache-p2p lock model.bin --archives env.tgz#env > job.lock')
+    .action(async (resources: string[], flags: ResourceFlags & { read: boolean; ttl?: number; minCopies?: number }) => {
+      const result = await withProgress(flags.quiet, (onProgress) =>
+        lock({
+          ...jobOptions(resources, flags),
+          read: flags.read,
+          ttlMs: flags.ttl,
+          minCopies: flags.minCopies,
+          onProgress,
+        }),
+      );
+      // A lock whose file could not be written would hold its room with nobody to release it.
+      process.stdout.once('error', () =>
+        releaseLock(result, clientOptions(flags)).catch((error) => say(messageOf(error))),
+      );
+      printJson(result, flags.json ? 0 : 2);
+    });
+}

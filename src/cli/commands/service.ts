@@ -1,0 +1,124 @@
+/** `service`: runs the agent under systemd, or prints a unit that does. */
+import { dirname, join, resolve } from 'node:path';
+import { type Command, Option } from 'commander';
+import { requireConsistent } from '../../agent/config-rules.ts';
+import { configPath } from '../../config/config-file.ts';
+import { DcacheError } from '../../api/errors.ts';
+import { SYSTEM_CONFIG, socketIn, userConfig } from '../../config/places.ts';
+import { readTextFile } from '../../config/text-file.ts';
+import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';
+import { setting } from '../options/common-options.ts';
+import { print } from '../output.ts';
+import type { Service } from '../systemd/service-unit.ts';
+
+interface ServiceFlags {
+  user?: boolean;
+  unit: string;
+  runAs?: string;
+  environmentFile?: string;
+  config?: string;
+  json?: boolean;
+}
+
+const EXAMPLES = `
+Examples:
+  sudo dcache-p2p service start --key-file cluster.key --peers node1 --run-as alice
+  dcache-p2p service start --user --quota 50GiB
+  dcache-p2p service unit --key-file cluster.key --peers node1 > dcache-p2p.service`;
+
+export function addService(program: Command): void {
+  const service = program.command('service').description('run the agent under systemd').addHelpText('after', EXAMPLES);
+
+  serviceCommand(service, 'start', 'start the agent with systemd-run, and wait until it is ready', async (describe) => {
+    const { runtimeRootOf, startService } = await import('../systemd/service-manager.ts');
+    const { parseKeyFile } = await import('../../transport/cluster-key.ts');
+    const unit = await describe();
+    // systemd reads these two, and its own complaint would name neither.
+    const read = (path: string) => readTextFile(path, () => 'CONFIG');
+    if (unit.keyFile) parseKeyFile(read(unit.keyFile), unit.keyFile);
+    if (!unit.environmentFile.startsWith('-')) read(unit.environmentFile);
+    startService(unit);
+    const socket = unit.socket ?? socketIn(join(runtimeRootOf(unit), unit.name));
+    return { result: { unit: `${unit.name}.service`, socket }, lines: [`${unit.name}.service is ready at ${socket}`] };
+  });
+
+  // It takes the agent's options too, so that a script can pass both commands the same ones.
+  serviceCommand(service, 'stop', 'stop the agent; its cache and leases stay', async (_, flags) => {
+    const { stopService } = await import('../systemd/service-manager.ts');
+    const stopped = stopService({ name: flags.unit, ofUser: flags.user ?? false });
+    const unit = `${flags.unit}.service`;
+    return { result: { unit, stopped }, lines: [`${unit} ${stopped ? 'has stopped' : 'was not running'}`] };
+  });
+
+  serviceCommand(service, 'unit', 'print a permanent unit', async (describe, flags) => {
+    const { unitFile } = await import('../systemd/service-unit.ts');
+    const text = unitFile(await describe());
+    return { result: { unit: `${flags.unit}.service`, text }, lines: text.split('\n') };
+  });
+}
+
+type Action = (
+  describe: () => ReturnType<typeof serviceOf>,
+  flags: ServiceFlags,
+) => Promise<{ result: object; lines: string[] }>;
+
+function serviceCommand(parent: Command, name: string, description: string, action: Action): void {
+  const command = withAgentOptions(parent.command(name)).description(description).addHelpText('after', EXAMPLES);
+  const agentArguments = recordArguments(command);
+  command
+    .option('--user', "use your own systemd manager, and not the system's")
+    .addOption(new Option('--run-as <user>', "the system service's user (default: root)").conflicts('user'))
+    .option('--environment-file <file>', "NAME=value lines, such as origins' secrets (default: beside config.toml)")
+    .option('--unit <name>', "the unit's name, and its directories'", parseUnitName, 'dcache-p2p')
+    .addOption(setting('--json', 'print one JSON object'))
+    .action(async (flags: ServiceFlags) => {
+      const { result, lines } = await action(() => serviceOf(command, agentArguments), flags);
+      print(result, flags.json, () => lines);
+    });
+}
+
+/** Collects the command's options as they were typed or set in variables, since the service inherits nothing. */
+function recordArguments(command: Command): string[] {
+  const recorded: string[] = [];
+  for (const option of command.options) {
+    const name = option.name();
+    if (name === 'key-file' || name === 'config') continue;
+    const namesPath = /<(directory|file|path)>/.test(option.flags);
+    const record = (text?: string) => {
+      recorded.push(`--${name}`);
+      if (text !== undefined) recorded.push(text && namesPath ? resolve(text) : text);
+    };
+    command.on(`option:${name}`, record).on(`optionEnv:${name}`, record);
+  }
+  return recorded;
+}
+
+/** `config.toml` is named rather than spelt out, so that a reload sees changes to it. */
+async function serviceOf(command: Command, agentArguments: string[]): Promise<Service & { socket?: string }> {
+  const flags = command.opts<ServiceFlags>();
+  const options = await agentOptionsOf(command);
+  requireConsistent(options);
+  const absolute = (path?: string) => (path ? resolve(path) : undefined);
+  const config = absolute(configPath(flags.config, process.env));
+  const socket = absolute(options.socket);
+  const program = [process.execPath, join(import.meta.dirname, '../bin/dcache-p2p.cjs')];
+  const usualEnvironment = resolve(flags.user ? userConfig(process.env) : SYSTEM_CONFIG, '../environment');
+  return {
+    name: flags.unit,
+    ofUser: flags.user ?? false,
+    command: [...program, 'agent', ...(config ? ['--config', config] : []), ...agentArguments],
+    keyFile: absolute(options.keyFile),
+    environmentFile: absolute(flags.environmentFile) ?? `-${usualEnvironment}`,
+    drainTimeoutMs: options.drainTimeout,
+    runAs: flags.runAs,
+    shareGroup: options.shareGroup || undefined,
+    directories: [...new Set([absolute(options.cacheDir), socket && dirname(socket)])].filter((d) => d !== undefined),
+    socket,
+  };
+}
+
+function parseUnitName(text: string): string {
+  const name = text.replace(/\.service$/, '');
+  if (/^\w[\w.-]{0,99}$/.test(name)) return name;
+  throw new DcacheError('USAGE', `--unit: "${text}" must be up to 100 letters, digits, dots, dashes and underscores`);
+}

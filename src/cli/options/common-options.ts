@@ -1,0 +1,69 @@
+/** The options that commands share, and how any option is declared. */
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import type { ClientOptions } from '../../client/connection/session.ts';
+import { messageOf } from '../../api/errors.ts';
+import { parseDurationMs } from '../../config/units.ts';
+import { say } from '../output.ts';
+
+export interface ClientFlags {
+  socket?: string;
+  json?: boolean;
+  quiet?: boolean;
+  timeout?: number;
+}
+
+type Parse<T> = (text: string, previous: T) => T;
+
+/** An option that `DCACHE_P2P_<FLAG>` can also give. An empty variable counts as unset. */
+export function setting<T>(flags: string, description: string, parse?: Parse<T>): Option {
+  const option = flag(flags, description, parse);
+  const variable = variableOf(option.name());
+  const value = process.env[variable];
+  // The parser would take any value at all, "false" too, as turning a switch on.
+  return value === undefined || (option.required ? value !== '' : isOn(value)) ? option.env(variable) : option;
+}
+
+/** An option with no variable, for a name that another command uses for something else. */
+export function flag<T>(flags: string, description: string, parse?: Parse<T>): Option {
+  const option = new Option(flags, description);
+  if (!parse) return option;
+  return option.argParser((text, previous: T) => {
+    try {
+      return parse(text, previous);
+    } catch (error) {
+      throw new InvalidArgumentError(messageOf(error));
+    }
+  });
+}
+
+export function variableOf(flagName: string): string {
+  return `DCACHE_P2P_${flagName.toUpperCase().replaceAll('-', '_')}`;
+}
+
+export function isOn(value = ''): boolean {
+  return !/^(|0|false|no|off)$/i.test(value.trim());
+}
+
+/** For an option that may be repeated, and that takes `A,B`. */
+export function commaList(text: string, previous: string[] = []): string[] {
+  return [
+    ...previous,
+    ...text
+      .split(',')
+      .map((item) => item.trim())
+      .filter(Boolean),
+  ];
+}
+
+export function clientCommand(program: Command, name: string): Command {
+  return program
+    .command(name)
+    .addOption(setting('--socket <path>', "the agent's socket"))
+    .addOption(setting('--json', 'print one JSON object'))
+    .addOption(setting('--quiet', 'print no progress or notices'))
+    .addOption(setting('--timeout <duration>', 'give up after this long, such as 90s', parseDurationMs));
+}
+
+export function clientOptions({ socket, timeout, quiet }: ClientFlags): ClientOptions {
+  return { socket, timeoutMs: timeout || undefined, onNotice: quiet ? undefined : say };
+}

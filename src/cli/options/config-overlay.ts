@@ -1,0 +1,57 @@
+/** Lays `config.toml` under a command's flags and variables, by the same definitions. */
+import type { Command, Option, OptionValues } from 'commander';
+import type { ConfigFile, ConfigValue } from '../../config/config-file.ts';
+import { DcacheError, messageOf } from '../../api/errors.ts';
+import { isOn, variableOf } from './common-options.ts';
+
+/** What clients take from the file, beside the socket. One job's own options, such as its lease, have no place there. */
+export const CLIENT_KEYS = ['timeout', 'max-age', 'retry'];
+
+/** The values that the file gives for those of `options` that neither a flag nor a variable has set. */
+export function valuesFrom(file: ConfigFile, command: Command, options: readonly Option[]): OptionValues {
+  const values: OptionValues = {};
+  for (const option of options) {
+    const value = file.get(option.name());
+    const parsed = value && parseValue(option, value);
+    if (value && (command.getOptionValueSource(option.attributeName()) ?? 'default') === 'default')
+      values[option.attributeName()] = parsed;
+  }
+  return values;
+}
+
+export async function refuseUnknownKeys(file: ConfigFile, options: readonly Option[]): Promise<void> {
+  const known = [...options.map((option) => option.name()), ...CLIENT_KEYS];
+  for (const [key, { place }] of file) {
+    if (known.includes(key)) continue;
+    const { closest } = await import('fastest-levenshtein');
+    throw new DcacheError('CONFIG', `${place}: there is no setting "${key}"; the nearest is "${closest(key, known)}"`);
+  }
+}
+
+/** Other variables with the prefix are a client's, or none of ours, so only near misses are refused. */
+export async function refuseMisspeltVariables(options: readonly Option[]): Promise<void> {
+  const known = options.map((option) => variableOf(option.name()));
+  for (const name of Object.keys(process.env)) {
+    if (!name.startsWith(variableOf('')) || known.includes(name) || name === variableOf('quiet')) continue;
+    const { closest, distance } = await import('fastest-levenshtein');
+    const nearest = closest(name, known);
+    if (distance(name, nearest) <= 2)
+      throw new DcacheError('CONFIG', `there is no variable ${name}; the nearest is ${nearest}`);
+  }
+}
+
+function parseValue(option: Option, { texts, place }: ConfigValue): unknown {
+  const bad = (why: string) => new DcacheError('CONFIG', `${place}: ${option.name()}: ${why}`);
+  if (!option.required) {
+    if (!/^(true|false)$/i.test(texts.join())) throw bad('write true or false');
+    return isOn(texts[0]) !== option.negate;
+  }
+  let value: unknown;
+  try {
+    for (const text of texts) value = option.parseArg ? option.parseArg(text, value) : text;
+  } catch (error) {
+    throw bad(messageOf(error));
+  }
+  if (texts.length > 1 && !Array.isArray(value)) throw bad('write one value, not a list');
+  return value;
+}

@@ -1,0 +1,59 @@
+/** The options by which `fetch`, `run`, `lock` and `warm` name resources, and Hadoop's spellings of them. */
+import type { Command } from 'commander';
+import type { FetchOptions } from '../../client/fetch.ts';
+import type { JobResources } from '../../client/resources.ts';
+import { parseDurationMs } from '../../config/units.ts';
+import { type ClientFlags, clientCommand, clientOptions, commaList, setting } from './common-options.ts';
+
+const HADOOP_SPELLINGS: [RegExp, string][] = [
+  [/^(-files|-file|-cacheFile|--?cache)(?==|$)/, '--files'],
+  [/^(-archives|-cacheArchive|--?cache-archive)(?==|$)/, '--archives'],
+  [/^-libjars(?==|$)/, '--libjars'],
+];
+
+export interface ResourceFlags extends ClientFlags, Omit<JobResources, 'maxAgeMs'> {
+  maxAge?: number;
+}
+
+export interface PlacingFlags extends ResourceFlags {
+  dir: string;
+  lease?: string;
+  ttl?: number;
+  copy?: boolean;
+  retry?: number;
+}
+
+export function respell(arg: string): string {
+  return HADOOP_SPELLINGS.reduce((text, [theirs, ours]) => text.replace(theirs, ours), arg);
+}
+
+export function resourceCommand(program: Command, name: string): Command {
+  return clientCommand(program, name)
+    .argument('[resources...]', 'URI[#NAME]; a URI is http(s)://, s3://, hdfs://, webhdfs://, file://, cid: or a path')
+    .option('--files <a,b>', 'linked as they are (-files, -file, -cacheFile, -cache)', commaList)
+    .option('--archives <a,b>', 'unpacked (-archives, -cacheArchive, -cache-archive)', commaList)
+    .option('--libjars <a,b>', 'linked and put on the classpath; DIR/* is the jars in DIR (-libjars)', commaList)
+    .option('--lock <file>', 'the resources of a lock file', (file, earlier: string[] = []) => [...earlier, file])
+    .addOption(setting('--max-age <duration>', 'trust a version that was checked this recently', parseDurationMs));
+}
+
+export function placingCommand(program: Command, name: string): Command {
+  return resourceCommand(program, name)
+    .option('--dir <directory>', 'where the links go; made if missing', '.')
+    .addOption(setting('--lease <name>', 'also hold the resources under this name, until "release"'))
+    .addOption(setting('--ttl <duration>', 'end that lease after this long', parseDurationMs))
+    .addOption(
+      setting('--retry <duration>', 'try again after failures that are worth it, for this long', parseDurationMs),
+    )
+    .addOption(setting('--copy', 'make writable copies instead of links'));
+}
+
+export function jobOptions(positional: string[], flags: ResourceFlags): FetchOptions {
+  const { files = [], archives, libjars, lock, maxAge } = flags;
+  return { ...clientOptions(flags), files: [...positional, ...files], archives, libjars, lock, maxAgeMs: maxAge };
+}
+
+export function fetchOptions(positional: string[], flags: PlacingFlags): FetchOptions {
+  const { dir, lease, ttl, copy, retry } = flags;
+  return { ...jobOptions(positional, flags), dir, lease, ttlMs: ttl, copy, retryMs: retry };
+}

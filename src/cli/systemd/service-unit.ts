@@ -1,0 +1,191 @@
+/** The agent as a systemd unit: one list of properties, written as a unit file or as arguments for `systemd-run`. */
+import { DcacheError } from '../../api/errors.ts';
+import { KEY_CREDENTIAL } from '../options/agent-options.ts';
+
+/** Paths are absolute. */
+export interface Service {
+  /** Of the unit, and of the directories that systemd makes for it. */
+  name: string;
+  /** Whether it belongs to a user's manager, and not the system's. */
+  ofUser: boolean;
+  command: string[];
+  keyFile?: string;
+  /** A leading `-` lets the file be missing. */
+  environmentFile: string;
+  runAs?: string;
+  shareGroup?: string;
+  /** Where the agent writes, beside systemd's own directories. */
+  directories: string[];
+  drainTimeoutMs: number;
+  /** A file to take the agent's standard output, in place of the journal. */
+  report?: string;
+}
+
+type Property = [name: string, value: string];
+
+/** None of these needs privileges to set up. `MemoryDenyWriteExecute` would crash Node. */
+const RESTRICTIONS: Property[] = [
+  ['NoNewPrivileges', 'yes'],
+  ['LockPersonality', 'yes'],
+  ['RestrictNamespaces', 'yes'],
+  ['RestrictRealtime', 'yes'],
+  ['RestrictAddressFamilies', 'AF_UNIX AF_INET AF_INET6 AF_NETLINK'],
+  ['SystemCallArchitectures', 'native'],
+  ['SystemCallFilter', '@system-service'],
+  ['SystemCallErrorNumber', 'EPERM'],
+];
+
+/**
+ * Nothing here hides a file or a process, since a link or a run that the agent cannot find counts as released. That
+ * rules out `PrivateTmp`, `PrivateDevices`, `DynamicUser`, `ProtectHome=yes` and `ProtectProc`.
+ */
+const SANDBOX: Property[] = [
+  ['ProtectSystem', 'strict'],
+  ['ProtectHome', 'read-only'],
+  ['ProtectClock', 'yes'],
+  ['ProtectControlGroups', 'yes'],
+  ['ProtectHostname', 'yes'],
+  ['ProtectKernelLogs', 'yes'],
+  ['ProtectKernelModules', 'yes'],
+  ['ProtectKernelTunables', 'yes'],
+  ['DevicePolicy', 'closed'],
+];
+
+/** Leaves a directory that exists, such as /tmp, with its owner and mode. */
+const MAKE_DIRECTORY = 'test -d "$1" || install -d -m 711 -o "$0" "$1"';
+
+export function unitFile(service: Service): string {
+  const lines = (properties: Property[]) => properties.map(([name, value]) => `${name}=${value.replaceAll('%', '%%')}`);
+  return [
+    '[Unit]',
+    ...lines(unitProperties(service)),
+    '',
+    '[Service]',
+    ...lines([['ExecStart', commandLine(service.command)], ...serviceProperties(service)]),
+    '',
+    '[Install]',
+    `WantedBy=${service.ofUser ? 'default' : 'multi-user'}.target`,
+  ].join('\n');
+}
+
+/** `systemd-run` takes `%` as it is. */
+export function runArguments(service: Service): string[] {
+  const properties = [...unitProperties(service), ...serviceProperties(service)];
+  return [
+    `--unit=${service.name}.service`,
+    ...properties.map(([name, value]) => `--property=${name}=${value}`),
+    '--',
+    ...withoutVariables(service.command),
+  ];
+}
+
+function unitProperties({ ofUser }: Service): Property[] {
+  const network = 'network-online.target';
+  return given([
+    ['Description', 'dcache-p2p agent'],
+    ['Wants', !ofUser && network],
+    ['After', !ofUser && network],
+    ['StartLimitIntervalSec', '0'],
+  ]);
+}
+
+function serviceProperties(service: Service): Property[] {
+  const { name, environmentFile, drainTimeoutMs, report } = service;
+  return given([
+    ['ExecReload', commandLine(['/bin/sh', '-c', 'kill -HUP $MAINPID'])],
+    ['Type', 'notify'],
+    // It is a child of the agent, systemd-notify, that reports.
+    ['NotifyAccess', 'all'],
+    ['Restart', 'on-failure'],
+    // Clients wait ten seconds for an agent.
+    ['RestartSec', '1s'],
+    // Bad arguments and bad configuration do not mend themselves.
+    ['RestartPreventExitStatus', '64 78'],
+    // The agent cuts its own stop short five seconds after its drain.
+    ['TimeoutStopSec', `${Math.ceil(drainTimeoutMs / 1000) + 15}s`],
+    // This tells the agent that it will be back, and need hand nothing on.
+    ['RestartKillSignal', 'SIGUSR2'],
+    ['SyslogIdentifier', name],
+    ['StandardOutput', report && `file:${report}`],
+    ['StandardError', 'journal'],
+    ['CacheDirectory', name],
+    ['StateDirectory', name],
+    ['RuntimeDirectory', name],
+    // The agent guards what is inside. Had it to change these two's group, systemd would chown the cache at each start.
+    ['CacheDirectoryMode', '0711'],
+    ['RuntimeDirectoryMode', '0711'],
+    ['StateDirectoryMode', '0700'],
+    ['RuntimeDirectoryPreserve', 'restart'],
+    ...keyProperties(service),
+    // systemd takes this path as a pattern.
+    ['EnvironmentFile', unquotable(environmentFile).replace(/[*?[\\]/g, '\\$&')],
+    ...RESTRICTIONS,
+    // A user's manager could build a sandbox only in a user namespace, where the agent would lose its groups.
+    ...(service.ofUser ? [] : systemProperties(service)),
+  ]);
+}
+
+/**
+ * Where mounts do not propagate, as in some containers, systemd hands over an empty directory without a word. The
+ * variable keeps the agent from then running alone: a user's agent reads the key itself, and the system's fails.
+ */
+function keyProperties({ name, ofUser, keyFile }: Service): Property[] {
+  if (!keyFile) return [];
+  const expected = ofUser ? keyFile : `/run/credentials/${name}.service/${KEY_CREDENTIAL}`;
+  return [
+    ['LoadCredential', `${KEY_CREDENTIAL}:${unquotable(keyFile)}`],
+    ['Environment', quoted(`DCACHE_P2P_KEY_FILE=${expected}`)],
+  ];
+}
+
+function systemProperties({ runAs, shareGroup, directories }: Service): Property[] {
+  const owner = runAs ?? 'root';
+  return given([
+    ['User', runAs && account(runAs)],
+    ['SupplementaryGroups', shareGroup && account(shareGroup)],
+    // Root's own tasks may keep files and links in anybody's directory.
+    ['CapabilityBoundingSet', owner === 'root' || owner === '0' ? 'CAP_DAC_READ_SEARCH' : ''],
+    ...SANDBOX,
+    ...directories.flatMap((directory): Property[] => [
+      ['ExecStartPre', `+${commandLine(['/bin/sh', '-c', MAKE_DIRECTORY, owner, directory])}`],
+      // The `-` lets it be missing until then.
+      ['ReadWritePaths', quoted(`-${plainAncestorOf(directory)}`)],
+    ]),
+  ]);
+}
+
+function given(properties: [string, string | false | undefined][]): Property[] {
+  return properties.filter((property): property is Property => typeof property[1] === 'string');
+}
+
+function commandLine(command: readonly string[]): string {
+  return withoutVariables(command).map(quoted).join(' ');
+}
+
+/** systemd fills in variables everywhere but in the program's path. */
+function withoutVariables(command: readonly string[]): string[] {
+  return command.map((word, index) => (index === 0 ? word : word.replaceAll('$', () => '$$')));
+}
+
+function quoted(word: string): string {
+  if (/^[\w/.,:=@+-]+$/.test(word)) return word;
+  const escaped = (control: string) => `\\u${control.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  return `"${word.replace(/["\\]/g, '\\$&').replace(/\p{Cc}/gu, escaped)}"`;
+}
+
+/** A list of paths has no way to write a control character. */
+function plainAncestorOf(path: string): string {
+  return path.replace(/\/[^/]*\p{Cc}.*/su, '') || '/';
+}
+
+/** For a setting that takes the rest of its line as it stands. */
+function unquotable(path: string): string {
+  if (!/\p{Cc}|[ \\]$/u.test(path)) return path;
+  const problem = 'systemd cannot name a file with a control character, or with a space or backslash at its end';
+  throw new DcacheError('USAGE', `"${path}": ${problem}`);
+}
+
+function account(name: string): string {
+  if (/^[\w.@][\w.@-]*$/.test(name)) return name;
+  throw new DcacheError('USAGE', `systemd cannot take "${name}" as a user or group; give its number`);
+}

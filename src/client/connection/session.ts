@@ -1,0 +1,73 @@
+/** A conversation with the agent, within the caller's time limit. */
+import type { Progress } from '../../api/socket-api.ts';
+import { DcacheError } from '../../api/errors.ts';
+import { type RetryOptions, retrying } from '../retry.ts';
+import { type ConnectOptions, connect } from './connect.ts';
+import { AgentGone, type CallOptions, type Connection } from './connection.ts';
+import { reportGoneLinks } from '../task-directory/gone-links.ts';
+
+/** Any request may be put again, so a restart of the agent fails no task. One that kills the agent each time must end. */
+const MAX_AGENT_RESTARTS = 3;
+/** The longest that a timer can be set to. */
+const MAX_TIMEOUT_MS = 2 ** 31 - 1;
+
+export interface ClientOptions extends ConnectOptions, CallOptions {
+  timeoutMs?: number;
+}
+
+export type Call = <Reply>(path: string, body?: object) => Promise<Reply>;
+
+export interface Session {
+  readonly call: Call;
+  readonly connection: Connection;
+  /** Aborts with the caller's, or at the time limit. */
+  readonly signal: AbortSignal | undefined;
+}
+
+type Talk<T> = (session: Session) => Promise<T>;
+
+/** The time limit is for each attempt. */
+export function withAgent<T>(options: ClientOptions & RetryOptions, talk: Talk<T>): Promise<T> {
+  const notify = ({ message }: DcacheError) => options.onNotice?.(`${message}; trying again`);
+  return retrying(options, () => converse(options, talk), notify);
+}
+
+async function converse<T>(options: ClientOptions, talk: Talk<T>): Promise<T> {
+  const { timeoutMs } = options;
+  let { signal } = options;
+  let waitingFor = 'the agent';
+  let timer: NodeJS.Timeout | undefined;
+  if (timeoutMs) {
+    const deadline = new AbortController();
+    const late = () => new DcacheError('TIMEOUT', `timed out after ${timeoutMs / 1000} s, waiting for ${waitingFor}`);
+    timer = setTimeout(() => deadline.abort(late()), Math.min(timeoutMs, MAX_TIMEOUT_MS));
+    signal = signal ? AbortSignal.any([signal, deadline.signal]) : deadline.signal;
+  }
+  const onProgress = (progress: Progress) => {
+    waitingFor = progress.waitingFor ?? waitingFor;
+    options.onProgress?.(progress);
+  };
+
+  try {
+    for (let attempt = 1; ; attempt++) {
+      waitingFor = 'the agent';
+      const connection = await connect({ ...options, signal });
+      try {
+        const call: Call = <Reply>(path: string, body?: object) => {
+          waitingFor = 'the agent';
+          return connection.call<Reply>(path, body, { signal, onProgress }).finally(() => {
+            waitingFor = 'its links or copies to be made';
+          });
+        };
+        await reportGoneLinks(call, connection.path);
+        return await talk({ call, connection, signal });
+      } catch (error) {
+        if (!(error instanceof AgentGone) || attempt === MAX_AGENT_RESTARTS) throw error;
+      } finally {
+        connection.close();
+      }
+    }
+  } finally {
+    clearTimeout(timer);
+  }
+}

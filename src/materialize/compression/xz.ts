@@ -1,0 +1,128 @@
+/** Reads xz's container: streams of blocks, each with its filters and its check, and then an index of those blocks. */
+
+import { crc32 } from 'node:zlib';
+import { ByteReader } from '../input/byte-reader.ts';
+import type { Dictionary } from './lzma-dictionary.ts';
+import { lzma2Output } from './lzma-streams.ts';
+import { newCheck } from './xz-checks.ts';
+import { unfiltered, unsupportedFilter } from './xz-filters.ts';
+
+const HEADER_MAGIC = Buffer.from('\xfd7zXZ\0', 'latin1');
+const FOOTER_MAGIC = Buffer.from('YZ');
+const CRC_BYTES = 4;
+const BLOCK_FLAG = { filterCount: 0x03, reserved: 0x3c, packedSize: 0x40, size: 0x80 };
+const LZMA2 = 0x21;
+const MAX_DICTIONARY_CODE = 40;
+const MAX_NUMBER_BYTES = 9;
+
+interface BlockHeader {
+  readonly packedBytes: number | undefined;
+  readonly sizeBytes: number | undefined;
+  /** Those that were applied before LZMA2, the first first. */
+  readonly filters: readonly { readonly id: number; readonly properties: Buffer }[];
+  readonly dictionaryBytes: number;
+}
+
+/** Each piece is valid until the next is asked for. */
+export function* xzOutput(reader: ByteReader, dictionary: Dictionary): Generator<Buffer> {
+  do yield* stream(reader, dictionary);
+  while (reader.skipZeros());
+}
+
+function* stream(reader: ByteReader, dictionary: Dictionary): Generator<Buffer> {
+  if (!reader.exactly(HEADER_MAGIC.length).equals(HEADER_MAGIC)) throw new Error('no stream header');
+  const flags = withoutCrc(reader.exactly(2 + CRC_BYTES), 'stream header').readUInt16BE();
+  // The index must list the blocks' sizes. Their CRC stands for them, so that memory does not grow with the blocks.
+  let blockCount = 0;
+  let sizesCrc = 0;
+  for (let first = reader.byte(); first !== 0; first = reader.byte(), blockCount++) {
+    sizesCrc = crc32(Float64Array.from(yield* block(reader, first, flags, dictionary)), sizesCrc);
+  }
+  const indexBytes = checkIndex(reader, blockCount, sizesCrc);
+  const footer = reader.exactly(12);
+  const isSound =
+    footer.readUInt32LE(0) === crc32(footer.subarray(4, 10)) &&
+    (footer.readUInt32LE(4) + 1) * 4 === indexBytes &&
+    footer.readUInt16BE(8) === flags &&
+    footer.subarray(10).equals(FOOTER_MAGIC);
+  if (!isSound) throw new Error('a bad stream footer');
+}
+
+/** Returns the two sizes that the index must give for it. */
+function* block(
+  reader: ByteReader,
+  first: number,
+  checkType: number,
+  dictionary: Dictionary,
+): Generator<Buffer, number[]> {
+  const headerBytes = Buffer.concat([Buffer.of(first), reader.exactly(first * 4 + 3)]);
+  const header = parseBlockHeader(withoutCrc(headerBytes, 'block header'));
+  const check = newCheck(checkType);
+  const start = reader.position;
+  let pieces: Iterable<Buffer> = lzma2Output(reader, dictionary, header.dictionaryBytes);
+  for (const { id, properties } of header.filters.toReversed()) pieces = unfiltered(id, properties, pieces);
+  let sizeBytes = 0;
+  for (const piece of pieces) {
+    check.update(piece);
+    sizeBytes += piece.length;
+    yield piece;
+  }
+  const packedBytes = reader.position - start;
+  if ((header.packedBytes ?? packedBytes) !== packedBytes || (header.sizeBytes ?? sizeBytes) !== sizeBytes) {
+    throw new Error('a block of the wrong size');
+  }
+  for (let at = packedBytes; at % 4 !== 0; at++) if (reader.byte() !== 0) throw new Error('bad padding');
+  const digest = check.digest();
+  if (!reader.exactly(digest.length).equals(digest)) throw new Error('a bad checksum');
+  return [headerBytes.length + packedBytes + digest.length, sizeBytes];
+}
+
+function parseBlockHeader(bytes: Buffer): BlockHeader {
+  const fields = new ByteReader([bytes.subarray(1)]);
+  const number = () => readNumber(() => fields.byte());
+  const filter = () => ({ id: number(), properties: fields.exactly(Math.min(number(), bytes.length)) });
+  const flags = fields.byte();
+  const packedBytes = flags & BLOCK_FLAG.packedSize ? number() : undefined;
+  const sizeBytes = flags & BLOCK_FLAG.size ? number() : undefined;
+  const filters = Array.from({ length: flags & BLOCK_FLAG.filterCount }, filter);
+  const { id, properties } = filter();
+  if (id !== LZMA2) throw unsupportedFilter(id);
+  const code = properties.readUInt8();
+  if (flags & BLOCK_FLAG.reserved || properties.length > 1 || code > MAX_DICTIONARY_CODE || fields.skipZeros()) {
+    throw new Error('a bad block header');
+  }
+  return { packedBytes, sizeBytes, filters, dictionaryBytes: (2 + (code % 2)) * 2 ** (11 + (code >> 1)) };
+}
+
+/** Its first byte, a zero, has been read. Returns its length. */
+function checkIndex(reader: ByteReader, blockCount: number, sizesCrc: number): number {
+  const start = reader.position - 1;
+  let crc = crc32(Buffer.of(0));
+  const byte = () => {
+    const read = reader.exactly(1);
+    crc = crc32(read, crc);
+    return read.readUInt8();
+  };
+  if (readNumber(byte) !== blockCount) throw new Error('a bad index');
+  let listedCrc = 0;
+  for (let left = 2 * blockCount; left > 0; left--) listedCrc = crc32(Float64Array.of(readNumber(byte)), listedCrc);
+  while ((reader.position - start) % 4 !== 0) if (byte() !== 0) throw new Error('bad padding');
+  if (listedCrc !== sizesCrc || reader.exactly(CRC_BYTES).readUInt32LE() !== crc) throw new Error('a bad index');
+  return reader.position - start;
+}
+
+/** Seven bits to a byte, the lowest first. */
+function readNumber(nextByte: () => number): number {
+  for (let value = 0, count = 0; count < MAX_NUMBER_BYTES; count++) {
+    const byte = nextByte();
+    value += (byte % 128) * 128 ** count;
+    if (byte < 128) return value;
+  }
+  throw new Error('a number that is too long');
+}
+
+function withoutCrc(bytes: Buffer, what: string): Buffer {
+  const body = bytes.subarray(0, -CRC_BYTES);
+  if (bytes.readUInt32LE(body.length) !== crc32(body)) throw new Error(`a bad ${what}`);
+  return body;
+}

@@ -1,0 +1,92 @@
+/** Blocking reads for worker threads: of a file that may still be arriving, and of exact lengths out of chunks. */
+
+import { readSync } from 'node:fs';
+import { type Gauge, sleepUntilBeyond } from './watermark.ts';
+import { truncated } from '../refusal.ts';
+
+/** Small enough to stay in the processor's cache between the read and its use. */
+export const CHUNK_BYTES = 256 * 2 ** 10;
+
+export interface ArrivingFile {
+  readonly fd: number;
+  readonly available: Gauge;
+}
+
+/** Each chunk is valid until the next is asked for. */
+export function* fileChunks({ fd, available }: ArrivingFile): Generator<Buffer> {
+  const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+  for (let position = 0; ; ) {
+    const wanted = Math.min(sleepUntilBeyond(available, position) - position, CHUNK_BYTES);
+    if (wanted === 0) return;
+    const length = readSync(fd, buffer, 0, wanted, position);
+    if (length === 0) throw truncated();
+    yield buffer.subarray(0, length);
+    position += length;
+  }
+}
+
+/** What a method returns is valid until the next call. Reading past the end throws BAD_ARCHIVE. */
+export class ByteReader {
+  readonly #chunks: Iterator<Buffer>;
+  #chunk: Buffer = Buffer.alloc(0);
+  #offset = 0;
+  #earlierBytes = 0;
+
+  constructor(chunks: Iterable<Buffer>) {
+    this.#chunks = chunks[Symbol.iterator]();
+  }
+
+  /** How many bytes have been read. */
+  get position(): number {
+    return this.#earlierBytes + this.#offset;
+  }
+
+  atEnd(): boolean {
+    while (this.#offset === this.#chunk.length) {
+      const next = this.#chunks.next();
+      if (next.done) return true;
+      this.#earlierBytes += this.#offset;
+      this.#chunk = next.value;
+      this.#offset = 0;
+    }
+    return false;
+  }
+
+  byte(): number {
+    if (this.atEnd()) throw truncated();
+    return this.#chunk[this.#offset++] as number;
+  }
+
+  /** At least one byte, without copying. */
+  some(maxBytes: number): Buffer {
+    if (this.atEnd()) throw truncated();
+    const start = this.#offset;
+    this.#offset = Math.min(start + maxBytes, this.#chunk.length);
+    return this.#chunk.subarray(start, this.#offset);
+  }
+
+  /** Fewer than `length` bytes only at the end. */
+  upTo(length: number): Buffer {
+    if (length > 0 && !this.atEnd() && this.#chunk.length - this.#offset >= length) return this.some(length);
+    const joined = Buffer.allocUnsafe(length);
+    let filled = 0;
+    while (filled < length && !this.atEnd()) filled += this.some(length - filled).copy(joined, filled);
+    return joined.subarray(0, filled);
+  }
+
+  exactly(length: number): Buffer {
+    const bytes = this.upTo(length);
+    if (bytes.length < length) throw truncated();
+    return bytes;
+  }
+
+  skip(length: number): void {
+    for (let left = length; left > 0; ) left -= this.some(left).length;
+  }
+
+  /** Passes over zero padding, and says whether anything follows it. */
+  skipZeros(): boolean {
+    for (; !this.atEnd(); this.#offset++) if (this.#chunk[this.#offset] !== 0) return true;
+    return false;
+  }
+}

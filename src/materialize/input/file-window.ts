@@ -1,0 +1,46 @@
+/** Blocking reads at any position of a complete file, with few system calls when they are close together. */
+
+import { readSync } from 'node:fs';
+import { CHUNK_BYTES } from './byte-reader.ts';
+import { truncated } from '../refusal.ts';
+
+/** Covers a run of small members, and wastes little when an index jumps about. */
+const MIN_READ_BYTES = 32 * 2 ** 10;
+
+export interface CompleteFile {
+  readonly fd: number;
+  readonly sizeBytes: number;
+}
+
+/** What a method gives is valid until the next read. */
+export class FileWindow {
+  #buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+  #start = 0;
+  #end = 0;
+
+  constructor(readonly file: CompleteFile) {}
+
+  read(position: number, length: number): Buffer {
+    if (position < 0 || position + length > this.file.sizeBytes) throw truncated();
+    if (position < this.#start || position + length > this.#end) this.#fill(position, length);
+    return this.#buffer.subarray(position - this.#start, position - this.#start + length);
+  }
+
+  *chunks(position: number, length: number): Generator<Buffer> {
+    for (let done = 0; done < length; done += CHUNK_BYTES) {
+      yield this.read(position + done, Math.min(CHUNK_BYTES, length - done));
+    }
+  }
+
+  #fill(position: number, length: number): void {
+    if (length > this.#buffer.length) this.#buffer = Buffer.allocUnsafe(length);
+    const wanted = Math.min(length + MIN_READ_BYTES, this.#buffer.length);
+    this.#start = this.#end = position;
+    while (this.#end < position + length) {
+      const filled = this.#end - position;
+      const got = readSync(this.file.fd, this.#buffer, filled, wanted - filled, this.#end);
+      if (got === 0) throw truncated();
+      this.#end += got;
+    }
+  }
+}

@@ -1,0 +1,52 @@
+/** Works out from a directory's listing what it will take in the cache, before any of it is fetched. */
+
+import type { Content } from '../../content/manifest.ts';
+import type { DirectoryNeed } from '../../store/store.ts';
+import {
+  LENGTH_BYTES,
+  listingLength,
+  listingsOf,
+  MemberListing,
+  PACK_MAGIC,
+  type PackEntry,
+  packHead,
+  parseListing,
+  type StoredEntry,
+} from './pack.ts';
+import { treeBytesOf } from './pack-tree.ts';
+import { readAt } from '../input/read-at.ts';
+import { WRAPPER_BYTES } from '../trees.ts';
+
+/** The large files have no CIDs yet, but every CID has this length. */
+const ANY_CID = 'b'.repeat(59);
+
+/** For a directory as its origin lists it. `largeKeys` has the key of each large file, by its path. */
+export function needOfListing(
+  packKey: string,
+  listing: readonly PackEntry[],
+  largeKeys: ReadonlyMap<string, string>,
+): DirectoryNeed {
+  const parts: { key: string; sizeBytes: number }[] = [];
+  let smallBytes = 0;
+  const entries = listing.map((entry): PackEntry => {
+    if (entry.type !== 'file') return entry;
+    const key = largeKeys.get(entry.path);
+    if (key === undefined) smallBytes += entry.sizeBytes;
+    else parts.push({ key, sizeBytes: entry.sizeBytes });
+    return key === undefined ? entry : { ...entry, type: 'stored', cid: ANY_CID };
+  });
+  const pack = { key: packKey, sizeBytes: packHead(entries).length + smallBytes };
+  return { pack, parts, treeBytes: WRAPPER_BYTES + treeBytesOf(...listingsOf(entries)) };
+}
+
+/** For a directory whose pack is here and open, and whose large files are `stored`. */
+export async function needOfPack(pack: Content, fd: number, stored: readonly StoredEntry[]): Promise<DirectoryNeed> {
+  const lengthAt = async (position: number) => listingLength(await readAt(fd, position, LENGTH_BYTES));
+  const position = PACK_MAGIC.length + LENGTH_BYTES + (await lengthAt(PACK_MAGIC.length));
+  const members = parseListing(MemberListing, await readAt(fd, position + LENGTH_BYTES, await lengthAt(position)));
+  return {
+    pack: { key: pack.cid, sizeBytes: pack.sizeBytes },
+    parts: stored.map(({ cid, sizeBytes }) => ({ key: cid, sizeBytes })),
+    treeBytes: WRAPPER_BYTES + treeBytesOf(stored, members),
+  };
+}

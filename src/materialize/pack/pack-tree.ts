@@ -1,0 +1,61 @@
+/** Turns a pack into a tree as it arrives. A pack comes from a peer, so it is trusted no more than an archive. */
+
+import type { Allowance } from '../tree/worker-reservation.ts';
+import type { ByteReader } from '../input/byte-reader.ts';
+import { fileDiskBytes, Layout, symlinkDiskBytes } from '../tree/tree-layout.ts';
+import { byteString, memberPath } from '../tree/member-names.ts';
+import {
+  LENGTH_BYTES,
+  listingLength,
+  type Member,
+  MemberListing,
+  PACK_MAGIC,
+  parseListing,
+  type StoredEntry,
+  StoredListing,
+} from './pack.ts';
+import { badArchive, checkEntryCount, quoted } from '../refusal.ts';
+import type { TreeWriter } from '../tree/tree-writer.ts';
+
+export function unpackPack(
+  reader: ByteReader,
+  writer: TreeWriter,
+  allowance: Allowance,
+  storedPaths: Readonly<Record<string, string>>,
+): void {
+  if (!reader.upTo(PACK_MAGIC.length).equals(PACK_MAGIC)) throw badArchive('it is not a packed directory');
+  const nextListing = () => reader.exactly(listingLength(reader.exactly(LENGTH_BYTES)));
+  const stored = parseListing(StoredListing, nextListing());
+  const members = parseListing(MemberListing, nextListing());
+  checkEntryCount(stored.length + members.length);
+
+  allowance.needExactly(treeBytesOf(stored, members));
+
+  // Not a constant: tools that cache by time and size would take a changed file for the old one.
+  const mtimeSeconds = Date.now() / 1000 - 1;
+  for (const member of members) {
+    const name = byteString(member[1]);
+    if (member[0] === 'd') writer.directory(name);
+    else if (member[0] === 'l') writer.symlink(name, byteString(member[2]));
+    else writer.file(name, { sizeBytes: member[2], mtimeSeconds }, reader);
+  }
+  for (const { path, cid, sizeBytes } of stored) {
+    const storedPath = Object.hasOwn(storedPaths, cid) ? storedPaths[cid] : undefined;
+    if (storedPath === undefined) throw badArchive(`the stored file for ${quoted(byteString(path))} was not supplied`);
+    writer.stored(byteString(path), storedPath, sizeBytes);
+  }
+  if (!reader.atEnd()) throw badArchive('it has bytes after its last file');
+}
+
+/** The large files are hard links, which take no room. */
+export function treeBytesOf(stored: readonly StoredEntry[], members: readonly Member[]): number {
+  const layout = new Layout();
+  for (const member of members) {
+    const path = memberPath(byteString(member[1]));
+    if (member[0] === 'd') layout.addDirectory(path);
+    else if (member[0] === 'f') layout.addLeaf(path, fileDiskBytes(member[2]));
+    else layout.addLeaf(path, symlinkDiskBytes(Buffer.byteLength(member[2])));
+  }
+  for (const { path } of stored) layout.addLeaf(memberPath(byteString(path)), 0);
+  return layout.diskBytes;
+}

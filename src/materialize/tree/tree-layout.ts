@@ -1,0 +1,80 @@
+/** Which directories a tree has and how much disk it needs, worked out from its members with no I/O. */
+
+import { parentOf, ROOT } from './member-names.ts';
+import { badArchive, checkEntryCount, MAX_TOTAL_NAME_BYTES } from '../refusal.ts';
+
+const BLOCK_BYTES = 4096;
+/** A directory's record of one member, less the name. */
+const LISTING_RECORD_BYTES = 12;
+/** A directory that outgrows one block becomes a B-tree, whose blocks may be half empty. */
+const LISTING_SLACK = 2;
+/** A shorter target is kept in the inode. */
+const INLINE_TARGET_BYTES = 60;
+
+export interface Directory {
+  mtimeSeconds: number | undefined;
+  listingBytes: number;
+}
+
+/** A run of a file that holds data. What lies between runs is a hole. */
+export interface Extent {
+  readonly offset: number;
+  readonly sizeBytes: number;
+}
+
+export function fileDiskBytes(sizeBytes: number): number {
+  return Math.ceil(sizeBytes / BLOCK_BYTES) * BLOCK_BYTES;
+}
+
+export function extentsDiskBytes(extents: readonly Extent[]): number {
+  return extents.reduce((sum, { offset, sizeBytes }) => {
+    return sizeBytes === 0 ? sum : sum + fileDiskBytes((offset % BLOCK_BYTES) + sizeBytes);
+  }, 0);
+}
+
+export function symlinkDiskBytes(targetBytes: number): number {
+  return targetBytes < INLINE_TARGET_BYTES ? 0 : BLOCK_BYTES;
+}
+
+function listingDiskBytes(listingBytes: number): number {
+  return listingBytes < BLOCK_BYTES ? BLOCK_BYTES : fileDiskBytes(listingBytes * LISTING_SLACK) + BLOCK_BYTES;
+}
+
+export class Layout {
+  /** By path; a parent comes before its children. */
+  readonly directories = new Map<string, Directory>([[ROOT, { mtimeSeconds: undefined, listingBytes: 0 }]]);
+  /** Only grows: a member that is replaced stays counted. */
+  diskBytes = BLOCK_BYTES;
+  #entryCount = 0;
+  #nameBytes = 0;
+
+  /** Returns the directories that this adds, parents first. */
+  addDirectory(path: string, mtimeSeconds?: number): string[] {
+    const known = this.directories.get(path);
+    if (known !== undefined) {
+      known.mtimeSeconds = mtimeSeconds ?? known.mtimeSeconds;
+      return [];
+    }
+    const added = this.addLeaf(path, BLOCK_BYTES);
+    this.directories.set(path, { mtimeSeconds, listingBytes: 0 });
+    added.push(path);
+    return added;
+  }
+
+  /** Counts a file or link. Returns the directories that this adds, parents first. */
+  addLeaf(path: string, diskBytes: number): string[] {
+    if (path === ROOT) throw badArchive('a member that is no directory has no name');
+    checkEntryCount(++this.#entryCount);
+    this.#nameBytes += path.length;
+    if (this.#nameBytes > MAX_TOTAL_NAME_BYTES) {
+      throw badArchive(`its names come to more than the limit of ${MAX_TOTAL_NAME_BYTES} bytes`);
+    }
+    const parentPath = parentOf(path);
+    const added = this.addDirectory(parentPath);
+    const parent = this.directories.get(parentPath) as Directory;
+    const listedBefore = listingDiskBytes(parent.listingBytes);
+    parent.listingBytes += LISTING_RECORD_BYTES + path.length - parentPath.length;
+    this.diskBytes += diskBytes + listingDiskBytes(parent.listingBytes) - listedBefore;
+    return added;
+  }
+}

@@ -1,0 +1,41 @@
+/** Takes a tar's members as a `TreeWriter` does, but only adds up the room that they need. */
+
+import type { ByteReader } from '../input/byte-reader.ts';
+import { extentsDiskBytes, Layout, symlinkDiskBytes } from './tree-layout.ts';
+import { memberPath } from './member-names.ts';
+import type { FileShape, TreeWriter } from './tree-writer.ts';
+
+export class TreeSizer implements Pick<TreeWriter, 'directory' | 'file' | 'symlink' | 'hardLink'> {
+  readonly #layout = new Layout();
+
+  /** `onGrowth` is told the running total before each file's bytes are passed over. */
+  constructor(private readonly onGrowth: (totalBytes: number) => void) {}
+
+  get diskBytes(): number {
+    return this.#layout.diskBytes;
+  }
+
+  directory(name: string): void {
+    this.#layout.addDirectory(memberPath(name));
+  }
+
+  file(name: string, { sizeBytes, extents = [{ offset: 0, sizeBytes }] }: FileShape, content: ByteReader): void {
+    this.#leaf(name, extentsDiskBytes(extents));
+    this.onGrowth(this.diskBytes);
+    for (const extent of extents) content.skip(extent.sizeBytes);
+  }
+
+  symlink(name: string, target: string): void {
+    this.#leaf(name, symlinkDiskBytes(target.length));
+  }
+
+  hardLink(name: string, targetName: string): void {
+    if (memberPath(name) !== memberPath(targetName)) this.#leaf(name, 0);
+  }
+
+  #leaf(name: string, diskBytes: number): void {
+    const path = memberPath(name);
+    this.#layout.addLeaf(path, diskBytes);
+    this.#layout.directories.delete(path);
+  }
+}

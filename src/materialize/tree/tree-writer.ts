@@ -1,0 +1,119 @@
+/** Builds a tree from members that come one after another: reserves room first, and lets the last of a name win. */
+
+import { ftruncateSync, lstatSync, rmdirSync } from 'node:fs';
+import { hasCode } from '../../api/errors.ts';
+import type { Allowance } from './worker-reservation.ts';
+import type { ByteReader } from '../input/byte-reader.ts';
+import { type Extent, extentsDiskBytes, Layout, symlinkDiskBytes } from './tree-layout.ts';
+import { memberPath, parentOf } from './member-names.ts';
+import { badArchive, quoted } from '../refusal.ts';
+import type { Tally } from './tree-checksum.ts';
+import { notADirectory, type Tree, writeAt } from './tree.ts';
+
+export interface FileShape {
+  readonly sizeBytes: number;
+  readonly mtimeSeconds: number;
+  /** Only for a sparse file. */
+  readonly extents?: readonly Extent[] | undefined;
+}
+
+export interface Written {
+  readonly diskBytes: number;
+  readonly tally: Tally;
+}
+
+/** Takes names as the archive gives them, as byte strings. */
+export class TreeWriter {
+  readonly #layout = new Layout();
+
+  constructor(
+    private readonly tree: Tree,
+    private readonly allowance: Allowance,
+  ) {}
+
+  directory(name: string, mtimeSeconds?: number): void {
+    const path = memberPath(name);
+    const added = this.#layout.addDirectory(path, mtimeSeconds);
+    if (added.pop() === undefined) return;
+    this.#prepare(added);
+    this.#replacing(path, () => this.tree.makeDirectory(path));
+  }
+
+  file(name: string, { sizeBytes, mtimeSeconds, extents }: FileShape, content: ByteReader): void {
+    const path = memberPath(name);
+    const runs = extents ?? [{ offset: 0, sizeBytes }];
+    const fd = this.#leaf(path, extentsDiskBytes(runs), () => this.tree.createFile(path));
+    for (const run of runs) {
+      for (let done = 0; done < run.sizeBytes; ) {
+        const bytes = content.some(run.sizeBytes - done);
+        writeAt(fd, bytes, run.offset + done);
+        done += bytes.length;
+      }
+    }
+    if (extents !== undefined) ftruncateSync(fd, sizeBytes);
+    this.tree.finishFile(path, fd, sizeBytes, mtimeSeconds);
+  }
+
+  symlink(name: string, target: string, mtimeSeconds?: number): void {
+    const path = memberPath(name);
+    this.#leaf(path, symlinkDiskBytes(target.length), () => this.tree.makeSymlink(path, target, mtimeSeconds));
+  }
+
+  hardLink(name: string, targetName: string): void {
+    const path = memberPath(name);
+    const target = memberPath(targetName);
+    const stats = this.#layout.directories.has(parentOf(target)) ? this.tree.stat(target) : undefined;
+    if (stats === undefined || stats.isDirectory()) {
+      throw badArchive(`the hard link ${quoted(name)} leads to ${quoted(targetName)}, which is no earlier file in it`);
+    }
+    // Given a file twice, tar writes the second as a link to itself.
+    if (path !== target) this.#leaf(path, 0, () => this.tree.makeHardLink(path, this.tree.locate(target)));
+  }
+
+  /** Links a file that the store owns, and leaves its mode and times alone. */
+  stored(name: string, storedPath: string, sizeBytes: number): void {
+    const path = memberPath(name);
+    if (lstatSync(storedPath).size !== sizeBytes) throw badArchive(`it gives the wrong size for ${quoted(name)}`);
+    this.#leaf(path, 0, () => this.tree.makeHardLink(path, storedPath));
+  }
+
+  finish(): Written {
+    this.#prepare([]);
+    this.tree.seal(this.#layout.directories);
+    return { diskBytes: this.#layout.diskBytes, tally: this.tree.tally };
+  }
+
+  #leaf<T>(path: string, diskBytes: number, create: () => T): T {
+    this.#prepare(this.#layout.addLeaf(path, diskBytes));
+    if (this.#layout.directories.delete(path)) {
+      try {
+        rmdirSync(this.tree.locate(path));
+      } catch (error) {
+        throw hasCode(error, 'ENOTEMPTY', 'EEXIST') ? notADirectory(path) : error;
+      }
+    }
+    return this.#replacing(path, create);
+  }
+
+  #prepare(newParents: readonly string[]): void {
+    this.allowance.need(this.#layout.diskBytes);
+    for (const path of newParents) {
+      try {
+        this.tree.makeDirectory(path);
+      } catch (error) {
+        throw hasCode(error, 'EEXIST') ? notADirectory(path) : error;
+      }
+    }
+  }
+
+  /** An earlier member is unlinked, never written over: it may be a symlink, or share its inode. */
+  #replacing<T>(path: string, create: () => T): T {
+    try {
+      return create();
+    } catch (error) {
+      if (!hasCode(error, 'EEXIST')) throw error;
+      this.tree.removeLeaf(path);
+      return create();
+    }
+  }
+}

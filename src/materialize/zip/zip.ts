@@ -1,0 +1,156 @@
+/** Unpacks a zip in two steps: one thread checks the index and makes the directories, then several write the rest. */
+
+import { crc32 } from 'node:zlib';
+import { DcacheError } from '../../api/errors.ts';
+import type { Allowance } from '../tree/worker-reservation.ts';
+import { CHUNK_BYTES } from '../input/byte-reader.ts';
+import { Decoders } from '../compression/decoders.ts';
+import { type CompleteFile, FileWindow } from '../input/file-window.ts';
+import { type Directory, fileDiskBytes, Layout, symlinkDiskBytes } from '../tree/tree-layout.ts';
+import { ROOT } from '../tree/member-names.ts';
+import { badArchive, checkEntryCount, MAX_TARGET_BYTES, quoted } from '../refusal.ts';
+import { badTarget, notADirectory, type Tree, writeAt } from '../tree/tree.ts';
+import { findIndex } from './zip-index.ts';
+import { damagedIndex, findData, readMember, type ZipMember } from './zip-member.ts';
+
+/** Creating a file takes about as long as inflating this much. */
+const WORK_PER_FILE = 16 * 2 ** 10;
+/** A few milliseconds: threads finish together, yet mostly work in different directories, which the kernel locks. */
+const WORK_PER_BATCH = 2 * 2 ** 20;
+
+/** A run of the index. */
+interface Batch {
+  readonly start: number;
+  end: number;
+  work: number;
+}
+
+/** What the threads share. */
+export interface ZipWork {
+  readonly file: CompleteFile;
+  readonly shiftBytes: number;
+  /** The largest first, so that no thread is left alone with one at the end. */
+  readonly batches: readonly Batch[];
+  /** How many batches have been taken. */
+  readonly taken: Int32Array;
+  /** The positions of records that a later one of the same name replaces. */
+  readonly superseded: ReadonlySet<number>;
+}
+
+export interface ZipPlan {
+  readonly work: ZipWork;
+  readonly directories: ReadonlyMap<string, Directory>;
+  readonly diskBytes: number;
+}
+
+export function planZip(file: CompleteFile, tree: Tree, allowance: Allowance): ZipPlan {
+  const window = new FileWindow(file);
+  const index = findIndex(window);
+  const layout = new Layout();
+  const leaves = new Map<string, number>();
+  const superseded = new Set<number>();
+  const batches: Batch[] = [];
+  let recordCount = 0;
+  for (let position = index.start; position < index.end; ) {
+    checkEntryCount(++recordCount);
+    const { kind, path, sizeBytes, mtimeSeconds, next } = readMember(window, position);
+    if (next > index.end) throw damagedIndex();
+    const earlier = leaves.get(path);
+    if (earlier !== undefined) superseded.add(earlier);
+    if (kind === 'directory') {
+      leaves.delete(path);
+      layout.addDirectory(path, mtimeSeconds);
+    } else {
+      leaves.set(path, position);
+      layout.addLeaf(path, kind === 'file' ? fileDiskBytes(sizeBytes) : symlinkDiskBytes(sizeBytes));
+      if (layout.directories.get(path)?.listingBytes === 0) layout.directories.delete(path);
+    }
+    extendBatches(batches, { start: position, end: next, work: sizeBytes + WORK_PER_FILE });
+    position = next;
+  }
+  const { statedCount, shiftBytes } = index;
+  if (recordCount < statedCount || (statedCount !== 0xffff && (recordCount - statedCount) % 0x10000 !== 0)) {
+    throw damagedIndex();
+  }
+  const { directories, diskBytes } = layout;
+  for (const path of directories.keys()) if (leaves.has(path)) throw notADirectory(path);
+  allowance.needExactly(diskBytes);
+  for (const path of directories.keys()) if (path !== ROOT) tree.makeDirectory(path);
+  batches.sort((a, b) => b.work - a.work);
+  const taken = new Int32Array(new SharedArrayBuffer(4));
+  return { work: { file, shiftBytes, batches, taken, superseded }, directories, diskBytes };
+}
+
+function extendBatches(batches: Batch[], record: Batch): void {
+  const last = batches.at(-1);
+  if (last === undefined || last.work + record.work > WORK_PER_BATCH) {
+    batches.push(record);
+  } else {
+    last.end = record.end;
+    last.work += record.work;
+  }
+}
+
+/** One thread's part in writing a zip's files and symlinks. */
+export class ZipWriter {
+  readonly #index: FileWindow;
+  readonly #data: FileWindow;
+  readonly #decoders = new Decoders();
+  readonly #space = Buffer.allocUnsafe(CHUNK_BYTES);
+
+  constructor(
+    private readonly work: ZipWork,
+    private readonly tree: Tree,
+  ) {
+    this.#index = new FileWindow(work.file);
+    this.#data = new FileWindow(work.file);
+  }
+
+  /** Takes batches until none is left. */
+  async run(): Promise<void> {
+    const { batches, taken, superseded } = this.work;
+    const take = () => batches[Atomics.add(taken, 0, 1)];
+    for (let batch = take(); batch !== undefined; batch = take()) {
+      for (let position = batch.start; position < batch.end; ) {
+        const member = readMember(this.#index, position);
+        if (member.kind !== 'directory' && !superseded.has(position)) await this.#write(member);
+        position = member.next;
+      }
+    }
+  }
+
+  async #write(member: ZipMember): Promise<void> {
+    const { kind, path, sizeBytes, mtimeSeconds } = member;
+    if (kind === 'file') {
+      const fd = this.tree.createFile(path);
+      await this.#decode(member, (bytes, position) => writeAt(fd, bytes, position));
+      this.tree.finishFile(path, fd, sizeBytes, mtimeSeconds);
+    } else {
+      if (sizeBytes > MAX_TARGET_BYTES) throw badTarget(path);
+      const target = Buffer.alloc(sizeBytes);
+      await this.#decode(member, (bytes, position) => target.set(bytes, position));
+      this.tree.makeSymlink(path, target.toString('latin1'), mtimeSeconds);
+    }
+  }
+
+  async #decode(member: ZipMember, put: (bytes: Uint8Array, position: number) => void): Promise<void> {
+    let position = 0;
+    let crc = 0;
+    const write = (bytes: Uint8Array) => {
+      // Only the stated size was reserved.
+      if (position + bytes.length > member.sizeBytes) throw badArchive('it is damaged (longer than its stated size)');
+      if (bytes.length > 0) crc = crc32(bytes, crc);
+      put(bytes, position);
+      position += bytes.length;
+    };
+    try {
+      const chunks = this.#data.chunks(findData(this.#data, member, this.work.shiftBytes), member.packedBytes);
+      if (member.packedBytes > 0)
+        await this.#decoders.decode(member.method, chunks, { space: () => this.#space, write });
+      if (position < member.sizeBytes) throw badArchive('it is damaged (shorter than its stated size)');
+      if (crc !== member.crc) throw badArchive('it is damaged (a bad CRC)');
+    } catch (error) {
+      throw error instanceof DcacheError ? badArchive(`member ${quoted(member.path)}: ${error.message}`) : error;
+    }
+  }
+}

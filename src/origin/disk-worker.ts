@@ -1,9 +1,0 @@
-/** The entry point of a thread that lists and reads local directories. */
-
-import { workerData } from 'node:worker_threads';
-import { serve } from '../threads/serve.ts';
-import { AllowList } from './allow-list.ts';
-import { Disk } from './disk.ts';
-import { BLOCKING_CALLS } from './system-calls.ts';
-
-serve(new Disk(BLOCKING_CALLS, workerData && AllowList.revive(workerData)));

@@ -1,0 +1,236 @@
+/** Looks at, lists and reads what is on a file system, on any thread. Its results can be sent between threads. */
+
+import { type BigIntStats, constants, type Dirent } from 'node:fs';
+import { DcacheError, hasCode } from '../../api/errors.ts';
+import type { AllowList } from '../allow-list.ts';
+import { changed, checkEntryCount, unreadable } from '../failures.ts';
+import type { Stamped } from '../settle.ts';
+import type { SystemCalls } from './system-calls.ts';
+
+/** The kernel stamps files from a clock that moves every 10 ms at worst. */
+const FINE_TICK_MS = 20;
+/** File systems that keep no fractions count in one or two seconds. */
+const COARSE_TICK_MS = 2_000;
+/** A batch stops short after this long, so that a slow mount is not taken for a hung one, and others get their turn. */
+const BATCH_MS = 250;
+/** Does not wait for a writer, should a FIFO have taken the file's place. */
+export const FILE_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
+/** Inside a directory, a symlink that takes a file's place is not followed. */
+export const MEMBER_FLAGS = FILE_FLAGS | constants.O_NOFOLLOW;
+/** Names a file without opening it, which for a device could have effects. Node has no constant for it. */
+const O_PATH = 0o10000000;
+
+/** A path, and how to open it. */
+export interface Place {
+  readonly path: string;
+  readonly flags: number;
+}
+
+export interface Seen extends Stamped {
+  readonly version: string;
+  readonly sizeBytes: number;
+  readonly device: bigint;
+}
+
+/** A file that was seen, and must still be as it was. */
+export type Expected = Place & Pick<Seen, 'version' | 'sizeBytes'>;
+
+/** What a directory says of a member. */
+export interface Child {
+  readonly name: string;
+  readonly type: 'file' | 'directory' | 'symlink';
+}
+
+export type Member = { readonly name: string } & (
+  | { readonly type: 'file'; readonly seen: Seen }
+  | { readonly type: 'directory' }
+  | { readonly type: 'symlink'; readonly target: string }
+);
+
+/** Where a path leads once all its symlinks have been followed. */
+export type Destination = { readonly path: string } & (
+  | { readonly type: 'file'; readonly seen: Seen }
+  | { readonly type: 'directory' }
+);
+
+/** The path of a directory that is listed ends in "/". */
+export class Disk {
+  constructor(
+    private readonly calls: SystemCalls,
+    private readonly allow: AllowList | undefined,
+  ) {}
+
+  async typeOf(path: string): Promise<Child['type']> {
+    return typeOf(path, await this.through(path, async (checked) => this.calls.stat(checked)));
+  }
+
+  /** Opening proves the right to read, and makes NFS drop its cached attributes. */
+  async look(place: Place): Promise<Seen> {
+    const fd = await this.open(place);
+    try {
+      return describe(place.path, await this.calls.fstat(fd));
+    } finally {
+      await this.calls.close(fd);
+    }
+  }
+
+  /** Inspects up to `maxCount` members, and leaves the rest to `inspect`. */
+  async list(directory: string, maxCount: number): Promise<{ members: Member[]; rest: Child[] }> {
+    const children = await this.through(directory, (checked) => this.children(directory, checked)).catch((error) => {
+      throw unreadable(directory, error);
+    });
+    const members = await this.inspect(directory, children.slice(0, maxCount));
+    return { members, rest: children.slice(members.length) };
+  }
+
+  /** May stop short. */
+  inspect(directory: string, children: readonly Child[]): Promise<Member[]> {
+    const member = async ({ name, type }: Child): Promise<Member> => {
+      if (type === 'directory') return { name, type };
+      if (type === 'file')
+        return { name, type, seen: await this.look({ path: directory + name, flags: MEMBER_FLAGS }) };
+      const target = await this.through(directory, async (checked) => this.calls.readlink(`${checked}/${name}`));
+      return { name, type, target: checkedName(target, directory) };
+    };
+    return batch(children, ({ name }) => directory + name, member);
+  }
+
+  /** May stop short. */
+  follow(links: readonly string[]): Promise<Destination[]> {
+    const destinationOf = async (link: string): Promise<Destination> => {
+      const fd = await this.open({ path: link, flags: O_PATH }).catch((cause) => {
+        if (!hasCode(cause, 'ENOENT', 'ENOTDIR', 'ELOOP')) throw cause;
+        const problem = `the symlink ${link} leaves its directory and leads to nothing`;
+        throw new DcacheError('NOT_FOUND', `${problem}; restore what it points to, or remove it`, { cause });
+      });
+      try {
+        const path = checkedName(await this.calls.readlink(`/proc/self/fd/${fd}`), link);
+        if (typeOf(link, await this.calls.fstat(fd)) === 'directory') return { type: 'directory', path };
+        return { type: 'file', path, seen: await this.look({ path, flags: MEMBER_FLAGS }) };
+      } finally {
+        await this.calls.close(fd);
+      }
+    };
+    return batch(links, (link) => link, destinationOf);
+  }
+
+  /** May stop short. Does not show that a file stayed the same while it was read. */
+  readWhole(files: readonly Expected[]): Promise<Uint8Array[]> {
+    // One piece of memory is much cheaper to send. The byte too many shows a file that is longer than it says.
+    let free = new Uint8Array(files.reduce((sum, { sizeBytes }) => sum + sizeBytes, 1));
+    const bytesOf = async (file: Expected) => {
+      const space = free.subarray(0, file.sizeBytes + 1);
+      free = free.subarray(file.sizeBytes);
+      const fd = await this.openExpected(file);
+      try {
+        const bytes = await this.fill(fd, space, 0, file.sizeBytes);
+        if (bytes.length !== file.sizeBytes) await this.confirm(file, bytes.length);
+        return bytes;
+      } finally {
+        await this.calls.close(fd);
+      }
+    };
+    return batch(files, ({ path }) => path, bytesOf);
+  }
+
+  async openExpected(file: Expected): Promise<number> {
+    const fd = await this.open(file);
+    try {
+      if (describe(file.path, await this.calls.fstat(fd)).version !== file.version) throw changed(file.path);
+      return fd;
+    } catch (error) {
+      await this.calls.close(fd);
+      throw error;
+    }
+  }
+
+  /** Gives the part of `space` that was filled, which is all of it unless the file has ended. */
+  async fill(fd: number, space: Uint8Array, position: number, sizeBytes: number): Promise<Uint8Array> {
+    for (let filled = 0; ; ) {
+      const length = await this.calls.read(fd, space.subarray(filled), position + filled);
+      filled += length;
+      if (length === 0 || filled === space.length || position + filled === sizeBytes) return space.subarray(0, filled);
+    }
+  }
+
+  /** For a read that has ended at `endBytes`. */
+  async confirm(file: Expected, endBytes: number): Promise<void> {
+    if ((await this.look(file)).version !== file.version) throw changed(file.path);
+    // As in /proc and /sys, whose times prove nothing either.
+    if (endBytes !== file.sizeBytes) {
+      throw new DcacheError('USAGE', `${file.path} is not as long as it says; fetch a copy`);
+    }
+  }
+
+  private async open({ path, flags }: Place): Promise<number> {
+    let fd: number | undefined;
+    try {
+      fd = await this.calls.open(path, flags);
+      if (this.allow) await this.allow.checkOpened(fd, path, this.calls);
+      return fd;
+    } catch (error) {
+      await (fd === undefined ? this.allow?.checkUnopened(path) : this.calls.close(fd));
+      throw error;
+    }
+  }
+
+  /** On a shared agent, `use` gets a name for the very thing that was checked, which no swapped link can redirect. */
+  private async through<T>(path: string, use: (path: string) => Promise<T>): Promise<T> {
+    if (!this.allow) return use(path);
+    const fd = await this.open({ path, flags: O_PATH });
+    return use(`/proc/self/fd/${fd}`).finally(() => this.calls.close(fd));
+  }
+
+  private async children(directory: string, checked: string): Promise<Child[]> {
+    const children: Child[] = [];
+    const opened = await this.calls.opendir(checked);
+    try {
+      for (let next = await opened.read(); next !== null; next = await opened.read()) {
+        children.push({ name: checkedName(next.name, directory), type: typeOf(directory + next.name, next) });
+        checkEntryCount(directory, children.length);
+      }
+      return children;
+    } finally {
+      await opened.close();
+    }
+  }
+}
+
+/** The results for the first items: at least one, and as many as there is time for. */
+async function batch<T, R>(items: readonly T[], pathOf: (item: T) => string, work: (item: T) => Promise<R>) {
+  const results: R[] = [];
+  const stopAtMs = performance.now() + BATCH_MS;
+  for (const item of items) {
+    try {
+      results.push(await work(item));
+    } catch (error) {
+      throw unreadable(pathOf(item), error);
+    }
+    if (performance.now() > stopAtMs) break;
+  }
+  return results;
+}
+
+function describe(path: string, stats: BigIntStats): Seen {
+  if (!stats.isFile()) throw changed(path);
+  const tickMs = stats.ctimeNs % 1_000_000_000n === 0n ? COARSE_TICK_MS : FINE_TICK_MS;
+  return {
+    version: `${stats.size} ${stats.ino} ${stats.mtimeNs} ${stats.ctimeNs}`,
+    sizeBytes: Number(stats.size),
+    device: stats.dev,
+    stamp: { ageMs: Date.now() - Number(stats.ctimeMs), tickMs },
+  };
+}
+
+function typeOf(path: string, found: Dirent | BigIntStats): Child['type'] {
+  if (found.isFile()) return 'file';
+  if (found.isDirectory()) return 'directory';
+  if (found.isSymbolicLink()) return 'symlink';
+  throw new DcacheError('USAGE', `${path} is a FIFO, socket or device, not a regular file`);
+}
+
+/** Node puts U+FFFD in place of bytes that are not UTF-8, which would name some other file. */
+function checkedName(name: string, directory: string): string {
+  if (!name.includes('\uFFFD')) return name;
+  throw new DcacheError('USAGE', `${directory} holds the name ${JSON.stringify(name)}, which is not UTF-8`);
+}

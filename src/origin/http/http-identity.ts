@@ -1,0 +1,88 @@
+/**
+ * Decides who may share an HTTP reply, after the rules of RFC 9111 for a shared cache. Callers share one only if they
+ * get the same identity, so whatever the reply may depend on is made part of that.
+ */
+
+import { hash, randomUUID, scrypt } from 'node:crypto';
+import { readlinkSync } from 'node:fs';
+import { LRUCache } from 'lru-cache';
+import { bootId } from '../../os/process-id.ts';
+import type { Reply } from './http-client.ts';
+import { isSigned, withoutCredentials } from './signed-url.ts';
+
+/**
+ * Request headers that all agents send alike or never send, and Authorization, which the identity covers. Any other
+ * that a reply varies by may be one that a gateway adds to describe its client.
+ */
+const COMMON_HEADER =
+  /^(accept(-.+)?|access-control-request-.+|authorization|cookie|host|negotiate|(x-)?origin|range|referer|sec-fetch-.+|user-agent|x-forwarded-proto|x-goog-allowed-resources|x-requested-with)$/;
+const DIGEST_BYTES = 32;
+/** Forgetting a digest costs only the time to work it out again. */
+const MAX_DIGESTS = 1024;
+
+/** What replies say of their own reuse. */
+export interface Reuse {
+  /** It was made for this client, or may have been. */
+  readonly isPrivate: boolean;
+  /** It may answer no later request, whatever its validators say. */
+  readonly isSingleUse: boolean;
+  /** Its server is at an address that means another server on each host. */
+  readonly isHostLocal: boolean;
+  readonly setsCookie: boolean;
+}
+
+export const FREE_REUSE: Reuse = { isPrivate: false, isSingleUse: false, isHostLocal: false, setsCookie: false };
+
+export function reuseOf(replies: readonly Reply[]): Reuse {
+  const directives = replies.flatMap((reply) => reply.list('cache-control'));
+  const varying = replies.flatMap((reply) => reply.list('vary'));
+  const isSingleUse = directives.includes('no-store') || varying.includes('*');
+  return {
+    isPrivate: isSingleUse || directives.includes('private') || !varying.every((name) => COMMON_HEADER.test(name)),
+    isSingleUse,
+    isHostLocal: replies.some((reply) => reply.isHostLocal),
+    setsCookie: replies.some((reply) => reply.header('set-cookie') !== undefined),
+  };
+}
+
+export class Identities {
+  private readonly agent = randomUUID();
+  /** Agents that have both in common reach the same servers at a loopback address. */
+  private readonly host = `${bootId()} ${readlinkSync('/proc/self/ns/net')}`;
+  private readonly digests = new LRUCache<string, Promise<string>>({ max: MAX_DIGESTS });
+
+  /** `secret` is common to the cluster's agents. */
+  constructor(private readonly secret: Uint8Array = new Uint8Array()) {}
+
+  async of(url: URL, proxy: URL | undefined, reuse: Reuse, isVersioned: boolean) {
+    // Load balancers set a cookie on every file, so it counts only where no validator speaks for the bytes.
+    const isPrivate = reuse.isPrivate || (reuse.setsCookie && !isVersioned);
+    const isLocal = isPrivate || reuse.isHostLocal;
+    // Otherwise the version, which each caller was given under its own signature and through its own proxy, suffices.
+    const isByRequest = isLocal || !isVersioned;
+    const parts = [withoutCredentials(url)];
+    if (isByRequest && isSigned(url)) parts.push(hash('sha256', url.search));
+    // Only a reply with a version is worth finding again after a restart.
+    if (isLocal) parts.push(isPrivate && !isVersioned ? this.agent : this.host);
+    // The password counts even for a reply marked `public`, which some frameworks put on every file that they send.
+    const credentials = [url.password, isByRequest ? (proxy?.href ?? '') : ''];
+    if (credentials.some(Boolean)) parts.push(await this.digestOf(url.origin, credentials));
+    return { identity: parts.join('\n'), isPrivate };
+  }
+
+  /** Peers see a hash of the identity. No guess can be tested without the secret, and with it each is slow. */
+  private digestOf(server: string, credentials: readonly string[]): Promise<string> {
+    const text = JSON.stringify([server, ...credentials]);
+    const digest = this.digests.get(text) ?? slowDigest(text, this.secret);
+    this.digests.set(text, digest);
+    return digest;
+  }
+}
+
+function slowDigest(text: string, salt: Uint8Array): Promise<string> {
+  return new Promise((resolve, reject) => {
+    scrypt(text, salt, DIGEST_BYTES, (error, digest) =>
+      error ? reject(error) : resolve(digest.toString('base64url')),
+    );
+  });
+}

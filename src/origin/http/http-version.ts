@@ -1,0 +1,149 @@
+/** What an HTTP reply's headers prove about the file, and which of its bytes the reply holds. */
+
+import { createHash } from 'node:crypto';
+import { DcacheError } from '../../api/errors.ts';
+import type { Reply } from './http-client.ts';
+import { FREE_REUSE, type Reuse, reuseOf } from './http-identity.ts';
+import { isFarAhead, isPlaceholderTime } from '../placeholder-time.ts';
+import type { Piece } from '../ranges.ts';
+import type { Stamped } from '../settle.ts';
+import { withoutCredentials } from './signed-url.ts';
+
+/** HTTP dates count whole seconds, and the kernel's clock for files runs a few milliseconds behind. */
+const TICK_MS = 1_020;
+/** nginx's ETag: the modification time in seconds and the length, in hex. */
+const NGINX_ETAG = /^"([0-9a-f]{1,8})-[0-9a-f]{1,10}"$/;
+/** Apache's ETag: perhaps the inode, then the length and the time in microseconds, in hex. */
+const APACHE_ETAG = /^"(?:[0-9a-f]{1,12}-){1,2}([0-9a-f]{13})"$/;
+/** What a server sends that has no ETag for the file, and nginx's for a time before 1970. */
+const EMPTY_ETAG = /^(W\/)?"?(null|none|nil|undefined|(-[0-9a-f]+|f{8}[0-9a-f]{8})-[0-9a-f]{1,10})?"?$/i;
+/** An ETag that looks like a digest. Some servers make theirs of the time and the length. */
+const DIGEST_ETAG = /^"[^"]*[0-9a-f]{32}/i;
+/** SHA-1 or longer, or the hash of a Nix store path. Servers that hash a time and a length use MD5 or less. */
+const CONTENT_ETAG = /^"([^"]*[0-9a-fA-F]{40}|(?=.*[g-z])[0-9a-df-np-sv-z]{32}["-])/;
+/** Headers of S3, Google and Azure. CloudFront adds its own to the replies of any server. */
+const STORE_HEADER = /^x-(amz-(?!cf-)|goog-|ms-)/;
+
+export interface Description extends Stamped {
+  readonly sizeBytes: number | undefined;
+  /** The version without the length, which some replies leave out. */
+  readonly validator: string | undefined;
+  readonly strongEtag?: string;
+  /** Whether the version holds only for the place that a redirect led to. */
+  readonly detoured?: boolean;
+  readonly joinable: boolean;
+  /** Whether the stamp is surely a file's own, and not the moment at which a page was made. */
+  readonly stampsWrites: boolean;
+  /** What limits the sharing of this version. */
+  readonly reuse: Reuse;
+  /** What limits the sharing of a read that is held to no version, and so follows the redirects again. */
+  readonly unversionedReuse: Reuse;
+}
+
+export function unversioned(reuse: Reuse): Description {
+  const nothing = { version: undefined, sizeBytes: undefined, validator: undefined };
+  return { ...nothing, joinable: false, stampsWrites: false, reuse, unversionedReuse: reuse };
+}
+
+export function versionOf(validator: string, sizeBytes: number | undefined): string {
+  return `${validator} ${sizeBytes ?? ''}`;
+}
+
+/** Describes the file at `asked`, from the reply at the end of its redirects. */
+export function describe(reply: Reply, asked: URL): Description {
+  const sizeBytes = reply.status === 200 ? reply.contentLength : parseRange(reply.header('content-range'))?.total;
+  const etag = reply.header('etag')?.replace(EMPTY_ETAG, '') ?? '';
+  const weak = etag.startsWith('W/');
+  const strong = etag !== '' && !weak;
+  const isStored = strong && reply.headerNames.some((name) => STORE_HEADER.test(name));
+  const nginxMs = timeIn(etag, NGINX_ETAG, 1000);
+  const statedMs = timeOf(reply, 'last-modified');
+  const modifiedMs = statedMs ?? nginxMs;
+  const nowMs = timeOf(reply, 'date') ?? Date.now();
+  // Most servers make their ETag of the time, in many ways, so beside a placeholder it must show that it is not.
+  const isPlaceholder =
+    isFarAhead(statedMs ?? nowMs, nowMs) ||
+    [modifiedMs, nginxMs, timeIn(etag, APACHE_ETAG, 1 / 1000)].some(
+      (timeMs) => timeMs !== undefined && isPlaceholderTime(timeMs),
+    );
+  const isDigest = isPlaceholder
+    ? CONTENT_ETAG.test(etag) || (isStored && DIGEST_ETAG.test(etag))
+    : DIGEST_ETAG.test(etag) && (isStored || modifiedMs === undefined);
+  const hasValidator = isPlaceholder ? isDigest : strong || modifiedMs !== undefined;
+  // Callers who are each given the same digest are due the same bytes. Google marks all but public objects private.
+  const reuse = isDigest ? FREE_REUSE : reuseOf([reply]);
+  const unversionedReuse = reuseOf([...reply.redirects, reply]);
+  if (!hasValidator || reuse.isSingleUse) return { ...unversioned(unversionedReuse), sizeBytes };
+
+  const detour = isDigest ? '' : detourOf(reply.url, asked, isStored);
+  const validator = (strong ? etag : `${modifiedMs} ${etag}`) + detour;
+  return {
+    validator,
+    version: versionOf(validator, sizeBytes),
+    sizeBytes,
+    strongEtag: strong ? etag : undefined,
+    detoured: detour !== '',
+    joinable: !weak,
+    stampsWrites: nginxMs !== undefined,
+    stamp: isDigest || modifiedMs === undefined ? undefined : { ageMs: nowMs - modifiedMs, tickMs: TICK_MS },
+    reuse,
+    unversionedReuse,
+  };
+}
+
+/** Whether a later reply describes the same version. A CDN gives the length only of what it has cached. */
+export function isSameVersion(seen: Description, now: Description, readBytes: number | undefined): boolean {
+  if (now.version === seen.version) return true;
+  if (seen.strongEtag === undefined || now.validator !== seen.validator) return false;
+  return !differ(seen.sizeBytes ?? readBytes, now.sizeBytes);
+}
+
+/** A reply that leaves a header out proves nothing. */
+export function differ<T>(a: T | undefined, b: T | undefined): boolean {
+  return a !== undefined && b !== undefined && a !== b;
+}
+
+/**
+ * A redirect may move between two files with one validator, so its target counts too. That may hold a token, so it is
+ * hashed. A store names an object by its path alone.
+ */
+function detourOf(reached: URL, asked: URL, isStored: boolean): string {
+  const placeOf = (url: URL) => (isStored ? url.origin + url.pathname : withoutCredentials(url).replace(/#.*/s, ''));
+  if (placeOf(reached) === placeOf(asked)) return '';
+  return ` ${createHash('sha256').update(placeOf(reached)).digest('base64url')}`;
+}
+
+export function rangeHeader(start: number, end: number): string {
+  return `bytes=${start}-${end === Infinity ? '' : end - 1}`;
+}
+
+/** Where a reply to a request for the bytes from `start` lies. With no Content-Range it is the whole file. */
+export function extentOf(
+  name: string,
+  start: number,
+  contentRange: string | undefined,
+  contentLength: number | undefined,
+): Omit<Piece, 'body'> {
+  if (contentRange === undefined) return { start: 0, end: contentLength, isLast: true };
+  const range = parseRange(contentRange);
+  if (range !== undefined && range.start <= start && (contentLength ?? 0) <= range.end - range.start) {
+    return { start: range.start, end: range.end, isLast: range.end === range.total };
+  }
+  throw new DcacheError('ORIGIN_DOWN', `the origin of ${name} sent other bytes than were asked for`);
+}
+
+function parseRange(header = ''): { start: number; end: number; total: number | undefined } | undefined {
+  const [, first, last, total] = /^bytes (\d+)-(\d+)\/(\d+|\*)$/i.exec(header) ?? [];
+  if (total === undefined) return undefined;
+  return { start: Number(first), end: Number(last) + 1, total: total === '*' ? undefined : Number(total) };
+}
+
+function timeOf(reply: Reply, header: string): number | undefined {
+  const ms = Date.parse(reply.header(header) ?? '');
+  return Number.isNaN(ms) ? undefined : ms;
+}
+
+function timeIn(etag: string, format: RegExp, unitMs: number): number | undefined {
+  const hex = format.exec(etag)?.[1];
+  return hex === undefined ? undefined : Number(`0x${hex}`) * unitMs;
+}

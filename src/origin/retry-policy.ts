@@ -1,0 +1,100 @@
+/** How long an origin is waited for, and how often it is asked again. */
+
+import { setMaxListeners } from 'node:events';
+import { setTimeout as delay } from 'node:timers/promises';
+import { DcacheError } from '../api/errors.ts';
+import { unlessAborted } from '../async/waiting.ts';
+
+export interface Patience {
+  readonly connectTimeoutMs: number;
+  readonly stallTimeoutMs: number;
+  readonly firstBackOffMs: number;
+}
+
+export const PATIENCE: Patience = {
+  // Leaves room for two lost SYN packets.
+  connectTimeoutMs: 5_000,
+  // Outlasts a NameNode's garbage collection or a disk's spin-up.
+  stallTimeoutMs: 20_000,
+  // Doubles with each failure, so that a dead origin is reported within three seconds.
+  firstBackOffMs: 200,
+};
+
+/** Failures in a row, with no progress between them, after which the origin counts as down. */
+const MAX_FAILURES = 5;
+/** A timeout has used up much of the caller's time already, so only one is retried. */
+const MAX_TIMEOUTS = 2;
+/** For all of an operation's Retry-After waits together. More is for the job's scheduler to wait out. */
+const MAX_RETRY_AFTER_MS = 30_000;
+
+/** A failure that may pass if the same request is sent again. */
+export class TransientError extends DcacheError {
+  constructor(
+    code: 'ORIGIN_DOWN' | 'TIMEOUT',
+    message: string,
+    readonly retryAfterMs = 0,
+  ) {
+    super(code, message);
+  }
+}
+
+/** Counts one operation's failures. */
+export class BackOff {
+  private failures = 0;
+  private timeouts = 0;
+  private askedWaitMs = 0;
+
+  constructor(private readonly patience: Patience) {}
+
+  /** Returns when it is time for the next attempt, or throws `error` if there is to be none. */
+  async after(error: unknown, signal: AbortSignal): Promise<void> {
+    signal.throwIfAborted();
+    if (!(error instanceof TransientError)) throw error;
+    this.askedWaitMs += error.retryAfterMs;
+    if (this.askedWaitMs > MAX_RETRY_AFTER_MS) throw error;
+    if (++this.failures >= MAX_FAILURES) throw error;
+    if (error.code === 'TIMEOUT' && ++this.timeouts >= MAX_TIMEOUTS) throw error;
+    // Jitter keeps the nodes of a cluster from coming back in step.
+    const backOffMs = this.patience.firstBackOffMs * 2 ** (this.failures - 1) * (0.5 + Math.random() / 2);
+    await sleep(error.retryAfterMs + backOffMs, signal);
+  }
+
+  progressed(): void {
+    this.failures = 0;
+    this.timeouts = 0;
+    this.askedWaitMs = 0;
+  }
+}
+
+export async function retrying<T>(patience: Patience, signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
+  shared(signal);
+  const backOff = new BackOff(patience);
+  for (;;) {
+    try {
+      return await attempt();
+    } catch (error) {
+      await backOff.after(error, signal);
+    }
+  }
+}
+
+/** A directory's files wait on one signal by the dozen, which Node would report as a leak. */
+export function shared(signal: AbortSignal): AbortSignal {
+  setMaxListeners(0, signal);
+  return signal;
+}
+
+/** Rejects with the signal's own reason, where Node's timer would wrap it. */
+export function sleep(ms: number, signal: AbortSignal): Promise<void> {
+  return delay(ms, undefined, { signal }).catch(() => signal.throwIfAborted());
+}
+
+/** Stops waiting for work that cannot be cancelled. */
+export async function deadline<T>(work: Promise<T>, ms: number, signal: AbortSignal, late: () => Error): Promise<T> {
+  let timer: NodeJS.Timeout | undefined;
+  const timed = new Promise<T>((resolve, reject) => {
+    timer = setTimeout(() => reject(late()), ms);
+    work.then(resolve, reject);
+  });
+  return unlessAborted(timed, shared(signal)).finally(() => clearTimeout(timer));
+}

@@ -1,0 +1,174 @@
+/** One bucket as one account reaches it: the SDK's client, sent through our own HTTP client, and its errors. */
+
+import { S3Client, type S3ClientConfig, type S3ServiceException } from '@aws-sdk/client-s3';
+import { buildQueryString, type HttpRequest, HttpResponse } from '@smithy/core/protocols';
+import { DcacheError, hasCode } from '../../api/errors.ts';
+import { refusal, unreachable } from '../failures.ts';
+import type { HttpClient } from '../http/http-client.ts';
+import { deadline, type Patience, TransientError } from '../retry-policy.ts';
+import { type Account, isRegion } from './s3-account.ts';
+
+/** Errors of S3 and STS whose status says something else. */
+const STATUS_BY_ERROR: Readonly<Record<string, number>> = {
+  ExpiredToken: 403,
+  InvalidToken: 403,
+  RequestTimeout: 408,
+  Throttling: 503,
+  ThrottlingException: 503,
+  'KMS.ThrottlingException': 503,
+  IDPCommunicationErrorException: 503,
+};
+
+/** The SDK has no switch for unsigned requests, and wants credentials even for a signer that does nothing. */
+const UNSIGNED: S3ClientConfig = {
+  credentials: { accessKeyId: '', secretAccessKey: '' },
+  signer: { sign: async (request) => request },
+};
+const NO_CREDENTIALS =
+  'no AWS credentials were found, so set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE';
+
+export class Bucket {
+  private readonly client: S3Client;
+  readonly endpoint: string | undefined;
+  /** Where the credentials come from, if there are any. */
+  private readonly source: string | undefined;
+  private region: string;
+  private via = '';
+
+  constructor(
+    readonly name: string,
+    { endpoint, stsEndpoint, forcePathStyle, region, credentials }: Account,
+    private readonly http: HttpClient,
+    private readonly patience: Patience,
+  ) {
+    this.endpoint = endpoint;
+    this.source = credentials?.name;
+    this.region = region;
+    const common = {
+      ignoreConfiguredEndpointUrls: true,
+      // "auto" would ask the instance metadata service.
+      defaultsMode: 'standard' as const,
+      // Retries are the same for every origin, and cover a body that breaks off.
+      maxAttempts: 1,
+      requestHandler: { handle: this.handle.bind(this) },
+    };
+    this.client = new S3Client({
+      ...common,
+      ...(credentials ? { credentials: credentials.provider({ ...common, region, endpoint: stsEndpoint }) } : UNSIGNED),
+      endpoint,
+      forcePathStyle,
+      region: async () => this.region,
+      responseChecksumValidation: 'WHEN_REQUIRED',
+    });
+  }
+
+  get signs(): boolean {
+    return this.source !== undefined;
+  }
+
+  /** For messages: the resource `name`, with any endpoint or proxy on the way to it. */
+  locate(name: string): string {
+    return `${name}${this.endpoint === undefined ? '' : ` at ${this.endpoint}`}${this.via}`;
+  }
+
+  /** The id of the key that signs now, which is empty if requests are unsigned. */
+  async signer(name: string, signal: AbortSignal): Promise<string> {
+    try {
+      return (await this.inTime(this.client.config.credentials(), name, signal)).accessKeyId;
+    } catch (error) {
+      signal.throwIfAborted();
+      throw credentialFailureOf(`the AWS credentials for ${name} from ${this.source}`, error);
+    }
+  }
+
+  /** Makes one attempt at a call about the resource `name`, and a second if the first was for the wrong region. */
+  async call<T>(name: string, signal: AbortSignal, send: (client: S3Client) => Promise<T>): Promise<T> {
+    // Asked for first, so that a failure to get credentials is not taken for S3's answer.
+    await this.signer(name, signal);
+    const { region } = this;
+    const attempt = () => this.inTime(send(this.client), name, signal);
+    try {
+      // The SDK's own followRegionRedirects forgets the region after each call, and does not follow most 400s.
+      return await attempt().catch((error) => {
+        const named = regionIn(error) ?? region;
+        if (named === region) throw error;
+        this.region = named;
+        return attempt();
+      });
+    } catch (error) {
+      signal.throwIfAborted();
+      const failure = failureOf(this.locate(name), error);
+      throw this.signs ? failure : unsignedFailureOf(failure, error);
+    }
+  }
+
+  /** The HTTP client has timeouts of its own, but a source of credentials may not. */
+  private inTime<T>(work: Promise<T>, name: string, signal: AbortSignal): Promise<T> {
+    const late = () => new DcacheError('TIMEOUT', `no credentials or answer came in time for ${this.locate(name)}`);
+    return deadline(work, 2 * this.patience.stallTimeoutMs, signal, late);
+  }
+
+  private async handle(request: HttpRequest, { abortSignal }: { abortSignal?: AbortSignal } = {}) {
+    const query = buildQueryString(request.query);
+    const origin = `${request.protocol}//${request.hostname}${request.port ? `:${request.port}` : ''}`;
+    this.via = this.http.via(new URL(origin));
+    const response = await this.http.raw({
+      origin,
+      path: query === '' ? request.path : `${request.path}?${query}`,
+      method: request.method,
+      headers: request.headers,
+      body: request.body,
+      signal: abortSignal,
+    });
+    const headers = Object.fromEntries(Object.entries(response.headers).map(([name, value]) => [name, `${value}`]));
+    const body = response.body.on('error', () => {});
+    return { response: new HttpResponse({ statusCode: response.statusCode, headers, body }) };
+  }
+}
+
+/** The bucket's region, if a refusal names it in a header or in its body. */
+function regionIn({ $response, Region }: S3ServiceException & { Region?: string }): string | undefined {
+  return [$response?.headers['x-amz-bucket-region'], Region].find((region) => region && isRegion(region));
+}
+
+/** Keeps only the error's name and status: its message and fields may quote the request's token. */
+function answerIn(error: unknown): { status: number; words: string; retryAfter?: string } | undefined {
+  const { name: kind, $metadata, $response } = error as S3ServiceException;
+  const status = $metadata?.httpStatusCode ?? 0;
+  if (status < 300) return undefined;
+  return {
+    // A range is refused if the object has become shorter, and KMS says 400 of a key that is disabled or gone.
+    status: STATUS_BY_ERROR[kind] ?? (status === 416 ? 412 : status === 400 && kind.startsWith('KMS.') ? 403 : status),
+    words: `HTTP ${status}${/^(?!Unknown|Error$)[a-z.]+$/i.test(kind) ? ` ${kind}` : ''}`,
+    retryAfter: $response?.headers['retry-after'],
+  };
+}
+
+function failureOf(name: string, error: unknown): DcacheError {
+  if (error instanceof DcacheError) return error;
+  const answer = answerIn(error);
+  if (answer) return refusal(name, answer.status, answer.words, answer.retryAfter);
+  if ((error as S3ServiceException).$metadata?.httpStatusCode === undefined) return unreachable(name, error);
+  return new TransientError('ORIGIN_DOWN', `the reply for ${name} is not one of S3`);
+}
+
+function unsignedFailureOf(failure: DcacheError, error: unknown): DcacheError {
+  if (!answerIn(error) || !hasCode(failure, 'FORBIDDEN', 'NOT_FOUND', 'USAGE')) return failure;
+  // These are the answers for an object that KMS encrypts.
+  const needsSignature = ['InvalidArgument', 'InvalidRequest'].includes((error as Error).name);
+  return new DcacheError(needsSignature ? 'FORBIDDEN' : failure.code, `${failure.message}; ${NO_CREDENTIALS}`);
+}
+
+/** `name` says which credentials could not be had. */
+function credentialFailureOf(name: string, error: unknown): DcacheError {
+  if (/ProviderError$/.test((error as Error).name)) {
+    return new DcacheError('FORBIDDEN', `${name} could not be loaded; that source is incomplete, expired or failing`);
+  }
+  if (hasCode(error, 'ENOENT', 'EACCES', 'EISDIR', 'ENOTDIR')) {
+    return new DcacheError('FORBIDDEN', `${name} could not be loaded; a token file cannot be read`);
+  }
+  const answer = answerIn(error);
+  const failure = failureOf(name, error);
+  if (answer === undefined || failure instanceof TransientError) return failure;
+  return new DcacheError('FORBIDDEN', `${name} were refused (${answer.words})`);
+}

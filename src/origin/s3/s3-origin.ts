@@ -1,0 +1,237 @@
+/** The s3://, s3a:// and s3n:// origin: objects and prefixes. */
+
+import type { Readable } from 'node:stream';
+import { GetObjectCommand, HeadObjectCommand } from '@aws-sdk/client-s3';
+import { LRUCache } from 'lru-cache';
+import { DcacheError, hasCode } from '../../api/errors.ts';
+import { encodePath, percentDecode } from '../../api/percent.ts';
+import { redact } from '../../api/redact.ts';
+import { isCallerSetting, keyOf, type Settings } from '../../api/settings.ts';
+import { unlessAborted } from '../../async/waiting.ts';
+import { type Listing, listDirectory } from '../directory.ts';
+import { changed, goneIsChanged, guarded } from '../failures.ts';
+import type { HttpClients } from '../http/http-client.ts';
+import { extentOf, rangeHeader } from '../http/http-version.ts';
+import type { Mounts } from '../file/mounts.ts';
+import type { OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
+import { shared } from '../retry-policy.ts';
+import type { Piece } from '../ranges.ts';
+import type { Remotes } from '../remote.ts';
+import { accountFor } from './s3-account.ts';
+import { Bucket } from './s3-bucket.ts';
+import { type ListedObject, Prefix } from './s3-listing.ts';
+import { Rights } from './s3-rights.ts';
+
+/** One client for each bucket and set of settings. They expire so that edited credential files are read again. */
+const CLIENTS = { max: 64, ttl: 5 * 60_000 };
+
+export class S3Origin {
+  private readonly buckets = new LRUCache<string, Promise<Bucket>>(CLIENTS);
+  private readonly rights = new Rights();
+
+  constructor(
+    private readonly http: HttpClients,
+    private readonly remotes: Remotes,
+    private readonly mounts: Mounts,
+  ) {}
+
+  async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource> {
+    const { bucketName, key, versionId } = parse(uri);
+    const id = bucketName + keyOf(settings, isCallerSetting);
+    const connecting = this.buckets.get(id) ?? this.connect(id, bucketName, settings);
+    const bucket = await unlessAborted(connecting, shared(signal));
+    try {
+      return await new Key(bucket, this.remotes, key, versionId).probe(this.rights, signal);
+    } catch (error) {
+      // The caller may mend a credentials file and try again at once.
+      if (hasCode(error, 'FORBIDDEN') || !bucket.signs) this.buckets.delete(id);
+      throw error;
+    }
+  }
+
+  /** All of a job's probes wait for one search for credentials, so none of them may abort it. It ends by itself. */
+  private connect(id: string, name: string, settings: Settings): Promise<Bucket> {
+    const { signal } = new AbortController();
+    const connecting = this.remotes
+      .retrying(signal, () => accountFor(settings, this.mounts, signal))
+      .then((account) => new Bucket(name, account, this.http.for(settings), this.remotes.patience));
+    this.buckets.set(id, connecting);
+    connecting.catch(() => this.buckets.delete(id));
+    return connecting;
+  }
+}
+
+/** What a listing, a HEAD and a GET all say of an object. */
+interface Stat {
+  readonly etag: string | undefined;
+  readonly sizeBytes: number | undefined;
+}
+
+/** An object, or a prefix. */
+class Key {
+  constructor(
+    private readonly bucket: Bucket,
+    private readonly remotes: Remotes,
+    private readonly key: string,
+    private readonly versionId?: string,
+  ) {}
+
+  async probe(rights: Rights, signal: AbortSignal): Promise<OriginResource> {
+    // A source of credentials that fails would otherwise be tried again for the GET that follows a refused HEAD.
+    await this.remotes.retrying(signal, () => this.bucket.signer(this.name, signal));
+    if (this.key === '' || this.key.endsWith('/')) return this.directory(rights, signal);
+    // Hadoop names directories without the slash.
+    const folder = this.versionId === undefined ? this.sibling(`${this.key}/`) : undefined;
+    let stat: Stat;
+    try {
+      stat = await this.remotes.retrying(signal, () => this.stat(signal));
+    } catch (error) {
+      if (!hasCode(error, 'NOT_FOUND') || folder === undefined) throw error;
+      return folder.directory(rights, signal, error);
+    }
+    // An empty key that is also a prefix is a folder marker.
+    if (stat.sizeBytes === 0 && folder && (await folder.hasKeys(signal))) return folder.directory(rights, signal);
+    return this.file(stat);
+  }
+
+  private get name(): string {
+    return `s3://${this.bucket.name}/${encodePath(this.key)}`;
+  }
+
+  private get identity(): string {
+    const parts = Object.entries({ endpoint: this.bucket.endpoint, versionId: this.versionId });
+    const query = parts.flatMap(([name, value]) => (value ? [`${name}=${encodeURIComponent(value)}`] : []));
+    return query.length === 0 ? this.name : `${this.name}?${query.join('&')}`;
+  }
+
+  private get input() {
+    return { Bucket: this.bucket.name, Key: this.key, VersionId: this.versionId };
+  }
+
+  private get prefix(): Prefix {
+    return new Prefix(this.bucket, this.remotes, this.key, this.name);
+  }
+
+  private sibling(key: string): Key {
+    return new Key(this.bucket, this.remotes, key);
+  }
+
+  /** Describes the object, and proves that it may be read. `knownBytes` is a length that was given before. */
+  private async stat(abortSignal: AbortSignal, knownBytes?: number): Promise<Stat> {
+    const head = await this.bucket
+      .call(this.name, abortSignal, (client) => client.send(new HeadObjectCommand(this.input), { abortSignal }))
+      .catch((error) => {
+        // The reply to a HEAD has no body, so only a GET says whether the secret, the region or the policy is at fault.
+        if (!hasCode(error, 'FORBIDDEN', 'USAGE')) throw error;
+      });
+    // A CDN may answer HEAD with no length, or with that of the empty reply.
+    const sizeBytes = head?.ContentLength || knownBytes;
+    // Only a GET needs the right to decrypt.
+    if (head && sizeBytes !== undefined && !head.ServerSideEncryption?.startsWith('aws:kms')) {
+      return { etag: head.ETag, sizeBytes };
+    }
+    const stat = await this.statByGet(abortSignal);
+    return { etag: stat.etag, sizeBytes: stat.sizeBytes ?? sizeBytes };
+  }
+
+  private async statByGet(signal: AbortSignal): Promise<Stat> {
+    const reply = await this.get({ Range: rangeHeader(0, 1) }, signal).catch((error) => {
+      // An empty object has no first byte.
+      if (!hasCode(error, 'CHANGED')) throw error;
+      return this.get({}, signal);
+    });
+    // Reading a single byte keeps the connection.
+    if ((reply.ContentLength ?? Infinity) <= 1) (reply.Body as Readable).resume();
+    else (reply.Body as Readable).destroy();
+    if (reply.ContentRange === undefined) return { etag: reply.ETag, sizeBytes: reply.ContentLength };
+    const total = /\/(\d+)$/.exec(reply.ContentRange)?.[1];
+    return { etag: reply.ETag, sizeBytes: total === undefined ? undefined : Number(total) };
+  }
+
+  private get(conditions: { Range?: string; IfMatch?: string }, abortSignal: AbortSignal) {
+    const command = new GetObjectCommand({ ...this.input, ...conditions });
+    return this.bucket.call(this.name, abortSignal, (client) => client.send(command, { abortSignal }));
+  }
+
+  private file(stat: Stat): OriginFile {
+    const version = versionOf(stat);
+    return this.remotes.file({
+      name: this.name,
+      identity: this.identity,
+      version,
+      sizeBytes: version === undefined ? undefined : stat.sizeBytes,
+      joinable: isStrong(stat.etag),
+      open: (start, end, signal) => this.open(stat, start, end, signal),
+      currentVersion: async (signal) => versionOf(await this.stat(signal, stat.sizeBytes)),
+    });
+  }
+
+  private async open({ etag }: Stat, start: number, end: number, signal: AbortSignal): Promise<Piece> {
+    const Range = start === 0 && end === Infinity ? undefined : rangeHeader(start, end);
+    const reply = await this.get(isStrong(etag) ? { Range, IfMatch: etag } : {}, signal);
+    const body = reply.Body as Readable;
+    try {
+      // Some servers ignore the condition.
+      if (etag && unquoted(reply.ETag) !== unquoted(etag)) throw changed(this.name);
+      const extent = extentOf(this.name, start, reply.ContentRange, reply.ContentLength);
+      return { ...extent, body: guarded(this.bucket.locate(this.name), body, signal) };
+    } catch (error) {
+      body.destroy();
+      throw error;
+    }
+  }
+
+  /** A caller who may not list sees only the key itself. */
+  private hasKeys(signal: AbortSignal): Promise<boolean> {
+    return this.prefix.hasKeys(signal).catch((error) => {
+      if (!hasCode(error, 'FORBIDDEN', 'NOT_FOUND', 'USAGE')) throw error;
+      return false;
+    });
+  }
+
+  /** `unlisted` stands in for a refusal of the listing. */
+  private async directory(rights: Rights, signal: AbortSignal, unlisted?: unknown): Promise<OriginDirectory> {
+    const { name, identity, remotes } = this;
+    const objects = new WeakMap<OriginFile, ListedObject>();
+    const fileOf = (object: ListedObject) => {
+      const file = this.sibling(object.key).file(object);
+      objects.set(file, object);
+      return file;
+    };
+    const fill = (listing: Listing, signal: AbortSignal) => this.prefix.fill(listing, fileOf, signal);
+    const directory = await listDirectory({ name, identity, fill, readWhole: remotes.readWhole }, signal).catch(
+      (error) => Promise.reject(hasCode(error, 'NOT_FOUND', 'FORBIDDEN') ? (unlisted ?? error) : error),
+    );
+    const ask = (file: OriginFile) => {
+      const { key, sizeBytes } = objects.get(file) as ListedObject;
+      return remotes.retrying(signal, () => this.sibling(key).stat(signal, sizeBytes));
+    };
+    await rights.prove(await this.bucket.signer(name, signal), directory, ask).catch(goneIsChanged(name));
+    return directory;
+  }
+}
+
+function versionOf({ etag, sizeBytes }: Stat): string | undefined {
+  return etag ? `${unquoted(etag)} ${sizeBytes ?? ''}` : undefined;
+}
+
+/** A weak ETag matches no If-Match, and does not show that two ranges belong together. */
+function isStrong(etag: string | undefined): boolean {
+  return Boolean(etag) && !etag?.startsWith('W/');
+}
+
+/** Some servers quote an ETag in headers, and not in listings. A CDN marks it as weak in some replies. */
+function unquoted(etag = ''): string {
+  return etag.replace(/^W\/|"/g, '');
+}
+
+/** Not by the URL parser, which would resolve the "." and ".." that a key may hold. */
+function parse(uri: string): { bucketName: string; key: string; versionId: string | undefined } {
+  const [, bucketName, key = '', versionId] =
+    /^\w+:\/\/([\w.-]+)(?:\/([^?]*))?(?:\?versionId=([^&]+))?$/.exec(uri) ?? [];
+  if (bucketName !== undefined) {
+    return { bucketName, key: percentDecode(key), versionId: versionId && percentDecode(versionId) };
+  }
+  const advice = 'write "?" as %3F, and give credentials as AWS_* variables';
+  throw new DcacheError('USAGE', `${redact(uri)} is not of the form s3://BUCKET/KEY[?versionId=ID]; ${advice}`);
+}

@@ -1,0 +1,94 @@
+/** Reads the chosen profile from AWS's config and credentials files. */
+
+import { access, readFile } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { dirname } from 'node:path';
+import { parseKnownFiles } from '@smithy/core/config';
+import { DcacheError, hasCode, messageOf } from '../../api/errors.ts';
+import type { Settings } from '../../api/settings.ts';
+import type { Mounts } from '../file/mounts.ts';
+
+/** A line or a name that belongs to some source of credentials, and is not a comment. */
+const CREDENTIAL_SETTING = /^\s*(aws_|role_arn|source_profile|credential_|web_identity_|sso_|login_session)/im;
+
+type Sections = Awaited<ReturnType<typeof parseKnownFiles>>;
+
+export class Profile {
+  /** By name in lower case, as the AWS CLI reads them. A nested one is named like "s3.addressing_style". */
+  readonly values: Settings;
+
+  private constructor(
+    /** What the SDK needs to find the same profile. */
+    readonly files: { filepath: string; configFilepath: string; profile: string; ignoreCache: boolean },
+    private readonly sections: Sections,
+  ) {
+    this.values = this.section(files.profile);
+  }
+
+  static async load(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<Profile> {
+    const expanded = (path: string) => path.replace(/^~(?=\/)/, () => settings.HOME ?? homedir());
+    const files = {
+      filepath: expanded(settings.AWS_SHARED_CREDENTIALS_FILE ?? '~/.aws/credentials'),
+      configFilepath: expanded(settings.AWS_CONFIG_FILE ?? '~/.aws/config'),
+      profile: settings.AWS_PROFILE ?? 'default',
+      ignoreCache: true,
+    };
+    const sections = await mounts.run(files.filepath, signal, () => parseKnownFiles(files));
+    if (files.profile !== 'default' && sections[files.profile] === undefined) {
+      const where = `neither ${files.configFilepath} nor ${files.filepath}`;
+      throw new DcacheError('CONFIG', `AWS_PROFILE names ${JSON.stringify(files.profile)}, which is in ${where}`);
+    }
+    return new Profile(files, sections);
+  }
+
+  /** The profile's "services" section. */
+  get services(): Settings {
+    return this.section(`services.${this.values.services}`);
+  }
+
+  /** Whether it says anything about credentials, even if too little. */
+  get hasCredentials(): boolean {
+    return Object.keys(this.values).some((name) => CREDENTIAL_SETTING.test(name));
+  }
+
+  /** Whether it, or a profile that it takes credentials from, signs in to AWS itself. */
+  get signsInToAws(): boolean {
+    const chain = new Set([this.files.profile]);
+    for (const name of chain) chain.add(this.section(name).source_profile ?? name);
+    return [...chain].some((name) => Object.keys(this.section(name)).some((key) => /^(sso|login)_/.test(key)));
+  }
+
+  /** The SDK takes a file that it cannot open or parse for an empty one. This throws CONFIG for such a file. */
+  async checkFiles(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<void> {
+    const check = async (path: string, isNamed: boolean) => {
+      const isThere = () =>
+        access(dirname(path)).then(
+          () => true,
+          () => false,
+        );
+      if (!isNamed && !(await mounts.run(path, signal, isThere))) return;
+      const text = await mounts
+        .run(path, signal, () => readFile(path, 'utf8'))
+        .catch((error) => {
+          if (!isNamed && hasCode(error, 'NOT_FOUND')) return '';
+          if (!hasCode(error, 'NOT_FOUND', 'FORBIDDEN', 'DISK')) throw error;
+          throw new DcacheError('CONFIG', `AWS's settings could not be loaded: ${messageOf(error)}`);
+        });
+      // A lost endpoint would lead to AWS's bucket of the same name. Text in UTF-16 has zero bytes.
+      if (!CREDENTIAL_SETTING.test(text) && !/^\s*endpoint_url|\0/im.test(text)) return;
+      const alone = { filepath: path, configFilepath: '/dev/null', ignoreCache: true };
+      if (Object.keys(await mounts.run(path, signal, () => parseKnownFiles(alone))).length > 0) return;
+      throw new DcacheError(
+        'CONFIG',
+        `${path} holds no profile; write "name = value" under "[default]", in UTF-8 with LF or CRLF`,
+      );
+    };
+    await check(this.files.filepath, settings.AWS_SHARED_CREDENTIALS_FILE !== undefined);
+    await check(this.files.configFilepath, settings.AWS_CONFIG_FILE !== undefined);
+  }
+
+  private section(name: string): Settings {
+    const entries = Object.entries(this.sections[name] ?? {});
+    return Object.fromEntries(entries.map(([key, value]) => [key.toLowerCase(), value]));
+  }
+}

@@ -1,0 +1,140 @@
+/** Finds the nodes that hold others up, from the paces that children report. */
+import type { MessageOf, Pace } from '../messages.ts';
+import type { Plan } from './plan.ts';
+
+/** A sound edge takes up to three times the usual, when it shares a link with others. Sharing explains no stall. */
+const SLOW_FACTOR = { running: 4, stalled: 1.5 };
+/** Two parents and two children. In a small wave, one slow node's edges are the majority. */
+const EDGES_PER_NODE = 4;
+/**
+ * On fast links the disks and cores set the pace, and a few edges' best windows are several times as fast as their others.
+ * To demote a sound reader for that would have the origin send again all that it was ahead by.
+ */
+const MIN_BEST_MS = 4;
+/** The children at a slow node's edges all report within this time of each other. */
+const OTHER_EDGES_MS = 700;
+
+interface Edge {
+  readonly parent: string;
+  readonly child: string;
+  readonly pace: Pace;
+}
+
+interface Reported extends Edge {
+  /** The best pace that it has had. */
+  readonly bestMs: number;
+  /** Its pace when it was last kept busy. Single blocks can pass faster than a stream of them. */
+  readonly steadyMs: number | undefined;
+}
+
+const ENDS = ['parent', 'child'] as const;
+type IsSlowAt = (edge: Edge, end: (typeof ENDS)[number]) => boolean;
+
+interface Verdict {
+  readonly edge: string;
+  /** The end that is to blame. */
+  readonly node: string;
+  readonly isClear: boolean;
+}
+
+export class Paces {
+  /** By child, then by parent. Those of nodes that have finished stay, and show what is usual. */
+  private readonly edges = new Map<string, Map<string, Reported>>();
+  /** When each edge that is slow will be acted on. */
+  private dueAtMs = new Map<string, number>();
+
+  note(child: string, reports: MessageOf<'pace'>['edges']): void {
+    const byParent = this.edges.get(child) ?? new Map<string, Reported>();
+    for (const { parent, pace } of reports) {
+      const before = byParent.get(parent);
+      const bestMs = Math.min(blockMsOf(pace), before?.bestMs ?? Infinity);
+      const steadyMs = pace.isLimiting ? blockMsOf(pace) : before?.steadyMs;
+      byParent.set(parent, { parent, child, pace, bestMs, steadyMs });
+    }
+    this.edges.set(child, byParent);
+  }
+
+  forget(child: string): void {
+    this.edges.delete(child);
+  }
+
+  /**
+   * The nodes to demote, and how soon to judge again. Where a verdict is not clear, the other edges of its two ends get
+   * time to be reported, which may be `spreadMs` longer.
+   */
+  judge(plan: Plan, nowMs: number, spreadMs: number): { slowNodes: Set<string>; againInMs: number } {
+    const dueBefore = this.dueAtMs;
+    const outcome = { slowNodes: new Set<string>(), againInMs: Infinity };
+    this.dueAtMs = new Map();
+    for (const { edge, node, isClear } of this.verdictsIn(plan)) {
+      const dueAtMs = dueBefore.get(edge) ?? nowMs + OTHER_EDGES_MS + spreadMs;
+      this.dueAtMs.set(edge, dueAtMs);
+      if (isClear || dueAtMs <= nowMs) outcome.slowNodes.add(node);
+      else outcome.againInMs = Math.min(outcome.againInMs, Math.ceil(dueAtMs - nowMs));
+    }
+    return outcome;
+  }
+
+  /** One for each slow edge of the plan's waves. */
+  private verdictsIn(plan: Plan): Verdict[] {
+    const all = [...this.edges.values()].flatMap((byParent) => [...byParent.values()]);
+    const usualMs = usualMsOf(all);
+    const isSlowAt: IsSlowAt = ({ pace }, end) =>
+      pace[`${end}Ms`] > usualMs * SLOW_FACTOR[pace.isParentStalled ? 'stalled' : 'running'];
+    const isSlow = (edge: Edge) => edge.pace.isLimiting && ENDS.some((end) => isSlowAt(edge, end));
+    if (!all.some(isSlow)) return [];
+    const [placements, leaves] = [plan.placements(), new Set(plan.leaves())];
+    const isCurrent = ({ parent, child }: Edge) =>
+      !leaves.has(child) && !plan.isDemoted(parent) && placements.get(child)?.parents?.includes(parent);
+    const parents = new Set([...placements.values()].flatMap(({ parents }) => parents ?? []));
+    // An edge that was slow goes on counting, so a node that is slow under a second parent takes the blame.
+    const blame = blameAmong(
+      all.filter((edge) => isCurrent(edge) || isSlow(edge)),
+      isSlowAt,
+      parents,
+    );
+    return all.filter((edge) => isCurrent(edge) && isSlow(edge)).flatMap(blame);
+  }
+}
+
+/** With so few edges that all could be one node's, what they have managed before is the measure. */
+function usualMsOf(edges: readonly Reported[]): number {
+  const soundMs = ascending(edges.map(({ pace, steadyMs }) => steadyMs ?? blockMsOf(pace))).slice(0, -EDGES_PER_NODE);
+  const bestMs = ascending(edges.map(({ bestMs }) => bestMs));
+  return soundMs[soundMs.length >> 1] ?? Math.max(MIN_BEST_MS, bestMs[0] ?? Infinity);
+}
+
+/**
+ * A slow edge is the fault of the end that has more slow edges and fewer sound ones. If they are level, it is the
+ * parent's, unless the child feeds nobody and so has no other edge to show.
+ */
+function blameAmong(edges: readonly Edge[], isSlowAt: IsSlowAt, parents: ReadonlySet<string>) {
+  const scores = new Map<string, number>();
+  const scoreOf = (node: string) => scores.get(node) ?? 0;
+  for (const edge of edges) {
+    for (const end of ENDS) scores.set(edge[end], scoreOf(edge[end]) + (isSlowAt(edge, end) ? 1 : -1));
+  }
+  // These have lately had time to spare, so their other edges are not just late in being reported.
+  const keepingUp = new Set(
+    edges.filter((edge) => !edge.pace.isLimiting && !isSlowAt(edge, 'parent')).map(({ parent }) => parent),
+  );
+  return (edge: Edge): Verdict[] => {
+    const { parent, child, pace } = edge;
+    const lead = scoreOf(parent) - scoreOf(child);
+    const end = pace.isParentStalled || lead > 0 || (lead === 0 && parents.has(child)) ? 'parent' : 'child';
+    const verdict = { edge: `${parent} ${child}`, node: edge[end] };
+    const hasOtherSlowEdges = scoreOf(edge[end]) > 1;
+    if (ENDS.every((end) => isSlowAt(edge, end)))
+      return [{ ...verdict, isClear: pace.isParentStalled || hasOtherSlowEdges || (lead > 0 && keepingUp.has(child)) }];
+    // The other end is busy with other files, which may be all that is wrong with this edge.
+    return isSlowAt(edge, end) && hasOtherSlowEdges ? [{ ...verdict, isClear: false }] : [];
+  };
+}
+
+function blockMsOf({ parentMs, childMs }: Pace): number {
+  return Math.min(parentMs, childMs);
+}
+
+function ascending(values: number[]): number[] {
+  return values.sort((a, b) => a - b);
+}

@@ -1,0 +1,140 @@
+/** The copies that this node keeps for the cluster, and those that it has other nodes keep for locks. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import pLimit from 'p-limit';
+import type { Logger } from 'pino';
+import { DcacheError, meaningOf } from '../api/errors.ts';
+import { JobsByKey } from '../async/singleflight.ts';
+import { unlessAborted } from '../async/waiting.ts';
+import { formatAddress, type Peer } from '../cluster/address.ts';
+import type { Errand } from '../scheduler/replication/member-requests.ts';
+import { contentOf } from '../store/catalog.ts';
+import type { Entry } from '../store/entry.ts';
+import type { Lock } from '../store/locks.ts';
+import type { Hold } from '../store/pins.ts';
+import type { Store } from '../store/store.ts';
+import type { ControlPlane } from '../scheduler/control-plane.ts';
+import { isCidKey } from '../scheduler/keys.ts';
+import type { Spread } from '../scheduler/replication/replicator.ts';
+import { Transfer } from './transfer.ts';
+import type { Transfers } from './transfers.ts';
+
+/** How long a stopping agent spends on what only it has, and no lock holds. The copy stays on its disk in any case. */
+const HAND_ON_TIMEOUT_MS = 3000;
+/** So that the answers do not crowd out the messages of running transfers. */
+const CONCURRENT_RELEASES = 64;
+const POLL_MS = 100;
+
+export interface Placement {
+  readonly copies: number;
+  /** How many nodes should have been able to take one. */
+  readonly nodeCount: number;
+  /** Why there are not more. */
+  readonly obstacles: string[];
+}
+
+export class Replicas {
+  private readonly givingUp = new JobsByKey<string, boolean>();
+
+  constructor(
+    private readonly control: ControlPlane,
+    private readonly transfers: Transfers,
+    private readonly store: Store,
+    /** False with `--no-hold`. */
+    private readonly takesReplicas: boolean,
+    private readonly stopping: AbortSignal,
+    private readonly log: Logger,
+  ) {}
+
+  /** Leaves the copy pinned by `hold`. */
+  async take({ content: { cid, sizeBytes }, keys, replica, locks }: Errand, hold: Hold): Promise<void> {
+    const { catalog } = this.store;
+    const signal = this.stopping;
+    if (!isCidKey(cid)) throw new DcacheError('USAGE', `${cid} is no CID`);
+    if (!this.takesReplicas && (locks || !catalog.entries.has(cid)))
+      throw new DcacheError('FORBIDDEN', 'it takes no replicas');
+    const wanted = { key: cid, label: `a replica of ${cid}`, fileName: 'replica', sizeBytes, replica };
+    const found = await this.transfers.find(wanted, { hold, signal });
+    const entry = found instanceof Transfer ? await found.wait(hold, signal) : found;
+    for (const key of keys) if (!isCidKey(key) && !catalog.byKey(key)) catalog.addKey(entry, key);
+    // Whoever asked may be about to count on this copy.
+    this.control.announcer.announceNow([cid, ...keys]);
+  }
+
+  /** Has as many nodes as the lock wants keep a pinned entry, or as many as will. */
+  async place(entry: Entry, lock: Lock, signal: AbortSignal): Promise<Placement> {
+    const { control, takesReplicas } = this;
+    const unlessEnded = <T>(work: Promise<T>) => unlessAborted(unlessAborted(work, this.stopping), signal);
+    const syncOwnCopy = async () => this.store.locks.has(entry.cid) && this.store.syncs.promisedCopy(entry.cid);
+    await unlessEnded(control.joined());
+    while (control.mesh.memberCount < lock.copies && control.absences.mayBeUnmet) await unlessEnded(sleep(POLL_MS));
+    control.announcer.announceNow([entry.cid, ...entry.keys]);
+    const placed = new Promise<Spread>((resolve) =>
+      control.retention.place(contentOf(entry), lock, takesReplicas, resolve),
+    );
+    const [{ otherCopies, refusals }] = await unlessEnded(Promise.all([placed, syncOwnCopy()]));
+    const unwilling = refusals.filter(({ code }) => code === 'FORBIDDEN' || code === 'NO_AGENT');
+    const missing = this.missingIfCutOff();
+    const nodeCount = control.mesh.memberCount - unwilling.length - Number(!takesReplicas) + missing.length;
+    // Where no node takes replicas, this one must.
+    if (nodeCount <= 0) {
+      control.retention.keep(entry.cid, [lock]);
+      await unlessEnded(syncOwnCopy());
+    }
+    return {
+      copies: otherCopies + Number(takesReplicas || nodeCount <= 0),
+      nodeCount: Math.max(1, nodeCount),
+      obstacles: [
+        ...refusals.map(({ peer, code, reason }) => `${formatAddress(peer)}: ${reason ?? meaningOf(code)}`),
+        ...missing.map((address) => `${address}: this node cannot reach it`),
+      ],
+    };
+  }
+
+  /** Ends the lock on every member. One that is away hears of that when it next offers one of the lock's files. */
+  async release(lock: Omit<Lock, 'copies'>): Promise<{ released: boolean; unanswered: string[] }> {
+    const { control } = this;
+    await control.joined();
+    const ask = (member: Peer) =>
+      new Promise<number | undefined>((resolve) => control.retention.release(member, lock, resolve));
+    const members = control.mesh.members();
+    const fileCounts = await pLimit(CONCURRENT_RELEASES).map(members, ask);
+    // By address, since an agent's earlier run may still count as a member.
+    const answered = new Set(members.filter((_, index) => fileCounts[index] !== undefined).map(formatAddress));
+    const all = new Set([...members, ...control.absences.addresses()].map(formatAddress));
+    return { released: fileCounts.some(Boolean), unanswered: [...all].filter((address) => !answered.has(address)) };
+  }
+
+  /** Resolves with whether this node's promises on the file have ended, since another node keeps it. */
+  giveUp(cid: string): Promise<boolean> {
+    if (!this.control.hasJoined || this.control.mesh.memberCount === 1) return Promise.resolve(false);
+    return this.givingUp.join(cid, () => new Promise((resolve) => this.control.retention.giveUp(cid, resolve)));
+  }
+
+  /** Has other nodes make up for this one's copies, until the signal aborts. */
+  async drain(signal: AbortSignal): Promise<void> {
+    const { control, log } = this;
+    const fileCount = this.store.locks.cids().length;
+    if (fileCount > 0) log.info({ fileCount }, 'having other nodes make up for the locked files here');
+    const drained = new Promise<number>((resolve) => control.drain(resolve));
+    const handedOn = new Promise<void>((resolve) => control.handOn(resolve));
+    const [strandedCount] = await Promise.all([
+      unlessAborted(drained, signal).catch(() =>
+        log.warn('stopping before all locked files have their copies again; keep this cache'),
+      ),
+      unlessAborted(handedOn, AbortSignal.any([signal, AbortSignal.timeout(HAND_ON_TIMEOUT_MS)])).catch(() =>
+        log.warn('stopping before other nodes have taken all that only this node has'),
+      ),
+    ]);
+    if (strandedCount)
+      log.warn({ fileCount: strandedCount }, 'no other node would keep some locked files; keep this cache');
+  }
+
+  /** A node that knows no majority of its cluster is more likely cut off than the cluster is to have shrunk. */
+  private missingIfCutOff(): string[] {
+    const { mesh, absences } = this.control;
+    const absent = absences.addresses().map(formatAddress);
+    const seeds = mesh.memberCount === 1 ? mesh.seeds.problems.keys() : [];
+    const missing = [...new Set([...absent, ...seeds])];
+    return missing.length >= mesh.memberCount ? missing : [];
+  }
+}

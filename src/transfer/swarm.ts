@@ -1,0 +1,279 @@
+/** A node's part in the cluster: runs its transfers, serves its peers, and joins the control plane to real sockets. */
+import { randomUUID } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
+import type { Logger } from 'pino';
+import type { Platform } from '../cluster/platform.ts';
+import type { BlockPool } from '../content/block.ts';
+import type { BlockSource } from '../content/source.ts';
+import type { NodeFigures } from '../api/socket-api.ts';
+import { type Clock, systemClock } from '../async/clock.ts';
+import { classify, DcacheError, hasCode, meaningOf } from '../api/errors.ts';
+import { JobsByKey } from '../async/singleflight.ts';
+import { type Address, formatAddress, type Peer } from '../cluster/address.ts';
+import { type Errand, MAX_REASON_LENGTH } from '../scheduler/replication/member-requests.ts';
+import type { Subscription } from '../scheduler/messages.ts';
+import { RightOfWay } from '../transport/blocks/link-priority.ts';
+import { contentOf } from '../store/catalog.ts';
+import type { Entry } from '../store/entry.ts';
+import type { Hold } from '../store/pins.ts';
+import type { Store } from '../store/store.ts';
+import { ControlPlane } from '../scheduler/control-plane.ts';
+import type { ErrandDone } from '../scheduler/replication/replicate-requests.ts';
+import type { Report } from '../scheduler/status-requests.ts';
+import type { Network, NetworkOptions, Sockets } from '../transport/network.ts';
+import { Replicas } from './replicas.ts';
+import type { Transfer } from './transfer.ts';
+import { Transfers } from './transfers.ts';
+
+const DEFAULT_REPLICAS = 3;
+const TRY_SEEDS_MS = 5000;
+/** Enough to name in a message. */
+const MAX_ABSENT_TRIED = 8;
+
+export type RunErrand = (errand: Errand, hold: Hold) => Promise<void>;
+
+export class Swarm {
+  readonly self: Peer;
+  /** How many copies each file should have. */
+  readonly replicaCount: number;
+  readonly replicas: Replicas;
+  /** Set by the agent, which alone knows how to unpack. */
+  runErrand: RunErrand = () => Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
+  /** Set by the agent. */
+  figures: (() => NodeFigures) | undefined;
+  private readonly control: ControlPlane;
+  private readonly incoming: Transfers;
+  private readonly knocks = new JobsByKey<'absent', string[]>();
+  private readonly stopping = new AbortController();
+
+  private constructor(
+    readonly network: Network | undefined,
+    options: NetworkOptions | undefined,
+    private readonly store: Store,
+    pool: BlockPool,
+    private readonly log: Logger,
+  ) {
+    const sockets = network?.sockets ?? noSockets();
+    const warn: Platform['warn'] = (subject, verdict) =>
+      log.warn(subject ? `${formatAddress(subject)} ${verdict}` : verdict);
+    const { signal } = this.stopping;
+    setMaxListeners(0, signal);
+    this.self = sockets.self;
+    this.replicaCount = options ? (options.replicas ?? DEFAULT_REPLICAS) : 1;
+    const control = new ControlPlane(
+      { ...sockets, warn, clock: guardedClock(log), random: Math.random },
+      {
+        replicas: this.replicaCount,
+        locks: store.locks,
+        runErrand: (errand, done) => void this.answerErrand(errand, done),
+        sync: (cid, done) =>
+          void store.syncs.promisedCopy(cid).then(
+            () => done(),
+            (cause) => this.refuse(cause, done, true),
+          ),
+        keysOf: (cid) => store.catalog.entries.get(cid)?.keys ?? [],
+        recheck: (key) => this.recheck(key),
+        forgetKey: (key) => store.catalog.removeKey(key),
+        report: (toReach, done) => void this.report(toReach).then(done),
+      },
+    );
+    const context = { control, store, pool, log, downlink: new RightOfWay(), client: network?.client };
+    this.control = control;
+    this.incoming = new Transfers(context, signal);
+    this.replicas = new Replicas(control, this.incoming, store, options?.holds ?? true, signal, log);
+    if (network) store.giveUpPromises = (cid) => this.replicas.giveUp(cid);
+  }
+
+  /** With no options, the agent is a cluster of one, and opens no port. */
+  static async start(options: NetworkOptions | undefined, store: Store, pool: BlockPool, log: Logger): Promise<Swarm> {
+    const network = options && (await (await import('../transport/network.ts')).Network.create(options, pool, log));
+    const swarm = new Swarm(network, options, store, pool, log);
+    swarm.announceStore();
+    await network?.start(swarm.control.mesh, (subscription) => swarm.openSource(subscription));
+    swarm.control.join(options?.seeds ?? [], options?.acquaintances);
+    return swarm;
+  }
+
+  get hasJoined(): boolean {
+    return this.control.hasJoined;
+  }
+
+  get isStopping(): boolean {
+    return this.stopping.signal.aborted;
+  }
+
+  joined(): Promise<void> {
+    return this.control.joined();
+  }
+
+  members(): Peer[] {
+    return this.control.mesh.members();
+  }
+
+  get seedProblems(): Record<string, string> {
+    return Object.fromEntries(Array.from(this.control.mesh.seeds.problems, ([seed, { message }]) => [seed, message]));
+  }
+
+  replaceSeeds(seeds: readonly Address[]): void {
+    if (this.network) this.control.mesh.seeds.replace(seeds);
+  }
+
+  /** Greets the seeds now, and returns what is wrong with them. */
+  async trySeeds(): Promise<ReadonlyMap<string, Error>> {
+    await new Promise((done) => this.control.mesh.seeds.greetSeeds(systemClock.nowMs() + TRY_SEEDS_MS, done));
+    return this.control.mesh.seeds.problems;
+  }
+
+  /** Resolves with undefined if no answer comes. With `dialBack`, the member first tries this agent's ports. */
+  inquire(member: Peer, dialBack = false): Promise<Report | undefined> {
+    return new Promise((resolve) => this.control.inquiries.ask(member, dialBack, resolve));
+  }
+
+  get transfers(): ReadonlyMap<string, Transfer> {
+    return this.incoming.running;
+  }
+
+  readonly find: Transfers['find'] = (wanted, seeker) => this.incoming.find(wanted, seeker);
+
+  /** The origin now gives this entry's bytes for the key, so every node is to forget what else it has under it. */
+  supersede(key: string, entry: Entry): void {
+    this.store.catalog.removeKey(key);
+    this.store.catalog.addKey(entry, key);
+    this.control.announcer.add(key, contentOf(entry), { supersedes: true, recount: 'fetch' });
+    this.control.announcer.announceNow([key]);
+  }
+
+  /** Members that have gone and may be back: restarting, or else paused or cut off, since nothing refuses a connection to them. */
+  awayMembers(): Promise<string[]> {
+    return this.knocks.join('absent', async () => {
+      const absent = this.control.absences.addresses().slice(0, MAX_ABSENT_TRIED);
+      const isGone = (address: Address) =>
+        !this.control.absences.mayBeRestarting(address) &&
+        this.network?.client.knock(address).then(
+          () => false,
+          (error) => hasCode(error, 'ECONNREFUSED'),
+        );
+      const areGone = await Promise.all(absent.map(isGone));
+      return absent.filter((_, index) => !areGone[index]).map(formatAddress);
+    });
+  }
+
+  /** A version for a file that has none, shared with the nodes that ask at about the same time. */
+  standInVersion(key: string): Promise<string> {
+    return new Promise((resolve) => this.control.whenJoined(() => this.control.rounds.next(key, resolve)));
+  }
+
+  /** Resolves with the member's failure, if any. */
+  sendErrand(member: Peer, errand: Errand): Promise<DcacheError | undefined> {
+    return new Promise((resolve) =>
+      this.control.errands.send(member, errand, (code, reason) =>
+        resolve(code && new DcacheError(code, reason ?? meaningOf(code))),
+      ),
+    );
+  }
+
+  /** Until `draining` aborts, other nodes are given this one's copies. An agent that will be back passes none. */
+  async close(draining?: AbortSignal): Promise<void> {
+    this.stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
+    await this.incoming.failAll(this.stopping.signal.reason);
+    this.control.announcer.announce();
+    if (draining && this.network) await this.replicas.drain(draining);
+    this.control.leave();
+    await this.network?.close();
+  }
+
+  private announceStore(): void {
+    const { control } = this;
+    const { catalog } = this.store;
+    // A lone agent looks in its store before it starts a transfer, and nobody else asks it.
+    for (const entry of this.network ? catalog.entries.values() : []) {
+      if (entry.stamp === '') continue; // Known to be damaged.
+      for (const key of [entry.cid, ...entry.keys]) control.keyAdded(key, contentOf(entry));
+    }
+    catalog.on('keyAdded', (key, content) => {
+      control.keyAdded(key, content);
+      void this.transfers.get(key)?.useStored(key);
+    });
+    catalog.on('keyRemoved', (key, damaged) => control.keyRemoved(key, damaged));
+  }
+
+  private async answerErrand(errand: Errand, done: ErrandDone): Promise<void> {
+    const hold = this.store.pins.hold(errand.replica ? 'peer' : 'task');
+    try {
+      await (errand.replica ? this.replicas.take(errand, hold) : this.runErrand(errand, hold));
+      // A stopping agent has already listed the copies that it must hand on.
+      this.stopping.signal.throwIfAborted();
+      done();
+    } catch (cause) {
+      this.refuse(cause, done, errand.replica !== undefined);
+    } finally {
+      hold.release();
+    }
+  }
+
+  /** To decline a replica is ordinary, so that is not logged. */
+  private refuse(cause: unknown, done: ErrandDone, isReplica: boolean): void {
+    const { code, message } = classify(cause);
+    if (code === 'BUG') this.log.error({ err: cause }, 'cannot take what a peer asked for');
+    else if (!isReplica || code === 'DISK') this.log.warn({ code }, `cannot take what a peer asked for: ${message}`);
+    // A transfer that a task here began is named by its URI, which no peer may learn.
+    done(code, message.includes(':/') ? undefined : message.slice(0, MAX_REASON_LENGTH));
+  }
+
+  private async report(toReach: Peer | undefined): Promise<Report> {
+    const problems = toReach && (await this.network?.tryPorts(toReach));
+    return { figures: this.figures?.(), reached: problems && { control: !problems.control, blocks: !problems.blocks } };
+  }
+
+  private recheck(key: string): void {
+    const entry = this.store.catalog.byKey(key);
+    this.log.warn({ key }, 'a peer could not be sent a sound block; checking the copy here');
+    this.transfers.get(key)?.suspect();
+    if (entry) this.store.files.rehash(entry).catch((err) => this.log.error({ err, key }, 'cannot check the copy'));
+  }
+
+  private async openSource({ key, cid, background }: Subscription): Promise<BlockSource | undefined> {
+    const entry = this.store.catalog.byKey(cid ?? key);
+    if (!entry) {
+      const transfer = this.transfers.get(key);
+      if (!background) transfer?.hurry();
+      return transfer?.file.openBlocks();
+    }
+    const failed = (error: unknown): never => {
+      this.recheck(entry.cid);
+      throw error;
+    };
+    // An open file can be read to its end even if it is evicted meanwhile.
+    const hold = this.store.pins.hold('peer');
+    try {
+      const source =
+        (await this.store.files.find(entry.cid, hold)) && (await this.store.files.openBlocks(entry).catch(failed));
+      return source && { ...source, read: (index) => source.read(index).catch(failed) };
+    } finally {
+      hold.release();
+    }
+  }
+}
+
+/** A decision that fails is logged, and the agent goes on with all its other work. */
+function guardedClock(log: Logger): Clock {
+  const guarded = (action: () => void) => () => {
+    try {
+      action();
+    } catch (err) {
+      log.error({ err }, 'a timer of the control plane has failed');
+    }
+  };
+  return { ...systemClock, after: (delayMs, action) => systemClock.after(delayMs, guarded(action)) };
+}
+
+/** A cluster of one has nobody to use them on. */
+function noSockets(): Sockets {
+  return {
+    self: { id: randomUUID(), host: 'localhost', port: 0 },
+    transmit() {},
+    disconnect() {},
+    dial() {},
+    resolve() {},
+  };
+}

@@ -1,0 +1,74 @@
+/** A node's running transfers: at most one for each key, and only for what is not in its cache. */
+import { fitsOneBlock } from '../content/block.ts';
+import { unlessAborted } from '../async/waiting.ts';
+import type { Entry } from '../store/entry.ts';
+import type { Hold } from '../store/pins.ts';
+import { Admission, LIMITS } from './admission.ts';
+import { isCidKey } from '../scheduler/keys.ts';
+import { nobodyHas, Transfer, type TransferContext, type Wanted } from './transfer.ts';
+
+export interface Seeker {
+  readonly hold: Hold;
+  readonly signal: AbortSignal;
+  /** Told what is being waited for: a check of what is on disk, the cluster, or other transfers. */
+  readonly step?: { enter(phase: 'check' | 'join' | 'queue'): void };
+}
+
+export class Transfers {
+  readonly running = new Map<string, Transfer>();
+  private readonly admissions = { small: new Admission(LIMITS.small), large: new Admission(LIMITS.large) };
+
+  constructor(
+    private readonly context: Omit<TransferContext, 'ended'>,
+    private readonly stopping: AbortSignal,
+  ) {}
+
+  /** The key's entry, pinned; or else its transfer, which the caller must wait for at once. */
+  async find(wanted: Wanted, { hold, signal, step }: Seeker): Promise<Entry | Transfer> {
+    const { store, control, client } = this.context;
+    const { key, replica } = wanted;
+    // Each wait takes time, in which a transfer may begin or end.
+    for (;;) {
+      step?.enter('check');
+      signal.throwIfAborted();
+      const cached = store.catalog.byKey(key) && (await unlessAborted(store.files.find(key, hold), signal));
+      if (cached) return cached;
+      const running = this.running.get(key);
+      if (running && replica !== 'later') running.hurry();
+      if (running && !replica) running.claimForTask();
+      if (running) return running;
+      if (!client && isCidKey(key)) throw nobodyHas(wanted);
+
+      const resuming = store.leftovers.verify(key);
+      if (resuming) await unlessAborted(resuming, signal);
+      if (!control.hasJoined) {
+        step?.enter('join');
+        await unlessAborted(control.joined(), signal);
+      }
+      step?.enter('queue');
+      const isSmall = fitsOneBlock(wanted.origin?.sizeBytes ?? wanted.sizeBytes);
+      let started: Transfer | undefined;
+      await this.admissions[isSmall ? 'small' : 'large'].enter(key, replica ?? 'task', signal, () => {
+        started = this.start(wanted);
+        return started?.result;
+      });
+      if (started) return started;
+    }
+  }
+
+  /** Resolves once they have all ended. */
+  async failAll(reason: unknown): Promise<void> {
+    const transfers = [...this.running.values()];
+    for (const transfer of transfers) transfer.fail(reason);
+    await Promise.allSettled(transfers.map(({ result }) => result));
+  }
+
+  private start(wanted: Wanted): Transfer | undefined {
+    const { key } = wanted;
+    this.stopping.throwIfAborted();
+    if (this.running.has(key) || this.context.store.catalog.byKey(key)) return undefined;
+    const transfer = new Transfer(wanted, { ...this.context, ended: () => this.running.delete(key) });
+    this.running.set(key, transfer);
+    return transfer;
+  }
+}

@@ -1,0 +1,137 @@
+/** The parent's end of the block channel: serves each subscription at that child's own pace. */
+import { once } from 'node:events';
+import type { Socket } from 'node:net';
+import { createServer, type Server } from 'node:tls';
+import * as v from 'valibot';
+import { Block, type BlockPool } from '../../content/block.ts';
+import type { Content } from '../../content/manifest.ts';
+import type { BlockSource } from '../../content/source.ts';
+import { systemClock } from '../../async/clock.ts';
+import { type Address, cannotListen } from '../../cluster/address.ts';
+import { isHangUp, TLS_OPTIONS } from './block-channel.ts';
+import { ChildConnection, type Request } from './child-connection.ts';
+import type { OnFault } from '../fault-log.ts';
+import { jsonFrame, SOLE } from './frames.ts';
+import { decodeJson, PROTOCOL_VERSION, type Subscription, subscriptionSchema } from '../../scheduler/messages.ts';
+import { RightOfWay } from './link-priority.ts';
+import { UploadLimit } from './upload-limit.ts';
+import { UploadTimes } from './upload-times.ts';
+
+/** A node has about two children for each running transfer. */
+const MAX_CONNECTIONS = 2048;
+const HANDSHAKE_TIMEOUT_MS = 10_000;
+/** Keeps the disk working while a block is being encrypted. */
+const READ_AHEAD_BLOCKS = 4;
+
+const versionSchema = v.pick(subscriptionSchema, ['version']);
+
+interface Source extends BlockSource {
+  /** Of a file that is still arriving: whether this node is ready for the block, and has not been given it. */
+  isStarvedOf?(index: number): boolean;
+}
+
+export type OpenSource = (subscription: Subscription) => Promise<Source | undefined>;
+
+export class BlockServer {
+  private readonly server: Server;
+  private readonly sockets = new Set<Socket>();
+  private readonly uplink = new RightOfWay();
+  private readonly times = new UploadTimes();
+  private readonly limit: UploadLimit | undefined;
+
+  constructor(
+    key: Buffer,
+    pool: BlockPool,
+    private readonly openSource: OpenSource,
+    uploadBytesPerSecond?: number,
+    private readonly onFault?: OnFault,
+  ) {
+    this.limit = uploadBytesPerSecond ? new UploadLimit(uploadBytesPerSecond, systemClock) : undefined;
+    this.server = createServer({
+      ...TLS_OPTIONS,
+      pskCallback: () => key,
+      handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
+      noDelay: true,
+    });
+    this.server.maxConnections = MAX_CONNECTIONS;
+    this.server.on('connection', (socket: Socket) => {
+      this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
+    });
+    this.server.on('tlsClientError', (error, socket) => {
+      if (!isHangUp(error)) onFault?.(remoteAddressOf(socket), 'failed the handshake on the block port', error);
+      socket.destroy();
+    });
+    this.server.on('secureConnection', (socket) => {
+      const child = remoteAddressOf(socket);
+      const answer = (request: Request) => this.answer(child, request);
+      new ChildConnection(socket, pool, this.limit, answer, (what, error) => onFault?.(child, what, error));
+    });
+  }
+
+  async listen(address: Address): Promise<void> {
+    await once(this.server.listen(address), 'listening').catch((error) => {
+      throw cannotListen(address, error);
+    });
+    this.server.on('error', (error) => this.onFault?.(address, 'cannot accept a connection', error));
+  }
+
+  close(): void {
+    this.server.close();
+    for (const socket of this.sockets) socket.destroy();
+  }
+
+  private async answer(child: Address, request: Request): Promise<Buffer> {
+    const { body, tag } = request;
+    const { version } = decodeJson(versionSchema, body);
+    if (version !== PROTOCOL_VERSION) return jsonFrame('refusal', { speaks: PROTOCOL_VERSION }, tag);
+    // One file's trouble is no reason to break a connection that others share.
+    const content = await this.sendBlocks(decodeJson(subscriptionSchema, body), request).catch((error) => {
+      if (!request.signal.aborted) this.onFault?.(child, 'could not be sent its blocks', error);
+    });
+    return content ? jsonFrame('end', content, tag) : jsonFrame('refusal', {}, tag);
+  }
+
+  private async sendBlocks(
+    subscription: Subscription,
+    { tag, send, signal, heartbeat }: Request,
+  ): Promise<Content | undefined> {
+    const source = await this.openSource(subscription);
+    if (!source) return undefined;
+
+    let index = subscription.first;
+    const readNext = () => {
+      const reading = source.read(index, signal);
+      index += subscription.step;
+      reading.catch(() => {}); // Its failure is seen when its turn comes, or no longer matters.
+      return reading;
+    };
+    const ahead = Array.from({ length: tag === SOLE ? READ_AHEAD_BLOCKS : 1 }, readNext);
+    const release = subscription.background ? undefined : this.uplink.claim();
+    /** The block that is being read, while none is being sent. */
+    let awaited: number | undefined;
+    const state = () => (awaited === undefined ? 'sending' : source.isStarvedOf?.(awaited) ? 'starved' : 'stalled');
+    const unwatch = tag === SOLE ? this.times.watch({ key: subscription.key, heartbeat, state }) : undefined;
+    try {
+      for (;;) {
+        if (subscription.background) await this.uplink.giveWay();
+        awaited = index - ahead.length * subscription.step;
+        const next = await ahead.shift();
+        awaited = undefined;
+        if (!(next instanceof Block)) return next;
+        ahead.push(readNext());
+        await send(next, subscription.background ? 'background' : 'task');
+        this.times.sent(subscription.key, next.lengthBytes);
+        next.release();
+        signal.throwIfAborted();
+      }
+    } finally {
+      unwatch?.();
+      release?.();
+      await source.close();
+    }
+  }
+}
+
+function remoteAddressOf({ remoteAddress = 'unknown', remotePort = 0 }: Socket): Address {
+  return { host: remoteAddress, port: remotePort };
+}

@@ -1,0 +1,93 @@
+/**
+ * The block channel's wire format. A frame is a header of four 32-bit words (kind, block index, body length, tag) and
+ * a body: a block's digest and data, or JSON, or nothing. The tag tells apart subscriptions that share a connection.
+ */
+import { BLOCK_BYTES, type Block, type BlockPool, DIGEST_BYTES, HEADER_BYTES } from '../../content/block.ts';
+
+const KINDS = ['subscribe', 'block', 'heartbeat', 'end', 'refusal', 'cancel'] as const;
+/** The tag of a subscription that has its connection to itself. */
+export const SOLE = 0;
+/** Several times the largest JSON body. */
+const MAX_JSON_BYTES = 2048;
+
+type JsonKind = Exclude<(typeof KINDS)[number], 'block'>;
+export type Frame = { tag: number } & ({ kind: 'block'; block: Block } | { kind: JsonKind; body: Buffer });
+
+/** All children are sent the same buffer, so a frame with a tag of its own is a copy. */
+export function blockFrame(block: Block, tag = SOLE): Buffer {
+  return withHeader(tag === SOLE ? block.frame : Buffer.from(block.frame), 'block', block.index, tag);
+}
+
+export function jsonFrame(kind: JsonKind, body?: object, tag = SOLE): Buffer {
+  return withHeader(Buffer.from(' '.repeat(HEADER_BYTES) + (body ? JSON.stringify(body) : '')), kind, 0, tag);
+}
+
+function withHeader(frame: Buffer, kind: Frame['kind'], index: number, tag: number): Buffer {
+  frame.writeUInt32BE(KINDS.indexOf(kind), 0);
+  frame.writeUInt32BE(index, 4);
+  frame.writeUInt32BE(frame.length - HEADER_BYTES, 8);
+  frame.writeUInt32BE(tag, 12);
+  return frame;
+}
+
+/** Reassembles frames. A socket can read a block's bytes straight into its pooled buffer. */
+export class FrameReader {
+  private readonly header = Buffer.alloc(HEADER_BYTES);
+  /** The frame whose body is being filled; until then, the header is. */
+  private frame: Frame | undefined;
+  private target: Buffer = this.header;
+  private filledBytes = 0;
+
+  constructor(
+    private readonly pool: BlockPool,
+    private readonly onFrame: (frame: Frame) => void,
+  ) {}
+
+  get isBetweenFrames(): boolean {
+    return !this.frame;
+  }
+
+  /** Where the next bytes belong. */
+  space(): Buffer {
+    return this.target.subarray(this.filledBytes);
+  }
+
+  /** Takes note of bytes that were put in `space`. Throws if they are no frame. */
+  filled(lengthBytes: number): void {
+    this.filledBytes += lengthBytes;
+    while (this.filledBytes === this.target.length) this.advance();
+  }
+
+  push(chunk: Buffer): void {
+    for (let offset = 0; offset < chunk.length; ) {
+      const copied = chunk.copy(this.space(), 0, offset);
+      offset += copied;
+      this.filled(copied);
+    }
+  }
+
+  private advance(): void {
+    const finished = this.frame;
+    this.filledBytes = 0;
+    if (finished) {
+      this.frame = undefined;
+      this.target = this.header;
+      this.onFrame(finished);
+    } else {
+      this.frame = this.allocate();
+      this.target = this.frame.kind === 'block' ? this.frame.block.frame.subarray(HEADER_BYTES) : this.frame.body;
+    }
+  }
+
+  private allocate(): Frame {
+    const kind = KINDS[this.header.readUInt32BE(0)];
+    const bodyBytes = this.header.readUInt32BE(8);
+    const tag = this.header.readUInt32BE(12);
+    if (kind === 'block' && bodyBytes > DIGEST_BYTES && bodyBytes <= DIGEST_BYTES + BLOCK_BYTES) {
+      return { kind, tag, block: this.pool.take(this.header.readUInt32BE(4), bodyBytes - DIGEST_BYTES) };
+    }
+    if (kind && kind !== 'block' && bodyBytes <= MAX_JSON_BYTES)
+      return { kind, tag, body: Buffer.allocUnsafe(bodyBytes) };
+    throw new Error('it sent a malformed frame');
+  }
+}

@@ -1,0 +1,68 @@
+import { expect } from 'vitest';
+import { pick } from '../../bench/rig/chance.ts';
+import { DEATHS } from '../../bench/sim/scenario.ts';
+import { claim, established } from '../scheduler/scenarios.ts';
+
+/** Numbers the messages that each sender gives to `receiver`, and notes the order in which they come. */
+function correspondence(receiver) {
+  const [sent, received] = [new Map(), new Map()];
+  const note = (book, id, number) => book.set(id, [...(book.get(id) ?? []), number]);
+  receiver.control.replicator.later = (key) => note(received, ...key.split('N'));
+  const send = ({ self, control }) => {
+    const number = `${sent.get(self.id)?.length ?? 0}`;
+    note(sent, self.id, number);
+    control.mesh.send(receiver.self, { type: 'shortfall', key: `${self.id}N${number}` });
+  };
+  return { sent, received, send };
+}
+
+claim('a whole cluster writes to one member, and nobody dials', (seed) => {
+  const { cluster, world, agents } = established(seed, 100);
+  const { sent, received, send } = correspondence(agents[0]);
+  const { dials } = world.counts;
+  agents.forEach(send);
+  cluster.run(200);
+  expect(received).toEqual(sent);
+  expect(world.counts.dials).toBe(dials);
+  expect(Math.max(...agents.map(({ connections }) => connections.most))).toBeLessThan(20);
+});
+
+claim('messages come once and in order, while relays fail and links break', (seed) => {
+  const { cluster, world, agents } = established(seed, 40, { jitterMs: 20 });
+  const [receiver, ...senders] = agents.slice(0, 10);
+  const { sent, received, send } = correspondence(receiver);
+  let resent = 0;
+  const { mesh } = receiver.control;
+  const receive = mesh.receive.bind(mesh);
+  mesh.receive = (from, post) => {
+    resent += Number(post.isResent ?? 0);
+    receive(from, post);
+  };
+  for (let round = 0; round < 30; round++) {
+    senders.forEach(send);
+    cluster.run(30 * world.random());
+    if (round % 2) pick(Object.values(DEATHS), world.random)(pick(agents.slice(10), world.random));
+    else pick(agents, world.random).links.closeAll(false);
+  }
+  cluster.run(10_000);
+  expect(resent).toBeGreaterThan(0);
+  expect(received).toEqual(sent);
+});
+
+claim('far more messages than the window holds all come', (seed) => {
+  const { cluster, agents } = established(seed, 12);
+  const { sent, received, send } = correspondence(agents[0]);
+  for (let count = 0; count < 600; count++) send(agents[1]);
+  cluster.run(2000);
+  expect(received).toEqual(sent);
+});
+
+claim('a sender that is wrongly suspected before its receipt comes has nothing delivered twice', (seed) => {
+  const { cluster, agents } = established(seed, 6, { jitterMs: 0 });
+  const { sent, received, send } = correspondence(agents[0]);
+  send(agents[1]);
+  cluster.runUntil('the message', () => received.size > 0);
+  expect(agents[0].control.mesh.suspect(agents[1].self)).toBe(true);
+  cluster.run(5000);
+  expect(received).toEqual(sent);
+});

@@ -1,0 +1,90 @@
+import { expect, test } from 'vitest';
+import { PaceMeter } from '../../src/scheduler/node/block-latency.ts';
+import { Plan } from '../../src/scheduler/coordinator/plan.ts';
+import { Paces } from '../../src/scheduler/coordinator/slow-nodes.ts';
+
+const QUIET = {
+  workedMs: 0,
+  elapsedMs: 100,
+  blocks: 0,
+  receivingMs: 0,
+  absentMs: 0,
+  starvedMs: 0,
+  stalledMs: 0,
+  otherBlocks: 0,
+};
+const lasting = (ms, sample) => Array(ms / 100).fill({ ...QUIET, ...sample });
+/** A full link that takes 20 ms over a block. */
+const steady = lasting(2000, { blocks: 5, receivingMs: 100, starvedMs: 100 });
+
+function reportsOf(...stretches) {
+  const meter = new PaceMeter();
+  return stretches
+    .flat()
+    .flatMap((sample, index) => meter.add(sample, 100 * index, { transfers: 1, otherBlocks: 0 }) ?? []);
+}
+
+/** The worst pace that is reported as holding the child up. */
+const worstMs = (...stretches) =>
+  Math.max(...reportsOf(...stretches).map(({ parentMs, isLimiting }) => (isLimiting ? parentMs : 0)));
+
+test('a steady edge is reported only at its start, and one that wavers ever less often', () => {
+  expect(reportsOf(steady, steady, steady).map(({ parentMs }) => parentMs)).toEqual([20, 20]);
+  const idle = lasting(2000, { blocks: 0.5, receivingMs: 10, starvedMs: 100 });
+  expect(reportsOf(...Array(150).fill([...steady, ...idle])).length).toBeLessThan(15);
+});
+
+test.each([
+  ['a slow link', { blocks: 1, receivingMs: 100, starvedMs: 100 }, 100],
+  ['a parent that does not run', { blocks: 1, receivingMs: 20, stalledMs: 95 }, 100],
+  ['a frozen disk', { stalledMs: 100 }, 1600],
+  ['a slow origin', { blocks: 1, receivingMs: 20, starvedMs: 100 }, 20],
+  ['an origin that has stopped', { starvedMs: 100 }, 20],
+  ['a slow origin and a busy child', { blocks: 0.5, receivingMs: 10, starvedMs: 100, workedMs: 90 }, 20],
+  ['a link that other files fill', { blocks: 1, receivingMs: 100, otherBlocks: 4 }, 20],
+  ['a child that does not run itself', { blocks: 1, receivingMs: 100, absentMs: 90 }, 20],
+])('after 2 s of %s, %j, the edge holds its child up for %i ms a block', (_name, sample, blockMs) => {
+  expect(worstMs(steady, lasting(2000, sample))).toBe(blockMs);
+});
+
+test('one short stall is not reported', () => {
+  expect(worstMs(steady, lasting(400, {}), steady)).toBeLessThan(50);
+});
+
+/** The nodes that are demoted at once, and after a wait. Each edge is named by its parent and its child. */
+function verdicts(nodes: string, chainLength: number, slow: string[], slowPace = {}) {
+  const [plan, paces] = [new Plan(), new Paces()];
+  plan.add([...nodes], Math.random, chainLength);
+  const sound = { parentMs: 20, childMs: 20, isLimiting: true, isParentStalled: false };
+  const edges = [...plan.placements()].flatMap(([child, { parents = [] }]) => parents.map((parent) => parent + child));
+  expect(edges).toEqual(expect.arrayContaining(slow));
+  for (const [parent, child] of edges) paces.note(child, [{ parent, pace: sound }]);
+  for (const [parent, child] of slow)
+    paces.note(child, [{ parent, pace: { ...sound, parentMs: 100, childMs: 100, ...slowPace } }]);
+  return [0, 1000].map((nowMs) => [...paces.judge(plan, nowMs, 0).slowNodes].join(''));
+}
+
+test.each([
+  ['nothing is slow', [], ['', '']],
+  ['everything is slow', ['01', '41', '32', '02', '13', '23', '34', '24', '15', '45'], ['', '']],
+  ["the reader's upload is slow", ['01', '02'], ['0', '0']],
+  ["a leaf's download is slow", ['15', '45'], ['5', '5']],
+  ["a forwarder's link is slow", ['13', '23', '32', '34'], ['3', '3']],
+  ["a forwarder's upload is slow", ['32', '34'], ['', '3']],
+])('in a wave of six where %s, the verdicts on %j are %j', (_name, slow, expected) => {
+  expect(verdicts('012345', 0, slow)).toEqual(expected);
+});
+
+test.each([
+  ['012', ['01', '12'], {}, ['1', '1']],
+  ['012', ['01'], {}, ['', '0']],
+  ['0123', ['12'], {}, ['', '1']],
+  ['01', ['01'], {}, ['', '1']],
+  ['01', ['01'], { isParentStalled: true }, ['0', '0']],
+  ['012', ['01'], { isLimiting: false }, ['', '']],
+  ['012', ['01'], { parentMs: 40, childMs: 40 }, ['', '']],
+  ['012', ['01'], { parentMs: 40, childMs: 40, isParentStalled: true }, ['0', '0']],
+  ['012', ['01'], { childMs: 20 }, ['', '']],
+])('in the chain %s, where %j are slow with %j, the verdicts are %j', (nodes, slow, pace, expected) => {
+  expect(verdicts(nodes, 9, slow, pace)).toEqual(expected);
+});

@@ -1,0 +1,133 @@
+/** Real swarms, stores and sockets in one process. */
+import '../../src/agent/polyfill.ts';
+import { randomBytes } from 'node:crypto';
+import { chmod, mkdtemp, open, readFile, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { pino } from 'pino';
+import { expect, onTestFinished, test } from 'vitest';
+import { loopbackHosts } from '../../bench/rig/host.ts';
+import { BLOCK_BYTES, BlockPool } from '../../src/content/block.ts';
+import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
+import { Store } from '../../src/store/store.ts';
+import { stampOf } from '../../src/store/stored-file.ts';
+import { Swarm } from '../../src/transfer/swarm.ts';
+
+const PATIENCE = { timeout: 30_000 };
+const never = new AbortController().signal;
+const log = pino({ level: 'silent' });
+const remove = (path: string) => rm(path, { recursive: true, force: true });
+
+async function startCluster(...settings: object[]) {
+  const key = parseKeyFile(newKeyFile(), 'key');
+  const addresses = (await loopbackHosts(settings.length)).map(({ address, port }) => ({ host: address, port }));
+  const nodes = [];
+  onTestFinished(() => Promise.all(nodes.map((node) => node.stop())));
+  for (const [index, { quotaBytes = 2 ** 30, ...options }] of settings.entries()) {
+    const [cacheDir, pool] = [await mkdtemp(join(tmpdir(), 'dcache-p2p-')), new BlockPool()];
+    const store = await Store.open({ cacheDir, quotaBytes, pool, removeTree: remove, log });
+    const network = { key, listen: addresses[index], advertise: undefined, seeds: [addresses[0]], ...options };
+    const swarm = await Swarm.start(network, store, pool, log);
+    let stopped;
+    const stop = () => {
+      stopped ??= swarm
+        .close(never)
+        .then(() => store.close())
+        .then(() => remove(cacheDir));
+      return stopped;
+    };
+    const fetch = async (origin) => {
+      const [wanted, hold] = [{ key: 'kfile', label: 'the file', fileName: 'file', origin }, store.pins.hold()];
+      return (await swarm.find(wanted, { hold, signal: never })).wait(hold, never);
+    };
+    const hasRightBytes = async ({ bytes }) =>
+      bytes.equals(await readFile(store.files.pathOf(store.catalog.byKey('kfile'))));
+    nodes.push({ store, swarm, stop, fetch, hasRightBytes });
+  }
+  await expect.poll(() => nodes.every(({ swarm }) => swarm.members().length === nodes.length), PATIENCE).toBe(true);
+  return nodes;
+}
+
+function originFile(overrides = {}) {
+  const bytes = randomBytes(9 * BLOCK_BYTES + 5);
+  return {
+    bytes,
+    version: 'v1',
+    sizeBytes: bytes.length,
+    offsets: [],
+    async *read(offset) {
+      this.offsets.push(offset);
+      yield bytes.subarray(offset);
+    },
+    ...overrides,
+  };
+}
+
+const holding = (nodes) => nodes.map(({ store }) => store.catalog.byKey('kfile') !== undefined);
+
+test('nodes that ask together share one read', async () => {
+  const [nodes, origin] = [await startCluster({}, {}, {}, {}), originFile()];
+  await Promise.all(nodes.map((node) => node.fetch(origin)));
+  for (const node of nodes) expect(await node.hasRightBytes(origin)).toBe(true);
+  expect(origin.offsets).toEqual([0]);
+});
+
+test('replicas go by themselves to nodes that hold and have room, with their keys', async () => {
+  const [nodes, origin] = [await startCluster({}, { holds: false }, { quotaBytes: 2 ** 20 }, {}, {}), originFile()];
+  await nodes[0].fetch(origin);
+  await expect.poll(() => holding(nodes), PATIENCE).toEqual([true, false, false, true, true]);
+  expect(await nodes[4].hasRightBytes(origin)).toBe(true);
+});
+
+test.each([
+  [1, [{}]],
+  [2, [{}, { holds: false }, {}]],
+  [3, [{}, {}, {}, {}]],
+])('a placement reports the %i copies that there are', async (copies, settings) => {
+  const nodes = await startCluster(...settings);
+  const [entry, lock] = [await nodes[0].fetch(originFile()), { id: 'job', expiresAtMs: 0, copies: 3 }];
+  expect(await nodes[0].swarm.replicas.place(entry, lock, never)).toMatchObject({ copies });
+  expect(holding(nodes).filter(Boolean)).toHaveLength(copies);
+});
+
+test('an agent that stops hands on what only it has, and is then no member', async () => {
+  const [first, second] = await startCluster({}, {});
+  const origin = originFile();
+  await first.fetch(origin);
+  await first.stop();
+  expect(await second.hasRightBytes(origin)).toBe(true);
+  await expect.poll(() => second.swarm.members().length, PATIENCE).toBe(1);
+});
+
+test('a block that has rotted unnoticed is caught, its sender drops the copy, and only the rest is read again', async () => {
+  const [sender, child] = await startCluster({ replicas: 1 }, { replicas: 1 });
+  const origin = originFile();
+  const entry = await sender.fetch(origin);
+  const path = sender.store.files.pathOf(entry);
+  await chmod(path, 0o600);
+  const file = await open(path, 'r+');
+  await file.write('rot, rot, rot', 4 * BLOCK_BYTES).finally(() => file.close());
+  sender.store.catalog.update(entry, { stamp: stampOf(path) });
+  await child.fetch(origin);
+  expect(await child.hasRightBytes(origin)).toBe(true);
+  expect(origin.offsets).toEqual([0, 4 * BLOCK_BYTES]);
+  await expect.poll(() => holding([sender]), PATIENCE).toEqual([false]);
+});
+
+test.each(['v1', undefined])('when the reader stops, another goes on only under a version (%s)', async (version) => {
+  const [reader, child] = await startCluster({ replicas: 1 }, { replicas: 1 });
+  const origin = originFile({ version });
+  async function* read() {
+    yield origin.bytes.subarray(0, 3 * BLOCK_BYTES);
+    await new Promise(() => {});
+  }
+  reader.fetch({ ...origin, read }).catch(() => {});
+  await expect.poll(() => reader.swarm.transfers.get('kfile')?.blocks, PATIENCE).toBe(3);
+  const outcome = child.fetch(origin).then(
+    () => child.hasRightBytes(origin),
+    ({ code }) => code,
+  );
+  await expect.poll(() => child.swarm.transfers.get('kfile')?.blocks, PATIENCE).toBe(3);
+  await reader.stop();
+  expect([await outcome, origin.offsets]).toEqual(version ? [true, [3 * BLOCK_BYTES]] : ['CHANGED', []]);
+});
