@@ -1,16 +1,16 @@
 /** The costs that are measured on the agent's own parts, in this process. Both ends run here, and each gets half. */
 import { randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { BLOCK_BYTES, BlockPool, DIGEST_BYTES } from '../../src/content/block.ts';
-import { Manifest } from '../../src/content/manifest.ts';
 import { Condition } from '../../src/async/waiting.ts';
 import { blockAddress } from '../../src/cluster/address.ts';
+import type { Letter } from '../../src/cluster/link-messages.ts';
+import { BLOCK_BYTES, BlockPool, DIGEST_BYTES } from '../../src/content/block.ts';
+import { Manifest } from '../../src/content/manifest.ts';
+import { keyOf } from '../../src/scheduler/keys.ts';
 import { BlockClient } from '../../src/transport/blocks/block-client.ts';
 import { BlockServer } from '../../src/transport/blocks/block-server.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 import { Links } from '../../src/transport/control/control-links.ts';
-import type { Letter } from '../../src/cluster/link-messages.ts';
-import { keyOf } from '../../src/scheduler/keys.ts';
 import { type Host, loopbackHosts } from '../rig/host.ts';
 import { SimCluster, simFile } from '../sim/cluster.ts';
 
@@ -45,7 +45,7 @@ export async function connectionCosts() {
   };
   try {
     const dialMs = (await meanMs(DIALS, () => a.dial(b.self))) / 2;
-    const subscribeMs = (await meanMs(DIALS, () => client.knock(b.self))) / 2;
+    const subscribeMs = (await meanMs(DIALS, () => client.probe(b.self))) / 2;
     const oneMs = (await meanMs(WRITES, () => write(1))) / 2;
     const batchMs = (await meanMs(WRITES / 10, () => write(LETTERS_PER_BATCH))) / 2;
     const itemMs = (batchMs - oneMs) / (LETTERS_PER_BATCH - 1);

@@ -4,9 +4,9 @@ import { rm } from 'node:fs/promises';
 import { setImmediate } from 'node:timers/promises';
 import { pino } from 'pino';
 import { BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
+import { keyOf } from '../../src/scheduler/keys.ts';
 import { ArrivingFile } from '../../src/store/arriving-file.ts';
 import { Store } from '../../src/store/store.ts';
-import { keyOf } from '../../src/scheduler/keys.ts';
 
 export async function fillCache(cacheDir: string, entryCount: number, sizeBytes: number): Promise<void> {
   const pool = new BlockPool();
@@ -14,14 +14,14 @@ export async function fillCache(cacheDir: string, entryCount: number, sizeBytes:
   const store = await Store.open({ cacheDir, quotaBytes: Infinity, pool, removeTree, log: pino({ enabled: false }) });
   for (let index = 0; index < entryCount; index++) {
     const uri = `https://example.org/datasets/corpus/part-${index}.txt`;
-    const [staging, hold] = [store.stage(`part-${index}.txt`, uri), store.pins.hold()];
+    const [staging, pins] = [store.stage(`part-${index}.txt`, uri), store.pins.open()];
     const file = new ArrivingFile(staging, pool);
     for await (const block of cutIntoBlocks(bytesOf(uri.padEnd(sizeBytes)), 0, pool)) await file.put(block);
     await file.seal();
-    const entry = await store.files.publish(staging, await file.complete(), file.manifest, hold);
+    const entry = await store.files.publish(staging, await file.complete(), file.manifest, pins);
     store.catalog.addKey(entry, keyOf(uri, 'first'));
     store.catalog.addUri(entry, uri);
-    hold.release();
+    pins.release();
     await setImmediate(); // The journal is rewritten in the background.
   }
   await store.close();

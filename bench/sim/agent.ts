@@ -1,14 +1,15 @@
 /** One run of a simulated agent: the real control plane, on a modelled process, cache and link. */
-import type { Platform } from '../../src/cluster/platform.ts';
-import type { Roster } from '../../src/cluster/membership/member-list.ts';
-import type { Content } from '../../src/content/manifest.ts';
+
 import type { ErrorCode } from '../../src/api/errors.ts';
 import type { Address, Peer } from '../../src/cluster/address.ts';
-import type { Errand } from '../../src/scheduler/replication/member-requests.ts';
-import { type LockRecord, Locks } from '../../src/store/locks.ts';
+import type { TakeRequest } from '../../src/cluster/member-requests.ts';
+import type { Roster } from '../../src/cluster/membership/member-list.ts';
+import type { Platform } from '../../src/cluster/platform.ts';
+import type { Content } from '../../src/content/manifest.ts';
 import { ControlPlane } from '../../src/scheduler/control-plane.ts';
-import type { ErrandDone } from '../../src/scheduler/replication/replicate-requests.ts';
 import { isCidKey } from '../../src/scheduler/keys.ts';
+import type { ErrandDone } from '../../src/scheduler/replication/replicate-requests.ts';
+import { type LockRecord, Locks } from '../../src/store/locks.ts';
 import { insert } from './column.ts';
 import { EventLoop } from './event-loop.ts';
 import { SimLinks } from './links.ts';
@@ -226,7 +227,7 @@ export class SimAgent {
     else this.control.retention.giveUp(cids[0], done);
   }
 
-  private takeReplica({ content, keys }: Errand, done: ErrandDone): void {
+  private takeReplica({ content, keys }: TakeRequest, done: ErrandDone): void {
     if (this.isStopping || (!this.hasRoom && !this.has(content.cid))) {
       done(this.isStopping ? 'NO_AGENT' : 'NO_ROOM');
       return;

@@ -1,8 +1,9 @@
 /** A simulated cluster, and the questions that a scenario asks of it. */
-import { seatOf } from '../../src/cluster/rendezvous.ts';
-import { Roster } from '../../src/cluster/membership/member-list.ts';
-import { BLOCK_BYTES } from '../../src/content/block.ts';
+
 import { type Address, DEFAULT_PORT, type Peer } from '../../src/cluster/address.ts';
+import { Roster } from '../../src/cluster/membership/member-list.ts';
+import { seatOf } from '../../src/cluster/rendezvous.ts';
+import { BLOCK_BYTES } from '../../src/content/block.ts';
 import { type Cache, type Fetch, SimAgent } from './agent.ts';
 import { measuredCosts } from './costs.ts';
 import { SharedSeats } from './shared-seats.ts';

@@ -1,7 +1,8 @@
 /** One agent's control links, which fail as TCP does: late, one end at a time, and losing what was in flight. */
-import { Busy, type Outcome } from '../../src/cluster/platform.ts';
+
 import { type Address, type Peer, Refused } from '../../src/cluster/address.ts';
 import type { Post } from '../../src/cluster/link-messages.ts';
+import { Busy, type Outcome } from '../../src/cluster/platform.ts';
 import type { SimAgent } from './agent.ts';
 import type { World } from './world.ts';
 

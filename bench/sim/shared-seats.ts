@@ -1,7 +1,8 @@
 /** One agent's member list, as its differences from a list that all share. 10,000 whole lists would not fit in memory. */
-import type { Seat } from '../../src/cluster/rendezvous.ts';
+
 import type { Seats } from '../../src/cluster/membership/member-list.ts';
-import type { Member } from '../../src/scheduler/messages.ts';
+import type { Member } from '../../src/cluster/messages.ts';
+import type { Seat } from '../../src/cluster/rendezvous.ts';
 
 export class SharedSeats implements Seats {
   private readonly removed = new Set<Seat<Member>>();

@@ -1,14 +1,15 @@
 /** A model of a transfer: it obeys the real control plane, and moves block numbers where the agent moves bytes. */
-import { BLOCK_BYTES, blockCount } from '../../src/content/block.ts';
-import { LINKS_PER_NODE } from '../../src/content/manifest.ts';
+
 import type { ErrorCode } from '../../src/api/errors.ts';
 import type { Peer } from '../../src/cluster/address.ts';
-import type { EdgeSample } from '../../src/transport/blocks/block-channel.ts';
-import type { MessageOf } from '../../src/scheduler/messages.ts';
-import type { ErrandDone } from '../../src/scheduler/replication/replicate-requests.ts';
+import type { MessageOf } from '../../src/cluster/messages.ts';
+import { BLOCK_BYTES, blockCount } from '../../src/content/block.ts';
+import { LINKS_PER_NODE } from '../../src/content/manifest.ts';
 import { isCidKey } from '../../src/scheduler/keys.ts';
 import type { Participant, Worker } from '../../src/scheduler/node/participant.ts';
+import type { ErrandDone } from '../../src/scheduler/replication/replicate-requests.ts';
 import { type Route, routesFor } from '../../src/transfer/stripes.ts';
+import type { EdgeSample } from '../../src/transport/blocks/block-channel.ts';
 import type { SimAgent } from './agent.ts';
 import { Lane } from './lane.ts';
 import type { SimFile, World } from './world.ts';

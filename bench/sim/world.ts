@@ -1,6 +1,7 @@
 /** What all simulated agents share: time, chance, the origin, and which of them can reach which. */
-import type { Content } from '../../src/content/manifest.ts';
+
 import type { Address } from '../../src/cluster/address.ts';
+import type { Content } from '../../src/content/manifest.ts';
 import { seededRandom } from '../rig/chance.ts';
 import type { SimAgent } from './agent.ts';
 import type { Costs } from './costs.ts';

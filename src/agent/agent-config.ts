@@ -1,9 +1,9 @@
 /** Turns an agent's options into what it runs with, reading the files that they name. */
 import { resolve } from 'node:path';
 import { DcacheError, messageOf } from '../api/errors.ts';
+import { type Address, parseAddress } from '../cluster/address.ts';
 import { defaultCacheDir, defaultSocket, loginSocket, socketIn, userCacheDir } from '../config/places.ts';
 import { readTextFile } from '../config/text-file.ts';
-import { type Address, parseAddress } from '../cluster/address.ts';
 import { type ClusterKey, parseKeyFile } from '../transport/cluster-key.ts';
 import type { NetworkOptions } from '../transport/network.ts';
 import { requireConsistent } from './config-rules.ts';
@@ -25,7 +25,7 @@ export interface AgentOptions {
   peers?: string[];
   peersFile?: string;
   replicas: number;
-  hold: boolean;
+  pins: boolean;
   zone?: string;
   uploadLimit?: number;
   hdfsHttp?: string;
@@ -93,7 +93,7 @@ function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): Networ
     seeds,
     advertise: advertise ? parseAddress(advertise).host : undefined,
     replicas: options.replicas,
-    holds: options.hold,
+    holds: options.pins,
     zone: options.zone,
     uploadBytesPerSecond: options.uploadLimit,
   };

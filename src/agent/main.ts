@@ -4,9 +4,9 @@ import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DcacheError, messageOf } from '../api/errors.ts';
-import { startAgent } from './wiring.ts';
 import { type AgentOptions, loadConfig } from './agent-config.ts';
 import { openLog } from './observe/log.ts';
+import { startAgent } from './wiring.ts';
 
 /** Everything on disk is safe against a kill, so a stop that drags on after the drain is simply cut short. */
 const STOP_TIMEOUT_MS = 5000;

@@ -11,7 +11,7 @@ const MAX_REMEMBERED = 8;
 /** Any one acquaintance will do, so once there are some, the list need not be fresh. */
 const CHECK_MS = { alone: 1000, acquainted: 15_000 };
 
-export class Acquaintances {
+export class PeerCache {
   /** Other seeds may mean another cluster, which the old one must not be joined to. */
   private readonly heading: string;
 

@@ -3,23 +3,23 @@ import { setMaxListeners } from 'node:events';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import type { Logger } from 'pino';
-import { BlockPool } from '../content/block.ts';
-import { Trees } from '../materialize/trees.ts';
-import { Unpacker } from '../materialize/unpacker.ts';
 import { DcacheError } from '../api/errors.ts';
 import type { Address } from '../cluster/address.ts';
+import { BlockPool } from '../content/block.ts';
+import { Pipeline } from '../fetch/pipeline.ts';
+import { Totals } from '../fetch/totals.ts';
+import { Versions } from '../fetch/versions.ts';
+import { Trees } from '../materialize/trees.ts';
+import { Unpacker } from '../materialize/unpacker.ts';
 import { Origins } from '../origin/origins.ts';
 import { Store } from '../store/store.ts';
 import { Swarm } from '../transfer/swarm.ts';
-import { Acquaintances } from './peer-cache.ts';
 import type { AgentConfig } from './agent-config.ts';
 import { Ownership } from './cache-ownership.ts';
-import { Pipeline } from '../fetch/pipeline.ts';
-import { figuresOf, statusOf } from './routes/status.ts';
+import { PeerCache } from './peer-cache.ts';
 import { routesOf } from './routes/route-table.ts';
 import { SocketServer } from './routes/socket-server.ts';
-import { Totals } from '../fetch/totals.ts';
-import { Versions } from '../fetch/versions.ts';
+import { figuresOf, statusOf } from './routes/status.ts';
 import { runErrand } from './routes/warm.ts';
 
 export interface Agent {
@@ -53,7 +53,7 @@ export async function startAgent(
   const origins = new Origins(env, { workerUrl, secret, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
   if (config.network) await origins.preload();
-  const acquaintances = new Acquaintances(store.layout.members, config.network?.seeds ?? []);
+  const acquaintances = new PeerCache(store.layout.members, config.network?.seeds ?? []);
   const network = config.network && { ...config.network, acquaintances: acquaintances.recall() };
   const swarm = await Swarm.start(network, store, pool, log);
   const stopRemembering = network && acquaintances.keepUp(swarm);
@@ -71,7 +71,7 @@ export async function startAgent(
     pipeline: new Pipeline(versions, store, swarm, trees, totals),
   };
   swarm.figures = () => figuresOf(services);
-  swarm.runErrand = (errand, hold) => runErrand(errand, hold, services, stopping.signal);
+  swarm.handleTake = (errand, pins) => runErrand(errand, pins, services, stopping.signal);
 
   // It does not wait until it is idle: its clients ask its successor, which resumes the partial files.
   const retire = () => {

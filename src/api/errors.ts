@@ -26,7 +26,7 @@ export type ErrorCode = keyof typeof CODES;
 
 export const ERROR_CODES = Object.keys(CODES) as ErrorCode[];
 
-export function meaningOf(code: ErrorCode): string {
+export function describeCode(code: ErrorCode): string {
   return CODES[code][1];
 }
 

@@ -2,7 +2,7 @@
 import { unlessAborted } from './waiting.ts';
 
 /** At most one running job for each key. A job runs to its end, whoever still waits. */
-export class JobsByKey<Key, T> {
+export class SingleFlight<Key, T> {
   private readonly jobs = new Map<Key, { running: Promise<T>; next?: Promise<T> }>();
 
   /** Shares the job that is running, or else starts one. */
@@ -67,7 +67,7 @@ interface QueuedJob<T> {
 }
 
 /** As `JobsByKey.joinNext`, but a job is aborted, or never begun, once no caller waits for it. */
-export class AbortableJobsByKey<Key, T> {
+export class AbortableSingleFlight<Key, T> {
   private readonly newest = new Map<Key, QueuedJob<T>>();
 
   /** `stopping` aborts every job. */

@@ -1,26 +1,26 @@
 /** The command line: declares the commands, and turns any failure into a message and an exit status. */
 import { Command, CommanderError } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
+import { classify, DcacheError } from '../api/errors.ts';
 import { serveWatcher, WATCHER_FLAG } from '../client/run/watcher.ts';
 import { configPath, readConfigFile } from '../config/config-file.ts';
-import { classify, DcacheError } from '../api/errors.ts';
 import { addAgent } from './commands/agent.ts';
-import { CLIENT_KEYS, valuesFrom } from './options/config-overlay.ts';
 import { addDoctor } from './commands/doctor.ts';
 import { addFetch } from './commands/fetch.ts';
 import { addKeygen } from './commands/keygen.ts';
 import { addLock } from './commands/lock.ts';
 import { addLs } from './commands/ls.ts';
-import { isOn } from './options/common-options.ts';
-import { printJson, printLines, say } from './output.ts';
 import { addPurge } from './commands/purge.ts';
 import { addRelease } from './commands/release.ts';
-import { respell } from './options/resource-options.ts';
 import { addRun } from './commands/run.ts';
 import { addService } from './commands/service.ts';
 import { addStatus } from './commands/status.ts';
 import { addVerify } from './commands/verify.ts';
 import { addWarm } from './commands/warm.ts';
+import { isOn } from './options/common-options.ts';
+import { CLIENT_KEYS, valuesFrom } from './options/config-overlay.ts';
+import { respell } from './options/resource-options.ts';
+import { printJson, printLines, say } from './output.ts';
 
 /** Tells a failure of `run` itself from any status of its command, as `env` and `timeout` do. */
 const RUN_FAILED = 125;

@@ -1,12 +1,12 @@
 /** Has the agent make resources local, and places them in a directory. */
 import { join } from 'node:path';
-import { type FetchReply, type FetchRequest, LEASE_NAME, type LeaseRequest } from '../api/socket-api.ts';
 import { DcacheError } from '../api/errors.ts';
 import { isJarWildcard } from '../api/resource.ts';
+import { type FetchReply, type FetchRequest, LEASE_NAME, type LeaseRequest } from '../api/socket-api.ts';
 import { AgentGone } from './connection/connection.ts';
-import type { Delivery, Placed } from './task-directory/placing.ts';
-import { type JobResources, requestFor } from './resources.ts';
 import { type Call, type ClientOptions, withAgent } from './connection/session.ts';
+import { type JobResources, requestFor } from './resources.ts';
+import type { Delivery, Placed } from './task-directory/placing.ts';
 import { TaskDirectory } from './task-directory/task-directory.ts';
 
 export interface FetchOptions extends JobResources, ClientOptions {

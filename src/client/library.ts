@@ -1,11 +1,11 @@
 /** The library's functions. Plain JavaScript may pass them anything, so each checks its arguments first. */
 import * as v from 'valibot';
-import type { ReleaseReply } from '../api/socket-api.ts';
 import { checked } from '../api/checked.ts';
 import type { LockFile } from '../api/lock-file.ts';
+import type { ReleaseReply } from '../api/socket-api.ts';
+import type { ClientOptions } from './connection/session.ts';
 import { fetch as fetchUnchecked } from './fetch.ts';
 import * as queries from './queries.ts';
-import type { ClientOptions } from './connection/session.ts';
 
 /** No message quotes a value, which may be a URI with its password. */
 const text = v.pipe(v.string('expected text'), v.excludes('\0', 'expected no NUL character'));

@@ -1,10 +1,11 @@
 /** The requests that take one question and one answer. */
-import type { Finding, Listing, PurgeReply, ReleaseReply, Status, VerifyReply, WarmReply } from '../api/socket-api.ts';
+
 import { DcacheError, hasCode, messageOf } from '../api/errors.ts';
 import { LOCK_ID, type LockFile, newLockId } from '../api/lock-file.ts';
 import { uriOf } from '../api/resource.ts';
-import { type JobResources, originSettings, readLock, requestFor } from './resources.ts';
+import type { Finding, Listing, PurgeReply, ReleaseReply, Status, VerifyReply, WarmReply } from '../api/socket-api.ts';
 import { type ClientOptions, withAgent } from './connection/session.ts';
+import { type JobResources, originSettings, readLock, requestFor } from './resources.ts';
 
 /** As `ls` prints one, in either case, or in version 0. A file of such a name can be given as `./NAME`. */
 const BARE_CID = /^(baf[a-z2-7]{56}|BAF[A-Z2-7]{56}|Qm[1-9A-HJ-NP-Za-km-z]{44})$/;

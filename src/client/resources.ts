@@ -1,10 +1,10 @@
 /** Turns the ways in which a job names its resources into one request. */
 import { resolve } from 'node:path';
-import type { ResourcesRequest } from '../api/socket-api.ts';
 import { DcacheError, hasCode } from '../api/errors.ts';
 import { type LockFile, lockedUri, parseLockFile } from '../api/lock-file.ts';
 import { distinct, isJarWildcard, type Kind, parseResource, type Resource } from '../api/resource.ts';
 import { isCallerSetting } from '../api/settings.ts';
+import type { ResourcesRequest } from '../api/socket-api.ts';
 import { readTextFile } from '../config/text-file.ts';
 
 /** The agent has another working directory. */

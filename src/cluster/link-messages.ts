@@ -1,7 +1,7 @@
 /** What crosses one control link. A letter carries a message between any two members, and the rest keeps up the mesh. */
 import * as v from 'valibot';
 import { count, host, member, message, oneOf, peer, port } from './message-fields.ts';
-import { messageSchema, news } from '../scheduler/messages.ts';
+import { messageSchema, news } from './messages.ts';
 
 /** The first thing in each direction. An agent that does not know its own address learns it from `seenAs`. */
 export const helloSchema = v.object({ version: count, host: v.optional(host), port, seenAs: host });

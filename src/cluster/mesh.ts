@@ -1,17 +1,17 @@
 /** One agent's place among the others: it joins them, knows who they are, and exchanges messages with any of them. */
 import { type Cancel, every } from '../async/clock.ts';
 import type { Address, Peer } from './address.ts';
-import type { Message } from '../scheduler/messages.ts';
 import type { Letter, Post } from './link-messages.ts';
-import { Courier } from './overlay/router.ts';
-import { LinkTable } from './overlay/link-table.ts';
-import { asSuspect, Membership } from './membership/membership.ts';
-import { Neighbours } from './overlay/neighbours.ts';
-import type { Platform } from './platform.ts';
-import { Prober } from './membership/prober.ts';
-import { Rankings } from './rankings.ts';
 import type { Roster } from './membership/member-list.ts';
+import { asSuspect, Membership } from './membership/membership.ts';
+import { Prober } from './membership/prober.ts';
 import { Seeds } from './membership/seeds.ts';
+import type { Message } from './messages.ts';
+import { LinkTable } from './overlay/link-table.ts';
+import { Neighbours } from './overlay/neighbours.ts';
+import { Courier } from './overlay/router.ts';
+import type { Platform } from './platform.ts';
+import { Rankings } from './rankings.ts';
 import type { View } from './view.ts';
 
 const HEARTBEAT_MS = 2000;

@@ -1,8 +1,8 @@
 /** Whose each key is now, and whose it was before this agent came. A suspect has no keys, so that nobody waits for it. */
 import type { Peer } from './address.ts';
+import type { Roster } from './membership/member-list.ts';
 import type { Platform } from './platform.ts';
 import { first, rank, rankingFor, type Seat, seatOf } from './rendezvous.ts';
-import type { Roster } from './membership/member-list.ts';
 
 /** By then, whoever still has one of this agent's keys in hand has heard of the agent, and has told it so. */
 const NEWCOMER_MS = 30_000;

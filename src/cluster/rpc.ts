@@ -1,8 +1,9 @@
 /** Requests to other members that await their replies. */
-import type { Environment } from './view.ts';
+
 import { Alarm } from '../async/clock.ts';
 import type { Peer } from './address.ts';
-import type { Message } from '../scheduler/messages.ts';
+import type { Message } from './messages.ts';
+import type { Environment } from './view.ts';
 
 interface Pending<Reply> {
   readonly to: Peer;

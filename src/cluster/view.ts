@@ -1,6 +1,7 @@
 /** What the swarm's decisions may know of the cluster, and how they speak to it. None of it does I/O. */
+
 import type { Peer } from './address.ts';
-import type { Send } from '../scheduler/messages.ts';
+import type { Send } from './messages.ts';
 import type { Platform } from './platform.ts';
 
 export interface Environment extends Pick<Platform, 'self' | 'clock' | 'random' | 'warn'> {

@@ -1,6 +1,6 @@
 /** What one request is waiting for, to tell its client now and the log afterwards. */
 import type { Fetched, Progress } from '../api/socket-api.ts';
-import type { Tally } from '../transfer/transfer.ts';
+import type { TransferStats } from '../transfer/transfer.ts';
 
 const PHASES = {
   queue: 'its turn',
@@ -19,7 +19,7 @@ export type Phase = keyof typeof PHASES;
 
 /** One resource's part of a request. */
 export class Step {
-  readonly transfers = new Set<Tally>();
+  readonly transfers = new Set<TransferStats>();
   private phase: Phase | undefined = 'queue';
   private readonly beganAtMs = performance.now();
   private phaseBeganAtMs = this.beganAtMs;

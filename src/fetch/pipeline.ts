@@ -4,30 +4,30 @@
  */
 import { open } from 'node:fs/promises';
 import { basename } from 'node:path';
+import { classify, DcacheError, hasCode } from '../api/errors.ts';
+import { encodePath } from '../api/percent.ts';
+import { redact } from '../api/redact.ts';
+import { cidOfUri, fileNameOf, type Resource } from '../api/resource.ts';
+import { inTurns } from '../async/in-turns.ts';
+import { unlessAborted } from '../async/waiting.ts';
 import { fitsOneBlock } from '../content/block.ts';
 import { canonicalCid, couldHaveRandomCid } from '../content/manifest.ts';
 import { needOfListing, needOfPack } from '../materialize/pack/directory-need.ts';
 import { readStoredEntries } from '../materialize/pack/pack.ts';
 import type { TreeSpec, Trees } from '../materialize/trees.ts';
-import { classify, DcacheError, hasCode } from '../api/errors.ts';
-import { inTurns } from '../async/in-turns.ts';
-import { encodePath } from '../api/percent.ts';
-import { redact } from '../api/redact.ts';
-import { cidOfUri, fileNameOf, type Resource } from '../api/resource.ts';
-import { unlessAborted } from '../async/waiting.ts';
 import type { OriginDirectory, OriginFile, OriginResource } from '../origin/origin.ts';
+import { keyOf, unreplicatedKeyOf } from '../scheduler/keys.ts';
 import { contentOf } from '../store/catalog.ts';
 import type { Entry } from '../store/entry.ts';
-import type { Hold } from '../store/pins.ts';
+import type { PinSet } from '../store/pins.ts';
 import type { DirectoryNeed, Store } from '../store/store.ts';
-import { keyOf, unreplicatedKeyOf } from '../scheduler/keys.ts';
 import type { Swarm } from '../transfer/swarm.ts';
-import { Transfer, type Wanted } from '../transfer/transfer.ts';
+import { type FileRequest, Transfer } from '../transfer/transfer.ts';
 import type { Step } from './activity.ts';
 import { changedSinceLocked, lacksSecrets, lost, ORIGIN_FAILURES, versionGone } from './lost.ts';
 import { largeFilesOf, packOf } from './packing.ts';
-import type { Totals } from './totals.ts';
 import type { Turn } from './request-limits.ts';
+import type { Totals } from './totals.ts';
 import type { Asker, Versions } from './versions.ts';
 
 /** A file that changes during this many reads in a row is being written to, and waiting would be a hang. */
@@ -36,7 +36,7 @@ const MAX_VERSIONS_TRIED = 3;
 const CONCURRENT_LARGE_FILES = 4;
 
 export interface Caller extends Asker {
-  readonly hold: Hold;
+  readonly pins: PinSet;
   readonly step: Step;
   /** Unset if the request has so few resources that none waits. */
   readonly turn?: Turn;
@@ -156,7 +156,7 @@ export class Pipeline {
   }
 
   /** The nodes that demand one digest share one new read. Its reader then has the old copy forgotten everywhere. */
-  private async readAgain(stale: Wanted, resource: Resource, caller: Caller): Promise<Entry> {
+  private async readAgain(stale: FileRequest, resource: Resource, caller: Caller): Promise<Entry> {
     const { step } = caller;
     const key = unreplicatedKeyOf(stale.key, `${resource.sha256}`);
     step.transfers.clear();
@@ -168,16 +168,16 @@ export class Pipeline {
   }
 
   /** The key's entry: from the cache, or else by a transfer. */
-  private async obtain(wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
+  private async obtain(wanted: FileRequest, caller: Caller, tree?: TreeSpec): Promise<Entry> {
     const found = await this.swarm.find(wanted, caller);
     return found instanceof Transfer ? this.receive(found, wanted, caller, tree) : found;
   }
 
   /** Waits for this node's one transfer of the key, unpacking meanwhile if `tree` asks. */
-  private async receive(transfer: Transfer, wanted: Wanted, caller: Caller, tree?: TreeSpec): Promise<Entry> {
-    const { hold, step, signal } = caller;
+  private async receive(transfer: Transfer, wanted: FileRequest, caller: Caller, tree?: TreeSpec): Promise<Entry> {
+    const { pins, step, signal } = caller;
     step.enter('firstBlock');
-    step.transfers.add(transfer.tally);
+    step.transfers.add(transfer.stats);
     this.totals.count(transfer);
     transfer.file.begun().then(
       () => step.advance('firstBlock', 'transfer'),
@@ -185,12 +185,12 @@ export class Pipeline {
     );
     const unpacked = tree && this.trees.unpackEarly(transfer.file, transfer.result, tree, signal);
     try {
-      const arrived = transfer.wait(hold, signal).finally(() => tree && step.advance('transfer', 'unpack'));
+      const arrived = transfer.wait(pins, signal).finally(() => tree && step.advance('transfer', 'unpack'));
       const [entry] = await Promise.all([arrived, unpacked]);
       return entry;
     } catch (error) {
       // The transfer read with another caller's credentials, which may have expired where this caller's have not.
-      if (hasCode(error, 'FORBIDDEN') && transfer.wanted.origin !== wanted.origin)
+      if (hasCode(error, 'FORBIDDEN') && transfer.request.origin !== wanted.origin)
         return this.obtain(wanted, caller, tree);
       if (tree && hasCode(error, 'BAD_ARCHIVE', 'NO_ROOM')) this.disownResultOf(transfer);
       throw error;
@@ -271,7 +271,7 @@ export class Pipeline {
   private async keyFor(origin: OriginFile, { signal }: Caller): Promise<string> {
     const { identity, version } = origin;
     if (version === undefined)
-      return unreplicatedKeyOf(identity, await unlessAborted(this.swarm.standInVersion(keyOf(identity, '')), signal));
+      return unreplicatedKeyOf(identity, await unlessAborted(this.swarm.temporaryVersion(keyOf(identity, '')), signal));
     return origin.isPrivate ? unreplicatedKeyOf(identity, version) : keyOf(identity, version);
   }
 
@@ -295,8 +295,8 @@ export class Pipeline {
     }
   }
 
-  private requireRoom(label: string, need: DirectoryNeed, { bytesOnly, hold }: Caller): Promise<void> {
-    return this.store.requireRoom(label, bytesOnly ? { ...need, treeBytes: 0 } : need, hold);
+  private requireRoom(label: string, need: DirectoryNeed, { bytesOnly, pins }: Caller): Promise<void> {
+    return this.store.requireRoom(label, bytesOnly ? { ...need, treeBytes: 0 } : need, pins);
   }
 }
 

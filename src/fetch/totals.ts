@@ -1,9 +1,9 @@
 /** What this agent has done since it started, for `status`, the metrics and the log. */
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
-import type { Content } from '../content/manifest.ts';
-import type { Fetched } from '../api/socket-api.ts';
 import type { DcacheError, ErrorCode } from '../api/errors.ts';
+import type { Fetched } from '../api/socket-api.ts';
+import type { Content } from '../content/manifest.ts';
 import type { Transfer } from '../transfer/transfer.ts';
 import type { Step } from './activity.ts';
 
@@ -64,7 +64,7 @@ export class Totals extends EventEmitter<{
   }
 }
 
-function plus(sum: { originBytes: number; peerBytes: number }, { tally }: Transfer) {
+function plus(sum: { originBytes: number; peerBytes: number }, { stats: tally }: Transfer) {
   const { origin = 0, ...peers } = tally.bytesFrom;
   return {
     originBytes: sum.originBytes + origin,

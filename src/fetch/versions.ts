@@ -1,7 +1,7 @@
 /** Asks origins what their resources are now, on behalf of many callers. */
 import { LRUCache } from 'lru-cache';
 import type { Settings } from '../api/settings.ts';
-import { AbortableJobsByKey } from '../async/singleflight.ts';
+import { AbortableSingleFlight } from '../async/singleflight.ts';
 import type { AllowList } from '../origin/allow-list.ts';
 import { MAX_ENTRIES } from '../origin/failures.ts';
 import type { OriginResource } from '../origin/origin.ts';
@@ -19,7 +19,7 @@ export interface Asker {
 }
 
 export class Versions {
-  private readonly probes: AbortableJobsByKey<string, OriginResource>;
+  private readonly probes: AbortableSingleFlight<string, OriginResource>;
   private readonly recent = new LRUCache<string, { origin: OriginResource; askedAtMs: number }>({
     max: MAX_REMEMBERED,
     maxSize: MAX_REMEMBERED_FILES,
@@ -32,7 +32,7 @@ export class Versions {
     private readonly allow: AllowList | undefined,
     stopping: AbortSignal,
   ) {
-    this.probes = new AbortableJobsByKey(stopping);
+    this.probes = new AbortableSingleFlight(stopping);
   }
 
   requireAllowed(uri: string): void {

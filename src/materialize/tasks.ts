@@ -3,19 +3,19 @@
 import { DcacheError, messageOf } from '../api/errors.ts';
 import { isDiskFull } from '../store/disk-full.ts';
 import { erase, type Undeleted } from '../store/erase.ts';
-import { Allowance } from './tree/worker-reservation.ts';
-import { type ArrivingFile, ByteReader, fileChunks } from './input/byte-reader.ts';
 import { Decoders, gunzipped } from './compression/decoders.ts';
-import type { CompleteFile } from './input/file-window.ts';
 import type { Compression } from './format.ts';
-import type { Gauge } from './input/watermark.ts';
-import type { Directory } from './tree/tree-layout.ts';
+import { type ArrivingFile, ByteReader, fileChunks } from './input/byte-reader.ts';
+import type { CompleteFile } from './input/file-window.ts';
 import { type Ring, RingWriter, ringChunks } from './input/ring-buffer.ts';
-import type { Tally } from './tree/tree-checksum.ts';
+import type { Gauge } from './input/watermark.ts';
 import { TarUnpacker } from './tar/tar.ts';
 import { Tree } from './tree/tree.ts';
+import type { Tally } from './tree/tree-checksum.ts';
+import type { Directory } from './tree/tree-layout.ts';
 import { TreeSizer } from './tree/tree-sizer.ts';
 import { TreeWriter, type Written } from './tree/tree-writer.ts';
+import { Allowance } from './tree/worker-reservation.ts';
 import { planZip, type ZipPlan, type ZipWork, ZipWriter } from './zip/zip.ts';
 
 /** Where a tree goes, and how much it may take so far. */

@@ -3,12 +3,12 @@ import { chmodSync, mkdirSync, renameSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DcacheError, hasCode } from '../api/errors.ts';
-import { bootId } from '../os/process-id.ts';
-import { JobsByKey, SharedJob } from '../async/singleflight.ts';
+import { SharedJob, SingleFlight } from '../async/singleflight.ts';
 import { unlessAborted } from '../async/waiting.ts';
+import { bootId } from '../os/process-id.ts';
 import type { ArrivingFile, GrowingFile } from '../store/arriving-file.ts';
 import type { Entry, Tree } from '../store/entry.ts';
-import type { Claim } from '../store/quota.ts';
+import type { Reservation } from '../store/quota.ts';
 import { diskBytesOf } from '../store/staging.ts';
 import type { Store } from '../store/store.ts';
 import type { Unpacker, UnpackJob } from './unpacker.ts';
@@ -40,7 +40,7 @@ export class Trees {
   private readonly bootId = bootId();
   /** By CID, or by the file that is still arriving and has none yet. */
   private readonly jobs = new Map<string | ArrivingFile, SharedJob>();
-  private readonly checks = new JobsByKey<Tree, boolean>();
+  private readonly checks = new SingleFlight<Tree, boolean>();
   private readonly intactAtMs = new WeakMap<Tree, number>();
   /** When a request was last given each tree. */
   private readonly givenAtMs = new WeakMap<Tree, number>();
@@ -156,7 +156,7 @@ export class Trees {
     const { layout, quota, files, catalog } = this.store;
     const needs = [...new Set(spec.parts.map(({ cid }) => cid))];
     const endRelinking = files.beginRelinking(needs);
-    const claim = quota.claim(spec.format === 'pack' ? spec.label : `${spec.label}, with its unpacked tree,`);
+    const claim = quota.reserve(spec.format === 'pack' ? spec.label : `${spec.label}, with its unpacked tree,`);
     const signal = AbortSignal.any([stop, claim.revoked]);
     const wrapper = layout.scratch();
     try {
@@ -199,7 +199,7 @@ export class Trees {
   }
 
   /** A tar tells its size only at its end. One that may not fit is read through before anything is evicted for it. */
-  private reserverFor(claim: Claim, source: GrowingFile, { parts }: TreeSpec): UnpackJob['reserve'] {
+  private reserverFor(claim: Reservation, source: GrowingFile, { parts }: TreeSpec): UnpackJob['reserve'] {
     const { limitBytes } = this.store.quota;
     const partsBytes = [...new Set(parts)].reduce((sum, { sizeBytes }) => sum + diskBytesOf(sizeBytes), 0);
     let measuredBytes: number | undefined;

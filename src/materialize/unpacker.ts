@@ -4,12 +4,12 @@ import { chmod } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { DcacheError } from '../api/errors.ts';
-import type { Undeleted } from '../store/erase.ts';
 import { ThreadPool } from '../async/thread-pool.ts';
+import type { Undeleted } from '../store/erase.ts';
 import { Rings } from './input/ring-buffer.ts';
-import { fingerprintOf } from './tree/tree-checksum.ts';
 import type { Tasks } from './tasks.ts';
 import { OPEN_MODE, Tree } from './tree/tree.ts';
+import { fingerprintOf } from './tree/tree-checksum.ts';
 import type { Written } from './tree/tree-writer.ts';
 import { labelled, Unpacking, type UnpackJob } from './unpacking.ts';
 

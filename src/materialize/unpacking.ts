@@ -1,15 +1,15 @@
 /** One job as the main thread sees it: tells its threads what has arrived and what room they have, and deals out work. */
 
 import { classify, DcacheError } from '../api/errors.ts';
-import { Condition } from '../async/waiting.ts';
 import type { Thread } from '../async/thread-pool.ts';
-import type { ArrivingFile } from './input/byte-reader.ts';
+import { Condition } from '../async/waiting.ts';
 import { type Compression, type Format, formatOf, HEAD_BYTES } from './format.ts';
-import { newGauge, raise } from './input/watermark.ts';
+import type { ArrivingFile } from './input/byte-reader.ts';
 import { readAt } from './input/read-at.ts';
 import type { Ring } from './input/ring-buffer.ts';
-import { combine } from './tree/tree-checksum.ts';
+import { newGauge, raise } from './input/watermark.ts';
 import type { Destination, Tasks } from './tasks.ts';
+import { combine } from './tree/tree-checksum.ts';
 import type { Written } from './tree/tree-writer.ts';
 
 /** About 200 Mbit/s. One thread easily keeps up with a slower or smaller tgz, and takes less CPU and memory than two. */

@@ -4,9 +4,9 @@ import { lstat, realpath } from 'node:fs/promises';
 import { dirname, isAbsolute } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { DcacheError } from '../api/errors.ts';
-import { fileIdOf } from '../os/file-id.ts';
 import { percentDecode } from '../api/percent.ts';
 import { redact } from '../api/redact.ts';
+import { fileIdOf } from '../os/file-id.ts';
 import type { SystemCalls } from './file/system-calls.ts';
 
 /** The URL parser has taken the dot segments out of these, and what it gives is what is read. */

@@ -6,11 +6,11 @@ import { overlay, type Settings } from '../api/settings.ts';
 import { ThreadPool } from '../async/thread-pool.ts';
 import type { AllowList } from './allow-list.ts';
 import type { Disk } from './file/disk-reader.ts';
-import type { HttpClients } from './http/http-client.ts';
 import { Mounts } from './file/mounts.ts';
+import type { HttpClients } from './http/http-client.ts';
 import type { OriginResource } from './origin.ts';
-import { PATIENCE, type Patience } from './retry-policy.ts';
 import { Remotes } from './remote.ts';
+import { DEFAULT_RETRY_POLICY, type RetryPolicy } from './retry-policy.ts';
 
 export interface OriginsOptions {
   /** That of `disk-worker.ts`, as built. */
@@ -21,7 +21,7 @@ export interface OriginsOptions {
   readonly allow?: AllowList;
   /** Common to the cluster's agents, and unknown outside it. It keeps passwords from being guessed from identities. */
   readonly secret?: Uint8Array;
-  readonly patience?: Patience;
+  readonly retryPolicy?: RetryPolicy;
 }
 
 interface Scheme {
@@ -42,9 +42,9 @@ export class Origins {
     private readonly options: OriginsOptions,
   ) {
     this.env = overlay(env, {});
-    this.mounts = new Mounts(options.patience ?? PATIENCE);
+    this.mounts = new Mounts(options.retryPolicy ?? DEFAULT_RETRY_POLICY);
     this.threads = new ThreadPool(options.workerUrl, options.allow);
-    this.remotes = new Remotes(options.patience ?? PATIENCE);
+    this.remotes = new Remotes(options.retryPolicy ?? DEFAULT_RETRY_POLICY);
   }
 
   /** Asks the origin what `uri` is now. `settings` are the caller's own variables. */
@@ -79,7 +79,9 @@ export class Origins {
     const { protocol } = new URL(uri);
     switch (protocol) {
       case 'file:':
-        loaded.file ??= import('./file/file-origin.ts').then(({ FileOrigin }) => new FileOrigin(mounts, this.threads, allow));
+        loaded.file ??= import('./file/file-origin.ts').then(
+          ({ FileOrigin }) => new FileOrigin(mounts, this.threads, allow),
+        );
         return loaded.file;
       case 'http:':
       case 'https:':
@@ -90,7 +92,9 @@ export class Origins {
       case 's3:':
       case 's3a:':
       case 's3n:':
-        loaded.s3 ??= import('./s3/s3-origin.ts').then(async ({ S3Origin }) => new S3Origin(await this.http(), remotes, mounts));
+        loaded.s3 ??= import('./s3/s3-origin.ts').then(
+          async ({ S3Origin }) => new S3Origin(await this.http(), remotes, mounts),
+        );
         return loaded.s3;
       case 'hdfs:':
       case 'webhdfs:':
@@ -107,7 +111,9 @@ export class Origins {
   }
 
   private http(): Promise<HttpClients> {
-    this.clients ??= import('./http/http-client.ts').then(({ HttpClients }) => new HttpClients(this.remotes.patience));
+    this.clients ??= import('./http/http-client.ts').then(
+      ({ HttpClients }) => new HttpClients(this.remotes.retryPolicy),
+    );
     return this.clients;
   }
 }

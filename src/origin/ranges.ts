@@ -2,9 +2,9 @@
 
 import { DcacheError } from '../api/errors.ts';
 import { Condition } from '../async/waiting.ts';
-import { changed } from './failures.ts';
 import { Pace } from './concurrency-control.ts';
-import { BackOff, type Patience, shared, TransientError } from './retry-policy.ts';
+import { changed } from './failures.ts';
+import { BackOff, type RetryPolicy, shared, TransientError } from './retry-policy.ts';
 
 /** For all reads together, the most that may be asked for ahead of its turn. */
 const READ_AHEAD_BYTES = 48 * 1024 * 1024;
@@ -62,7 +62,7 @@ export class RangeReader {
     private readonly source: RangeSource,
     /** The first byte that no range covers yet. */
     private next: number,
-    private readonly patience: Patience,
+    private readonly retryPolicy: RetryPolicy,
     private readonly budget: ReadAheadBudget,
   ) {
     this.end = source.sizeBytes ?? Infinity;
@@ -149,7 +149,7 @@ export class RangeReader {
 
   /** Asks, and asks again for what is missing, until the range is whole. */
   private async fill(range: Range): Promise<void> {
-    const backOff = new BackOff(this.patience);
+    const backOff = new BackOff(this.retryPolicy);
     const { signal } = range.stop;
     while (range.position < range.end) {
       if (range.position > 0 && !this.source.joinable) {

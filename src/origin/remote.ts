@@ -4,8 +4,8 @@ import { hasCode } from '../api/errors.ts';
 import { changed, goneIsChanged } from './failures.ts';
 import type { OriginDirectory, OriginFile } from './origin.ts';
 import { inOrder } from './parallel.ts';
-import { type Patience, retrying } from './retry-policy.ts';
 import { RangeReader, type RangeSource, ReadAheadBudget } from './ranges.ts';
+import { type RetryPolicy, retrying } from './retry-policy.ts';
 
 /** Of a directory's small files. Hides an object store's latency, in at most 32 MiB. */
 const MAX_FILES_AHEAD = 32;
@@ -18,12 +18,12 @@ export interface Remote extends RangeSource, Pick<OriginFile, 'identity' | 'vers
   currentVersion(signal: AbortSignal, readBytes?: number): Promise<string | undefined>;
 }
 
-/** The patience and the memory that all reads over the network share. */
+/** The retry policy and the memory that all reads over the network share. */
 export class Remotes {
   private readonly budget = new ReadAheadBudget();
   private readonly remotesByFile = new WeakMap<OriginFile, Remote>();
 
-  constructor(readonly patience: Patience) {}
+  constructor(readonly retryPolicy: RetryPolicy) {}
 
   file(remote: Remote): OriginFile {
     const { identity, version, sizeBytes } = remote;
@@ -43,11 +43,11 @@ export class Remotes {
     });
 
   retrying<T>(signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
-    return retrying(this.patience, signal, attempt);
+    return retrying(this.retryPolicy, signal, attempt);
   }
 
   private async *read(remote: Remote, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
-    const bytes = new RangeReader(remote, offset, this.patience, this.budget).read(signal);
+    const bytes = new RangeReader(remote, offset, this.retryPolicy, this.budget).read(signal);
     if (remote.version === undefined) return yield* bytes;
     const isCurrent = async (readBytes?: number) => (await remote.currentVersion(signal, readBytes)) === remote.version;
     let end = offset;

@@ -5,13 +5,13 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { DcacheError } from '../api/errors.ts';
 import { unlessAborted } from '../async/waiting.ts';
 
-export interface Patience {
+export interface RetryPolicy {
   readonly connectTimeoutMs: number;
   readonly stallTimeoutMs: number;
   readonly firstBackOffMs: number;
 }
 
-export const PATIENCE: Patience = {
+export const DEFAULT_RETRY_POLICY: RetryPolicy = {
   // Leaves room for two lost SYN packets.
   connectTimeoutMs: 5_000,
   // Outlasts a NameNode's garbage collection or a disk's spin-up.
@@ -44,7 +44,7 @@ export class BackOff {
   private timeouts = 0;
   private askedWaitMs = 0;
 
-  constructor(private readonly patience: Patience) {}
+  constructor(private readonly retryPolicy: RetryPolicy) {}
 
   /** Returns when it is time for the next attempt, or throws `error` if there is to be none. */
   async after(error: unknown, signal: AbortSignal): Promise<void> {
@@ -55,7 +55,7 @@ export class BackOff {
     if (++this.failures >= MAX_FAILURES) throw error;
     if (error.code === 'TIMEOUT' && ++this.timeouts >= MAX_TIMEOUTS) throw error;
     // Jitter keeps the nodes of a cluster from coming back in step.
-    const backOffMs = this.patience.firstBackOffMs * 2 ** (this.failures - 1) * (0.5 + Math.random() / 2);
+    const backOffMs = this.retryPolicy.firstBackOffMs * 2 ** (this.failures - 1) * (0.5 + Math.random() / 2);
     await sleep(error.retryAfterMs + backOffMs, signal);
   }
 
@@ -66,9 +66,13 @@ export class BackOff {
   }
 }
 
-export async function retrying<T>(patience: Patience, signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
+export async function retrying<T>(
+  retryPolicy: RetryPolicy,
+  signal: AbortSignal,
+  attempt: () => Promise<T>,
+): Promise<T> {
   shared(signal);
-  const backOff = new BackOff(patience);
+  const backOff = new BackOff(retryPolicy);
   for (;;) {
     try {
       return await attempt();

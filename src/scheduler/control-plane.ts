@@ -1,23 +1,24 @@
 /** All of one agent's decisions, wired together. It is given posts, time and randomness, and does no I/O. */
-import { Mesh, type MeshEvents } from '../cluster/mesh.ts';
-import type { Platform } from '../cluster/platform.ts';
-import { Roster } from '../cluster/membership/member-list.ts';
-import type { Environment } from '../cluster/view.ts';
-import type { Content } from '../content/manifest.ts';
+
 import type { ErrorCode } from '../api/errors.ts';
 import type { Address, Peer } from '../cluster/address.ts';
-import type { ParticipantMessage } from './messages.ts';
-import { Absences, RESTART_MS } from './node/departures.ts';
-import { Announcer } from './node/announcer.ts';
-import { Census } from './replication/holder-lookup.ts';
-import { Coordinator } from './coordinator/coordinator.ts';
-import { Errands } from './replication/replicate-requests.ts';
-import { Inquiries, type Report } from './status-requests.ts';
-import { cidOfRetentionKey, isCidKey, isReplicated } from './keys.ts';
-import { Participant, type Worker } from './node/participant.ts';
-import { Replicator } from './replication/replicator.ts';
-import { type RetainingNode, Retention } from './replication/promised-copies.ts';
+import { Roster } from '../cluster/membership/member-list.ts';
+import { Mesh, type MeshEvents } from '../cluster/mesh.ts';
+import type { ParticipantMessage } from '../cluster/messages.ts';
+import type { Platform } from '../cluster/platform.ts';
+import type { Environment } from '../cluster/view.ts';
+import type { Content } from '../content/manifest.ts';
 import { Rounds } from './coordinator/coalescing-window.ts';
+import { Coordinator } from './coordinator/coordinator.ts';
+import { cidOfRetentionKey, isCidKey, isReplicated } from './keys.ts';
+import { Announcer } from './node/announcer.ts';
+import { Absences, RESTART_MS } from './node/departures.ts';
+import { Participant, type Worker } from './node/participant.ts';
+import { Census } from './replication/holder-lookup.ts';
+import { type RetainingNode, Retention } from './replication/promised-copies.ts';
+import { Errands } from './replication/replicate-requests.ts';
+import { Replicator } from './replication/replicator.ts';
+import { Inquiries, type Report } from './status-requests.ts';
 
 const ASK_AGAIN_MS = 500;
 

@@ -1,8 +1,9 @@
 /** Asking a member how it is, for `status --cluster` and `doctor`. No decision of the swarm depends on the answer. */
-import type { Environment } from '../cluster/view.ts';
+
 import type { Peer } from '../cluster/address.ts';
-import type { MessageOf } from './messages.ts';
+import type { MessageOf } from '../cluster/messages.ts';
 import { Requests } from '../cluster/rpc.ts';
+import type { Environment } from '../cluster/view.ts';
 
 /** Longer than the dial, and the two dials back. */
 const ANSWER_TIMEOUT_MS = 12_000;

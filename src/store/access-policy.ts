@@ -4,18 +4,18 @@ import { chmod, chown, readdir, readFile, rm, stat, writeFile } from 'node:fs/pr
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
 import { DcacheError, hasCode } from '../api/errors.ts';
-import type { Layout } from './cache-layout.ts';
+import type { CacheLayout } from './cache-layout.ts';
 
 const audienceSchema = v.object({ gid: v.number(), prefixes: v.array(v.string()) });
 
 /** A group, and the prefixes that everything in the cache came from. */
-export interface Audience {
+export interface AccessPolicy {
   readonly gid: number;
   readonly prefixes: readonly string[];
 }
 
 /** One directory is the gate to all the rest. It opens only if nothing behind it was cached under stricter terms. */
-export async function admit(layout: Layout, audience: Audience | undefined): Promise<void> {
+export async function admit(layout: CacheLayout, audience: AccessPolicy | undefined): Promise<void> {
   if (!audience) {
     await chmod(layout.root, 0o700);
     await rm(layout.audience, { force: true });
@@ -53,7 +53,7 @@ export async function letGroupPass(directory: string, gid: number, socketName = 
   await chmod(directory, (stats.mode & 0o7707) | 0o010);
 }
 
-async function readAudience(path: string): Promise<Audience | undefined> {
+async function readAudience(path: string): Promise<AccessPolicy | undefined> {
   try {
     const parsed = v.safeParse(v.pipe(v.string(), v.parseJson(), audienceSchema), await readFile(path, 'utf8'));
     return parsed.success ? parsed.output : undefined;

@@ -1,9 +1,10 @@
 /** A file whose blocks are still coming, in any order. It writes each to its place, and serves each at once. */
+
+import { DcacheError } from '../api/errors.ts';
+import { Condition } from '../async/waiting.ts';
 import { BLOCK_BYTES, type Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
 import { type Content, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
-import { DcacheError } from '../api/errors.ts';
-import { Condition } from '../async/waiting.ts';
 import type { Staging } from './staging.ts';
 import { readBlock } from './stored-file.ts';
 

@@ -10,7 +10,7 @@ const FORMAT = 'v1';
 export const AREAS = ['files', 'manifests', 'trees'] as const;
 export type Area = (typeof AREAS)[number];
 
-export class Layout {
+export class CacheLayout {
   readonly lock: string;
   readonly audience: string;
   readonly members: string;
@@ -23,7 +23,7 @@ export class Layout {
     this.members = join(this.root, 'members');
   }
 
-  static async prepare(cacheDir: string): Promise<Layout> {
+  static async prepare(cacheDir: string): Promise<CacheLayout> {
     await mkdir(cacheDir, { recursive: true, mode: 0o700 });
     const remote = networkFileSystemOf(cacheDir);
     if (remote) throw new DcacheError('CONFIG', `${cacheDir} is on ${remote}; set --cache-dir to a local disk`);
@@ -31,7 +31,7 @@ export class Layout {
     if (newer)
       throw new DcacheError('CONFIG', `${cacheDir} holds a cache of format ${newer}, which needs a later release`);
 
-    const layout = new Layout(await realpath(cacheDir));
+    const layout = new CacheLayout(await realpath(cacheDir));
     await mkdir(layout.area('scratch'), { recursive: true, mode: 0o700 });
     for (const area of AREAS) await mkdir(layout.area(area), { recursive: true });
     if ((await stat(layout.root)).uid !== process.geteuid?.()) {

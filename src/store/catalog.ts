@@ -6,11 +6,11 @@ import { EventEmitter } from 'node:events';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { LRUCache } from 'lru-cache';
-import type { Content } from '../content/manifest.ts';
 import { inSlices } from '../async/in-turns.ts';
+import type { Content } from '../content/manifest.ts';
+import { AREAS, type CacheLayout } from './cache-layout.ts';
 import { type Entry, totalDiskBytes } from './entry.ts';
 import type { Journal } from './journal.ts';
-import { AREAS, type Layout } from './cache-layout.ts';
 import type { Quota } from './quota.ts';
 import { diskBytesOf, needsManifest } from './staging.ts';
 import type { Trash } from './trash.ts';
@@ -41,7 +41,7 @@ export class Catalog extends EventEmitter<{
   private readonly remains = new Map<string, Entry>();
 
   constructor(
-    private readonly layout: Layout,
+    private readonly layout: CacheLayout,
     private readonly journal: Journal<Entry>,
     private readonly quota: Quota,
     private readonly trash: Trash,

@@ -2,10 +2,10 @@
 import { rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { DcacheError } from '../api/errors.ts';
-import { JobsByKey } from '../async/singleflight.ts';
+import { SingleFlight } from '../async/singleflight.ts';
 import { formatSize } from '../config/units.ts';
+import type { CacheLayout } from './cache-layout.ts';
 import { isDiskFull } from './disk-full.ts';
-import type { Layout } from './cache-layout.ts';
 
 /** Left for the journals and for directories that grow. */
 const RESERVE_BYTES = 256 * 1024;
@@ -17,10 +17,10 @@ export const INODES_TO_START = 4;
 const SPARE_FILES = 2 * INODES_TO_START;
 
 export class Disk {
-  private readonly evictions = new JobsByKey<'all', boolean>();
+  private readonly evictions = new SingleFlight<'all', boolean>();
 
   constructor(
-    private readonly layout: Layout,
+    private readonly layout: CacheLayout,
     /** Deletes that many unused entries, and resolves with whether there were any. */
     private readonly evictOldest: (count: number) => Promise<boolean>,
   ) {}
@@ -77,16 +77,16 @@ export class Disk {
 }
 
 /** Safe without the cache's lock, which itself needs an inode. */
-export function freeInodesToStart(layout: Layout): void {
+export function freeInodesToStart(layout: CacheLayout): void {
   if (freeInodesOf(layout) < INODES_TO_START) for (const path of spareFilesOf(layout)) rmSync(path, { force: true });
 }
 
-function freeInodesOf({ cacheDir }: Layout): number {
+function freeInodesOf({ cacheDir }: CacheLayout): number {
   const { files, ffree } = statfsSync(cacheDir);
   // Some file systems make inodes as they need them.
   return files > 0 ? ffree : Infinity;
 }
 
-function spareFilesOf({ root }: Layout): string[] {
+function spareFilesOf({ root }: CacheLayout): string[] {
   return Array.from({ length: SPARE_FILES }, (_, index) => join(root, `spare-${index}`));
 }

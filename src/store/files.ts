@@ -3,16 +3,16 @@ import { existsSync, renameSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
+import { hasCode } from '../api/errors.ts';
+import { SingleFlight } from '../async/singleflight.ts';
 import type { BlockPool } from '../content/block.ts';
 import { type Content, couldHaveRandomCid, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
-import { hasCode } from '../api/errors.ts';
 import { bootId } from '../os/process-id.ts';
-import { JobsByKey } from '../async/singleflight.ts';
+import type { CacheLayout } from './cache-layout.ts';
 import { type Catalog, timeOfUseMs } from './catalog.ts';
 import type { Entry } from './entry.ts';
-import type { Layout } from './cache-layout.ts';
-import type { Hold } from './pins.ts';
+import type { PinSet } from './pins.ts';
 import { mayHaveRandomCid } from './random-cids.ts';
 import { diskBytesOf, needsManifest, type Staging } from './staging.ts';
 import { addFileName, isIntact, openStoredFile, sha256OfFile, stampOf, withoutCtime } from './stored-file.ts';
@@ -21,13 +21,13 @@ import { UseCounts } from './use-counts.ts';
 
 export class Files {
   private readonly bootId = bootId();
-  private readonly digests = new JobsByKey<Entry, string>();
-  private readonly rehashes = new JobsByKey<Entry, boolean>();
+  private readonly digests = new SingleFlight<Entry, string>();
+  private readonly rehashes = new SingleFlight<Entry, boolean>();
   /** The files to which this agent is adding hard links, or from which it is removing them. */
   private readonly relinking = new UseCounts();
 
   constructor(
-    private readonly layout: Layout,
+    private readonly layout: CacheLayout,
     private readonly catalog: Catalog,
     private readonly trash: Trash,
     private readonly pool: BlockPool,
@@ -39,20 +39,20 @@ export class Files {
   }
 
   /** Pins and returns the entry, if this node has it and its bytes are right. A damaged one is dropped. */
-  async find(key: string, hold: Hold): Promise<Entry | undefined> {
+  async find(key: string, pins: PinSet): Promise<Entry | undefined> {
     const entry = this.catalog.byKey(key);
     if (!entry) return undefined;
-    hold.add(entry.cid);
+    pins.add(entry.cid);
     if (!this.looksUntouched(entry) && !(await this.rehash(entry))) return undefined;
     this.catalog.touch(entry);
     return entry;
   }
 
   /** Publishes a complete file by renaming it, unless equal content is stored already. Ends the staging. */
-  async publish(staging: Staging, content: Content, manifest: Manifest, hold: Hold): Promise<Entry> {
+  async publish(staging: Staging, content: Content, manifest: Manifest, pins: PinSet): Promise<Entry> {
     await staging.finish(manifest, content.sizeBytes);
-    await this.find(content.cid, hold);
-    hold.add(content.cid);
+    await this.find(content.cid, pins);
+    pins.add(content.cid);
     let twin: Entry | undefined;
     const entry = await staging.withRoom(() => {
       twin = this.catalog.entries.get(content.cid);
@@ -181,7 +181,7 @@ export class Files {
       if (needsManifest(sizeBytes) && !existsSync(staging.manifestPath)) renameSync(manifest, staging.manifestPath);
       throw error;
     }
-    staging.claim.keep(diskBytesOf(sizeBytes));
+    staging.reservation.keep(diskBytesOf(sizeBytes));
     // Links to a damaged copy work again.
     for (const name of earlierNames) this.pathOf(entry, name);
     return entry;

@@ -4,11 +4,11 @@ import { EventEmitter } from 'node:events';
 import { dirname } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
-import { processStart } from '../os/process-id.ts';
 import { provesNoLink } from '../api/removed-link.ts';
-import { JobsByKey } from '../async/singleflight.ts';
+import { SingleFlight } from '../async/singleflight.ts';
+import { processStart } from '../os/process-id.ts';
 import { Journal } from './journal.ts';
-import type { Hold } from './pins.ts';
+import type { PinSet } from './pins.ts';
 import type { TaskPaths } from './task-paths.ts';
 import { UseCounts } from './use-counts.ts';
 
@@ -28,7 +28,7 @@ type LinkLease = Extract<Lease, { type: 'link' }>;
 
 /** The requests for a link, which may not have made it yet. Each new one changes the ticket. */
 interface Makers {
-  readonly holds: readonly Hold[];
+  readonly holds: readonly PinSet[];
   readonly ticket: string;
 }
 
@@ -47,7 +47,7 @@ export class Leases extends EventEmitter<{
   readonly leased = new UseCounts();
   private readonly journal: Journal<Lease>;
   private readonly makers = new WeakMap<Lease, Makers>();
-  private readonly sweeps = new JobsByKey<'all', void>();
+  private readonly sweeps = new SingleFlight<'all', void>();
 
   constructor(
     path: string,
@@ -79,7 +79,7 @@ export class Leases extends EventEmitter<{
   }
 
   /** The link counts as made for as long as the request's hold lasts. */
-  addLink(link: Omit<LinkLease, 'type'>, request: Hold): void {
+  addLink(link: Omit<LinkLease, 'type'>, request: PinSet): void {
     const lease: Lease = { type: 'link', ...link };
     const known = this.journal.get(idOf(lease));
     if (known) this.emit('taskEnded', idOf(lease));

@@ -2,10 +2,10 @@
 import { existsSync, fstatSync, readdirSync, statSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { SingleFlight } from '../async/singleflight.ts';
 import { BLOCK_BYTES, type BlockPool, DIGEST_BYTES } from '../content/block.ts';
 import { Manifest } from '../content/manifest.ts';
-import { JobsByKey } from '../async/singleflight.ts';
-import type { Layout } from './cache-layout.ts';
+import type { CacheLayout } from './cache-layout.ts';
 import { OpenFile } from './open-file.ts';
 import type { Quota } from './quota.ts';
 import { diskBytesOf, keyOfStaging, manifestPathOf, type Resumed } from './staging.ts';
@@ -19,9 +19,9 @@ interface Leftover {
   verified?: Pick<Resumed, 'manifest' | 'blocks'>;
 }
 
-export class Leftovers {
+export class PartialDownloads {
   private readonly byKey = new Map<string, Leftover>();
-  private readonly checks = new JobsByKey<Leftover, void>();
+  private readonly checks = new SingleFlight<Leftover, void>();
 
   constructor(
     private readonly trash: Trash,
@@ -34,7 +34,7 @@ export class Leftovers {
   }
 
   /** Finds them in the scratch area, and returns the paths that must therefore stay. */
-  recover(layout: Layout): Set<string> {
+  recover(layout: CacheLayout): Set<string> {
     for (const item of readdirSync(layout.area('scratch'))) {
       const key = keyOfStaging(item);
       const directory = join(layout.area('scratch'), item);

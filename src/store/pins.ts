@@ -6,7 +6,7 @@ import { UseCounts } from './use-counts.ts';
 const MAX_PEER_WAIT_MS = 2000;
 
 /** One request's pins. */
-export interface Hold {
+export interface PinSet {
   readonly isActive: boolean;
   add(cid: string): void;
   release(): void;
@@ -15,8 +15,8 @@ export interface Hold {
 export class Pins {
   readonly pinned = new UseCounts();
   /** For each active hold, when it pinned each of its CIDs. */
-  private readonly pinnedAtMs = new Map<Hold, Map<string, number>>();
-  private readonly peersHolds = new Set<Hold>();
+  private readonly pinnedAtMs = new Map<PinSet, Map<string, number>>();
+  private readonly peersHolds = new Set<PinSet>();
   private readonly released = new Condition();
   private readonly onceFree = new Map<string, () => void>();
 
@@ -27,7 +27,7 @@ export class Pins {
   }
 
   /** The holds that have the CID pinned, and had by the given time. */
-  holdsOf(cid: string, byMs: number): Hold[] {
+  holdsOf(cid: string, byMs: number): PinSet[] {
     return [...this.pinnedAtMs].flatMap(([hold, cids]) => ((cids.get(cid) ?? Infinity) <= byMs ? [hold] : []));
   }
 
@@ -39,7 +39,7 @@ export class Pins {
     await this.released.until(haveEnded, AbortSignal.timeout(MAX_PEER_WAIT_MS)).catch(() => {});
   }
 
-  hold(holder: 'task' | 'peer' = 'task'): Hold {
+  open(holder: 'task' | 'peer' = 'task'): PinSet {
     const cids = new Map<string, number>();
     const hold = {
       isActive: true,

@@ -1,7 +1,7 @@
 /** The ledger of disk space. Room is claimed before it is written to, and comes back only once a deletion has ended. */
 import { DcacheError } from '../api/errors.ts';
-import { formatSize } from '../config/units.ts';
 import { Condition, unlessAborted } from '../async/waiting.ts';
+import { formatSize } from '../config/units.ts';
 
 /** Something that keeps room from being freed. */
 export interface Holder {
@@ -32,7 +32,7 @@ export interface Reclaimer {
 }
 
 /** The room of something that is being written. */
-export interface Claim {
+export interface Reservation {
   /** Aborts, with NO_ROOM, if an older claim needs the room. The owner must then clean up and release. */
   readonly revoked: AbortSignal;
   /** `besideBytes` are those of entries that must stay in the cache with it, as an archive must with its tree. */
@@ -66,7 +66,7 @@ export class Quota {
   ) {}
 
   /** `label` says what the room is for, in the error if there is none. `chargedBytes` of it are counted already. */
-  claim(label: string, chargedBytes = 0): Claim {
+  reserve(label: string, chargedBytes = 0): Reservation {
     const account = { label, revocation: new AbortController(), bytes: chargedBytes, yields: false };
     this.accounts.add(account);
     return {

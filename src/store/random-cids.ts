@@ -7,10 +7,10 @@ import { existsSync, linkSync, lstatSync, readFileSync, renameSync, symlinkSync 
 import type { Logger } from 'pino';
 import { blockCount, DIGEST_BYTES } from '../content/block.ts';
 import { couldHaveRandomCid, Manifest } from '../content/manifest.ts';
+import type { CacheLayout } from './cache-layout.ts';
 import { isDiskFull } from './disk-full.ts';
 import type { Entry } from './entry.ts';
 import type { Journal } from './journal.ts';
-import type { Layout } from './cache-layout.ts';
 import type { ReplacedTrees } from './replaced-trees.ts';
 import { diskBytesOf } from './staging.ts';
 import { addFileName, stampOf, syncFile } from './stored-file.ts';
@@ -22,7 +22,7 @@ export function mayHaveRandomCid({ cidIsTrue, sizeBytes }: Entry): boolean {
 /** Runs before the catalog recovers, which deletes whatever this leaves in the scratch area. */
 export class RandomCidMigration {
   constructor(
-    private readonly layout: Layout,
+    private readonly layout: CacheLayout,
     private readonly journal: Journal<Entry>,
     private readonly replacedTrees: ReplacedTrees,
     private readonly log: Logger,

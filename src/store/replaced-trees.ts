@@ -3,12 +3,12 @@ import { existsSync, readdirSync, readlinkSync, renameSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as v from 'valibot';
 import { bootId } from '../os/process-id.ts';
+import type { CacheLayout } from './cache-layout.ts';
 import type { Catalog } from './catalog.ts';
 import type { Tree } from './entry.ts';
 import { Journal } from './journal.ts';
-import type { Layout } from './cache-layout.ts';
 import type { Leases } from './leases.ts';
-import type { Hold, Pins } from './pins.ts';
+import type { PinSet, Pins } from './pins.ts';
 
 const recordSchema = v.object({
   cid: v.string(),
@@ -25,10 +25,10 @@ export class ReplacedTrees {
   /** By a tree's name in the scratch area. Most caches never need it, and one on a full disk could not make it. */
   private journal: Journal<ReplacedTree> | undefined;
   /** The requests that were given each tree. */
-  private readonly holds = new WeakMap<ReplacedTree, Hold[]>();
+  private readonly holds = new WeakMap<ReplacedTree, PinSet[]>();
 
   constructor(
-    private readonly layout: Layout,
+    private readonly layout: CacheLayout,
     private readonly catalog: Catalog,
     private readonly leases: Leases,
     private readonly pins: Pins,
@@ -65,7 +65,7 @@ export class ReplacedTrees {
       journal.delete(name);
       throw error;
     }
-    const holds = this.pins.holdsOf(cid, givenAtMs).filter((hold) => !haveTrees.has(hold));
+    const holds = this.pins.holdsOf(cid, givenAtMs).filter((pins) => !haveTrees.has(pins));
     this.holds.set(tree, holds);
   }
 

@@ -6,7 +6,7 @@ import { BLOCK_BYTES, blockCount, DIGEST_BYTES } from '../content/block.ts';
 import type { Manifest } from '../content/manifest.ts';
 import type { Disk } from './disk.ts';
 import { OpenFile } from './open-file.ts';
-import type { Claim } from './quota.ts';
+import type { Reservation } from './quota.ts';
 
 const DISK_BLOCK_BYTES = 4096;
 /** 8 MiB, which is the most that a restart fetches again. */
@@ -50,7 +50,7 @@ export interface StagingOptions {
   /** Names the file in errors. */
   readonly label: string;
   readonly expectedBytes: number;
-  readonly claim: Claim;
+  readonly claim: Reservation;
   readonly disk: Disk;
   readonly resumed: Resumed | undefined;
   /** Whether a file that is given up should stay, for the agent's next run. */
@@ -60,7 +60,7 @@ export interface StagingOptions {
 export class Staging {
   readonly directory: string;
   readonly name: string;
-  readonly claim: Claim;
+  readonly reservation: Reservation;
   readonly resumed: Resumed | undefined;
   readonly manifestPath: string;
   private handles: Promise<{ writer: OpenFile; reader: OpenFile }> | undefined;
@@ -72,7 +72,7 @@ export class Staging {
     this.resumed = options.resumed;
     this.directory = options.resumed?.directory ?? options.directory;
     this.name = options.resumed?.name ?? options.name;
-    this.claim = options.claim;
+    this.reservation = options.claim;
     this.manifestPath = manifestPathOf(this.directory);
     this.recordedBlocks = options.resumed?.blocks ?? 0;
   }
@@ -85,7 +85,7 @@ export class Staging {
   /** The file, with room in the quota for it to reach `extentBytes`. */
   async writer(extentBytes: number): Promise<OpenFile> {
     const { writer } = await this.create();
-    await this.claim.growTo(diskBytesOf(extentBytes));
+    await this.reservation.growTo(diskBytesOf(extentBytes));
     return writer;
   }
 
@@ -135,14 +135,14 @@ export class Staging {
       if (this.recordedBlocks > 0 && this.options.isWorthKeeping()) return;
       await Promise.all([this.directory, this.manifestPath].map((path) => rm(path, { recursive: true, force: true })));
     } finally {
-      this.claim.release();
+      this.reservation.release();
     }
   }
 
   private create(): Promise<{ writer: OpenFile; reader: OpenFile }> {
     if (this.ended && !this.handles) throw new Error('the file was given up');
     this.handles ??= (async () => {
-      await this.claim.growTo(diskBytesOf(this.options.expectedBytes));
+      await this.reservation.growTo(diskBytesOf(this.options.expectedBytes));
       await this.options.disk.keepInodesFree();
       const path = join(this.directory, this.name);
       if (this.resumed) await this.cutBack(path, this.resumed.blocks);

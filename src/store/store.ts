@@ -2,9 +2,10 @@
 import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import type { BlockPool } from '../content/block.ts';
 import { classify, DcacheError, hasCode } from '../api/errors.ts';
-import { type Audience, admit } from './access-policy.ts';
+import type { BlockPool } from '../content/block.ts';
+import { type AccessPolicy, admit } from './access-policy.ts';
+import { CacheLayout } from './cache-layout.ts';
 import { isLocked, tryLock } from './cache-lock.ts';
 import { Catalog, timeOfUseMs } from './catalog.ts';
 import { Disk, freeInodesToStart, INODES_TO_START } from './disk.ts';
@@ -14,11 +15,10 @@ import { chooseVictims, type Usage, victimsFor, withNeeds } from './eviction.ts'
 import { Files } from './files.ts';
 import { holdersOf } from './holders.ts';
 import { Journal } from './journal.ts';
-import { Layout } from './cache-layout.ts';
 import { Leases } from './leases.ts';
-import { Leftovers } from './partial-downloads.ts';
 import { type LockRecord, Locks, lockRecordSchema } from './locks.ts';
-import { type Hold, Pins } from './pins.ts';
+import { PartialDownloads } from './partial-downloads.ts';
+import { type PinSet, Pins } from './pins.ts';
 import { type Holder, Quota, type Reclaimer } from './quota.ts';
 import { RandomCidMigration } from './random-cids.ts';
 import { ReplacedTrees } from './replaced-trees.ts';
@@ -38,7 +38,7 @@ export interface StoreOptions {
   cacheDir: string;
   quotaBytes: number;
   /** Unset for a private cache. */
-  audience?: Audience;
+  audience?: AccessPolicy;
   pool: BlockPool;
   removeTree: RemoveTree;
   log: Logger;
@@ -64,7 +64,7 @@ export class Store implements Reclaimer, Usage {
   readonly syncs: Syncs;
   readonly leases: Leases;
   readonly locks: Locks;
-  readonly leftovers: Leftovers;
+  readonly partialDownloads: PartialDownloads;
   readonly replacedTrees: ReplacedTrees;
   evictionCount = 0;
   /** Set if there is a cluster. Resolves with whether this node's promises on the file have passed to another. */
@@ -77,7 +77,7 @@ export class Store implements Reclaimer, Usage {
   private readonly closing = new AbortController();
 
   private constructor(
-    readonly layout: Layout,
+    readonly layout: CacheLayout,
     private readonly unlock: () => void,
     private readonly options: StoreOptions,
   ) {
@@ -88,7 +88,7 @@ export class Store implements Reclaimer, Usage {
     this.catalog = new Catalog(layout, this.journal, this.quota, this.trash);
     this.files = new Files(layout, this.catalog, this.trash, options.pool, options.log);
     this.syncs = new Syncs(layout, this.catalog, this.files, this.logFailedChore);
-    this.leftovers = new Leftovers(this.trash, this.quota, options.pool);
+    this.partialDownloads = new PartialDownloads(this.trash, this.quota, options.pool);
     this.leases = new Leases(layout.journal('leases'), {
       taskPaths: this.taskPaths,
       currentCid: (cid) => this.catalog.currentCid(cid),
@@ -101,7 +101,7 @@ export class Store implements Reclaimer, Usage {
 
   static async open(options: StoreOptions): Promise<Store> {
     try {
-      const layout = await Layout.prepare(options.cacheDir);
+      const layout = await CacheLayout.prepare(options.cacheDir);
       const unlock = await Store.lock(layout, options);
       if (!unlock) {
         throw new DcacheError(
@@ -124,7 +124,7 @@ export class Store implements Reclaimer, Usage {
     }
   }
 
-  private static async lock(layout: Layout, options: StoreOptions): Promise<(() => void) | undefined> {
+  private static async lock(layout: CacheLayout, options: StoreOptions): Promise<(() => void) | undefined> {
     freeInodesToStart(layout);
     try {
       return await tryLock(layout.lock);
@@ -145,14 +145,14 @@ export class Store implements Reclaimer, Usage {
 
   /** A place for a new file. `label` names it in errors. With a key, it resumes a verified leftover, and may become one. */
   stage(name: string, label: string, expectedBytes = 0, key?: string): Staging {
-    const resumed = key === undefined ? undefined : this.leftovers.take(key);
+    const resumed = key === undefined ? undefined : this.partialDownloads.take(key);
     return new Staging({
       directory: key === undefined ? this.layout.scratch() : `${this.layout.scratch()}_${key}`,
       name,
       label,
       expectedBytes,
       disk: this.disk,
-      claim: this.quota.claim(label, resumed?.chargedBytes),
+      claim: this.quota.reserve(label, resumed?.chargedBytes),
       resumed,
       isWorthKeeping: () => this.isStopping,
     });
@@ -162,7 +162,7 @@ export class Store implements Reclaimer, Usage {
    * Throws NO_ROOM, having evicted nothing, if a directory cannot fit. Its files claim their room one by one, and would
    * find that out only after evicting all that they could. Pins those that are here, so that the others do not evict them.
    */
-  async requireRoom(label: string, { pack, parts, treeBytes }: DirectoryNeed, hold: Hold): Promise<void> {
+  async requireRoom(label: string, { pack, parts, treeBytes }: DirectoryNeed, pins: PinSet): Promise<void> {
     const { catalog, quota } = this;
     for (let isFresh = false; ; isFresh = true) {
       const sizes = new Map([pack, ...parts].map(({ key, sizeBytes }) => [catalog.currentCid(key), sizeBytes]));
@@ -171,13 +171,13 @@ export class Store implements Reclaimer, Usage {
       let [totalBytes, missingBytes] = [treeBytes, catalog.byKey(pack.key)?.tree ? 0 : treeBytes];
       for (const [cid, sizeBytes] of sizes) {
         totalBytes += diskBytesOf(sizeBytes);
-        if (catalog.entries.has(cid)) hold.add(cid);
+        if (catalog.entries.has(cid)) pins.add(cid);
         else if (!heldSizes.has(sizeBytes)) missingBytes += diskBytesOf(sizeBytes);
       }
       if (missingBytes === 0 && !isFresh) return;
       if (totalBytes > quota.limitBytes) throw quota.noRoom(label, totalBytes);
       // Another request may be fetching the same files, so what is arriving counts as room.
-      const shortBytes = missingBytes - quota.unstoredBytes() - this.leftovers.bytes;
+      const shortBytes = missingBytes - quota.unstoredBytes() - this.partialDownloads.bytes;
       const usage = this.giveUpPromises ? this.withoutLocks() : this;
       if (chooseVictims(catalog.leastRecentlyUsedFirst(), usage, shortBytes, Infinity).freed >= shortBytes) return;
       if (isFresh) throw quota.noRoom(label, totalBytes);
@@ -223,8 +223,8 @@ export class Store implements Reclaimer, Usage {
 
   evict(wantedBytes: number, leastBytes: number, usedBeforeMs = Infinity): boolean {
     const oldest = this.catalog.leastRecentlyUsedFirst();
-    const { victims, freed } = chooseVictims(oldest, this, wantedBytes - this.leftovers.bytes, usedBeforeMs);
-    if (this.leftovers.bytes + freed < leastBytes) return false;
+    const { victims, freed } = chooseVictims(oldest, this, wantedBytes - this.partialDownloads.bytes, usedBeforeMs);
+    if (this.partialDownloads.bytes + freed < leastBytes) return false;
     this.dropWithLeftovers(victims);
     return true;
   }
@@ -232,7 +232,7 @@ export class Store implements Reclaimer, Usage {
   async evictLocked(wantedBytes: number): Promise<boolean> {
     const { catalog, giveUpPromises } = this;
     const freedWith = (usage: Usage) =>
-      this.leftovers.bytes + chooseVictims(catalog.leastRecentlyUsedFirst(), usage, wantedBytes, Infinity).freed;
+      this.partialDownloads.bytes + chooseVictims(catalog.leastRecentlyUsedFirst(), usage, wantedBytes, Infinity).freed;
     if (!giveUpPromises || freedWith(this.withoutLocks()) < wantedBytes) return false;
     const neededBytes = wantedBytes - freedWith(this);
     const candidates = [...catalog.leastRecentlyUsedFirst()].filter(({ cid }) => this.isLocked(cid));
@@ -301,7 +301,7 @@ export class Store implements Reclaimer, Usage {
   private async recover(): Promise<void> {
     const { layout, replacedTrees } = this;
     await new RandomCidMigration(layout, this.journal, replacedTrees, this.options.log).run();
-    const scratchToKeep = new Set([...this.leftovers.recover(layout), ...replacedTrees.recover()]);
+    const scratchToKeep = new Set([...this.partialDownloads.recover(layout), ...replacedTrees.recover()]);
     for (const { diskBytes } of replacedTrees.all()) this.quota.charge(diskBytes);
     await this.catalog.recover(scratchToKeep);
     this.leases.recover();
@@ -320,7 +320,7 @@ export class Store implements Reclaimer, Usage {
   }
 
   private dropWithLeftovers(victims: ReadonlySet<Entry>): void {
-    this.leftovers.discardAll();
+    this.partialDownloads.discardAll();
     for (const victim of victims) this.drop(victim);
     this.evictionCount += victims.size;
   }
@@ -357,7 +357,7 @@ export class Store implements Reclaimer, Usage {
   }
 
   private async keepUp(): Promise<void> {
-    if (performance.now() - this.openedAtMs > KEEP_LEFTOVERS_MS) this.leftovers.discardAll();
+    if (performance.now() - this.openedAtMs > KEEP_LEFTOVERS_MS) this.partialDownloads.discardAll();
     await (this.excessBytes > 0 ? this.shrinkToQuota() : this.refresh());
     await this.catalog.recordUses();
     await this.syncs.allFiles();

@@ -3,10 +3,10 @@ import { createHash } from 'node:crypto';
 import { createReadStream, linkSync, statSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import { hasCode } from '../api/errors.ts';
 import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../content/block.ts';
 import type { Content, Manifest } from '../content/manifest.ts';
 import type { BlockSource } from '../content/source.ts';
-import { hasCode } from '../api/errors.ts';
 import { OpenFile } from './open-file.ts';
 
 /** Changes whenever the file is written to, replaced or linked. Undefined if it is gone. */

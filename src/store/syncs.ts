@@ -1,14 +1,14 @@
 /** When the cache is flushed to its disk. No task waits for that, but a promise is made only after it. */
 import pLimit from 'p-limit';
-import { Alarm, systemClock } from '../async/clock.ts';
 import { DcacheError, hasCode } from '../api/errors.ts';
-import { bootId } from '../os/process-id.ts';
-import { JobsByKey } from '../async/singleflight.ts';
+import { Alarm, systemClock } from '../async/clock.ts';
+import { SingleFlight } from '../async/singleflight.ts';
 import { unlessAborted } from '../async/waiting.ts';
+import { bootId } from '../os/process-id.ts';
+import type { CacheLayout } from './cache-layout.ts';
 import type { Catalog } from './catalog.ts';
 import type { Entry } from './entry.ts';
 import type { Files } from './files.ts';
-import type { Layout } from './cache-layout.ts';
 import { needsManifest } from './staging.ts';
 import { syncFile } from './stored-file.ts';
 
@@ -22,12 +22,12 @@ const TIMEOUT_MS = 5 * 60_000;
 export class Syncs {
   private readonly bootId = bootId();
   private readonly inTurn = pLimit(CONCURRENT_FILES);
-  private readonly jobs = new JobsByKey<'records', void>();
+  private readonly jobs = new SingleFlight<'records', void>();
   private readonly journalsDue = new Alarm(systemClock);
   private isStopped = false;
 
   constructor(
-    private readonly layout: Layout,
+    private readonly layout: CacheLayout,
     private readonly catalog: Catalog,
     private readonly files: Files,
     private readonly logFailure: (error: unknown) => void,

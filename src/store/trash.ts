@@ -5,8 +5,8 @@ import { dirname, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { inSlices } from '../async/in-turns.ts';
+import type { CacheLayout } from './cache-layout.ts';
 import { erase, type Undeleted } from './erase.ts';
-import type { Layout } from './cache-layout.ts';
 import type { Quota } from './quota.ts';
 
 /** Does what `erase` does, off the main thread. */
@@ -20,7 +20,7 @@ export class Trash {
   private readonly waiting = new Map<string, PromiseWithResolvers<void>>();
 
   constructor(
-    private readonly layout: Layout,
+    private readonly layout: CacheLayout,
     private readonly quota: Quota,
     private readonly removeTree: RemoveTree,
     private readonly log: Logger,

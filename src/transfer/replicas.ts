@@ -2,19 +2,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit from 'p-limit';
 import type { Logger } from 'pino';
-import { DcacheError, meaningOf } from '../api/errors.ts';
-import { JobsByKey } from '../async/singleflight.ts';
+import { DcacheError, describeCode } from '../api/errors.ts';
+import { SingleFlight } from '../async/singleflight.ts';
 import { unlessAborted } from '../async/waiting.ts';
 import { formatAddress, type Peer } from '../cluster/address.ts';
-import type { Errand } from '../scheduler/replication/member-requests.ts';
-import { contentOf } from '../store/catalog.ts';
-import type { Entry } from '../store/entry.ts';
-import type { Lock } from '../store/locks.ts';
-import type { Hold } from '../store/pins.ts';
-import type { Store } from '../store/store.ts';
+import type { TakeRequest } from '../cluster/member-requests.ts';
 import type { ControlPlane } from '../scheduler/control-plane.ts';
 import { isCidKey } from '../scheduler/keys.ts';
 import type { Spread } from '../scheduler/replication/replicator.ts';
+import { contentOf } from '../store/catalog.ts';
+import type { Entry } from '../store/entry.ts';
+import type { Lock } from '../store/locks.ts';
+import type { PinSet } from '../store/pins.ts';
+import type { Store } from '../store/store.ts';
 import { Transfer } from './transfer.ts';
 import type { Transfers } from './transfers.ts';
 
@@ -33,7 +33,7 @@ export interface Placement {
 }
 
 export class Replicas {
-  private readonly givingUp = new JobsByKey<string, boolean>();
+  private readonly givingUp = new SingleFlight<string, boolean>();
 
   constructor(
     private readonly control: ControlPlane,
@@ -46,15 +46,15 @@ export class Replicas {
   ) {}
 
   /** Leaves the copy pinned by `hold`. */
-  async take({ content: { cid, sizeBytes }, keys, replica, locks }: Errand, hold: Hold): Promise<void> {
+  async take({ content: { cid, sizeBytes }, keys, replica, locks }: TakeRequest, pins: PinSet): Promise<void> {
     const { catalog } = this.store;
     const signal = this.stopping;
     if (!isCidKey(cid)) throw new DcacheError('USAGE', `${cid} is no CID`);
     if (!this.takesReplicas && (locks || !catalog.entries.has(cid)))
       throw new DcacheError('FORBIDDEN', 'it takes no replicas');
     const wanted = { key: cid, label: `a replica of ${cid}`, fileName: 'replica', sizeBytes, replica };
-    const found = await this.transfers.find(wanted, { hold, signal });
-    const entry = found instanceof Transfer ? await found.wait(hold, signal) : found;
+    const found = await this.transfers.find(wanted, { pins, signal });
+    const entry = found instanceof Transfer ? await found.wait(pins, signal) : found;
     for (const key of keys) if (!isCidKey(key) && !catalog.byKey(key)) catalog.addKey(entry, key);
     // Whoever asked may be about to count on this copy.
     this.control.announcer.announceNow([cid, ...keys]);
@@ -84,7 +84,7 @@ export class Replicas {
       copies: otherCopies + Number(takesReplicas || nodeCount <= 0),
       nodeCount: Math.max(1, nodeCount),
       obstacles: [
-        ...refusals.map(({ peer, code, reason }) => `${formatAddress(peer)}: ${reason ?? meaningOf(code)}`),
+        ...refusals.map(({ peer, code, reason }) => `${formatAddress(peer)}: ${reason ?? describeCode(code)}`),
         ...missing.map((address) => `${address}: this node cannot reach it`),
       ],
     };

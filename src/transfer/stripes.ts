@@ -1,6 +1,7 @@
 /** Which connections a node needs for an order: one to each parent, or a single one where that will do. */
-import { fitsOneBlock } from '../content/block.ts';
+
 import type { Peer } from '../cluster/address.ts';
+import { fitsOneBlock } from '../content/block.ts';
 
 /** One connection brings both stripes from the first gap on, so it repeats the blocks that lie beyond that gap. */
 const MAX_REPEATED_BLOCKS = 4;

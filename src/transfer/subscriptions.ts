@@ -1,13 +1,13 @@
 /** A node's connections to its parents for one file, kept in line with its latest order. */
 import { performance } from 'node:perf_hooks';
+import type { Peer } from '../cluster/address.ts';
+import type { MessageOf, Subscription } from '../cluster/messages.ts';
 import { type Block, fitsOneBlock } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
-import type { Peer } from '../cluster/address.ts';
+import type { Sample } from '../scheduler/node/block-latency.ts';
+import type { ArrivingFile } from '../store/arriving-file.ts';
 import type { EdgeSample } from '../transport/blocks/block-channel.ts';
 import type { BlockClient } from '../transport/blocks/block-client.ts';
-import type { MessageOf, Subscription } from '../scheduler/messages.ts';
-import type { ArrivingFile } from '../store/arriving-file.ts';
-import type { Sample } from '../scheduler/node/block-latency.ts';
 import { type Route, routesFor } from './stripes.ts';
 
 export interface SubscriptionEvents {

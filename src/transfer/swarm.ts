@@ -2,24 +2,24 @@
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import type { Logger } from 'pino';
+import { classify, DcacheError, describeCode, hasCode } from '../api/errors.ts';
+import type { NodeFigures } from '../api/socket-api.ts';
+import { type Clock, systemClock } from '../async/clock.ts';
+import { SingleFlight } from '../async/singleflight.ts';
+import { type Address, formatAddress, type Peer } from '../cluster/address.ts';
+import { MAX_REASON_LENGTH, type TakeRequest } from '../cluster/member-requests.ts';
+import type { Subscription } from '../cluster/messages.ts';
 import type { Platform } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import type { BlockSource } from '../content/source.ts';
-import type { NodeFigures } from '../api/socket-api.ts';
-import { type Clock, systemClock } from '../async/clock.ts';
-import { classify, DcacheError, hasCode, meaningOf } from '../api/errors.ts';
-import { JobsByKey } from '../async/singleflight.ts';
-import { type Address, formatAddress, type Peer } from '../cluster/address.ts';
-import { type Errand, MAX_REASON_LENGTH } from '../scheduler/replication/member-requests.ts';
-import type { Subscription } from '../scheduler/messages.ts';
-import { RightOfWay } from '../transport/blocks/link-priority.ts';
-import { contentOf } from '../store/catalog.ts';
-import type { Entry } from '../store/entry.ts';
-import type { Hold } from '../store/pins.ts';
-import type { Store } from '../store/store.ts';
 import { ControlPlane } from '../scheduler/control-plane.ts';
 import type { ErrandDone } from '../scheduler/replication/replicate-requests.ts';
 import type { Report } from '../scheduler/status-requests.ts';
+import { contentOf } from '../store/catalog.ts';
+import type { Entry } from '../store/entry.ts';
+import type { PinSet } from '../store/pins.ts';
+import type { Store } from '../store/store.ts';
+import { RightOfWay } from '../transport/blocks/link-priority.ts';
 import type { Network, NetworkOptions, Sockets } from '../transport/network.ts';
 import { Replicas } from './replicas.ts';
 import type { Transfer } from './transfer.ts';
@@ -30,7 +30,7 @@ const TRY_SEEDS_MS = 5000;
 /** Enough to name in a message. */
 const MAX_ABSENT_TRIED = 8;
 
-export type RunErrand = (errand: Errand, hold: Hold) => Promise<void>;
+export type HandleTake = (errand: TakeRequest, pins: PinSet) => Promise<void>;
 
 export class Swarm {
   readonly self: Peer;
@@ -38,12 +38,12 @@ export class Swarm {
   readonly replicaCount: number;
   readonly replicas: Replicas;
   /** Set by the agent, which alone knows how to unpack. */
-  runErrand: RunErrand = () => Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
+  handleTake: HandleTake = () => Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
   /** Set by the agent. */
   figures: (() => NodeFigures) | undefined;
   private readonly control: ControlPlane;
   private readonly incoming: Transfers;
-  private readonly knocks = new JobsByKey<'absent', string[]>();
+  private readonly knocks = new SingleFlight<'absent', string[]>();
   private readonly stopping = new AbortController();
 
   private constructor(
@@ -90,7 +90,7 @@ export class Swarm {
     const swarm = new Swarm(network, options, store, pool, log);
     swarm.announceStore();
     await network?.start(swarm.control.mesh, (subscription) => swarm.openSource(subscription));
-    swarm.control.join(options?.seeds ?? [], options?.acquaintances);
+    swarm.control.join(options?.seeds ?? [], options?.knownPeers);
     return swarm;
   }
 
@@ -149,7 +149,7 @@ export class Swarm {
       const absent = this.control.absences.addresses().slice(0, MAX_ABSENT_TRIED);
       const isGone = (address: Address) =>
         !this.control.absences.mayBeRestarting(address) &&
-        this.network?.client.knock(address).then(
+        this.network?.client.probe(address).then(
           () => false,
           (error) => hasCode(error, 'ECONNREFUSED'),
         );
@@ -159,15 +159,15 @@ export class Swarm {
   }
 
   /** A version for a file that has none, shared with the nodes that ask at about the same time. */
-  standInVersion(key: string): Promise<string> {
+  temporaryVersion(key: string): Promise<string> {
     return new Promise((resolve) => this.control.whenJoined(() => this.control.rounds.next(key, resolve)));
   }
 
   /** Resolves with the member's failure, if any. */
-  sendErrand(member: Peer, errand: Errand): Promise<DcacheError | undefined> {
+  requestTake(member: Peer, errand: TakeRequest): Promise<DcacheError | undefined> {
     return new Promise((resolve) =>
       this.control.errands.send(member, errand, (code, reason) =>
-        resolve(code && new DcacheError(code, reason ?? meaningOf(code))),
+        resolve(code && new DcacheError(code, reason ?? describeCode(code))),
       ),
     );
   }
@@ -197,17 +197,17 @@ export class Swarm {
     catalog.on('keyRemoved', (key, damaged) => control.keyRemoved(key, damaged));
   }
 
-  private async answerErrand(errand: Errand, done: ErrandDone): Promise<void> {
-    const hold = this.store.pins.hold(errand.replica ? 'peer' : 'task');
+  private async answerErrand(errand: TakeRequest, done: ErrandDone): Promise<void> {
+    const pins = this.store.pins.open(errand.replica ? 'peer' : 'task');
     try {
-      await (errand.replica ? this.replicas.take(errand, hold) : this.runErrand(errand, hold));
+      await (errand.replica ? this.replicas.take(errand, pins) : this.handleTake(errand, pins));
       // A stopping agent has already listed the copies that it must hand on.
       this.stopping.signal.throwIfAborted();
       done();
     } catch (cause) {
       this.refuse(cause, done, errand.replica !== undefined);
     } finally {
-      hold.release();
+      pins.release();
     }
   }
 
@@ -244,13 +244,13 @@ export class Swarm {
       throw error;
     };
     // An open file can be read to its end even if it is evicted meanwhile.
-    const hold = this.store.pins.hold('peer');
+    const pins = this.store.pins.open('peer');
     try {
       const source =
-        (await this.store.files.find(entry.cid, hold)) && (await this.store.files.openBlocks(entry).catch(failed));
+        (await this.store.files.find(entry.cid, pins)) && (await this.store.files.openBlocks(entry).catch(failed));
       return source && { ...source, read: (index) => source.read(index).catch(failed) };
     } finally {
-      hold.release();
+      pins.release();
     }
   }
 }

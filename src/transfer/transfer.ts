@@ -1,25 +1,25 @@
 /** One file on its way to this node: carries out the coordinator's orders, and publishes the result. */
 import type { Logger } from 'pino';
-import { type Block, type BlockPool, cutIntoBlocks } from '../content/block.ts';
-import type { Content } from '../content/manifest.ts';
+import { classify, DcacheError, describeCode, type ErrorCode, messageOf } from '../api/errors.ts';
 import { every, systemClock } from '../async/clock.ts';
-import { classify, DcacheError, type ErrorCode, meaningOf, messageOf } from '../api/errors.ts';
 import { unlessAborted } from '../async/waiting.ts';
 import { blockAddress, formatAddress, type Peer } from '../cluster/address.ts';
-import { type BlockClient, DamagedBlock } from '../transport/blocks/block-client.ts';
-import type { Errand } from '../scheduler/replication/member-requests.ts';
-import type { MessageOf } from '../scheduler/messages.ts';
-import type { RightOfWay } from '../transport/blocks/link-priority.ts';
+import type { TakeRequest } from '../cluster/member-requests.ts';
+import type { MessageOf } from '../cluster/messages.ts';
+import { type Block, type BlockPool, cutIntoBlocks } from '../content/block.ts';
+import type { Content } from '../content/manifest.ts';
 import type { OriginFile } from '../origin/origin.ts';
-import { ArrivingFile } from '../store/arriving-file.ts';
-import { contentOf } from '../store/catalog.ts';
-import type { Entry } from '../store/entry.ts';
-import type { Hold } from '../store/pins.ts';
-import type { Staging } from '../store/staging.ts';
-import type { Store } from '../store/store.ts';
 import type { ControlPlane } from '../scheduler/control-plane.ts';
 import { isCidKey } from '../scheduler/keys.ts';
 import type { Participant, Worker } from '../scheduler/node/participant.ts';
+import { ArrivingFile } from '../store/arriving-file.ts';
+import { contentOf } from '../store/catalog.ts';
+import type { Entry } from '../store/entry.ts';
+import type { PinSet } from '../store/pins.ts';
+import type { Staging } from '../store/staging.ts';
+import type { Store } from '../store/store.ts';
+import { type BlockClient, DamagedBlock } from '../transport/blocks/block-client.ts';
+import type { RightOfWay } from '../transport/blocks/link-priority.ts';
 import { Subscriptions } from './subscriptions.ts';
 
 const CHECK_MS = 1000;
@@ -32,7 +32,7 @@ const WRITE_TIMEOUT_MS = 2 * 60_000;
 /** A hung disk must not keep the failure from its callers. */
 const CLEAN_UP_WAIT_MS = 5000;
 
-export interface Wanted {
+export interface FileRequest {
   readonly key: string;
   /** Names the file in errors. */
   readonly label: string;
@@ -42,7 +42,7 @@ export interface Wanted {
   /** For a CID, if it is known. */
   readonly sizeBytes?: number;
   /** Set for a replica, which never takes a task's room. A `later` one also gives way on the links. */
-  readonly replica?: Errand['replica'];
+  readonly replica?: TakeRequest['replica'];
 }
 
 export interface TransferContext {
@@ -58,7 +58,7 @@ export interface TransferContext {
 }
 
 /** What a transfer has brought. A request keeps thousands of these to its end, so they refer to nothing else. */
-export interface Tally {
+export interface TransferStats {
   doneBytes: number;
   sizeBytes: number | undefined;
   /** Bytes taken from "origin" and from each peer's address. */
@@ -69,12 +69,12 @@ export interface Tally {
 
 export class Transfer implements Worker {
   readonly file: ArrivingFile;
-  readonly tally: Tally;
+  readonly stats: TransferStats;
   readonly result: Promise<Entry>;
   private readonly staging: Staging;
   private readonly participant: Participant;
   private readonly subscriptions: Subscriptions | undefined;
-  private readonly hold: Hold;
+  private readonly pins: PinSet;
   private readonly beganAtMs = performance.now();
   /** Settles if the transfer turns out to be needless, or fails. */
   private readonly cutShort = Promise.withResolvers<Entry>();
@@ -93,16 +93,18 @@ export class Transfer implements Worker {
   private stalledMs = 0;
 
   constructor(
-    readonly wanted: Wanted,
+    readonly request: FileRequest,
     private readonly context: TransferContext,
   ) {
     const { store, control, client, pool } = context;
-    const sizeBytes = wanted.origin?.sizeBytes ?? wanted.sizeBytes;
-    this.hold = store.pins.hold(wanted.replica ? 'peer' : 'task');
-    this.staging = store.stage(wanted.fileName, wanted.label, sizeBytes, wanted.key);
-    this.staging.claim.revoked.addEventListener('abort', () => this.fail(this.staging.claim.revoked.reason));
+    const sizeBytes = request.origin?.sizeBytes ?? request.sizeBytes;
+    this.pins = store.pins.open(request.replica ? 'peer' : 'task');
+    this.staging = store.stage(request.fileName, request.label, sizeBytes, request.key);
+    this.staging.reservation.revoked.addEventListener('abort', () =>
+      this.fail(this.staging.reservation.revoked.reason),
+    );
     this.file = new ArrivingFile(this.staging, pool);
-    this.tally = { doneBytes: this.file.receivedBytes, sizeBytes, bytesFrom: {}, wasNeedless: false };
+    this.stats = { doneBytes: this.file.receivedBytes, sizeBytes, bytesFrom: {}, wasNeedless: false };
     this.subscriptions =
       client &&
       new Subscriptions(client, this.file, {
@@ -112,15 +114,15 @@ export class Transfer implements Worker {
         ended: (content) => this.expect(content),
         failed: (parent, error) => this.lostParent(parent, error),
       });
-    this.staging.claim.setYielding(wanted.replica !== undefined);
-    if (wanted.replica !== 'later') this.hurry();
-    this.participant = control.participate(wanted.key, this);
+    this.staging.reservation.setYielding(request.replica !== undefined);
+    if (request.replica !== 'later') this.hurry();
+    this.participant = control.participate(request.key, this);
     this.result = this.run();
     this.result.catch(() => {}); // Callers see it through `wait`, and there may be none left.
   }
 
   get sizeBytes(): number | undefined {
-    return this.tally.sizeBytes;
+    return this.stats.sizeBytes;
   }
 
   get blocks(): number {
@@ -137,16 +139,16 @@ export class Transfer implements Worker {
   }
 
   get bytesPerSecond(): number {
-    const bytes = Object.values(this.tally.bytesFrom).reduce((sum, part) => sum + part, 0);
+    const bytes = Object.values(this.stats.bytesFrom).reduce((sum, part) => sum + part, 0);
     return Math.round((1000 * bytes) / Math.max(1, performance.now() - this.beganAtMs));
   }
 
   /** Pins the entry for the caller. A caller that gives up stops nothing that others need. */
-  async wait(hold: Hold, signal: AbortSignal): Promise<Entry> {
+  async wait(pins: PinSet, signal: AbortSignal): Promise<Entry> {
     this.callerCount++;
     try {
       const entry = await unlessAborted(this.result, signal);
-      hold.add(entry.cid);
+      pins.add(entry.cid);
       return entry;
     } finally {
       this.callerCount--;
@@ -155,7 +157,7 @@ export class Transfer implements Worker {
 
   /** A task here wants the file too, so its room is no longer a replica's. */
   claimForTask(): void {
-    this.staging.claim.setYielding(false);
+    this.staging.reservation.setYielding(false);
   }
 
   /** Somebody is waiting for these blocks, here or further down, so they no longer give way on the links. */
@@ -173,7 +175,7 @@ export class Transfer implements Worker {
   /** Ends the transfer if the store has a sound copy under the key. Resolves with whether it has ended. */
   async useStored(key: string): Promise<boolean> {
     try {
-      const entry = !this.isDecided && (await this.context.store.files.find(key, this.hold));
+      const entry = !this.isDecided && (await this.context.store.files.find(key, this.pins));
       if (entry) this.cutShort.resolve(entry);
       return Boolean(entry) || this.isDecided;
     } catch (error) {
@@ -183,12 +185,12 @@ export class Transfer implements Worker {
   }
 
   read(): void {
-    if (this.reading || this.isDecided || !this.wanted.origin) return;
+    if (this.reading || this.isDecided || !this.request.origin) return;
     this.order = undefined;
     this.subscriptions?.close();
     const reading = new AbortController();
     this.reading = reading;
-    this.readOrigin(this.wanted.origin, reading.signal).catch((error) => {
+    this.readOrigin(this.request.origin, reading.signal).catch((error) => {
       if (!reading.signal.aborted) this.fail(error);
     });
   }
@@ -198,9 +200,9 @@ export class Transfer implements Worker {
     this.stopReading();
     this.order = order;
     const { content } = order;
-    this.tally.sizeBytes ??= content?.sizeBytes;
+    this.stats.sizeBytes ??= content?.sizeBytes;
     if (!content || !this.context.store.catalog.entries.has(content.cid)) {
-      this.subscriptions?.follow(order, this.tally.sizeBytes, !this.releaseDownlink);
+      this.subscriptions?.follow(order, this.stats.sizeBytes, !this.releaseDownlink);
       return;
     }
     // The same bytes are here already, under another URI.
@@ -208,11 +210,11 @@ export class Transfer implements Worker {
   }
 
   abort(code: ErrorCode): void {
-    const { key, label } = this.wanted;
+    const { key, label } = this.request;
     if (code === 'PEER_FAILED') this.fail(new DcacheError(code, `cannot get ${label} from any peer: ${this.lastLoss}`));
-    else if (isCidKey(key)) this.fail(nobodyHas(this.wanted));
+    else if (isCidKey(key)) this.fail(nobodyHas(this.request));
     else if (code === 'CHANGED') this.fail(new DcacheError(code, `${label} changed while it was being read`));
-    else this.fail(new DcacheError(code, `other nodes tried to read ${label}, and failed: ${meaningOf(code)}`));
+    else this.fail(new DcacheError(code, `other nodes tried to read ${label}, and failed: ${describeCode(code)}`));
   }
 
   fail(error: unknown): void {
@@ -226,14 +228,14 @@ export class Transfer implements Worker {
       const outcome = await Promise.race([this.file.complete(), this.cutShort.promise]);
       this.isDecided = true;
       const entry = 'names' in outcome ? outcome : await this.publish(outcome);
-      this.tally.wasNeedless = entry === outcome;
-      store.catalog.addKey(entry, this.wanted.key);
-      control.finish(this.participant, contentOf(entry), this.wanted.replica !== undefined);
+      this.stats.wasNeedless = entry === outcome;
+      store.catalog.addKey(entry, this.request.key);
+      control.finish(this.participant, contentOf(entry), this.request.replica !== undefined);
       this.end();
-      if (this.tally.wasNeedless) await this.discard(new Error('the file is here already'));
+      if (this.stats.wasNeedless) await this.discard(new Error('the file is here already'));
       return entry;
     } catch (cause) {
-      const error = classify(cause, `cannot store ${this.wanted.label}`);
+      const error = classify(cause, `cannot store ${this.request.label}`);
       control.giveUp(this.participant, this.isReading && this.unwantedMs === 0 ? error.code : undefined);
       this.end();
       await unlessAborted(this.discard(error), AbortSignal.timeout(CLEAN_UP_WAIT_MS)).catch(() => {});
@@ -241,16 +243,16 @@ export class Transfer implements Worker {
     } finally {
       stopChecking();
       // By then each caller has pinned the entry for itself.
-      setImmediate(this.hold.release);
+      setImmediate(this.pins.release);
     }
   }
 
   private async publish(content: Content): Promise<Entry> {
-    const { key, label } = this.wanted;
+    const { key, label } = this.request;
     if (isCidKey(key) && content.cid !== key)
       throw new DcacheError('PEER_FAILED', `peers sent other bytes for ${label}`);
     const { files } = this.context.store;
-    const entry = await files.publish(this.staging, content, this.file.manifest, this.hold);
+    const entry = await files.publish(this.staging, content, this.file.manifest, this.pins);
     if (!this.isSuspect || (await files.rehash(entry))) return entry;
     throw new DcacheError('DISK', `${label} was damaged on this node's disk while it arrived`);
   }
@@ -271,7 +273,10 @@ export class Transfer implements Worker {
   /** Goes on from the blocks that are here, so taking over from another reader repeats little. */
   private async readOrigin(origin: OriginFile, signal: AbortSignal): Promise<void> {
     if (origin.version === undefined && this.file.receivedBytes > 0) {
-      throw new DcacheError('CHANGED', `${this.wanted.label} has no version, so an interrupted read cannot be resumed`);
+      throw new DcacheError(
+        'CHANGED',
+        `${this.request.label} has no version, so an interrupted read cannot be resumed`,
+      );
     }
     // Finding that there is no room must cost the origin nothing.
     await this.staging.writer(0);
@@ -280,7 +285,7 @@ export class Transfer implements Worker {
       signal.throwIfAborted();
       await this.accept('origin', block);
     }
-    this.tally.bytesFrom.origin ??= 0;
+    this.stats.bytesFrom.origin ??= 0;
     await this.file.seal();
   }
 
@@ -295,10 +300,10 @@ export class Transfer implements Worker {
   }
 
   private accept(source: string, block: Block): Promise<void> | undefined {
-    this.tally.bytesFrom[source] = (this.tally.bytesFrom[source] ?? 0) + block.lengthBytes;
+    this.stats.bytesFrom[source] = (this.stats.bytesFrom[source] ?? 0) + block.lengthBytes;
     this.stalledMs = 0;
     const backlog = this.file.put(block);
-    this.tally.doneBytes = this.file.receivedBytes;
+    this.stats.doneBytes = this.file.receivedBytes;
     this.participant.progressed(block.lengthBytes);
     return backlog;
   }
@@ -319,14 +324,14 @@ export class Transfer implements Worker {
   private lostParent(parent: Peer, error: unknown): void {
     if (this.isDecided) return;
     this.lastLoss = `no blocks from ${formatAddress(blockAddress(parent))}: ${messageOf(error)}`;
-    this.context.log.warn({ key: this.wanted.key }, this.lastLoss);
+    this.context.log.warn({ key: this.request.key }, this.lastLoss);
     this.participant.lostParent(parent, error instanceof DamagedBlock);
   }
 
   private check(): void {
     this.unwantedMs = this.callerCount > 0 || this.file.hasReaders ? 0 : this.unwantedMs + CHECK_MS;
     this.stalledMs = this.isReading ? 0 : this.stalledMs + CHECK_MS;
-    const { label } = this.wanted;
+    const { label } = this.request;
     if (this.unwantedMs > MAX_UNWANTED_MS) this.fail(new DcacheError('TIMEOUT', `nobody was waiting for ${label}`));
     if (this.file.writingMs > WRITE_TIMEOUT_MS)
       this.fail(new DcacheError('DISK', `the cache's disk has hung on ${label}`));
@@ -339,6 +344,6 @@ export class Transfer implements Worker {
   }
 }
 
-export function nobodyHas({ label }: Wanted): DcacheError {
+export function nobodyHas({ label }: FileRequest): DcacheError {
   return new DcacheError('NOT_FOUND', `no node in the cluster has ${label}`);
 }

@@ -1,14 +1,15 @@
 /** A node's running transfers: at most one for each key, and only for what is not in its cache. */
-import { fitsOneBlock } from '../content/block.ts';
-import { unlessAborted } from '../async/waiting.ts';
-import type { Entry } from '../store/entry.ts';
-import type { Hold } from '../store/pins.ts';
-import { Admission, LIMITS } from './admission.ts';
-import { isCidKey } from '../scheduler/keys.ts';
-import { nobodyHas, Transfer, type TransferContext, type Wanted } from './transfer.ts';
 
-export interface Seeker {
-  readonly hold: Hold;
+import { unlessAborted } from '../async/waiting.ts';
+import { fitsOneBlock } from '../content/block.ts';
+import { isCidKey } from '../scheduler/keys.ts';
+import type { Entry } from '../store/entry.ts';
+import type { PinSet } from '../store/pins.ts';
+import { Admission, LIMITS } from './admission.ts';
+import { type FileRequest, nobodyHas, Transfer, type TransferContext } from './transfer.ts';
+
+export interface Requester {
+  readonly pins: PinSet;
   readonly signal: AbortSignal;
   /** Told what is being waited for: a check of what is on disk, the cluster, or other transfers. */
   readonly step?: { enter(phase: 'check' | 'join' | 'queue'): void };
@@ -24,14 +25,14 @@ export class Transfers {
   ) {}
 
   /** The key's entry, pinned; or else its transfer, which the caller must wait for at once. */
-  async find(wanted: Wanted, { hold, signal, step }: Seeker): Promise<Entry | Transfer> {
+  async find(wanted: FileRequest, { pins, signal, step }: Requester): Promise<Entry | Transfer> {
     const { store, control, client } = this.context;
     const { key, replica } = wanted;
     // Each wait takes time, in which a transfer may begin or end.
     for (;;) {
       step?.enter('check');
       signal.throwIfAborted();
-      const cached = store.catalog.byKey(key) && (await unlessAborted(store.files.find(key, hold), signal));
+      const cached = store.catalog.byKey(key) && (await unlessAborted(store.files.find(key, pins), signal));
       if (cached) return cached;
       const running = this.running.get(key);
       if (running && replica !== 'later') running.hurry();
@@ -39,7 +40,7 @@ export class Transfers {
       if (running) return running;
       if (!client && isCidKey(key)) throw nobodyHas(wanted);
 
-      const resuming = store.leftovers.verify(key);
+      const resuming = store.partialDownloads.verify(key);
       if (resuming) await unlessAborted(resuming, signal);
       if (!control.hasJoined) {
         step?.enter('join');
@@ -63,7 +64,7 @@ export class Transfers {
     await Promise.allSettled(transfers.map(({ result }) => result));
   }
 
-  private start(wanted: Wanted): Transfer | undefined {
+  private start(wanted: FileRequest): Transfer | undefined {
     const { key } = wanted;
     this.stopping.throwIfAborted();
     if (this.running.has(key) || this.context.store.catalog.byKey(key)) return undefined;

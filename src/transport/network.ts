@@ -1,16 +1,16 @@
 /** An agent's two ports. Only an agent that has a cluster key loads this, and libp2p with it. */
 import { lookup } from 'node:dns/promises';
 import type { Logger } from 'pino';
+import { messageOf } from '../api/errors.ts';
+import { type Address, blockAddress, type Peer, Refused } from '../cluster/address.ts';
 import type { Mesh } from '../cluster/mesh.ts';
 import { Busy, type Platform, WrongKey } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
-import { messageOf } from '../api/errors.ts';
-import { type Address, blockAddress, type Peer, Refused } from '../cluster/address.ts';
 import { BlockClient } from './blocks/block-client.ts';
 import { BlockServer, type OpenSource } from './blocks/block-server.ts';
 import type { ClusterKey } from './cluster-key.ts';
-import { FaultLog, type OnFault } from './fault-log.ts';
 import { HandshakeError, Links } from './control/control-links.ts';
+import { FaultLog, type OnFault } from './fault-log.ts';
 
 export type Sockets = Pick<Platform, 'self' | 'transmit' | 'disconnect' | 'dial' | 'resolve'>;
 
@@ -20,7 +20,7 @@ export interface NetworkOptions {
   advertise: string | undefined;
   seeds: readonly Address[];
   /** Greeted at the start, if the seeds lead to no working cluster. */
-  acquaintances?: readonly Address[];
+  knownPeers?: readonly Address[];
   /** How many copies each file should have; 3 by default. */
   replicas?: number;
   /** False for a node that takes no replicas. */
@@ -73,7 +73,7 @@ export class Network {
   async tryPorts(peer: Peer): Promise<{ control?: string; blocks?: string }> {
     const [control, blocks] = await Promise.all([
       this.links.identify(peer).then((id) => (id === peer.id ? undefined : 'another agent answers there'), messageOf),
-      this.client.knock(peer).then(() => undefined, messageOf),
+      this.client.probe(peer).then(() => undefined, messageOf),
     ]);
     return { control, blocks };
   }
@@ -105,7 +105,7 @@ export class Network {
       return await this.links.dial(address);
     } catch (cause) {
       if (!(cause instanceof HandshakeError)) throw cause;
-      const isRefused = await this.client.knock(address).then(
+      const isRefused = await this.client.probe(address).then(
         () => false,
         (error) => error.code !== undefined,
       );

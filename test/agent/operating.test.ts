@@ -4,8 +4,8 @@ import { expect, test } from 'vitest';
 import { DCACHE_P2P } from '../../bench/rig/cluster.ts';
 import { endpoint, loopbackHosts } from '../../bench/rig/host.ts';
 import { Child } from '../../bench/rig/process.ts';
-import { newKeyFile } from '../../src/transport/cluster-key.ts';
 import { AllowList } from '../../src/origin/allow-list.ts';
+import { newKeyFile } from '../../src/transport/cluster-key.ts';
 import { noise } from '../materialize/builders.ts';
 import { cluster, directoryOf, eventually, MiB, newScope, origin, single } from './rig.ts';
 

@@ -4,9 +4,9 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { ByteReader } from '../../src/materialize/input/byte-reader.ts';
+import { Rings, RingWriter, ringChunks } from '../../src/materialize/input/ring-buffer.ts';
 import { newGauge, raise, sleepUntilBeyond } from '../../src/materialize/input/watermark.ts';
 import { packHead } from '../../src/materialize/pack/pack.ts';
-import { Rings, RingWriter, ringChunks } from '../../src/materialize/input/ring-buffer.ts';
 import { fields, pax, tarEntry, zipOf } from './builders.ts';
 import { file, useRig } from './rig.ts';
 

@@ -4,10 +4,10 @@ import { execFileSync } from 'node:child_process';
 import { crc32 } from 'node:zlib';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { ByteReader } from '../../src/materialize/input/byte-reader.ts';
 import { Dictionary } from '../../src/materialize/compression/lzma-dictionary.ts';
 import { lzmaFileOutput } from '../../src/materialize/compression/lzma-streams.ts';
 import { xzOutput } from '../../src/materialize/compression/xz.ts';
+import { ByteReader } from '../../src/materialize/input/byte-reader.ts';
 import { flipped, noise } from './builders.ts';
 
 const xz = (options, input) => execFileSync('xz', options.split(/ +/), { input, maxBuffer: 2 ** 26 });

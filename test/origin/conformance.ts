@@ -19,9 +19,9 @@ export function conformance({ directories = true, intruders = true, faults = fal
   const names = percentInNames ? [...ODD_NAMES, ...PERCENT_NAMES] : ODD_NAMES;
 
   /** A new folder on the origin, holding these files. */
-  async function given(files, patience = HASTY) {
+  async function given(files, retryPolicy = HASTY) {
     const subject = await start();
-    const origins = originsWith(subject.env, { patience });
+    const origins = originsWith(subject.env, { retryPolicy });
     const root = randomUUID();
     const put = (path, bytes) => subject.put(`${root}/${path}`, Buffer.from(bytes));
     await inParallel(Object.entries(files), ([path, bytes]) => put(path, bytes));

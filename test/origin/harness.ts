@@ -18,7 +18,7 @@ const workerUrl = new URL('../../dist/disk-worker.js', import.meta.url);
 
 /** Origins that are closed when the test ends. */
 export function originsWith(env = {}, options = {}) {
-  const origins = new Origins(env, { workerUrl, patience: HASTY, ...options });
+  const origins = new Origins(env, { workerUrl, retryPolicy: HASTY, ...options });
   onTestFinished(() => origins.close());
   return origins;
 }

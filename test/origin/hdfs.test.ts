@@ -1,9 +1,9 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { Mounts } from '../../src/origin/file/mounts.ts';
 import { loadHadoopConfig } from '../../src/origin/hdfs/hadoop-config.ts';
 import { readTokenFiles, tokenFor } from '../../src/origin/hdfs/hadoop-tokens.ts';
-import { Mounts } from '../../src/origin/file/mounts.ts';
 import { nameServiceOf } from '../../src/origin/hdfs/namenodes.ts';
 import { fakeHdfs } from './fakes.ts';
 import { failure, HASTY, originsWith, readAll, scratch, serve, signal } from './harness.ts';
@@ -195,7 +195,7 @@ test('a file in an encryption zone is refused to a user who may open it but not 
 
 describe('a DataNode that fails', () => {
   /** Puts DataNodes before the one that works. `asked` gets the place of each that a request reaches. */
-  async function given(dataNodes, options, fail = ({ socket }) => socket.destroy(), patience = HASTY) {
+  async function given(dataNodes, options, fail = ({ socket }) => socket.destroy(), retryPolicy = HASTY) {
     const hdfs = await fakeHdfs(options);
     await hdfs.put('a', 'text');
     const asked = [];
@@ -203,7 +203,7 @@ describe('a DataNode that fails', () => {
       const base = await serve((request, response) => asked.push(place) && fail(request, response));
       hdfs.node.dataNodes.splice(place, 0, { infoPort: +new URL(base).port, xferPort: place + 1, ...dataNode });
     }
-    const origins = originsWith({}, { patience });
+    const origins = originsWith({}, { retryPolicy });
     return { ...hdfs, asked, read: async () => `${await readAll(await origins.probe(hdfs.uri('a'), signal))}` };
   }
   const named = { hostName: 'localhost', ipAddr: '127.0.0.1' };

@@ -1,7 +1,7 @@
 import dns from 'node:dns';
 import { afterEach, describe, expect, test, vi } from 'vitest';
-import { bootId } from '../../src/os/process-id.ts';
 import { isHostLocal } from '../../src/origin/http/http-route.ts';
+import { bootId } from '../../src/os/process-id.ts';
 import { failure, originsWith, readAll, SECRET, serve, signal } from './harness.ts';
 
 vi.mock('../../src/os/process-id.ts');

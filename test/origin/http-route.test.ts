@@ -7,8 +7,8 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { proxyFor } from '../../src/origin/http/http-route.ts';
 import { failure, HASTY, originsWith, readAll, serve, signal } from './harness.ts';
 
-const text = async (uri, env = {}, patience = HASTY) =>
-  `${await readAll(await originsWith(env, { patience }).probe(uri, signal))}`;
+const text = async (uri, env = {}, retryPolicy = HASTY) =>
+  `${await readAll(await originsWith(env, { retryPolicy }).probe(uri, signal))}`;
 
 test.each([
   ['127.0.0.0/8', '127.1.2.3', true],

@@ -194,7 +194,7 @@ describe('the way there', () => {
   test('a refused connection and a silent server are told apart', async () => {
     const server = createServer();
     const uri = `${await serve(undefined, server)}/a?token=hush`;
-    await failure(originsWith({}, { patience: { ...HASTY, stallTimeoutMs: 1 } }).probe(uri, signal), 'TIMEOUT');
+    await failure(originsWith({}, { retryPolicy: { ...HASTY, stallTimeoutMs: 1 } }).probe(uri, signal), 'TIMEOUT');
     server.closeAllConnections();
     await once(server.close(), 'close');
     expect(await failure(probe(uri), 'ORIGIN_DOWN')).toContain('refused');

@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { MountTable } from '../../src/os/mount-table.ts';
 import { Mounts } from '../../src/origin/file/mounts.ts';
+import { MountTable } from '../../src/os/mount-table.ts';
 import { originsWith, scratch, signal } from './harness.ts';
 
 vi.mock('node:fs', { spy: true });

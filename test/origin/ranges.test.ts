@@ -2,8 +2,8 @@ import { randomBytes } from 'node:crypto';
 import { setTimeout } from 'node:timers/promises';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { DcacheError } from '../../src/api/errors.ts';
-import { TransientError } from '../../src/origin/retry-policy.ts';
 import { RangeReader, ReadAheadBudget } from '../../src/origin/ranges.ts';
+import { TransientError } from '../../src/origin/retry-policy.ts';
 import { HASTY, MiB, signal } from './harness.ts';
 
 const CHUNK_BYTES = 64 * 1024;

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { PaceMeter } from '../../src/scheduler/node/block-latency.ts';
 import { Plan } from '../../src/scheduler/coordinator/plan.ts';
 import { Paces } from '../../src/scheduler/coordinator/slow-nodes.ts';
+import { PaceMeter } from '../../src/scheduler/node/block-latency.ts';
 
 const QUIET = {
   workedMs: 0,

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { decodeJson, encodeJson } from '../../src/scheduler/messages.ts';
 import { postSchema } from '../../src/cluster/link-messages.ts';
+import { decodeJson, encodeJson } from '../../src/cluster/messages.ts';
 
 const peer = { id: 'id', host: 'host', port: 7400, zone: 'eu-1a' };
 const content = { cid: 'bafy', sizeBytes: 1 };

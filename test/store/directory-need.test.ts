@@ -17,10 +17,10 @@ const shards = (count, sizeBytes = MiB) => ({
 /** A store with a quota of 4 MiB, and one entry that nobody uses. */
 async function withEntry(sizeBytes) {
   const store = await open(await directoryOf({}), 4 * MiB);
-  const hold = store.pins.hold();
-  const entry = await put(store, noise(sizeBytes), hold);
-  hold.release();
-  return { store, entry, check: (need) => store.requireRoom('s3://b/model', need, store.pins.hold()) };
+  const pins = store.pins.open();
+  const entry = await put(store, noise(sizeBytes), pins);
+  pins.release();
+  return { store, entry, check: (need) => store.requireRoom('s3://b/model', need, store.pins.open()) };
 }
 
 test('a directory that can never fit is refused with its whole need, and nothing is evicted', async () => {
@@ -47,7 +47,7 @@ test('a directory that leases leave no room for is refused, unless they may hold
 test("a directory's files that are here are pinned, and those that are arriving are not counted twice", async () => {
   const { store, entry, check } = await withEntry(MiB);
   store.catalog.addKey(entry, 'k0');
-  await store.quota.claim('the same directory, for another task').growTo(2 * MiB);
+  await store.quota.reserve('the same directory, for another task').growTo(2 * MiB);
   await check(shards(3));
   expect(store.isInUse(entry.cid)).toBe(true);
   await store.close();

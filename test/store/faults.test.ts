@@ -17,7 +17,7 @@ afterEach(() => faults.clear());
 
 test('a file that can have no more hard links still takes new names', async () => {
   const store = await open(await directoryOf({}));
-  const entry = await put(store, Buffer.from('same'), store.pins.hold());
+  const entry = await put(store, Buffer.from('same'), store.pins.open());
   faults.set('linkSync', () => {
     throw failure('EMLINK');
   });
@@ -30,27 +30,27 @@ test('a file that can have no more hard links still takes new names', async () =
 
 test('a write that finds the disk full evicts the oldest unused entries, and no more than it must', async () => {
   const store = await open(await directoryOf({}));
-  const hold = store.pins.hold();
-  const used = await put(store, Buffer.from('used'), store.pins.hold());
-  const [, newer] = [await put(store, Buffer.from('older'), hold), await put(store, Buffer.from('newer'), hold)];
-  hold.release();
+  const pins = store.pins.open();
+  const used = await put(store, Buffer.from('used'), store.pins.open());
+  const [, newer] = [await put(store, Buffer.from('older'), pins), await put(store, Buffer.from('newer'), pins)];
+  pins.release();
   let maxEntries = 3;
   faults.set('mkdirSync', () => {
     if (store.catalog.entries.size >= maxEntries) throw failure('ENOSPC');
   });
-  const latest = await put(store, Buffer.from('latest'), store.pins.hold());
+  const latest = await put(store, Buffer.from('latest'), store.pins.open());
   expect([...store.catalog.entries.values()]).toEqual([used, newer, latest]);
   maxEntries = 0;
-  await expect(put(store, Buffer.from('never'), hold)).rejects.toThrow('nothing is left to evict');
+  await expect(put(store, Buffer.from('never'), pins)).rejects.toThrow('nothing is left to evict');
   await store.close();
 });
 
 test('links that do not answer take one file thread, and keep no other link from being released', async () => {
   const dir = await directoryOf({ 'hung/.keep': '' });
   const store = await open(join(dir, 'cache'));
-  const hold = store.pins.hold();
-  hold.release();
-  const lease = (path) => store.leases.addLink({ path: join(dir, path), target: 'target', cids: [path] }, hold);
+  const pins = store.pins.open();
+  pins.release();
+  const lease = (path) => store.leases.addLink({ path: join(dir, path), target: 'target', cids: [path] }, pins);
   for (const path of ['hung/1/link', 'hung/2/link', 'hung/3/link', 'kept', 'gone']) lease(path);
   for (const n of [1, 2, 3]) {
     fs.mkdirSync(join(dir, `hung/${n}`));

@@ -108,12 +108,12 @@ test.each([[[ONE]], [[ONE, TWO]]])('entries under random CIDs move once, and kee
   const store = await open(cacheDir);
   await expectMoved(store, cids, links);
   // Hashing the file would begin with its CID.
-  const hold = store.pins.hold();
-  const entry = await store.files.find(ONE, hold);
+  const pins = store.pins.open();
+  const entry = await store.files.find(ONE, pins);
   expect([entry.cid, cidSpy.mock.calls.length]).toEqual([trueCid, 0]);
 
   store.leases.extend({ type: 'name', name: 'renewed by an old run', cids: [ONE] });
-  hold.release();
+  pins.release();
   for (const link of links) fs.rmSync(link);
   expect(await store.isLeased(trueCid)).toBe(true);
   for (let n = 0; n < 300; n++) store.catalog.addKey(entry, `k${n}`);

@@ -12,10 +12,10 @@ export function open(cacheDir, quotaBytes = Infinity) {
   return Store.open({ cacheDir, quotaBytes, pool, removeTree, log: pino({ enabled: false }) });
 }
 
-export async function put(store, bytes, hold, { announced = true, order = (blocks) => blocks } = {}) {
+export async function put(store, bytes, pins, { announced = true, order = (blocks) => blocks } = {}) {
   const staging = store.stage('f', 'the file', announced ? bytes.length : 0);
   const file = new ArrivingFile(staging, pool);
-  staging.claim.revoked.addEventListener('abort', () => file.fail(staging.claim.revoked.reason));
+  staging.reservation.revoked.addEventListener('abort', () => file.fail(staging.reservation.revoked.reason));
   try {
     const blocks = [];
     for await (const block of cutIntoBlocks([bytes], 0, pool)) blocks.push(block);
@@ -24,7 +24,7 @@ export async function put(store, bytes, hold, { announced = true, order = (block
       await new Promise(setImmediate);
     }
     await file.seal();
-    return await store.files.publish(staging, await file.complete(), file.manifest, hold);
+    return await store.files.publish(staging, await file.complete(), file.manifest, pins);
   } catch (error) {
     await file.fail(error);
     await staging.end(false);

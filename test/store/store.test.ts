@@ -4,8 +4,8 @@ import fc from 'fast-check';
 import * as v from 'valibot';
 import { expect, test, vi } from 'vitest';
 import { BLOCK_BYTES, cutIntoBlocks } from '../../src/content/block.ts';
-import { ArrivingFile } from '../../src/store/arriving-file.ts';
 import { letGroupPass } from '../../src/store/access-policy.ts';
+import { ArrivingFile } from '../../src/store/arriving-file.ts';
 import { totalDiskBytes } from '../../src/store/entry.ts';
 import { Journal } from '../../src/store/journal.ts';
 import { directoryOf, expectBytes, KiB } from '../agent/rig.ts';
@@ -51,9 +51,9 @@ test('under any mix of fetches, the quota holds, nothing leased goes, and no roo
       });
       await Promise.all(
         fetches.map(async ({ seed, kib, announced, lease }) => {
-          const [hold, bytes] = [store.pins.hold(), noise(kib * KiB, seed)];
+          const [pins, bytes] = [store.pins.open(), noise(kib * KiB, seed)];
           try {
-            const entry = await put(store, bytes, hold, { announced });
+            const entry = await put(store, bytes, pins, { announced });
             if (lease === null) return;
             store.leases.extend({ type: 'name', name: `${lease}`, cids: [entry.cid] });
             leased.set(lease, [...(leased.get(lease) ?? []), [store.files.pathOf(entry), bytes]]);
@@ -61,7 +61,7 @@ test('under any mix of fetches, the quota holds, nothing leased goes, and no roo
             expect(error.code).toBe('NO_ROOM');
             seen.noRoom++;
           } finally {
-            hold.release();
+            pins.release();
           }
         }),
       ).finally(() => clearInterval(watch));
@@ -89,7 +89,7 @@ test('under any mix of fetches, the quota holds, nothing leased goes, and no roo
 
 test('when two growing files cannot both fit, the younger fails', async () => {
   const store = await open(await directoryOf({}), 100 * KiB);
-  const [older, younger] = [store.quota.claim('older'), store.quota.claim('younger')];
+  const [older, younger] = [store.quota.reserve('older'), store.quota.reserve('younger')];
   await Promise.all([older.growTo(40 * KiB), younger.growTo(40 * KiB)]);
   await expect(younger.growTo(70 * KiB)).rejects.toMatchObject({
     code: 'NO_ROOM',
@@ -104,7 +104,7 @@ test('when two growing files cannot both fit, the younger fails', async () => {
 test('blocks may arrive in any order', async () => {
   const store = await open(await directoryOf({}), Infinity);
   const bytes = noise(40 * BLOCK_BYTES + 5);
-  const entry = await put(store, bytes, store.pins.hold(), { order: (blocks) => blocks.toReversed() });
+  const entry = await put(store, bytes, store.pins.open(), { order: (blocks) => blocks.toReversed() });
   expectBytes(store.files.pathOf(entry), bytes);
   expect(await store.files.inspect(entry)).toBe(true);
   await store.close();
@@ -112,7 +112,7 @@ test('blocks may arrive in any order', async () => {
 
 test('blocks that do not add up to the announced CID are never complete', async () => {
   const store = await open(await directoryOf({}), Infinity);
-  const { cid } = await put(store, Buffer.from('right'), store.pins.hold());
+  const { cid } = await put(store, Buffer.from('right'), store.pins.open());
   const staging = store.stage('f', 'the file');
   const file = new ArrivingFile(staging, pool);
   for await (const block of cutIntoBlocks([Buffer.from('wrong')], 0, pool)) file.put(block);
@@ -126,7 +126,7 @@ test('a start removes what has no record, and forgets what has no file', async (
   const cacheDir = await directoryOf({ 'v1/files/stray/f': 'x', 'v1/scratch/half/f': 'x', 'v1/manifests/stray': 'x' });
   let store = await open(cacheDir, Infinity);
   expect(bytesOnDisk(cacheDir)).toBe(0);
-  const { cid } = await put(store, noise(2 * BLOCK_BYTES), store.pins.hold());
+  const { cid } = await put(store, noise(2 * BLOCK_BYTES), store.pins.open());
   await store.close();
   fs.rmSync(join(cacheDir, 'v1/files', cid), { recursive: true });
   store = await open(cacheDir, Infinity);
@@ -137,13 +137,13 @@ test('a start removes what has no record, and forgets what has no file', async (
 test('a link holds its entry from before it is made until it points elsewhere', async () => {
   const dir = await directoryOf({});
   const store = await open(join(dir, 'cache'), Infinity);
-  const hold = store.pins.hold();
-  const entry = await put(store, Buffer.from('a'), hold);
+  const pins = store.pins.open();
+  const entry = await put(store, Buffer.from('a'), pins);
   const [link, target] = [join(dir, 'link'), store.files.pathOf(entry)];
-  store.leases.addLink({ path: link, target, cids: [entry.cid] }, hold);
+  store.leases.addLink({ path: link, target, cids: [entry.cid] }, pins);
   expect(await store.isLeased(entry.cid)).toBe(true);
   fs.symlinkSync(target, link);
-  hold.release();
+  pins.release();
   expect(await store.isLeased(entry.cid)).toBe(true);
   fs.rmSync(link);
   fs.symlinkSync('elsewhere', link);
@@ -151,7 +151,7 @@ test('a link holds its entry from before it is made until it points elsewhere', 
 
   // A loop is an error other than "no such file", which proves nothing.
   fs.symlinkSync('loop', join(dir, 'loop'));
-  store.leases.addLink({ path: join(dir, 'loop/link'), target, cids: [entry.cid] }, hold);
+  store.leases.addLink({ path: join(dir, 'loop/link'), target, cids: [entry.cid] }, pins);
   expect(await store.isLeased(entry.cid)).toBe(true);
   await store.close();
 });
@@ -160,12 +160,12 @@ test('an eviction looks at the links only when one that has ended could change i
   const dir = await directoryOf({});
   const store = await open(join(dir, 'cache'), 4 * 8 * KiB);
   const add = async (text, linked = false) => {
-    const hold = store.pins.hold();
-    const entry = await put(store, Buffer.from(text), hold);
+    const pins = store.pins.open();
+    const entry = await put(store, Buffer.from(text), pins);
     const [path, target] = [join(dir, text), store.files.pathOf(entry)];
-    if (linked) store.leases.addLink({ path, target, cids: [entry.cid] }, hold);
+    if (linked) store.leases.addLink({ path, target, cids: [entry.cid] }, pins);
     if (linked) fs.symlinkSync(target, path);
-    hold.release();
+    pins.release();
   };
   const cached = () =>
     [...store.catalog.entries.values()].map((entry) => fs.readFileSync(store.files.pathOf(entry), 'utf8')).sort();
@@ -183,15 +183,15 @@ test('an eviction looks at the links only when one that has ended could change i
 
 test('a small file may come back while its deletion is still waiting', async () => {
   const store = await open(await directoryOf({}), Infinity);
-  const [bytes, hold] = [Buffer.from('again'), store.pins.hold()];
-  const entry = await put(store, bytes, hold);
+  const [bytes, pins] = [Buffer.from('again'), store.pins.open()];
+  const entry = await put(store, bytes, pins);
   const staging = store.stage('f', 'the file');
   const file = new ArrivingFile(staging, pool);
   for await (const block of cutIntoBlocks([bytes], 0, pool)) file.put(block);
   await file.seal();
   const content = await file.complete();
   store.catalog.drop(entry);
-  const again = await store.files.publish(staging, content, file.manifest, hold);
+  const again = await store.files.publish(staging, content, file.manifest, pins);
   await store.trash.emptied();
   expectBytes(store.files.pathOf(again), bytes);
   expect(store.quota.usedBytes).toBe(totalDiskBytes(again));
@@ -222,18 +222,18 @@ test('a journal stays small, and survives a torn line', async () => {
 test('a disk that is smaller than the quota is made room on like the quota', async () => {
   const store = await open(await directoryOf({}), 1e9);
   store.diskFreeBytes = () => 700 * KiB - store.quota.usedBytes;
-  const hold = store.pins.hold();
-  await put(store, noise(400 * KiB, 1), hold);
-  await expect(put(store, noise(400 * KiB, 2), hold)).rejects.toThrow(/disk has only 292 KiB free/);
-  hold.release();
-  const { cid } = await put(store, noise(400 * KiB, 2), store.pins.hold());
+  const pins = store.pins.open();
+  await put(store, noise(400 * KiB, 1), pins);
+  await expect(put(store, noise(400 * KiB, 2), pins)).rejects.toThrow(/disk has only 292 KiB free/);
+  pins.release();
+  const { cid } = await put(store, noise(400 * KiB, 2), store.pins.open());
   expect([...store.catalog.entries.keys()]).toEqual([cid]);
   await store.close();
 });
 
 test("a replica's room goes to a task that comes later", async () => {
   const store = await open(await directoryOf({}), 100 * KiB);
-  const [replica, task] = [store.quota.claim('replica'), store.quota.claim('task')];
+  const [replica, task] = [store.quota.reserve('replica'), store.quota.reserve('task')];
   replica.setYielding(true);
   replica.revoked.addEventListener('abort', () => setImmediate(replica.release));
   await replica.growTo(80 * KiB);
@@ -257,7 +257,7 @@ test('a padded journal takes new lines without growing, also after it is opened 
 test('a file with thousands of names costs the journal no more than one line for each, and keeps them all', async () => {
   const cacheDir = await directoryOf({});
   let store = await open(cacheDir, Infinity);
-  const entry = await put(store, Buffer.alloc(0), store.pins.hold());
+  const entry = await put(store, Buffer.alloc(0), store.pins.open());
   const names = Array.from({ length: 2000 }, (_, n) => `name-${n}`);
   for (const name of names) {
     store.catalog.addKey(entry, `k${name}`);
@@ -268,11 +268,11 @@ test('a file with thousands of names costs the journal no more than one line for
   await store.close();
   store = await open(cacheDir, Infinity);
   const inspect = vi.spyOn(store.files, 'inspect');
-  expect((await store.files.find('kname-1999', store.pins.hold())).names).toEqual(['f', ...names]);
+  expect((await store.files.find('kname-1999', store.pins.open())).names).toEqual(['f', ...names]);
   expect(inspect).not.toHaveBeenCalled();
   // A hit looks at one name only, and must still notice that another has gone.
   fs.rmSync(store.files.pathOf(entry, 'name-7'));
-  expect(await store.files.find(entry.cid, store.pins.hold())).toBeUndefined();
+  expect(await store.files.find(entry.cid, store.pins.open())).toBeUndefined();
   await store.close();
 });
 
@@ -284,9 +284,9 @@ test("the agent's own files do not keep it from opening its directory to the gro
 
 test('a task gets the room of a replica that is still pinned from its arrival', async () => {
   const store = await open(await directoryOf({}), 1024 * KiB);
-  const replicaHold = store.pins.hold('peer');
+  const replicaHold = store.pins.open('peer');
   await put(store, noise(700 * KiB, 1), replicaHold);
   setTimeout(replicaHold.release, 100);
-  const { cid } = await put(store, noise(700 * KiB, 2), store.pins.hold());
+  const { cid } = await put(store, noise(700 * KiB, 2), store.pins.open());
   expect([...store.catalog.entries.keys()]).toEqual([cid]);
 });

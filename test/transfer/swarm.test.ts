@@ -8,10 +8,10 @@ import { pino } from 'pino';
 import { expect, onTestFinished, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { BLOCK_BYTES, BlockPool } from '../../src/content/block.ts';
-import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 import { Store } from '../../src/store/store.ts';
 import { stampOf } from '../../src/store/stored-file.ts';
 import { Swarm } from '../../src/transfer/swarm.ts';
+import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 
 const PATIENCE = { timeout: 30_000 };
 const never = new AbortController().signal;
@@ -37,8 +37,8 @@ async function startCluster(...settings: object[]) {
       return stopped;
     };
     const fetch = async (origin) => {
-      const [wanted, hold] = [{ key: 'kfile', label: 'the file', fileName: 'file', origin }, store.pins.hold()];
-      return (await swarm.find(wanted, { hold, signal: never })).wait(hold, never);
+      const [wanted, pins] = [{ key: 'kfile', label: 'the file', fileName: 'file', origin }, store.pins.open()];
+      return (await swarm.find(wanted, { pins, signal: never })).wait(pins, never);
     };
     const hasRightBytes = async ({ bytes }) =>
       bytes.equals(await readFile(store.files.pathOf(store.catalog.byKey('kfile'))));

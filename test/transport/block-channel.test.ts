@@ -6,13 +6,13 @@ import { connect as connectPlainly, createServer as createPlainServer } from 'no
 import { connect, createServer } from 'node:tls';
 import { expect, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
-import { BLOCK_BYTES, BlockPool, sha256 } from '../../src/content/block.ts';
 import { blockAddress } from '../../src/cluster/address.ts';
+import { PROTOCOL_VERSION } from '../../src/cluster/messages.ts';
+import { BLOCK_BYTES, BlockPool, sha256 } from '../../src/content/block.ts';
 import { HEARTBEAT_MS, MAX_MISSED_BEATS, PSK_IDENTITY, TLS_OPTIONS } from '../../src/transport/blocks/block-channel.ts';
 import { BlockClient, DamagedBlock } from '../../src/transport/blocks/block-client.ts';
 import { BlockServer } from '../../src/transport/blocks/block-server.ts';
 import { blockFrame, jsonFrame } from '../../src/transport/blocks/frames.ts';
-import { PROTOCOL_VERSION } from '../../src/scheduler/messages.ts';
 
 const key = randomBytes(32);
 const pool = new BlockPool();

@@ -3,10 +3,10 @@ import { connect } from 'node:net';
 import * as lengthPrefixed from 'it-length-prefixed';
 import { expect, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
+import { encodeJson, PROTOCOL_VERSION } from '../../src/cluster/messages.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
-import { createNode, toMultiaddr } from '../../src/transport/control/libp2p-node.ts';
 import { Links } from '../../src/transport/control/control-links.ts';
-import { encodeJson, PROTOCOL_VERSION } from '../../src/scheduler/messages.ts';
+import { createNode, toMultiaddr } from '../../src/transport/control/libp2p-node.ts';
 
 const newKey = () => parseKeyFile(newKeyFile(), 'key').control;
 const clusterKey = newKey();

@@ -3,8 +3,8 @@ import '../../src/agent/polyfill.ts';
 import { pino } from 'pino';
 import { expect, onTestFinished, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
-import { BlockPool } from '../../src/content/block.ts';
 import { formatAddress } from '../../src/cluster/address.ts';
+import { BlockPool } from '../../src/content/block.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 import { Network } from '../../src/transport/network.ts';
 
@@ -52,6 +52,6 @@ test('an exception on a dial, a broken link or an unreachable peer is logged wit
 
 test('a subscription that cannot be served is logged, and refused', async () => {
   const [child, parent] = [await start(), await start()];
-  await child.network.client.knock(parent.self);
+  await child.network.client.probe(parent.self);
   expect(parent.logged).toEqual([expect.stringMatching(/^127\.[\d.]+:\d+ could not be sent its blocks: injected$/)]);
 });

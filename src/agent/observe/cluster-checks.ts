@@ -1,11 +1,11 @@
 /** The doctor's checks of the cluster: its seeds, both ports of its members, and this node's own as they see them. */
 import pLimit from 'p-limit';
-import { WrongKey } from '../../cluster/platform.ts';
-import { UnknownHost } from '../../cluster/membership/seeds.ts';
 import type { Finding } from '../../api/socket-api.ts';
 import { blockAddress, formatAddress, isLoopback, type Peer } from '../../cluster/address.ts';
-import type { Network } from '../../transport/network.ts';
+import { UnknownHost } from '../../cluster/membership/seeds.ts';
+import { WrongKey } from '../../cluster/platform.ts';
 import type { Swarm } from '../../transfer/swarm.ts';
+import type { Network } from '../../transport/network.ts';
 
 /** A firewall's mistake is rarely on one node alone, and trying thousands would be a load of its own. */
 const MAX_PEERS_TRIED = 64;

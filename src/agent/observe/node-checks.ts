@@ -3,16 +3,16 @@
 import { existsSync, statSync } from 'node:fs';
 import { access, constants, rm, statfs, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import type { Finding } from '../../api/socket-api.ts';
 import { hasCode, messageOf } from '../../api/errors.ts';
 import { overlay, type Settings } from '../../api/settings.ts';
+import type { Finding } from '../../api/socket-api.ts';
 import { formatSize } from '../../config/units.ts';
 import { canPass } from '../../store/access-policy.ts';
 import { RESERVE_INODES } from '../../store/disk.ts';
 import type { Store } from '../../store/store.ts';
 import type { AgentConfig } from '../agent-config.ts';
-import { examineCluster } from './cluster-checks.ts';
 import type { Services } from '../services.ts';
+import { examineCluster } from './cluster-checks.ts';
 
 /** Less than one Python environment, unpacked, beside its archive. */
 const SMALL_QUOTA_BYTES = 2 ** 30;

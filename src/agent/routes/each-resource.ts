@@ -1,19 +1,20 @@
 /** What fetching, locking and warming share: going through a request's resources, a few at a time. */
-import type { ResourcesRequest } from '../../api/socket-api.ts';
+
 import { DcacheError } from '../../api/errors.ts';
-import { inTurns } from '../../async/in-turns.ts';
 import { encodePath } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
 import { checkName, distinct, isJarWildcard, type Resource } from '../../api/resource.ts';
+import type { ResourcesRequest } from '../../api/socket-api.ts';
+import { inTurns } from '../../async/in-turns.ts';
 import type { Caller } from '../../fetch/pipeline.ts';
-import type { Call } from './socket-server.ts';
 import { CONCURRENT_RESOURCES, CONCURRENT_WITH_SMALL_FILES, Turns } from '../../fetch/request-limits.ts';
 import type { Asker, Versions } from '../../fetch/versions.ts';
+import type { Call } from './socket-server.ts';
 
 /** The first failure is the request's, and its end aborts the rest. */
 export async function eachResource<T>(
   request: ResourcesRequest,
-  { hold, signal, activity }: Call,
+  { pins, signal, activity }: Call,
   versions: Versions,
   work: (resource: Resource, caller: Caller) => Promise<T>,
 ): Promise<T[]> {
@@ -27,7 +28,7 @@ export async function eachResource<T>(
     const turn = turns && (await turns.next());
     try {
       signal.throwIfAborted();
-      const result = await work(resource, { settings, maxAgeMs, signal, hold, step, turn });
+      const result = await work(resource, { settings, maxAgeMs, signal, pins, step, turn });
       step.enter();
       return result;
     } finally {

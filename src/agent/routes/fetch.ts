@@ -1,16 +1,16 @@
 /** One fetch request: all of its resources or none, each leased before the reply. */
 import { stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import type { Fetched, FetchReply, FetchRequest, LeaseRequest } from '../../api/socket-api.ts';
 import { DcacheError, hasCode } from '../../api/errors.ts';
+import { redact } from '../../api/redact.ts';
+import type { Fetched, FetchReply, FetchRequest, LeaseRequest } from '../../api/socket-api.ts';
+import { unlessAborted } from '../../async/waiting.ts';
 import { fileIdOf } from '../../os/file-id.ts';
 import { processStart } from '../../os/process-id.ts';
-import { redact } from '../../api/redact.ts';
-import { unlessAborted } from '../../async/waiting.ts';
-import type { Hold } from '../../store/pins.ts';
+import type { PinSet } from '../../store/pins.ts';
 import type { Store } from '../../store/store.ts';
-import { eachResource } from './each-resource.ts';
 import type { Services } from '../services.ts';
+import { eachResource } from './each-resource.ts';
 import type { Call } from './socket-server.ts';
 
 export async function fetchAll(
@@ -48,21 +48,21 @@ export async function fetchAll(
     for (const { name, path, cid } of resources)
       store.leases.addLink(
         { path: realPlaceOf(name, dir, subdirs), target: path, cids: [cid], uid: request.uid },
-        call.hold,
+        call.pins,
       );
   }
-  if (lease) extendLease({ ...lease, cids }, call.hold, store);
+  if (lease) extendLease({ ...lease, cids }, call.pins, store);
   const watchesProcess = owner !== undefined && processStart(owner.pid) === owner.start;
   if (watchesProcess) store.leases.extend({ type: 'process', cids, ...owner });
   return { resources, cacheDir: store.layout.cacheDir, watchesProcess };
 }
 
 /** Makes the lease or adds to it, and renews it. Pins too, as a fetch does, for a run that outlasts the lease. */
-export function extendLease({ name, ttlMs, cids }: LeaseRequest, hold: Hold, { leases, catalog }: Store): object {
+export function extendLease({ name, ttlMs, cids }: LeaseRequest, pins: PinSet, { leases, catalog }: Store): object {
   const expiresAtMs = ttlMs === undefined ? undefined : Date.now() + ttlMs;
   const known = cids.filter((cid) => catalog.knows(cid));
   leases.extend({ type: 'name', name, expiresAtMs, cids: known });
-  for (const cid of known) hold.add(cid);
+  for (const cid of known) pins.add(cid);
   return {};
 }
 

@@ -1,7 +1,7 @@
 /** Links in directories that a shared agent may not enter. They count as in use until their user finds them gone. */
 import { dirname } from 'node:path';
-import type { HiddenLink } from '../../api/socket-api.ts';
 import { hasCode } from '../../api/errors.ts';
+import type { HiddenLink } from '../../api/socket-api.ts';
 import type { Store } from '../../store/store.ts';
 import type { TaskPaths } from '../../store/task-paths.ts';
 

@@ -1,18 +1,19 @@
 /** Job submission: reads each resource into the cluster, has the cluster promise to keep it, and records what it was. */
-import type { LockRequest, ReleaseReply } from '../../api/socket-api.ts';
+
 import { DcacheError } from '../../api/errors.ts';
-import { inTurns } from '../../async/in-turns.ts';
 import { LOCK_VERSION, type LockFile, lockedUri, newLockId } from '../../api/lock-file.ts';
 import { redact } from '../../api/redact.ts';
 import { cidOfUri, type Resource } from '../../api/resource.ts';
-import type { Lock } from '../../store/locks.ts';
-import type { Placement } from '../../transfer/replicas.ts';
-import { eachResource } from './each-resource.ts';
+import type { LockRequest, ReleaseReply } from '../../api/socket-api.ts';
+import { inTurns } from '../../async/in-turns.ts';
 import type { Caller } from '../../fetch/pipeline.ts';
-import type { Services } from '../services.ts';
-import type { Call } from './socket-server.ts';
 import { CONCURRENT_RESOURCES } from '../../fetch/request-limits.ts';
 import type { Asker, Versions } from '../../fetch/versions.ts';
+import type { Lock } from '../../store/locks.ts';
+import type { Placement } from '../../transfer/replicas.ts';
+import type { Services } from '../services.ts';
+import { eachResource } from './each-resource.ts';
+import type { Call } from './socket-server.ts';
 
 const DEFAULT_TTL_MS = 7 * 86_400_000;
 const MAX_OBSTACLES_NAMED = 3;

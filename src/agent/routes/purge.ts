@@ -1,10 +1,11 @@
 /** Drops what is not in use. */
-import { canonicalCid } from '../../content/manifest.ts';
-import type { PurgeReply } from '../../api/socket-api.ts';
-import { inSlices } from '../../async/in-turns.ts';
+
 import { percentDecode } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
 import { cidOfUri } from '../../api/resource.ts';
+import type { PurgeReply } from '../../api/socket-api.ts';
+import { inSlices } from '../../async/in-turns.ts';
+import { canonicalCid } from '../../content/manifest.ts';
 import type { Entry } from '../../store/entry.ts';
 import { evictableBytes, victimsFor } from '../../store/eviction.ts';
 import type { Store } from '../../store/store.ts';
@@ -32,7 +33,7 @@ export async function purge(uris: readonly string[], store: Store): Promise<Purg
     }
   });
   const [purged, kept] = [describeEntries(victims, store), describeEntries(matching.filter(isCached), store)];
-  if (uris.length === 0) store.leftovers.discardAll();
+  if (uris.length === 0) store.partialDownloads.discardAll();
   await store.trash.emptied();
   return { purged, kept, unmatched: [...unmatched].map(redact), freedBytes };
 }

@@ -1,9 +1,15 @@
 /** The shape of each request on the socket. */
 import { isAbsolute } from 'node:path';
 import * as v from 'valibot';
-import { type FetchRequest, LEASE_NAME, type LeaseRequest, type LockRequest, type WarmRequest } from '../../api/socket-api.ts';
 import { LOCK_ID } from '../../api/lock-file.ts';
 import { KINDS } from '../../api/resource.ts';
+import {
+  type FetchRequest,
+  LEASE_NAME,
+  type LeaseRequest,
+  type LockRequest,
+  type WarmRequest,
+} from '../../api/socket-api.ts';
 
 const MAX_LOCK_TTL_MS = 36_525 * 86_400_000;
 

@@ -1,14 +1,14 @@
 /** Which part of the agent answers each request on the socket. */
-import { retrying } from '../../client/retry.ts';
+import { retrying } from '../../api/retry.ts';
 import { doctor } from '../observe/node-checks.ts';
+import type { Services } from '../services.ts';
 import { extendLease, fetchAll } from './fetch.ts';
 import { forgetLinks, hiddenLinksOf } from './hidden-links.ts';
 import { lockAll, releaseLock } from './lock.ts';
 import { purge } from './purge.ts';
-import { clusterStatusOf, listingOf, statusOf } from './status.ts';
 import * as requests from './request-schemas.ts';
-import type { Services } from '../services.ts';
 import type { Routes } from './socket-server.ts';
+import { clusterStatusOf, listingOf, statusOf } from './status.ts';
 import { verify } from './verify.ts';
 import { warmAll } from './warm.ts';
 
@@ -21,7 +21,7 @@ export function routesOf(services: Services): Routes {
     },
     'POST /v1/lock': (call) => lockAll(call.body(requests.lockRequest), call, services),
     'POST /v1/warm': (call) => warmAll(call.body(requests.warmRequest), call, services),
-    'POST /v1/lease': (call) => extendLease(call.body(requests.leaseRequest), call.hold, store),
+    'POST /v1/lease': (call) => extendLease(call.body(requests.leaseRequest), call.pins, store),
     'POST /v1/release': (call) => {
       const { lease = '', lock } = call.body(requests.releaseRequest);
       return lock ? releaseLock(lock, services) : { released: store.leases.release(lease) };

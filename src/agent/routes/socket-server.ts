@@ -5,13 +5,13 @@ import { createServer, type IncomingMessage, type Server, type ServerResponse } 
 import type { Socket } from 'node:net';
 import { basename, dirname } from 'node:path';
 import * as v from 'valibot';
-import { JSON_LINES } from '../../api/socket-api.ts';
 import { checked } from '../../api/checked.ts';
 import { classify, DcacheError, messageOf } from '../../api/errors.ts';
+import { JSON_LINES } from '../../api/socket-api.ts';
+import { Activity } from '../../fetch/activity.ts';
 import { isListening, listenUnix } from '../../os/unix-socket.ts';
 import { letGroupPass } from '../../store/access-policy.ts';
-import type { Hold, Pins } from '../../store/pins.ts';
-import { Activity } from '../../fetch/activity.ts';
+import type { PinSet, Pins } from '../../store/pins.ts';
 
 const PROGRESS_MS = 250;
 /** Room for the most resources that a request may name, each with a long signed URL. */
@@ -22,7 +22,7 @@ const HTTP_STATUS: Record<number, number> = { 64: 400, 65: 422, 66: 404, 69: 503
 
 export interface Call {
   /** Lasts until the connection's next request or its end, which gives the client time to make its links. */
-  readonly hold: Hold;
+  readonly pins: PinSet;
   readonly activity: Activity;
   /** Aborts when the client goes, or the request has failed. */
   readonly signal: AbortSignal;
@@ -31,7 +31,7 @@ export interface Call {
 
 /** What lasts from one of a connection's requests to the next. */
 interface Client {
-  hold?: Hold;
+  pins?: PinSet;
   /** Of a request that succeeded, and so left nothing to abort. A new one would be a tenth of the cost of a hit. */
   spare?: AbortController;
 }
@@ -81,7 +81,7 @@ export class SocketServer {
     server.on('connection', (socket) => {
       this.clients.set(socket, {});
       socket.once('close', () => {
-        this.clients.get(socket)?.hold?.release();
+        this.clients.get(socket)?.pins?.release();
         this.clients.delete(socket);
         this.lastActiveAtMs = performance.now();
       });
@@ -92,7 +92,7 @@ export class SocketServer {
 
   private async handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const client = this.clients.get(request.socket) ?? {};
-    const hold = this.pins.hold();
+    const pins = this.pins.open();
     const ended = client.spare ?? newController();
     client.spare = undefined;
     const abort = () => ended.abort(CLIENT_GONE);
@@ -109,16 +109,16 @@ export class SocketServer {
     try {
       const text = await readBody(request);
       // In the same step in which the route begins, so that a lease can take over from the last request's pins.
-      client.hold?.release();
-      client.hold = hold;
+      client.pins?.release();
+      client.pins = pins;
       if (!this.clients.has(request.socket)) throw CLIENT_GONE;
       const route = this.routes[`${request.method} ${request.url}`];
       if (!route) throw new DcacheError('USAGE', `the agent has no ${request.method} ${request.url}`);
-      const reply = await route({ hold, activity, signal: ended.signal, body: (schema) => parseBody(text, schema) });
+      const reply = await route({ pins, activity, signal: ended.signal, body: (schema) => parseBody(text, schema) });
       response.off('close', abort).end(lineOf(reply));
       client.spare = ended;
     } catch (cause) {
-      hold.release();
+      pins.release();
       if (ended.signal.aborted || request.socket.destroyed) return;
       const error = classify(cause);
       this.onFailure(error);

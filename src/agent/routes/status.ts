@@ -29,7 +29,7 @@ export function statusOf(services: Services): Status {
     cache: { dir: store.layout.cacheDir, usedBytes, quotaBytes, entryCount },
     originBytes,
     savedBytes,
-    transfers: [...swarm.transfers.values()].map(({ wanted, tally, parents, bytesPerSecond }) => ({
+    transfers: [...swarm.transfers.values()].map(({ request: wanted, stats: tally, parents, bytesPerSecond }) => ({
       uri: wanted.label,
       doneBytes: tally.doneBytes,
       sizeBytes: tally.sizeBytes,

@@ -1,8 +1,9 @@
 /** Rehashes the cache, and on request replaces what is damaged. */
-import type { VerifyReply } from '../../api/socket-api.ts';
+
 import { hasCode } from '../../api/errors.ts';
-import { inTurns } from '../../async/in-turns.ts';
 import { cidOfUri } from '../../api/resource.ts';
+import type { VerifyReply } from '../../api/socket-api.ts';
+import { inTurns } from '../../async/in-turns.ts';
 import type { Entry } from '../../store/entry.ts';
 import type { Services } from '../services.ts';
 import type { Call } from './socket-server.ts';
@@ -42,7 +43,7 @@ export async function verify(repair: boolean, call: Call, services: Services): P
 /** As a lock would: from the cluster, or else from an origin that still has these bytes. */
 async function restore(
   entry: Entry,
-  { hold, activity, signal }: Call,
+  { pins, activity, signal }: Call,
   { store, pipeline, trees }: Services,
 ): Promise<boolean> {
   const { cid, tree, keys, names, uris } = entry;
@@ -51,7 +52,7 @@ async function restore(
   try {
     const directory = tree?.format === 'pack';
     const resource = { uri, cid, name: names[0], kind: tree && !directory ? 'archive' : 'file', directory } as const;
-    const restored = await pipeline.fetch(resource, { hold, step, signal, settings: {}, maxAgeMs: 0 });
+    const restored = await pipeline.fetch(resource, { pins, step, signal, settings: {}, maxAgeMs: 0 });
     for (const key of keys) store.catalog.addKey(restored.entry, key);
     return await trees.inspect(restored.entry);
   } catch (error) {

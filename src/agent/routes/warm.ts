@@ -1,22 +1,22 @@
 /** Has other nodes take and unpack resources before a job needs them, and does the same when another node asks. */
 import { lookup } from 'node:dns/promises';
-import type { WarmReply, WarmRequest } from '../../api/socket-api.ts';
 import { DcacheError } from '../../api/errors.ts';
-import { inTurns } from '../../async/in-turns.ts';
 import { redact } from '../../api/redact.ts';
+import type { WarmReply, WarmRequest } from '../../api/socket-api.ts';
+import { inTurns } from '../../async/in-turns.ts';
 import { unlessAborted } from '../../async/waiting.ts';
 import { formatAddress, type Peer, parseAddress } from '../../cluster/address.ts';
-import type { Errand } from '../../scheduler/replication/member-requests.ts';
+import type { TakeRequest } from '../../cluster/member-requests.ts';
+import { Step } from '../../fetch/activity.ts';
+import { CONCURRENT_RESOURCES } from '../../fetch/request-limits.ts';
+import { isCidKey, isReplicated } from '../../scheduler/keys.ts';
 import { contentOf } from '../../store/catalog.ts';
 import type { Entry } from '../../store/entry.ts';
-import type { Hold } from '../../store/pins.ts';
-import { isCidKey, isReplicated } from '../../scheduler/keys.ts';
-import { Step } from '../../fetch/activity.ts';
-import { eachResource } from './each-resource.ts';
-import { byAddress } from './status.ts';
+import type { PinSet } from '../../store/pins.ts';
 import type { Services } from '../services.ts';
+import { eachResource } from './each-resource.ts';
 import type { Call } from './socket-server.ts';
-import { CONCURRENT_RESOURCES } from '../../fetch/request-limits.ts';
+import { byAddress } from './status.ts';
 
 /** This node reads first, since the others are never told the URI. */
 export async function warmAll(
@@ -31,16 +31,16 @@ export async function warmAll(
     const { entry, parts } = await pipeline.fetch(resource, { ...caller, bytesOnly: true });
     const unpack = parts ? 'pack' : resource.kind === 'archive' ? 'archive' : undefined;
     caller.step.enter('others');
-    const sendToAll = (errand: Errand) =>
+    const sendToAll = (errand: TakeRequest) =>
       Promise.all(
         nodes.map(async (node) => {
-          const failure = failures.has(node) ? undefined : await swarm.sendErrand(node, errand);
+          const failure = failures.has(node) ? undefined : await swarm.requestTake(node, errand);
           if (!failure || failures.has(node)) return;
           failures.set(node, new DcacheError(failure.code, `cannot take ${redact(resource.uri)}: ${failure.message}`));
         }),
       );
     // The pack comes last, since its errand would take the large files one by one, and without their keys.
-    const send = (errand: Errand) => unlessAborted(sendToAll(errand), caller.signal);
+    const send = (errand: TakeRequest) => unlessAborted(sendToAll(errand), caller.signal);
     await inTurns(parts ?? [], CONCURRENT_RESOURCES, caller.signal, (part) => send(errandFor(part)));
     await send(errandFor(entry, unpack));
   });
@@ -55,19 +55,19 @@ export async function warmAll(
 }
 
 export async function runErrand(
-  { content: { cid, sizeBytes }, keys, unpack }: Errand,
-  hold: Hold,
+  { content: { cid, sizeBytes }, keys, unpack }: TakeRequest,
+  pins: PinSet,
   { pipeline, store }: Services,
   signal: AbortSignal,
 ): Promise<void> {
   const uri = `cid:${cid}`;
   const kind = unpack === 'archive' ? unpack : 'file';
   const resource = { uri, cid, sizeBytes, name: cid, kind, directory: unpack === 'pack' } as const;
-  const { entry } = await pipeline.fetch(resource, { hold, step: new Step(uri), settings: {}, maxAgeMs: 0, signal });
+  const { entry } = await pipeline.fetch(resource, { pins, step: new Step(uri), settings: {}, maxAgeMs: 0, signal });
   for (const key of keys) if (!isCidKey(key) && !store.catalog.byKey(key)) store.catalog.addKey(entry, key);
 }
 
-function errandFor(entry: Entry, unpack?: Errand['unpack']): Errand {
+function errandFor(entry: Entry, unpack?: TakeRequest['unpack']): TakeRequest {
   return { content: contentOf(entry), keys: entry.keys.filter(isReplicated), unpack };
 }
 

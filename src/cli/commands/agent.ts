@@ -1,9 +1,9 @@
 /** `agent`: runs the node's agent in the foreground. */
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
+import { classify, DcacheError } from '../../api/errors.ts';
 import { closeInheritedDescriptors } from '../../client/run/watcher.ts';
 import { isRunning, ownerOf, recordOwner } from '../../config/cache-owner.ts';
-import { classify, DcacheError } from '../../api/errors.ts';
 import { defaultCacheDir } from '../../config/places.ts';
 import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';
 import { print } from '../output.ts';

@@ -1,8 +1,8 @@
 /** `doctor`: checks the node and its peers, and says what to mend. */
 import type { Command } from 'commander';
-import { doctor } from '../../client/queries.ts';
-import type { Finding } from '../../api/socket-api.ts';
 import { DcacheError } from '../../api/errors.ts';
+import type { Finding } from '../../api/socket-api.ts';
+import { doctor } from '../../client/queries.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
 import { print, table } from '../output.ts';
 

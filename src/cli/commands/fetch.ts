@@ -2,9 +2,9 @@
 import type { Command } from 'commander';
 import { fetch } from '../../client/fetch.ts';
 import { interruptibly } from '../interruption.ts';
+import { fetchOptions, type PlacingFlags, placingCommand } from '../options/resource-options.ts';
 import { print } from '../output.ts';
 import { withProgress } from '../progress.ts';
-import { fetchOptions, type PlacingFlags, placingCommand } from '../options/resource-options.ts';
 
 export function addFetch(program: Command): void {
   placingCommand(program, 'fetch')

@@ -1,12 +1,12 @@
 /** `lock`: reads a job's resources into the cluster, and prints its lock file. */
 import type { Command } from 'commander';
-import { lock, releaseLock } from '../../client/queries.ts';
 import { messageOf } from '../../api/errors.ts';
+import { lock, releaseLock } from '../../client/queries.ts';
 import { parseCount, parseDurationMs } from '../../config/units.ts';
 import { clientOptions, flag, setting } from '../options/common-options.ts';
+import { jobOptions, type ResourceFlags, resourceCommand } from '../options/resource-options.ts';
 import { printJson, say } from '../output.ts';
 import { withProgress } from '../progress.ts';
-import { jobOptions, type ResourceFlags, resourceCommand } from '../options/resource-options.ts';
 
 export function addLock(program: Command): void {
   resourceCommand(program, 'lock')

@@ -1,7 +1,7 @@
 /** `ls`: what is cached, and what holds it. */
 import type { Command } from 'commander';
-import { list } from '../../client/queries.ts';
 import type { Listing } from '../../api/socket-api.ts';
+import { list } from '../../client/queries.ts';
 import { formatSize, formatTime } from '../../config/units.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
 import { print, table } from '../output.ts';

@@ -1,11 +1,11 @@
 /** `purge`: drops what is not in use. */
 import type { Command } from 'commander';
-import { purge } from '../../client/queries.ts';
 import type { PurgeReply } from '../../api/socket-api.ts';
+import { purge } from '../../client/queries.ts';
 import { formatSize } from '../../config/units.ts';
-import { holdersOf } from './ls.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
 import { print, say } from '../output.ts';
+import { holdersOf } from './ls.ts';
 
 export function addPurge(program: Command): void {
   clientCommand(program, 'purge')

@@ -1,9 +1,9 @@
 /** `release`: ends a named lease, or a lock. */
 import type { Command } from 'commander';
-import { release, releaseLock } from '../../client/queries.ts';
-import type { ClientOptions } from '../../client/connection/session.ts';
-import type { ReleaseReply } from '../../api/socket-api.ts';
 import { DcacheError } from '../../api/errors.ts';
+import type { ReleaseReply } from '../../api/socket-api.ts';
+import type { ClientOptions } from '../../client/connection/session.ts';
+import { release, releaseLock } from '../../client/queries.ts';
 import { type ClientFlags, clientCommand, clientOptions, setting } from '../options/common-options.ts';
 import { print } from '../output.ts';
 

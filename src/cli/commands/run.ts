@@ -1,17 +1,17 @@
 /** `run`: fetches, and has a command run among the links. */
 import type { Command } from 'commander';
+import { DcacheError, messageOf } from '../../api/errors.ts';
 import type { Ending } from '../../client/run/child-command.ts';
-import { giveUp } from '../../client/run/run-leases.ts';
 import { exitLauncher, handToLauncher, isLauncherOver, signalsSparing } from '../../client/run/launcher.ts';
 import { whyNotRunnable } from '../../client/run/program.ts';
 import { prepareRun } from '../../client/run/run.ts';
+import { giveUp } from '../../client/run/run-leases.ts';
 import { startWatcher } from '../../client/run/watcher.ts';
-import { DcacheError, messageOf } from '../../api/errors.ts';
 import { processIdOf } from '../../os/process-id.ts';
 import { interruptibly } from '../interruption.ts';
+import { fetchOptions, type PlacingFlags, placingCommand } from '../options/resource-options.ts';
 import { say } from '../output.ts';
 import { withProgress } from '../progress.ts';
-import { fetchOptions, type PlacingFlags, placingCommand } from '../options/resource-options.ts';
 
 /** Any other signal is ignored by Node, starts its debugger, or would dump its core over the command's. */
 const DIED_OF_TOO = ['SIGHUP', 'SIGINT', 'SIGTERM', 'SIGKILL', 'SIGALRM', 'SIGUSR2'];

@@ -2,8 +2,8 @@
 import { dirname, join, resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import { requireConsistent } from '../../agent/config-rules.ts';
-import { configPath } from '../../config/config-file.ts';
 import { DcacheError } from '../../api/errors.ts';
+import { configPath } from '../../config/config-file.ts';
 import { SYSTEM_CONFIG, socketIn, userConfig } from '../../config/places.ts';
 import { readTextFile } from '../../config/text-file.ts';
 import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';

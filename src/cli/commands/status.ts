@@ -1,7 +1,7 @@
 /** `status`: the agent, its members and its running transfers; or the figures of every node. */
 import type { Command } from 'commander';
-import { status } from '../../client/queries.ts';
 import type { ClusterStatus, NodeFigures, Status } from '../../api/socket-api.ts';
+import { status } from '../../client/queries.ts';
 import { formatSize } from '../../config/units.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
 import { print, table } from '../output.ts';

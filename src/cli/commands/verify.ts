@@ -1,8 +1,8 @@
 /** `verify`: rehashes the cache. */
 import type { Command } from 'commander';
-import { verify } from '../../client/queries.ts';
-import type { VerifyReply } from '../../api/socket-api.ts';
 import { DcacheError } from '../../api/errors.ts';
+import type { VerifyReply } from '../../api/socket-api.ts';
+import { verify } from '../../client/queries.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
 import { print } from '../output.ts';
 import { withProgress } from '../progress.ts';

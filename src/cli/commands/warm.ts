@@ -1,11 +1,11 @@
 /** `warm`: has nodes take and unpack resources ahead of a job. */
 import type { Command } from 'commander';
-import { warm } from '../../client/queries.ts';
 import { DcacheError } from '../../api/errors.ts';
+import { warm } from '../../client/queries.ts';
 import { commaList } from '../options/common-options.ts';
+import { jobOptions, type ResourceFlags, resourceCommand } from '../options/resource-options.ts';
 import { print, table } from '../output.ts';
 import { withProgress } from '../progress.ts';
-import { jobOptions, type ResourceFlags, resourceCommand } from '../options/resource-options.ts';
 
 export function addWarm(program: Command): void {
   resourceCommand(program, 'warm')

@@ -3,11 +3,11 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Command, Option } from 'commander';
 import type { AgentOptions, Role } from '../../agent/agent-config.ts';
+import { parseAddress } from '../../cluster/address.ts';
 import { type ConfigFile, configPath, readConfigFile } from '../../config/config-file.ts';
 import { parseCount, parseDurationMs, parseRate, parseSize } from '../../config/units.ts';
-import { parseAddress } from '../../cluster/address.ts';
-import { refuseMisspeltVariables, refuseUnknownKeys, valuesFrom } from './config-overlay.ts';
 import { commaList, setting } from './common-options.ts';
+import { refuseMisspeltVariables, refuseUnknownKeys, valuesFrom } from './config-overlay.ts';
 
 /** The name under which systemd hands the key over. */
 export const KEY_CREDENTIAL = 'cluster-key';

@@ -1,7 +1,7 @@
 /** The options that commands share, and how any option is declared. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import type { ClientOptions } from '../../client/connection/session.ts';
 import { messageOf } from '../../api/errors.ts';
+import type { ClientOptions } from '../../client/connection/session.ts';
 import { parseDurationMs } from '../../config/units.ts';
 import { say } from '../output.ts';
 

@@ -1,7 +1,7 @@
 /** Lays `config.toml` under a command's flags and variables, by the same definitions. */
 import type { Command, Option, OptionValues } from 'commander';
-import type { ConfigFile, ConfigValue } from '../../config/config-file.ts';
 import { DcacheError, messageOf } from '../../api/errors.ts';
+import type { ConfigFile, ConfigValue } from '../../config/config-file.ts';
 import { isOn, variableOf } from './common-options.ts';
 
 /** What clients take from the file, beside the socket. One job's own options, such as its lease, have no place there. */

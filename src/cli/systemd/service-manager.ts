@@ -2,9 +2,9 @@
 import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync, rmSync, statSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { quietly } from '../../client/task-directory/placing.ts';
-import type { Failure } from '../../api/socket-api.ts';
 import { DcacheError, hasCode } from '../../api/errors.ts';
+import type { Failure } from '../../api/socket-api.ts';
+import { quietly } from '../../client/task-directory/placing.ts';
 import { runArguments, type Service, unitFile } from './service-unit.ts';
 
 /** Longer than the 90 seconds after which systemd itself gives a start up. */

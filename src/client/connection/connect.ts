@@ -2,9 +2,9 @@
 import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { classify, DcacheError, hasCode } from '../../api/errors.ts';
 import { type CacheOwner, howToReset, ownerOf } from '../../config/cache-owner.ts';
 import { configPath, readConfigFile } from '../../config/config-file.ts';
-import { classify, DcacheError, hasCode } from '../../api/errors.ts';
 import {
   loginSocket,
   SYSTEM_CONFIG,

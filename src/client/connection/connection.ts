@@ -1,8 +1,8 @@
 /** A connection to the agent, for one call at a time. What the last has fetched stays pinned until the connection ends. */
 import type { Socket } from 'node:net';
 import { setImmediate } from 'node:timers/promises';
-import { type Failure, JSON_LINES, type Progress } from '../../api/socket-api.ts';
 import { DcacheError } from '../../api/errors.ts';
+import { type Failure, JSON_LINES, type Progress } from '../../api/socket-api.ts';
 
 /** The agent reports four times a second, so this much silence means that it is stuck or stopped. */
 const MAX_SILENT_SECONDS = 20;

@@ -2,11 +2,11 @@
 import { spawn } from 'node:child_process';
 import { closeSync, mkdirSync, openSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Failure } from '../../api/socket-api.ts';
 import { DcacheError, messageOf } from '../../api/errors.ts';
-import { socketIn } from '../../config/places.ts';
 import { isCallerSetting } from '../../api/settings.ts';
+import type { Failure } from '../../api/socket-api.ts';
 import { unlessAborted } from '../../async/waiting.ts';
+import { socketIn } from '../../config/places.ts';
 
 const IDLE_EXIT = '5m';
 /** Settings that would make it a member of some cluster, or of the caller's own service. */

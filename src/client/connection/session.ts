@@ -1,10 +1,11 @@
 /** A conversation with the agent, within the caller's time limit. */
-import type { Progress } from '../../api/socket-api.ts';
+
 import { DcacheError } from '../../api/errors.ts';
-import { type RetryOptions, retrying } from '../retry.ts';
+import { type RetryOptions, retrying } from '../../api/retry.ts';
+import type { Progress } from '../../api/socket-api.ts';
+import { reportGoneLinks } from '../task-directory/gone-links.ts';
 import { type ConnectOptions, connect } from './connect.ts';
 import { AgentGone, type CallOptions, type Connection } from './connection.ts';
-import { reportGoneLinks } from '../task-directory/gone-links.ts';
 
 /** Any request may be put again, so a restart of the agent fails no task. One that kills the agent each time must end. */
 const MAX_AGENT_RESTARTS = 3;

@@ -2,9 +2,9 @@
 import { readFileSync } from 'node:fs';
 import type { LeaseRequest } from '../../api/socket-api.ts';
 import type { ProcessId } from '../../os/process-id.ts';
-import { type Placed, quietly } from '../task-directory/placing.ts';
-import { release } from '../queries.ts';
 import { withAgent } from '../connection/session.ts';
+import { release } from '../queries.ts';
+import { type Placed, quietly } from '../task-directory/placing.ts';
 import { TaskDirectory } from '../task-directory/task-directory.ts';
 
 /** How long an agent may be away, and how long the entries stay held if the watcher is killed. */

@@ -1,11 +1,11 @@
 /** Makes all ready for a run's command: its resources, their hold on the cache, and its environment. */
 import { join, resolve } from 'node:path';
 import type { ProcessId } from '../../os/process-id.ts';
-import { type Environment, environmentFor, environmentOf } from './environment.ts';
-import { type FetchOptions, prepareFetch } from '../fetch.ts';
-import { giveUp, type Holdings, leaseRequestFor } from './run-leases.ts';
-import { type Placed, uniqueName } from '../task-directory/placing.ts';
 import { withAgent } from '../connection/session.ts';
+import { type FetchOptions, prepareFetch } from '../fetch.ts';
+import { type Placed, uniqueName } from '../task-directory/placing.ts';
+import { type Environment, environmentFor, environmentOf } from './environment.ts';
+import { giveUp, type Holdings, leaseRequestFor } from './run-leases.ts';
 import { closeInheritedDescriptors, loadSpawn } from './watcher.ts';
 
 export interface Task {

@@ -8,10 +8,10 @@ import { closeSync, existsSync, readFileSync, readlinkSync, statSync } from 'nod
 import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isRunning, type ProcessId } from '../../os/process-id.ts';
-import { giveUp, type Holdings, renew } from './run-leases.ts';
 import { RENEW_MS } from '../task-directory/marker-files.ts';
 import { namesIn, quietly } from '../task-directory/placing.ts';
 import { runsRemoveLinks } from '../task-directory/sweep.ts';
+import { giveUp, type Holdings, renew } from './run-leases.ts';
 
 /** The first argument by which the shell calls this program back. */
 export const WATCHER_FLAG = '--watcher';

@@ -1,8 +1,8 @@
 /** A shared agent cannot see into a user's closed directories, so that user's clients tell it which links are gone. */
 import { readlinkSync, statSync } from 'node:fs';
+import { provesNoLink } from '../../api/removed-link.ts';
 import type { HiddenLink } from '../../api/socket-api.ts';
 import { fileIdOf } from '../../os/file-id.ts';
-import { provesNoLink } from '../../api/removed-link.ts';
 import type { Call } from '../connection/session.ts';
 
 /** Comes before the client's own request, which may need the room. */

@@ -11,8 +11,8 @@ import {
 } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { fileIdOf } from '../../os/file-id.ts';
 import type { Resource } from '../../api/resource.ts';
+import { fileIdOf } from '../../os/file-id.ts';
 
 const SLASH = Buffer.from('/');
 const PIECE_BYTES = 256 * 1024;

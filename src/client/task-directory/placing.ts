@@ -11,8 +11,8 @@ import {
   rmdirSync,
 } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import type { Fetched } from '../../api/socket-api.ts';
 import { classify, DcacheError, hasCode, messageOf } from '../../api/errors.ts';
+import type { Fetched } from '../../api/socket-api.ts';
 
 /** `link` is the absolute path in the task's directory. */
 export type Placed = Fetched & { link: string };

@@ -1,12 +1,12 @@
 /** Clears a task's directory of what runs and copies that have ended have left there. Any task may do it, at any time. */
 import { lstatSync, readlinkSync, rmdirSync, unlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { networkFileSystemOf } from '../../os/network-file-system.ts';
 import { checkName } from '../../api/resource.ts';
+import { networkFileSystemOf } from '../../os/network-file-system.ts';
 import { removeCopy } from './copies.ts';
 import type { Notice, Notices } from './marker-files.ts';
-import { isAside, quietly } from './placing.ts';
 import { abandoned, liveRuns, spent } from './marker-rules.ts';
+import { isAside, quietly } from './placing.ts';
 
 /** Thousands of tasks may share a network directory. Each adds one notice, so this many keep the dead ones few. */
 const NETWORK_SAMPLE = 8;

@@ -2,15 +2,16 @@
 import { existsSync, lstatSync, mkdirSync, realpathSync, statSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { FetchRequest } from '../../api/socket-api.ts';
 import { classify, DcacheError, hasCode } from '../../api/errors.ts';
+import type { Resource } from '../../api/resource.ts';
+import type { FetchRequest } from '../../api/socket-api.ts';
 import { fileIdOf } from '../../os/file-id.ts';
 import type { ProcessId } from '../../os/process-id.ts';
-import type { Resource } from '../../api/resource.ts';
 import { draftPathFor, placeDrafts, removeCopy, writeDraft } from './copies.ts';
 import { hasSameContent, isSourceOf, mayBeLockedSource } from './in-place.ts';
 import { makeLinks } from './links.ts';
 import { NOTICES_DIRECTORY, type Notice, Notices } from './marker-files.ts';
+import { listedBy, liveRuns } from './marker-rules.ts';
 import {
   type Delivery,
   type Guard,
@@ -22,7 +23,6 @@ import {
   survey,
   targetOf,
 } from './placing.ts';
-import { listedBy, liveRuns } from './marker-rules.ts';
 import { runsRemoveLinks, sweep } from './sweep.ts';
 
 /** Runs that wait to copy look again after a random time of up to this, so that they do not keep meeting. */

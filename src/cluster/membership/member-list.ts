@@ -1,5 +1,5 @@
 /** One agent's list of members, alive, suspect and dead, and the rule by which news changes it. */
-import type { Member } from '../../scheduler/messages.ts';
+import type { Member } from '../messages.ts';
 import { mix, type Seat, seatOf } from '../rendezvous.ts';
 
 /** Longer than anyone waits for reports after a death. */

@@ -4,8 +4,8 @@
  */
 import { Alarm, type Cancel } from '../../async/clock.ts';
 import type { Peer } from '../address.ts';
-import type { Member, Send } from '../../scheduler/messages.ts';
 import type { Post, PostOf } from '../link-messages.ts';
+import type { Member, Send } from '../messages.ts';
 import type { LinkTable } from '../overlay/link-table.ts';
 import type { Neighbours } from '../overlay/neighbours.ts';
 import type { Platform } from '../platform.ts';

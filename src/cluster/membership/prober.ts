@@ -4,7 +4,7 @@
  */
 import { afterRunning, type Cancel } from '../../async/clock.ts';
 import type { Peer } from '../address.ts';
-import type { MessageOf, Send } from '../../scheduler/messages.ts';
+import type { MessageOf, Send } from '../messages.ts';
 import type { LinkTable } from '../overlay/link-table.ts';
 import type { Neighbours } from '../overlay/neighbours.ts';
 import type { Platform } from '../platform.ts';

@@ -1,9 +1,9 @@
 /** Joining the cluster through its seeds, and finding them again after a partition or their restart. */
 import { Alarm } from '../../async/clock.ts';
 import { type Address, formatAddress, type Peer } from '../address.ts';
-import type { Membership } from './membership.ts';
 import { Busy, type Outcome, type Platform } from '../platform.ts';
 import type { Roster } from './member-list.ts';
+import type { Membership } from './membership.ts';
 import { type SeedContact, SeedRound } from './seed-round.ts';
 
 /** How long cold fetches are held for a seed that is not up yet. Booting alone would read the origin again. */

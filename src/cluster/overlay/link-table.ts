@@ -2,8 +2,8 @@
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../address.ts';
 import type { Post } from '../link-messages.ts';
-import type { Platform } from '../platform.ts';
 import type { Roster } from '../membership/member-list.ts';
+import type { Platform } from '../platform.ts';
 
 /** A write costs as much as a dozen posts, so a busy link gets one only this often. */
 const BATCH_MS = 2;

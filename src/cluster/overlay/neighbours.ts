@@ -3,8 +3,8 @@
  * next one, and with one in each band of distance beyond that, so about log N links bring any member within log N hops.
  */
 import type { Peer } from '../address.ts';
-import { mix, type Seat, seatOf } from '../rendezvous.ts';
 import type { Roster } from '../membership/member-list.ts';
+import { mix, type Seat, seatOf } from '../rendezvous.ts';
 
 /** Each band reaches this many doublings as far as the one before. More would save links, and cost hops. */
 const DOUBLINGS_PER_BAND = 2;

@@ -5,12 +5,12 @@
  */
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../address.ts';
-import type { Member, Message } from '../../scheduler/messages.ts';
 import type { Letter } from '../link-messages.ts';
+import { MAX_MEMBERS, type Roster } from '../membership/member-list.ts';
+import type { Member, Message } from '../messages.ts';
+import type { Platform } from '../platform.ts';
 import type { LinkTable } from './link-table.ts';
 import type { Neighbours } from './neighbours.ts';
-import type { Platform } from '../platform.ts';
-import { MAX_MEMBERS, type Roster } from '../membership/member-list.ts';
 
 /** How long a letter waits for its receipt at first. Longer than a silent relay takes to be passed over. */
 const RESEND_MS = 300;

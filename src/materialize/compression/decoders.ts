@@ -2,10 +2,10 @@
 
 import { DcacheError, messageOf } from '../../api/errors.ts';
 import { ByteReader, CHUNK_BYTES } from '../input/byte-reader.ts';
+import { badArchive } from '../refusal.ts';
 import { Deflate64 } from './deflate64.ts';
 import { Inflater, type Sink } from './inflater.ts';
 import { Dictionary } from './lzma-dictionary.ts';
-import { badArchive } from '../refusal.ts';
 import { zstdFrames } from './zstd-frames.ts';
 
 export type Method = 'stored' | 'deflate' | 'deflate64' | 'gzip' | 'zstd' | 'bzip2' | 'xz' | 'lzma';

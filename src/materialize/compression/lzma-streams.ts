@@ -1,9 +1,9 @@
 /** The two framings of LZMA data: LZMA2's chunks, which an xz block holds, and the older `.lzma` file. */
 
 import { type ByteReader, CHUNK_BYTES } from '../input/byte-reader.ts';
+import { truncated } from '../refusal.ts';
 import { Lzma, type LzmaProperties, parseProperties } from './lzma.ts';
 import type { Dictionary } from './lzma-dictionary.ts';
-import { truncated } from '../refusal.ts';
 
 /** A chunk's first byte is at least this much. Each kind of compressed chunk also resets what those before it do. */
 const CONTROL = {

@@ -1,8 +1,8 @@
 /** Blocking reads for worker threads: of a file that may still be arriving, and of exact lengths out of chunks. */
 
 import { readSync } from 'node:fs';
-import { type Gauge, sleepUntilBeyond } from './watermark.ts';
 import { truncated } from '../refusal.ts';
+import { type Gauge, sleepUntilBeyond } from './watermark.ts';
 
 /** Small enough to stay in the processor's cache between the read and its use. */
 export const CHUNK_BYTES = 256 * 2 ** 10;

@@ -1,8 +1,8 @@
 /** Blocking reads at any position of a complete file, with few system calls when they are close together. */
 
 import { readSync } from 'node:fs';
-import { CHUNK_BYTES } from './byte-reader.ts';
 import { truncated } from '../refusal.ts';
+import { CHUNK_BYTES } from './byte-reader.ts';
 
 /** Covers a run of small members, and wastes little when an index jumps about. */
 const MIN_READ_BYTES = 32 * 2 ** 10;

@@ -2,6 +2,8 @@
 
 import type { Content } from '../../content/manifest.ts';
 import type { DirectoryNeed } from '../../store/store.ts';
+import { readAt } from '../input/read-at.ts';
+import { WRAPPER_BYTES } from '../trees.ts';
 import {
   LENGTH_BYTES,
   listingLength,
@@ -14,8 +16,6 @@ import {
   type StoredEntry,
 } from './pack.ts';
 import { treeBytesOf } from './pack-tree.ts';
-import { readAt } from '../input/read-at.ts';
-import { WRAPPER_BYTES } from '../trees.ts';
 
 /** The large files have no CIDs yet, but every CID has this length. */
 const ANY_CID = 'b'.repeat(59);

@@ -1,9 +1,11 @@
 /** Turns a pack into a tree as it arrives. A pack comes from a peer, so it is trusted no more than an archive. */
 
-import type { Allowance } from '../tree/worker-reservation.ts';
 import type { ByteReader } from '../input/byte-reader.ts';
-import { fileDiskBytes, Layout, symlinkDiskBytes } from '../tree/tree-layout.ts';
+import { badArchive, checkEntryCount, quoted } from '../refusal.ts';
 import { byteString, memberPath } from '../tree/member-names.ts';
+import { fileDiskBytes, symlinkDiskBytes, TreeLayout } from '../tree/tree-layout.ts';
+import type { TreeWriter } from '../tree/tree-writer.ts';
+import type { Allowance } from '../tree/worker-reservation.ts';
 import {
   LENGTH_BYTES,
   listingLength,
@@ -14,8 +16,6 @@ import {
   type StoredEntry,
   StoredListing,
 } from './pack.ts';
-import { badArchive, checkEntryCount, quoted } from '../refusal.ts';
-import type { TreeWriter } from '../tree/tree-writer.ts';
 
 export function unpackPack(
   reader: ByteReader,
@@ -49,7 +49,7 @@ export function unpackPack(
 
 /** The large files are hard links, which take no room. */
 export function treeBytesOf(stored: readonly StoredEntry[], members: readonly Member[]): number {
-  const layout = new Layout();
+  const layout = new TreeLayout();
   for (const member of members) {
     const path = memberPath(byteString(member[1]));
     if (member[0] === 'd') layout.addDirectory(path);

@@ -1,8 +1,8 @@
 /** Reads a sparse file's map in each of its four forms: old GNU, and pax 0.0, 0.1 and 1.0. */
 
 import type { ByteReader } from '../input/byte-reader.ts';
-import type { Extent } from '../tree/tree-layout.ts';
 import { badArchive } from '../refusal.ts';
+import type { Extent } from '../tree/tree-layout.ts';
 import { checkedSize, decimalSize, numberAt, type PaxRecord, TAR_BLOCK_BYTES } from './tar-header.ts';
 
 /** The map is held in memory. */

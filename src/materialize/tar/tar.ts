@@ -3,6 +3,7 @@
 import type { ByteReader } from '../input/byte-reader.ts';
 import { describeContent, SAMPLE_BYTES } from '../not-an-archive.ts';
 import { badArchive, checkEntryCount, quoted, truncated } from '../refusal.ts';
+import type { TreeWriter } from '../tree/tree-writer.ts';
 import {
   decimalSize,
   hasTarMagic,
@@ -17,7 +18,6 @@ import {
   textAt,
 } from './tar-header.ts';
 import { readGnuMap, readPaxMap } from './tar-sparse.ts';
-import type { TreeWriter } from '../tree/tree-writer.ts';
 
 /** One member's extended headers are held in memory. Extended attributes and sparse maps make them large. */
 const MAX_EXTENDED_BYTES = 16 * 2 ** 20;

@@ -1,7 +1,7 @@
 /** Which directories a tree has and how much disk it needs, worked out from its members with no I/O. */
 
-import { parentOf, ROOT } from './member-names.ts';
 import { badArchive, checkEntryCount, MAX_TOTAL_NAME_BYTES } from '../refusal.ts';
+import { parentOf, ROOT } from './member-names.ts';
 
 const BLOCK_BYTES = 4096;
 /** A directory's record of one member, less the name. */
@@ -40,7 +40,7 @@ function listingDiskBytes(listingBytes: number): number {
   return listingBytes < BLOCK_BYTES ? BLOCK_BYTES : fileDiskBytes(listingBytes * LISTING_SLACK) + BLOCK_BYTES;
 }
 
-export class Layout {
+export class TreeLayout {
   /** By path; a parent comes before its children. */
   readonly directories = new Map<string, Directory>([[ROOT, { mtimeSeconds: undefined, listingBytes: 0 }]]);
   /** Only grows: a member that is replaced stays counted. */

@@ -1,12 +1,12 @@
 /** Takes a tar's members as a `TreeWriter` does, but only adds up the room that they need. */
 
 import type { ByteReader } from '../input/byte-reader.ts';
-import { extentsDiskBytes, Layout, symlinkDiskBytes } from './tree-layout.ts';
 import { memberPath } from './member-names.ts';
+import { extentsDiskBytes, symlinkDiskBytes, TreeLayout } from './tree-layout.ts';
 import type { FileShape, TreeWriter } from './tree-writer.ts';
 
 export class TreeSizer implements Pick<TreeWriter, 'directory' | 'file' | 'symlink' | 'hardLink'> {
-  readonly #layout = new Layout();
+  readonly #layout = new TreeLayout();
 
   /** `onGrowth` is told the running total before each file's bytes are passed over. */
   constructor(private readonly onGrowth: (totalBytes: number) => void) {}

@@ -2,13 +2,13 @@
 
 import { ftruncateSync, lstatSync, rmdirSync } from 'node:fs';
 import { hasCode } from '../../api/errors.ts';
-import type { Allowance } from './worker-reservation.ts';
 import type { ByteReader } from '../input/byte-reader.ts';
-import { type Extent, extentsDiskBytes, Layout, symlinkDiskBytes } from './tree-layout.ts';
-import { memberPath, parentOf } from './member-names.ts';
 import { badArchive, quoted } from '../refusal.ts';
-import type { Tally } from './tree-checksum.ts';
+import { memberPath, parentOf } from './member-names.ts';
 import { notADirectory, type Tree, writeAt } from './tree.ts';
+import type { Tally } from './tree-checksum.ts';
+import { type Extent, extentsDiskBytes, symlinkDiskBytes, TreeLayout } from './tree-layout.ts';
+import type { Allowance } from './worker-reservation.ts';
 
 export interface FileShape {
   readonly sizeBytes: number;
@@ -24,7 +24,7 @@ export interface Written {
 
 /** Takes names as the archive gives them, as byte strings. */
 export class TreeWriter {
-  readonly #layout = new Layout();
+  readonly #layout = new TreeLayout();
 
   constructor(
     private readonly tree: Tree,

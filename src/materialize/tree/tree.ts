@@ -4,10 +4,10 @@
  */
 
 import * as fs from 'node:fs';
-import type { Directory } from './tree-layout.ts';
-import { byteString, childOf, forSystem, ROOT } from './member-names.ts';
 import { badArchive, MAX_TARGET_BYTES, quoted } from '../refusal.ts';
+import { byteString, childOf, forSystem, ROOT } from './member-names.ts';
 import { count, directoryMark, emptyTally, fileMark, symlinkMark, type Tally } from './tree-checksum.ts';
+import type { Directory } from './tree-layout.ts';
 
 const SEALED_MODE = 0o555;
 /** Directories while they are being filled, and the root, which its owner must be able to rename. */

@@ -5,8 +5,8 @@ import { constants } from 'node:fs';
 import { crc32 } from 'node:zlib';
 import type { Method } from '../compression/decoders.ts';
 import type { FileWindow } from '../input/file-window.ts';
-import { byteString, isAscii, memberPath } from '../tree/member-names.ts';
 import { badArchive, quoted } from '../refusal.ts';
+import { byteString, isAscii, memberPath } from '../tree/member-names.ts';
 import { LOCAL_HEADER_BYTES, LOCAL_SIGNATURE, localHeaderBytes, MEMBER_SIGNATURE, uint64At } from './zip-index.ts';
 
 const RECORD_BYTES = 46;

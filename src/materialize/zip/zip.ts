@@ -2,14 +2,14 @@
 
 import { crc32 } from 'node:zlib';
 import { DcacheError } from '../../api/errors.ts';
-import type { Allowance } from '../tree/worker-reservation.ts';
-import { CHUNK_BYTES } from '../input/byte-reader.ts';
 import { Decoders } from '../compression/decoders.ts';
+import { CHUNK_BYTES } from '../input/byte-reader.ts';
 import { type CompleteFile, FileWindow } from '../input/file-window.ts';
-import { type Directory, fileDiskBytes, Layout, symlinkDiskBytes } from '../tree/tree-layout.ts';
-import { ROOT } from '../tree/member-names.ts';
 import { badArchive, checkEntryCount, MAX_TARGET_BYTES, quoted } from '../refusal.ts';
+import { ROOT } from '../tree/member-names.ts';
 import { badTarget, notADirectory, type Tree, writeAt } from '../tree/tree.ts';
+import { type Directory, fileDiskBytes, symlinkDiskBytes, TreeLayout } from '../tree/tree-layout.ts';
+import type { Allowance } from '../tree/worker-reservation.ts';
 import { findIndex } from './zip-index.ts';
 import { damagedIndex, findData, readMember, type ZipMember } from './zip-member.ts';
 
@@ -46,7 +46,7 @@ export interface ZipPlan {
 export function planZip(file: CompleteFile, tree: Tree, allowance: Allowance): ZipPlan {
   const window = new FileWindow(file);
   const index = findIndex(window);
-  const layout = new Layout();
+  const layout = new TreeLayout();
   const leaves = new Map<string, number>();
   const superseded = new Set<number>();
   const batches: Batch[] = [];

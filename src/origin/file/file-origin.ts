@@ -7,14 +7,14 @@ import { redact } from '../../api/redact.ts';
 import type { ThreadPool } from '../../async/thread-pool.ts';
 import type { AllowList } from '../allow-list.ts';
 import { type Listing, listDirectory } from '../directory.ts';
-import { Disk, FILE_FLAGS } from './disk-reader.ts';
-import { type BulkDisk, batchesOf, untilAllDone } from './disk-batches.ts';
 import { goneIsChanged } from '../failures.ts';
+import type { FileEntry, OriginDirectory, OriginResource } from '../origin.ts';
+import { inOrder } from '../parallel.ts';
+import { type BulkDisk, batchesOf, untilAllDone } from './disk-batches.ts';
+import { Disk, FILE_FLAGS } from './disk-reader.ts';
 import { type LocalFile, LocalFiles } from './local-files.ts';
 import { LocalListing } from './local-listing.ts';
 import type { Mounts } from './mounts.ts';
-import type { FileEntry, OriginDirectory, OriginResource } from '../origin.ts';
-import { inOrder } from '../parallel.ts';
 import { POOLED_CALLS } from './system-calls.ts';
 
 /** Starting a worker thread takes as long as this many entries do without one. */

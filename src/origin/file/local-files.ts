@@ -1,10 +1,10 @@
 /** Single files on a local disk or a network mount: their settled versions, and their bytes as a stream. */
 
-import type { Disk, Expected, Place, Seen } from './disk-reader.ts';
 import { goneIsChanged, stillChanging } from '../failures.ts';
-import type { Mounts } from './mounts.ts';
 import type { OriginFile } from '../origin.ts';
 import { Settler } from '../settle.ts';
+import type { Disk, Expected, Place, Seen } from './disk-reader.ts';
+import type { Mounts } from './mounts.ts';
 import { POOLED_CALLS } from './system-calls.ts';
 
 /** Large enough that the trip to a file thread costs little, and small enough to stay in the CPU's cache. */

@@ -3,15 +3,15 @@
 import { posix } from 'node:path';
 import { DcacheError } from '../../api/errors.ts';
 import type { Listing } from '../directory.ts';
-import { type Destination, MEMBER_FLAGS, type Member, type Seen } from './disk-reader.ts';
-import { type BulkDisk, batchesOf, MAX_BATCH_ENTRIES, untilAllDone } from './disk-batches.ts';
 import { checkEntryCount, goneIsChanged } from '../failures.ts';
-import type { LocalFiles } from './local-files.ts';
-import type { Mounts } from './mounts.ts';
 import type { OriginEntry } from '../origin.ts';
 import { inParallel } from '../parallel.ts';
 import { isOldEnough } from '../settle.ts';
 import { leavesDirectory } from '../symlinks.ts';
+import { type BulkDisk, batchesOf, MAX_BATCH_ENTRIES, untilAllDone } from './disk-batches.ts';
+import { type Destination, MEMBER_FLAGS, type Member, type Seen } from './disk-reader.ts';
+import type { LocalFiles } from './local-files.ts';
+import type { Mounts } from './mounts.ts';
 
 /** A directory that is listed whole: the one that was asked for, or one that takes a link's place. */
 interface Tree {

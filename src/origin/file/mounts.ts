@@ -9,7 +9,7 @@ import { DcacheError } from '../../api/errors.ts';
 import { MountTable } from '../../os/mount-table.ts';
 import { bootId } from '../../os/process-id.ts';
 import { unreadable } from '../failures.ts';
-import { deadline, type Patience } from '../retry-policy.ts';
+import { deadline, type RetryPolicy } from '../retry-policy.ts';
 
 /** However many mounts hang, one thread is left for the cache. */
 const THREADS_IN_ALL = 3;
@@ -30,7 +30,7 @@ export class Mounts {
   private readonly table = new MountTable();
   private readonly bootId = bootId();
 
-  constructor(private readonly patience: Patience) {}
+  constructor(private readonly retryPolicy: RetryPolicy) {}
 
   /** Runs `calls`, which makes one file call at a time, and stops waiting for it on a stall. */
   async run<T>(path: string, signal: AbortSignal, calls: () => Promise<T>): Promise<T> {
@@ -39,7 +39,7 @@ export class Mounts {
     try {
       signal.throwIfAborted();
       const result = this.queue(path, () => (abandoned ? Promise.reject(stalled()) : calls()));
-      return await deadline(result, this.patience.stallTimeoutMs, signal, stalled);
+      return await deadline(result, this.retryPolicy.stallTimeoutMs, signal, stalled);
     } catch (error) {
       abandoned = true;
       signal.throwIfAborted();

@@ -8,18 +8,18 @@ import { DcacheError, hasCode } from '../../api/errors.ts';
 import { encodePath, percentDecode } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
 import type { Settings } from '../../api/settings.ts';
-import { DataNodes } from './datanodes.ts';
 import { type Listing, listDirectory } from '../directory.ts';
 import { checkEntryCount, goneIsChanged } from '../failures.ts';
-import { loadHadoopConfig } from './hadoop-config.ts';
-import { readTokenFiles, tokenFor } from './hadoop-tokens.ts';
-import type { HttpClients } from '../http/http-client.ts';
 import type { Mounts } from '../file/mounts.ts';
-import { absoluteUriOf, type NameService, nameServiceOf } from './namenodes.ts';
+import type { HttpClients } from '../http/http-client.ts';
 import type { OriginEntry, OriginFile, OriginResource } from '../origin.ts';
 import { inParallel } from '../parallel.ts';
 import type { Piece } from '../ranges.ts';
 import type { Remotes } from '../remote.ts';
+import { DataNodes } from './datanodes.ts';
+import { loadHadoopConfig } from './hadoop-config.ts';
+import { readTokenFiles, tokenFor } from './hadoop-tokens.ts';
+import { absoluteUriOf, type NameService, nameServiceOf } from './namenodes.ts';
 import { type Call, WebHdfs } from './webhdfs.ts';
 
 /** Forgetting which NameNode is active costs one request. */

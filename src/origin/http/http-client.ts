@@ -10,8 +10,8 @@ import { percentDecode } from '../../api/percent.ts';
 import { isNetworkSetting, keyOf, type Settings } from '../../api/settings.ts';
 import type { AllowList } from '../allow-list.ts';
 import { guarded, refusal, unreachable } from '../failures.ts';
+import type { RetryPolicy } from '../retry-policy.ts';
 import { dispatcherFor, isHostLocal, proxyFor } from './http-route.ts';
-import type { Patience } from '../retry-policy.ts';
 
 /** As many as browsers follow. */
 const MAX_REDIRECTS = 20;
@@ -122,12 +122,12 @@ export class HttpClients {
   private readonly clients = new LRUCache<string, HttpClient>(CLIENTS);
   private readonly keys = new WeakMap<Settings, string>();
 
-  constructor(private readonly patience: Patience) {}
+  constructor(private readonly retryPolicy: RetryPolicy) {}
 
   for(settings: Settings): HttpClient {
     const key = this.keys.get(settings) ?? keyOf(settings, isNetworkSetting);
     this.keys.set(settings, key);
-    const client = this.clients.get(key) ?? new HttpClient(settings, this.patience);
+    const client = this.clients.get(key) ?? new HttpClient(settings, this.retryPolicy);
     this.clients.set(key, client, { noUpdateTTL: this.clients.has(key) });
     return client;
   }
@@ -144,7 +144,7 @@ export class HttpClient {
 
   constructor(
     private readonly env: Settings,
-    private readonly patience: Patience,
+    private readonly retryPolicy: RetryPolicy,
   ) {}
 
   proxyFor(url: URL): URL | undefined {
@@ -201,9 +201,9 @@ export class HttpClient {
     const proxy = this.proxyFor(url);
     const route = `${url.protocol} ${proxy ?? 'direct'}`;
     const connected = (name: string, address: string) => isHostLocal(address) && this.hostLocalNames.add(name);
-    const dispatcher = this.dispatchers.get(route) ?? dispatcherFor(url, proxy, this.env, this.patience, connected);
+    const dispatcher = this.dispatchers.get(route) ?? dispatcherFor(url, proxy, this.env, this.retryPolicy, connected);
     this.dispatchers.set(route, dispatcher);
-    const { stallTimeoutMs } = this.patience;
+    const { stallTimeoutMs } = this.retryPolicy;
     // undici would otherwise close the connection after each HEAD.
     return dispatcher.request({
       ...options,

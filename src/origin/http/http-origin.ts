@@ -5,13 +5,13 @@ import { hasCode } from '../../api/errors.ts';
 import type { Settings } from '../../api/settings.ts';
 import type { AllowList } from '../allow-list.ts';
 import { stillChanging } from '../failures.ts';
+import type { OriginFile } from '../origin.ts';
+import type { Remotes } from '../remote.ts';
+import { Settler } from '../settle.ts';
 import type { HttpClients } from './http-client.ts';
 import { Identities } from './http-identity.ts';
 import { Target } from './http-target.ts';
 import { type Description, isSameVersion, unversioned, versionOf } from './http-version.ts';
-import type { OriginFile } from '../origin.ts';
-import type { Remotes } from '../remote.ts';
-import { Settler } from '../settle.ts';
 import { isSigned, surelyValidUntilMs, withoutCredentials } from './signed-url.ts';
 
 /** Outlasts the attempts of one fetch. Forgetting a URL costs one more attempt. */

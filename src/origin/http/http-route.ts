@@ -6,8 +6,8 @@ import { createSecureContext, rootCertificates, type SecureContext } from 'node:
 import { Agent, buildConnector, type Dispatcher, Pool, ProxyAgent } from 'undici';
 import { DcacheError, messageOf } from '../../api/errors.ts';
 import { CA_VARIABLES, type Settings } from '../../api/settings.ts';
+import type { RetryPolicy } from '../retry-policy.ts';
 import { connectTo } from './happy-eyeballs.ts';
-import type { Patience } from '../retry-policy.ts';
 
 const HOST_LOCAL = new BlockList();
 HOST_LOCAL.addSubnet('127.0.0.0', 8);
@@ -71,15 +71,15 @@ export function dispatcherFor(
   url: URL,
   proxy: URL | undefined,
   env: Settings,
-  patience: Patience,
+  retryPolicy: RetryPolicy,
   connected: (hostname: string, address: string) => void,
 ): Dispatcher {
   // Plain HTTP does not wait for CA certificates to be parsed.
   const isSecure = url.protocol === 'https:' || proxy?.protocol === 'https:';
-  const tls = { timeout: patience.connectTimeoutMs, ...(isSecure && trustOf(env)) };
+  const tls = { timeout: retryPolicy.connectTimeoutMs, ...(isSecure && trustOf(env)) };
   const secure = buildConnector(tls);
   const connect: buildConnector.connector = (options, done) => {
-    connectTo(options.hostname, portOf(options), patience.connectTimeoutMs)
+    connectTo(options.hostname, portOf(options), retryPolicy.connectTimeoutMs)
       .then((socket) => {
         connected(options.hostname, socket.remoteAddress ?? '');
         if (options.protocol === 'https:') secure({ ...options, httpSocket: socket }, done);
@@ -88,7 +88,7 @@ export function dispatcherFor(
       .catch((error) => done(error, null));
   };
   if (proxy === undefined) return new Agent({ connect });
-  const toProxy = () => new Pool(proxy.origin, { connect, headersTimeout: patience.stallTimeoutMs });
+  const toProxy = () => new Pool(proxy.origin, { connect, headersTimeout: retryPolicy.stallTimeoutMs });
   // Proxies commonly refuse to tunnel to port 80.
   const forwarding = !isSecure && { proxyTunnel: false, factory: toProxy };
   return new ProxyAgent({ uri: proxy.href, clientFactory: toProxy, requestTls: tls, ...forwarding });

@@ -5,9 +5,9 @@ import { DcacheError, hasCode } from '../../api/errors.ts';
 import { redact } from '../../api/redact.ts';
 import type { AllowList } from '../allow-list.ts';
 import { changed } from '../failures.ts';
+import type { Piece } from '../ranges.ts';
 import type { HttpClient, HttpRequest, Reply } from './http-client.ts';
 import { type Description, describe, differ, extentOf, rangeHeader } from './http-version.ts';
-import type { Piece } from '../ranges.ts';
 import { isSigned } from './signed-url.ts';
 
 interface Wanted {

@@ -2,11 +2,11 @@
 
 import { createHash } from 'node:crypto';
 import { DcacheError } from '../../api/errors.ts';
-import type { Reply } from './http-client.ts';
-import { FREE_REUSE, type Reuse, reuseOf } from './http-identity.ts';
 import { isFarAhead, isPlaceholderTime } from '../placeholder-time.ts';
 import type { Piece } from '../ranges.ts';
 import type { Stamped } from '../settle.ts';
+import type { Reply } from './http-client.ts';
+import { FREE_REUSE, type Reuse, reuseOf } from './http-identity.ts';
 import { withoutCredentials } from './signed-url.ts';
 
 /** HTTP dates count whole seconds, and the kernel's clock for files runs a few milliseconds behind. */

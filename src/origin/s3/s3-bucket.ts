@@ -5,7 +5,7 @@ import { buildQueryString, type HttpRequest, HttpResponse } from '@smithy/core/p
 import { DcacheError, hasCode } from '../../api/errors.ts';
 import { refusal, unreachable } from '../failures.ts';
 import type { HttpClient } from '../http/http-client.ts';
-import { deadline, type Patience, TransientError } from '../retry-policy.ts';
+import { deadline, type RetryPolicy, TransientError } from '../retry-policy.ts';
 import { type Account, isRegion } from './s3-account.ts';
 
 /** Errors of S3 and STS whose status says something else. */
@@ -39,7 +39,7 @@ export class Bucket {
     readonly name: string,
     { endpoint, stsEndpoint, forcePathStyle, region, credentials }: Account,
     private readonly http: HttpClient,
-    private readonly patience: Patience,
+    private readonly retryPolicy: RetryPolicy,
   ) {
     this.endpoint = endpoint;
     this.source = credentials?.name;
@@ -105,7 +105,7 @@ export class Bucket {
   /** The HTTP client has timeouts of its own, but a source of credentials may not. */
   private inTime<T>(work: Promise<T>, name: string, signal: AbortSignal): Promise<T> {
     const late = () => new DcacheError('TIMEOUT', `no credentials or answer came in time for ${this.locate(name)}`);
-    return deadline(work, 2 * this.patience.stallTimeoutMs, signal, late);
+    return deadline(work, 2 * this.retryPolicy.stallTimeoutMs, signal, late);
   }
 
   private async handle(request: HttpRequest, { abortSignal }: { abortSignal?: AbortSignal } = {}) {

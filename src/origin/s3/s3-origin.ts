@@ -10,13 +10,13 @@ import { isCallerSetting, keyOf, type Settings } from '../../api/settings.ts';
 import { unlessAborted } from '../../async/waiting.ts';
 import { type Listing, listDirectory } from '../directory.ts';
 import { changed, goneIsChanged, guarded } from '../failures.ts';
+import type { Mounts } from '../file/mounts.ts';
 import type { HttpClients } from '../http/http-client.ts';
 import { extentOf, rangeHeader } from '../http/http-version.ts';
-import type { Mounts } from '../file/mounts.ts';
 import type { OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
-import { shared } from '../retry-policy.ts';
 import type { Piece } from '../ranges.ts';
 import type { Remotes } from '../remote.ts';
+import { shared } from '../retry-policy.ts';
 import { accountFor } from './s3-account.ts';
 import { Bucket } from './s3-bucket.ts';
 import { type ListedObject, Prefix } from './s3-listing.ts';
@@ -54,7 +54,7 @@ export class S3Origin {
     const { signal } = new AbortController();
     const connecting = this.remotes
       .retrying(signal, () => accountFor(settings, this.mounts, signal))
-      .then((account) => new Bucket(name, account, this.http.for(settings), this.remotes.patience));
+      .then((account) => new Bucket(name, account, this.http.for(settings), this.remotes.retryPolicy));
     this.buckets.set(id, connecting);
     connecting.catch(() => this.buckets.delete(id));
     return connecting;

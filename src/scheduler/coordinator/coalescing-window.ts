@@ -2,10 +2,11 @@
  * Stand-in versions for files whose origin gives none. Nodes that ask together get the same random one, and so share
  * one read. It is drawn after they have all asked, so that read is current for each of them.
  */
-import type { Environment, View } from '../../cluster/view.ts';
+
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { MessageOf } from '../messages.ts';
+import type { MessageOf } from '../../cluster/messages.ts';
+import type { Environment, View } from '../../cluster/view.ts';
 
 /** A round starts once nobody new has asked for this long. */
 const QUIET_MS = 200;

@@ -1,8 +1,9 @@
 /** The coordinating side of an agent: decides which keys are its own, and hands their messages to their topics. */
-import type { Environment, View } from '../../cluster/view.ts';
+
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { CoordinatorMessage, Copy, MessageOf, SuccessionMessage } from '../messages.ts';
+import type { CoordinatorMessage, Copy, MessageOf, SuccessionMessage } from '../../cluster/messages.ts';
+import type { Environment, View } from '../../cluster/view.ts';
 import { isCidKey } from '../keys.ts';
 import { Succession } from './handoff.ts';
 import { type KeyRecord, Topic, type TopicContext } from './key-state.ts';

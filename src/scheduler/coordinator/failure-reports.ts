@@ -1,6 +1,7 @@
 /** Decides whose fault it is when a child gets nothing from its parent: the parent is asked before it is blamed. */
-import type { Environment, View } from '../../cluster/view.ts';
+
 import type { Peer } from '../../cluster/address.ts';
+import type { Environment, View } from '../../cluster/view.ts';
 
 /** Two failures of one edge that are further apart than this are two accidents. */
 const STRIKE_LIFE_MS = 30_000;

@@ -4,9 +4,10 @@
  * own. That chain holds every agent that ever topped its list for the key, and being asked tells each that it no
  * longer does. An agent that has long been a member need not ask: whoever has one of its keys in hand has claimed it.
  */
-import type { Environment, View } from '../../cluster/view.ts';
+
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
+import type { Environment, View } from '../../cluster/view.ts';
 
 /** An agent does not answer until it has joined, which may take it several seconds. */
 const ANSWER_TIMEOUT_MS = 10_000;

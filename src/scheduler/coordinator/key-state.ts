@@ -1,16 +1,17 @@
 /** All that a coordinator knows of one key: who has it, who wants it, and what each has been told to do. */
+
+import type { ErrorCode } from '../../api/errors.ts';
+import { Alarm } from '../../async/clock.ts';
+import type { Peer } from '../../cluster/address.ts';
+import type { Copy, MessageOf, ParticipantMessage } from '../../cluster/messages.ts';
 import type { Environment, View } from '../../cluster/view.ts';
 import type { Content } from '../../content/manifest.ts';
-import { Alarm } from '../../async/clock.ts';
-import type { ErrorCode } from '../../api/errors.ts';
-import type { Peer } from '../../cluster/address.ts';
-import type { Copy, MessageOf, ParticipantMessage } from '../messages.ts';
-import { Complaints } from './failure-reports.ts';
 import { isCidKey } from '../keys.ts';
 import { reportSpreadMs } from '../node/block-latency.ts';
+import type { Replicator } from '../replication/replicator.ts';
+import { Complaints } from './failure-reports.ts';
 import { chainLength, type Placement, Plan, waveLeadBlocks } from './plan.ts';
 import { RECOUNT_DELAY_MS, Recount } from './replica-check.ts';
-import type { Replicator } from '../replication/replicator.ts';
 import { Paces } from './slow-nodes.ts';
 
 /** A failure may be the reader's own (its credentials or route), so this many get a try. */

@@ -1,5 +1,5 @@
 /** Finds the nodes that hold others up, from the paces that children report. */
-import type { MessageOf, Pace } from '../messages.ts';
+import type { MessageOf, Pace } from '../../cluster/messages.ts';
 import type { Plan } from './plan.ts';
 
 /** A sound edge takes up to three times the usual, when it shares a link with others. Sharing explains no stall. */

@@ -1,10 +1,11 @@
 /** Keeps each key's coordinator told that this node has it, through restarts and changes of the ring. */
+
+import { Alarm } from '../../async/clock.ts';
+import type { Peer } from '../../cluster/address.ts';
+import type { Copy } from '../../cluster/messages.ts';
 import { first, type Seat, seatOf } from '../../cluster/rendezvous.ts';
 import type { Environment, View } from '../../cluster/view.ts';
 import type { Content } from '../../content/manifest.ts';
-import { Alarm } from '../../async/clock.ts';
-import type { Peer } from '../../cluster/address.ts';
-import type { Copy } from '../messages.ts';
 import { isCidKey } from '../keys.ts';
 
 /** Gathers changes into few messages, and keeps new connections out of the way of a transfer's last moments. */

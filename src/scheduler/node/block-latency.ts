@@ -3,8 +3,9 @@
  * left out, so a slow origin or a slow node further up does not show. All else counts, whatever its cause: a link, a disk
  * or a process that does not run, at either end.
  */
+
+import type { Pace } from '../../cluster/messages.ts';
 import type { EdgeSample } from '../../transport/blocks/block-channel.ts';
-import type { Pace } from '../messages.ts';
 
 /** A pace is the better of two windows in a row, so that one short stall does not count. */
 const WINDOW_MS = 400;

@@ -1,12 +1,13 @@
 /** One node's dealings with a key's coordinator, from joining to leaving. The bytes are somebody else's job. */
+
+import type { ErrorCode } from '../../api/errors.ts';
+import { Alarm } from '../../async/clock.ts';
+import type { Peer } from '../../cluster/address.ts';
+import type { CoordinatorMessage, MessageOf, Pace, ParticipantMessage } from '../../cluster/messages.ts';
 import type { Environment, View } from '../../cluster/view.ts';
 import { BLOCK_BYTES } from '../../content/block.ts';
-import { Alarm } from '../../async/clock.ts';
-import type { ErrorCode } from '../../api/errors.ts';
-import type { Peer } from '../../cluster/address.ts';
-import type { CoordinatorMessage, MessageOf, Pace, ParticipantMessage } from '../messages.ts';
-import { PaceMeter, reportSpreadMs, type Sample } from './block-latency.ts';
 import { waveLeadBlocks } from '../coordinator/plan.ts';
+import { PaceMeter, reportSpreadMs, type Sample } from './block-latency.ts';
 
 /** Long enough for a coordinator that is still joining the cluster. */
 const ANSWER_TIMEOUT_MS = 10_000;

@@ -1,8 +1,9 @@
 /** Asking a key's coordinator which other nodes have it. */
-import type { Environment, View } from '../../cluster/view.ts';
+
 import type { Cancel } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { MessageOf } from '../messages.ts';
+import type { MessageOf } from '../../cluster/messages.ts';
+import type { Environment, View } from '../../cluster/view.ts';
 
 /** Longer than a new coordinator collects reports. No answer counts as no holders, which at worst makes a spare copy. */
 const ANSWER_TIMEOUT_MS = 2000;

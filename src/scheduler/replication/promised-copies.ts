@@ -3,19 +3,20 @@
  * its own, so a coordinator counts those apart from copies that may be evicted. A node gives its copy up, for a task's room
  * or because it is stopping, only after another has confirmed that it keeps one.
  */
-import type { Environment } from '../../cluster/view.ts';
-import type { Content } from '../../content/manifest.ts';
+
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Errand } from './member-requests.ts';
-import type { MessageOf } from '../messages.ts';
+import type { TakeRequest } from '../../cluster/member-requests.ts';
+import type { MessageOf } from '../../cluster/messages.ts';
+import { Requests } from '../../cluster/rpc.ts';
+import type { Environment } from '../../cluster/view.ts';
+import type { Content } from '../../content/manifest.ts';
 import type { Lock, Locks } from '../../store/locks.ts';
+import { RECOUNT_DELAY_MS } from '../coordinator/replica-check.ts';
+import { retentionKeyOf } from '../keys.ts';
 import type { Announcer } from '../node/announcer.ts';
 import type { ErrandDone } from './replicate-requests.ts';
-import { retentionKeyOf } from '../keys.ts';
-import { RECOUNT_DELAY_MS } from '../coordinator/replica-check.ts';
 import type { Replicator, Spread, SpreadRequest } from './replicator.ts';
-import { Requests } from '../../cluster/rpc.ts';
 import { WorkQueue } from './work-queue.ts';
 
 const CONCURRENT_REPAIRS = 4;
@@ -29,7 +30,7 @@ const RELEASE_TIMEOUT_MS = 10_000;
 export interface RetainingNode {
   readonly locks: Locks;
   /** Calls back while the file is still pinned. */
-  runErrand(errand: Errand, done: ErrandDone): void;
+  runErrand(errand: TakeRequest, done: ErrandDone): void;
   /** Calls back once the file and its locks would survive a power cut. */
   sync(cid: string, done: ErrandDone): void;
 }
@@ -84,7 +85,7 @@ export class Retention {
   }
 
   /** Takes a copy that comes with locks. */
-  take(from: Peer, errand: Errand, locks: readonly Lock[], done: ErrandDone): void {
+  take(from: Peer, errand: TakeRequest, locks: readonly Lock[], done: ErrandDone): void {
     const { cid } = errand.content;
     const released = locks.filter(({ id }) => this.node.locks.isReleased(id));
     for (const lock of released) this.release(from, lock, () => {});

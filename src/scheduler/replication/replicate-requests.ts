@@ -1,10 +1,11 @@
 /** Asking another member to take a file. It is told the CID and the keys, and never the URI. */
-import type { Environment } from '../../cluster/view.ts';
+
 import type { ErrorCode } from '../../api/errors.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Errand } from './member-requests.ts';
-import type { MessageOf } from '../messages.ts';
+import type { TakeRequest } from '../../cluster/member-requests.ts';
+import type { MessageOf } from '../../cluster/messages.ts';
 import { Requests } from '../../cluster/rpc.ts';
+import type { Environment } from '../../cluster/view.ts';
 
 /** Far more than all the members that choose one node at a time send it. Past this, it declines. */
 const MAX_RUNNING_ERRANDS = 4096;
@@ -19,12 +20,12 @@ export class Errands {
 
   constructor(
     private readonly env: Environment,
-    private readonly run: (from: Peer, errand: Errand, done: ErrandDone) => void,
+    private readonly run: (from: Peer, errand: TakeRequest, done: ErrandDone) => void,
   ) {
     this.requests = new Requests(env);
   }
 
-  send(peer: Peer, errand: Errand, done: ErrandDone): void {
+  send(peer: Peer, errand: TakeRequest, done: ErrandDone): void {
     this.requests.send(
       peer,
       (ticket) => ({ type: 'errand', ticket, errand }),

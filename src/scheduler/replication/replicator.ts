@@ -3,15 +3,16 @@
  * keys; the shortfall goes to the CID's holders on the ring, in zones that have no copy first. So two nodes that spread
  * one file choose the same nodes.
  */
-import type { Environment, View } from '../../cluster/view.ts';
-import type { Content } from '../../content/manifest.ts';
+
 import type { ErrorCode } from '../../api/errors.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Errand } from './member-requests.ts';
+import type { TakeRequest } from '../../cluster/member-requests.ts';
+import type { Environment, View } from '../../cluster/view.ts';
+import type { Content } from '../../content/manifest.ts';
 import type { Lock } from '../../store/locks.ts';
+import { isReplicated, retentionKeyOf } from '../keys.ts';
 import type { Census } from './holder-lookup.ts';
 import type { Errands } from './replicate-requests.ts';
-import { isReplicated, retentionKeyOf } from '../keys.ts';
 import { WorkQueue } from './work-queue.ts';
 
 /** Files being spread in the background: enough to hide the round trips of small ones. */
@@ -32,7 +33,7 @@ export interface SpreadRequest {
   readonly content: Content;
   /** How many other nodes are to have it. */
   readonly wanted: number;
-  readonly urgency: NonNullable<Errand['replica']>;
+  readonly urgency: NonNullable<TakeRequest['replica']>;
   /** Each of those nodes is to keep its copy for these. */
   readonly locks?: Lock[];
   readonly isLeaving?: boolean;
@@ -71,7 +72,7 @@ export class Replicator {
   /** Has one node that is not among `except` take the file, for a node that can reach none of its holders. */
   relay(content: Content, key: string, except: (id: string) => boolean, done: (otherCopies: number) => void): void {
     const candidates = this.view.holdersFor(content.cid).filter(({ id }) => !except(id));
-    const errand: Errand = { content, keys: key === content.cid ? [] : [key], replica: 'now' };
+    const errand: TakeRequest = { content, keys: key === content.cid ? [] : [key], replica: 'now' };
     this.offer(errand, candidates, 1, ({ otherCopies }) => done(otherCopies));
   }
 
@@ -105,7 +106,12 @@ export class Replicator {
   }
 
   /** Keeps `wanted` offers open or accepted, until the candidates run out. */
-  private offer(errand: Errand, candidates: readonly Peer[], wanted: number, done: (spread: Spread) => void): void {
+  private offer(
+    errand: TakeRequest,
+    candidates: readonly Peer[],
+    wanted: number,
+    done: (spread: Spread) => void,
+  ): void {
     const queue = candidates.slice(0, wanted + MAX_REFUSALS);
     const refusals: Spread['refusals'][number][] = [];
     let [open, otherCopies] = [0, 0];

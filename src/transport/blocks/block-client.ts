@@ -1,14 +1,14 @@
 /** The child's end of the block channel. */
 import { createSecureContext } from 'node:tls';
 import * as v from 'valibot';
+import { type Address, blockAddress, formatAddress } from '../../cluster/address.ts';
+import { contentSchema } from '../../cluster/message-fields.ts';
+import { decodeJson, PROTOCOL_VERSION, type Subscription } from '../../cluster/messages.ts';
 import type { Block, BlockPool } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
-import { type Address, blockAddress, formatAddress } from '../../cluster/address.ts';
-import { type EdgeSample, PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
 import type { OnFault } from '../fault-log.ts';
-import { contentSchema } from '../../cluster/message-fields.ts';
+import { type EdgeSample, PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
 import type { Frame } from './frames.ts';
-import { decodeJson, PROTOCOL_VERSION, type Subscription } from '../../scheduler/messages.ts';
 import { ParentConnection, StaleConnection, type Subscriber } from './parent-connection.ts';
 import { StallMeter } from './stall-meter.ts';
 
@@ -54,7 +54,7 @@ export class BlockClient {
   }
 
   /** Resolves if the peer's block port takes a new connection, which it shows by refusing a file that nobody has. */
-  async knock(peer: Address): Promise<void> {
+  async probe(peer: Address): Promise<void> {
     const nothing = { key: 'k', first: 0, step: 1 } as const;
     const connection = this.open(peer);
     try {

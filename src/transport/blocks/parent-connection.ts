@@ -1,7 +1,8 @@
 /** A child's end of one block connection: hands each frame to its subscriber, times the blocks, and notices silence. */
 import { type ConnectionOptions, connect, type TLSSocket } from 'node:tls';
-import type { BlockPool } from '../../content/block.ts';
 import { type Cancel, every, systemClock } from '../../async/clock.ts';
+import { decodeJson } from '../../cluster/messages.ts';
+import type { BlockPool } from '../../content/block.ts';
 import {
   BUSY_HEARTBEAT_MS,
   type EdgeSample,
@@ -16,7 +17,6 @@ import {
   OVERDUE_HEARTBEAT_MS,
 } from './block-channel.ts';
 import { type Frame, FrameReader, jsonFrame, SOLE } from './frames.ts';
-import { decodeJson } from '../../scheduler/messages.ts';
 
 /**
  * A busy parent accepts one connection in each turn of its event loop, and sends no heartbeat to those in line. Blaming

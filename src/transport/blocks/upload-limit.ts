@@ -2,9 +2,10 @@
  * One limit on what an agent sends to all its children. They take turns, a slice of a block each, so to a child the
  * limit looks like a slow link: its blocks trickle in, which shows that the parent is alive, and how slow it is.
  */
-import { BLOCK_BYTES } from '../../content/block.ts';
+
 import { Alarm, type Clock } from '../../async/clock.ts';
 import { unlessAborted } from '../../async/waiting.ts';
+import { BLOCK_BYTES } from '../../content/block.ts';
 import { HEARTBEAT_MS } from './block-channel.ts';
 
 /** No heartbeat fits inside a block, so slices shrink until every child has a turn this often. */

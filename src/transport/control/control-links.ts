@@ -6,10 +6,17 @@ import * as v from 'valibot';
 import { hasCode, messageOf } from '../../api/errors.ts';
 import { unlessAborted } from '../../async/waiting.ts';
 import { type Address, cannotListen, isLoopback, type Peer, Refused } from '../../cluster/address.ts';
+import {
+  batchSchema,
+  emptiedLetterSchema,
+  type Hello,
+  helloSchema,
+  type Post,
+  postSchema,
+} from '../../cluster/link-messages.ts';
+import { decodeJson, encodeJson, PROTOCOL_VERSION } from '../../cluster/messages.ts';
 import type { OnFault } from '../fault-log.ts';
 import { createNode, DIAL_TIMEOUT_MS, spareWindowUpdates, toMultiaddr } from './libp2p-node.ts';
-import { decodeJson, encodeJson, PROTOCOL_VERSION } from '../../scheduler/messages.ts';
-import { batchSchema, emptiedLetterSchema, type Hello, helloSchema, type Post, postSchema } from '../../cluster/link-messages.ts';
 
 const PROTOCOL = '/dcache-p2p/control';
 /** The largest post is the member list, at 130 to 200 bytes a member. */

@@ -1,9 +1,9 @@
 /** Every message that one member sends another. None has room for a URI: peers see only keys, CIDs and addresses. */
 import * as v from 'valibot';
 import { ERROR_CODES } from '../api/errors.ts';
-import type { Peer } from '../cluster/address.ts';
-import { amount, contentSchema, count, member, message, oneOf, peer, token } from '../cluster/message-fields.ts';
-import { memberRequests } from './replication/member-requests.ts';
+import type { Peer } from './address.ts';
+import { memberRequests } from './member-requests.ts';
+import { amount, contentSchema, count, member, message, oneOf, peer, token } from './message-fields.ts';
 
 export const PROTOCOL_VERSION = 2;
 

@@ -1,6 +1,6 @@
 /** `--retry`: repeats a fetch after failures that are worth it. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { classify, type DcacheError } from '../api/errors.ts';
+import { classify, type DcacheError } from './errors.ts';
 
 const FIRST_PAUSE_MS = 500;
 const MAX_PAUSE_MS = 30_000;

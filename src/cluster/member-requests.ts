@@ -1,7 +1,7 @@
 /** What any member may ask of any other, with no coordinator between them. */
 import * as v from 'valibot';
-import { ERROR_CODES } from '../../api/errors.ts';
-import { contentSchema, count, message, token } from '../../cluster/message-fields.ts';
+import { ERROR_CODES } from '../api/errors.ts';
+import { contentSchema, count, message, token } from './message-fields.ts';
 
 /** Several times as many as a store remembers for one file. */
 const MAX_ERRAND_KEYS = 1024;
@@ -54,4 +54,4 @@ const inquiries = [
 
 export const memberRequests = [...errands, ...inquiries] as const;
 
-export type Errand = v.InferOutput<typeof errand>;
+export type TakeRequest = v.InferOutput<typeof errand>;
