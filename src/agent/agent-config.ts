@@ -25,7 +25,7 @@ export interface AgentOptions {
   peers?: string[];
   peersFile?: string;
   replicas: number;
-  pins: boolean;
+  hold: boolean;
   zone?: string;
   uploadLimit?: number;
   hdfsHttp?: string;
@@ -93,7 +93,7 @@ function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): Networ
     seeds,
     advertise: advertise ? parseAddress(advertise).host : undefined,
     replicas: options.replicas,
-    holds: options.pins,
+    holds: options.hold,
     zone: options.zone,
     uploadBytesPerSecond: options.uploadLimit,
   };

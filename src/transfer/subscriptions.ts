@@ -4,9 +4,8 @@ import type { Peer } from '../cluster/address.ts';
 import type { MessageOf, Subscription } from '../cluster/messages.ts';
 import { type Block, fitsOneBlock } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
-import type { Sample } from '../scheduler/node/block-latency.ts';
+import type { EdgeSample, Sample } from '../scheduler/node/block-latency.ts';
 import type { ArrivingFile } from '../store/arriving-file.ts';
-import type { EdgeSample } from '../transport/blocks/block-channel.ts';
 import type { BlockClient } from '../transport/blocks/block-client.ts';
 import { type Route, routesFor } from './stripes.ts';
 

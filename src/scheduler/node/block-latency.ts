@@ -5,7 +5,6 @@
  */
 
 import type { Pace } from '../../cluster/messages.ts';
-import type { EdgeSample } from '../../transport/blocks/block-channel.ts';
 
 /** A pace is the better of two windows in a row, so that one short stall does not count. */
 const WINDOW_MS = 400;
@@ -22,6 +21,19 @@ const NOISE_MS = 1;
 const NEWS_FACTOR = 1.5;
 /** An edge that keeps its pace, and wavers in other ways, is reported ever less often. */
 const FIRST_HUSH_MS = 200;
+
+/** A stretch of a subscription's time, as its child saw it. It ends with a heartbeat, or when one is overdue. */
+export interface EdgeSample {
+  starvedMs: number;
+  stalledMs: number;
+  otherBlocks: number;
+  elapsedMs: number;
+  blocks: number;
+  /** A block had begun to arrive, and was not yet whole. */
+  receivingMs: number;
+  /** The child itself did not run. */
+  absentMs: number;
+}
 
 export interface Sample extends EdgeSample {
   /** The child's disk or its thread was at work, whichever was for longer. */

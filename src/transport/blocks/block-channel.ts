@@ -42,16 +42,6 @@ export function emptyHeartbeat(): Heartbeat {
   return { starvedMs: 0, stalledMs: 0, otherBlocks: 0 };
 }
 
-/** A stretch of a subscription's time, as its child saw it. It ends with a heartbeat, or when one is overdue. */
-export interface EdgeSample extends Heartbeat {
-  elapsedMs: number;
-  blocks: number;
-  /** A block had begun to arrive, and was not yet whole. */
-  receivingMs: number;
-  /** The child itself did not run. */
-  absentMs: number;
-}
-
 /** A child keeps a connection this long for its next subscription. A parent waits twice as long, so it rarely closes first. */
 export const KEEP_IDLE_MS = 5000;
 /** Subscriptions on one connection. */

@@ -5,7 +5,6 @@ import { decodeJson } from '../../cluster/messages.ts';
 import type { BlockPool } from '../../content/block.ts';
 import {
   BUSY_HEARTBEAT_MS,
-  type EdgeSample,
   emptyHeartbeat,
   gatherWrites,
   HEARTBEAT_MS,
