@@ -3,6 +3,7 @@ import { type ConnectionOptions, connect, type TLSSocket } from 'node:tls';
 import { type Cancel, every, systemClock } from '../../async/clock.ts';
 import { decodeJson } from '../../cluster/messages.ts';
 import type { BlockPool } from '../../content/block.ts';
+import type { EdgeSample } from '../../scheduler/node/block-latency.ts';
 import {
   BUSY_HEARTBEAT_MS,
   emptyHeartbeat,
