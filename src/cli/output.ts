@@ -1,10 +1,6 @@
 /** Results go to standard output, and everything else to standard error. */
 import { classify, hasCode } from '../api/errors.ts';
-
-/** Text from users, origins and peers must not steer a terminal. */
-export function printable(text: string): string {
-  return text.replace(/\p{Cc}/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, '0')}`);
-}
+import { printable } from '../api/printable.ts';
 
 export function say(message: string): void {
   writeAside(`dcache-p2p: ${printable(message)}\n`);

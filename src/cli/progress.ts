@@ -1,7 +1,9 @@
 /** Progress on standard error: a bar on a terminal, and otherwise a plain line every ten seconds. */
+
+import { printable } from '../api/printable.ts';
 import type { Progress } from '../api/socket-api.ts';
 import { formatSize } from '../config/units.ts';
-import { printable, say, writeAside } from './output.ts';
+import { say, writeAside } from './output.ts';
 
 const LINE_EVERY_MS = 10_000;
 const BAR_CELLS = 24;

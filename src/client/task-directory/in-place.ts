@@ -11,13 +11,12 @@ import {
 } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+import { isInPythonCache } from '../../api/python-cache.ts';
 import type { Resource } from '../../api/resource.ts';
 import { fileIdOf } from '../../os/file-id.ts';
 
 const SLASH = Buffer.from('/');
 const PIECE_BYTES = 256 * 1024;
-/** Python writes these beside the modules that it loads, and checks them against those modules itself. */
-const PYTHONS_CACHE = '__pycache__';
 
 /** Whether the path leads to the very file or directory that the resource is read from. */
 export function isSourceOf({ uri, kind }: Pick<Resource, 'uri' | 'kind'>, path: string): boolean {
@@ -56,7 +55,7 @@ async function isSame(cached: Buffer, stats: BigIntStats, path: Buffer, signal?:
   const other = statSync(path, { bigint: true });
   if (!stats.isDirectory()) return other.isFile() && other.size === stats.size && hasSameBytes(cached, path, signal);
 
-  const namesIn = (directory: Buffer) => readdirSync(directory, 'buffer').filter((name) => `${name}` !== PYTHONS_CACHE);
+  const namesIn = (directory: Buffer) => readdirSync(directory, 'buffer').filter((name) => !isInPythonCache(`${name}`));
   const names = namesIn(cached);
   if (names.length !== namesIn(path).length) return false;
   for (const name of names) {

@@ -1,0 +1,16 @@
+/** Escapes text from users, origins and peers, so that it cannot control a terminal. */
+
+/** Escapes control characters only, so a printed path in any script can still be used. */
+export function printable(text: string): string {
+  return text.replace(/\p{Cc}/gu, escapeOf);
+}
+
+/** Also escapes the characters that are invisible or that reorder text. Use it for a name in an error message. */
+export function visible(text: string): string {
+  return text.replace(/\p{C}/gu, escapeOf);
+}
+
+function escapeOf(character: string): string {
+  const hex = (character.codePointAt(0) ?? 0).toString(16);
+  return hex.length <= 2 ? `\\x${hex.padStart(2, '0')}` : `\\u{${hex}}`;
+}
