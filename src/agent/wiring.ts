@@ -54,7 +54,7 @@ export async function startAgent(
   // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
   if (config.network) await origins.preload();
   const acquaintances = new PeerCache(store.layout.members, config.network?.seeds ?? []);
-  const network = config.network && { ...config.network, acquaintances: acquaintances.recall() };
+  const network = config.network && { ...config.network, knownPeers: acquaintances.recall() };
   const swarm = await Swarm.start(network, store, pool, log);
   const stopRemembering = network && acquaintances.keepUp(swarm);
   const trees = new Trees(store, unpacker);
