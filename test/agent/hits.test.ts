@@ -2,15 +2,25 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { noise } from '../materialize/builders.ts';
-import { directoryOf, MiB, origin, single } from './rig.ts';
+import { directoryOf, eventually, MiB, origin, single } from './rig.ts';
 
-/** Loaded into the agent. Notes each call that hashes or syncs. */
+/**
+ * Loaded into the agent. Records each call that hashes or syncs, with the number of the request that caused it, since
+ * background work for earlier requests can run at any time.
+ */
 const spyWritingTo = (log) => `
   const fs = require('node:fs'), crypto = require('node:crypto');
+  const cause = new (require('node:async_hooks').AsyncLocalStorage)();
+  const record = (name) => fs.appendFileSync(${JSON.stringify(log)}, name + ' ' + (cause.getStore() ?? 0) + '\\n');
+  let requestCount = 0;
+  require('node:diagnostics_channel').subscribe('http.server.request.start', () => {
+    cause.enterWith(++requestCount);
+    record('request');
+  });
   const spy = (owner, name) => {
     const real = owner[name];
     owner[name] = function (...args) {
-      fs.appendFileSync(${JSON.stringify(log)}, name + '\\n');
+      record(name);
       return real.apply(this, args);
     };
   };
@@ -31,16 +41,23 @@ test('a locked hit asks the origin nothing, and neither hashes, syncs nor writes
   });
   const request = { resources, lease: { name: 'job' } };
   await node.ask('/v1/fetch', request);
-  // The spy sees the cold fetch's hashing, and the new lease's sync.
-  const calls = () => fs.readFileSync(join(dir, 'calls'), 'utf8').split('\n');
-  await expect.poll(calls, { timeout: 10_000 }).toEqual(expect.arrayContaining(['hash', 'sync']));
+  const calls = () =>
+    fs
+      .readFileSync(join(dir, 'calls'), 'utf8')
+      .match(/.+/g)
+      .map((line) => line.split(' '));
+  const callsAfter = (request) => calls().flatMap(([name, cause]) => (Number(cause) > request ? name : []));
+  // The spy sees the cold fetch's hashing and the new lease's sync, and knows that requests caused them.
+  await eventually(() => callsAfter(0)).toEqual(expect.arrayContaining(['hash', 'sync']));
+  const earlierRequests = calls().filter(([name]) => name === 'request').length;
 
   const journals = () =>
     ['entries', 'leases'].map((name) => fs.readFileSync(join(node.cacheDir, `v1/${name}.jsonl`), 'utf8').trimEnd());
-  const traces = () => [server.requests, calls(), journals()];
+  const traces = () => [server.requests, journals()];
   const before = traces();
   for (let hit = 0; hit < 100; hit++) expect((await node.ask('/v1/fetch', request)).resources[0].source).toBe('cache');
   expect(traces()).toEqual(before);
+  expect(callsAfter(earlierRequests)).toEqual(Array(100).fill('request'));
 });
 
 test('a directory is not hashed again after an old version that shared its large files is evicted', async () => {
