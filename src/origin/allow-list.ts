@@ -1,4 +1,5 @@
 /** What a shared agent may read. All that it reads is readable by its whole group, whoever asked for it. */
+
 import { realpathSync, statSync } from 'node:fs';
 import { lstat, realpath } from 'node:fs/promises';
 import { dirname, isAbsolute } from 'node:path';
@@ -6,11 +7,10 @@ import { fileURLToPath, pathToFileURL } from 'node:url';
 import { DcacheError } from '../api/errors.ts';
 import { percentDecode } from '../api/percent.ts';
 import { redact } from '../api/redact.ts';
+import { schemeOf } from '../api/schemes.ts';
 import { fileIdOf } from '../os/file-id.ts';
 import type { SystemCalls } from './file/system-calls.ts';
 
-/** The URL parser has taken the dot segments out of these, and what it gives is what is read. */
-const NORMALISED_SCHEMES = ['http:', 'https:', 'file:'];
 const OTHERS_READ = 0o004;
 const OTHERS_ENTER = 0o001;
 
@@ -34,9 +34,11 @@ export class AllowList {
 
   /** `name` is what the caller asked for, which for a redirect is not `uri`. */
   check(uri: string, name = redact(uri)): void {
-    // There, a query says who is asking.
-    if (/^\w*hdfs:.*\?/is.test(uri))
-      throw new DcacheError('FORBIDDEN', `${name} has a query, but a shared agent reads HDFS only as itself`);
+    const scheme = schemeOf(uri);
+    if (scheme?.queryAuthenticates && uri.includes('?')) {
+      const origin = scheme.origin.toUpperCase();
+      throw new DcacheError('FORBIDDEN', `${name} has a query, but a shared agent reads ${origin} only as itself`);
+    }
     if (this.covers(uri, this.prefixes)) return;
     const how = name === redact(uri) ? 'is not under' : 'leads outside';
     throw new DcacheError('FORBIDDEN', `${name} ${how} what this shared agent may read: ${this.prefixes.join(', ')}`);
@@ -48,7 +50,7 @@ export class AllowList {
     if (!stats) return this.checkUnopened(dirname(path), name);
     const real = await realpath(path).catch(() => undefined);
     if (real === path || (real && this.covers(pathToFileURL(real).href, this.realPrefixes))) return;
-    throw new DcacheError('FORBIDDEN', `${name} leads outside what this shared agent may read`);
+    throw leadsOutside(name);
   }
 
   /** Judges what was really opened, whatever links led to it and whatever has happened to its name since. */
@@ -57,7 +59,7 @@ export class AllowList {
     const path = await readlink(descriptor);
     const stats = await stat(descriptor);
     if (!this.covers(pathToFileURL(path).href, this.realPrefixes) || this.secretIds.includes(fileIdOf(stats))) {
-      throw new DcacheError('FORBIDDEN', `${name} leads outside what this shared agent may read`);
+      throw leadsOutside(name);
     }
     const needed = stats.isDirectory() ? OTHERS_READ | OTHERS_ENTER : OTHERS_READ;
     let isPublic = (Number(stats.mode) & needed) === needed;
@@ -69,16 +71,21 @@ export class AllowList {
   }
 
   private covers(uri: string, prefixes: readonly string[]): boolean {
-    const place = placeOf(uri);
-    return place !== undefined && prefixes.some((prefix) => place.startsWith(prefix));
+    const form = canonical(uri);
+    return form !== undefined && prefixes.some((prefix) => form.startsWith(prefix));
   }
 }
 
+function leadsOutside(name: string): DcacheError {
+  return new DcacheError('FORBIDDEN', `${name} leads outside what this shared agent may read`);
+}
+
 /** Undefined if some server might take the path for one that leads upwards. */
-function placeOf(uri: string): string | undefined {
+function canonical(uri: string): string | undefined {
   if (!URL.canParse(uri)) return undefined;
   const { protocol, host, pathname } = new URL(uri);
-  const path = NORMALISED_SCHEMES.includes(protocol) ? pathname : uri.replace(/^[^:]*:(\/\/[^/?]*)?|\?.*/gs, '');
+  const { resolvesDots, aliasOf = protocol.slice(0, -1) } = schemeOf(protocol) ?? {};
+  const path = resolvesDots ? pathname : uri.replace(/^[^:]*:(\/\/[^/?]*)?|\?.*/gs, '');
   let decoded = path;
   for (let before = ''; before !== decoded; decoded = percentDecode(decoded)) before = decoded;
   if (/(^|[/\\])\.\.([/\\;]|$)|\p{Cc}/u.test(decoded)) return undefined;
@@ -86,12 +93,12 @@ function placeOf(uri: string): string | undefined {
     .replace(/^\/|\/$/g, '')
     .split('/')
     .map((segment) => encodeURIComponent(percentDecode(segment).toWellFormed()));
-  return `${protocol.replace(/^s3[an]:/, 's3:')}//${host}/${segments.join('/')}/`.replace(/(?<=\/\/[^/]*\/)\/$/, '');
+  return `${aliasOf}://${host}/${segments.join('/')}/`.replace(/(?<=\/\/[^/]*\/)\/$/, '');
 }
 
 function parsePrefix(text: string): string {
-  const place = placeOf(isAbsolute(text) ? pathToFileURL(text).href : text);
-  if (place && /^[a-z][a-z\d]*:\/\/[^?#@]*$|^\//i.test(text)) return place;
+  const form = canonical(isAbsolute(text) ? pathToFileURL(text).href : text);
+  if (form && /^[a-z][a-z\d]*:\/\/[^?#@]*$|^\//i.test(text)) return form;
   throw new DcacheError(
     'CONFIG',
     `--allow ${redact(text)} must be an absolute path, or a URI with no user, query or ".."`,

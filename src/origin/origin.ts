@@ -1,5 +1,39 @@
 /** What every origin offers, whatever its scheme. */
 
+import type { Settings } from '../api/settings.ts';
+import type { Finding } from '../api/socket-api.ts';
+import type { AllowList } from './allow-list.ts';
+import type { Mounts } from './mounts.ts';
+import type { HttpClient } from './network/http-client.ts';
+import type { RemoteFiles } from './ranges/remote-files.ts';
+import type { RetryPolicy } from './retry-policy.ts';
+
+export interface Origin {
+  probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource>;
+  close?(): Promise<void>;
+}
+
+/** An origin's check for `doctor`. It asks no server, and gives a note if nothing is set. */
+export type Examine = (settings: Settings, options: Pick<OriginsOptions, 'hdfsHttp'>) => Omit<Finding, 'check'>;
+
+export interface OriginsOptions {
+  /** That of `disk-worker.ts`, as built. */
+  readonly workerUrl: URL;
+  /** The NameNode's HTTP address for hdfs:// URIs; several, with commas between them, for HA. */
+  readonly hdfsHttp?: string;
+  /** For a shared agent: checked again at every redirect, and on every local file that is opened. */
+  readonly allow?: AllowList;
+  /** Common to the cluster's agents, and unknown outside it. It keeps passwords from being guessed from identities. */
+  readonly secret?: Uint8Array;
+  readonly retryPolicy?: RetryPolicy;
+}
+
+export interface OriginContext extends OriginsOptions {
+  readonly mounts: Mounts;
+  readonly remote: RemoteFiles;
+  httpClient(settings: Settings): Promise<HttpClient>;
+}
+
 /** A file as its origin described it at one moment. */
 export interface OriginFile {
   readonly type: 'file';
@@ -42,11 +76,8 @@ export type OriginEntry =
   | { readonly type: 'symlink'; readonly path: string; readonly target: string };
 
 /** A directory and all below it, as its origin listed it. */
-export interface OriginDirectory {
+export interface OriginDirectory extends Pick<OriginFile, 'identity' | 'absoluteUri'> {
   readonly type: 'directory';
-  readonly identity: string;
-  /** As for a file. */
-  readonly absoluteUri?: string;
   /** A digest of the entries, with each file's version. */
   readonly version: string;
   /** Sorted by path. Each path occurs once, after its parent, which is always a directory. */

@@ -5,13 +5,9 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { DcacheError } from '../api/errors.ts';
 import { unlessAborted } from '../async/waiting.ts';
 
-export interface RetryPolicy {
-  readonly connectTimeoutMs: number;
-  readonly stallTimeoutMs: number;
-  readonly firstBackOffMs: number;
-}
+export type RetryPolicy = Readonly<typeof DEFAULT_RETRY_POLICY>;
 
-export const DEFAULT_RETRY_POLICY: RetryPolicy = {
+export const DEFAULT_RETRY_POLICY = {
   // Leaves room for two lost SYN packets.
   connectTimeoutMs: 5_000,
   // Outlasts a NameNode's garbage collection or a disk's spin-up.
@@ -66,24 +62,8 @@ export class BackOff {
   }
 }
 
-export async function retrying<T>(
-  retryPolicy: RetryPolicy,
-  signal: AbortSignal,
-  attempt: () => Promise<T>,
-): Promise<T> {
-  shared(signal);
-  const backOff = new BackOff(retryPolicy);
-  for (;;) {
-    try {
-      return await attempt();
-    } catch (error) {
-      await backOff.after(error, signal);
-    }
-  }
-}
-
 /** A directory's files wait on one signal by the dozen, which Node would report as a leak. */
-export function shared(signal: AbortSignal): AbortSignal {
+export function allowManyListeners(signal: AbortSignal): AbortSignal {
   setMaxListeners(0, signal);
   return signal;
 }
@@ -100,5 +80,5 @@ export async function deadline<T>(work: Promise<T>, ms: number, signal: AbortSig
     timer = setTimeout(() => reject(late()), ms);
     work.then(resolve, reject);
   });
-  return unlessAborted(timed, shared(signal)).finally(() => clearTimeout(timer));
+  return unlessAborted(timed, allowManyListeners(signal)).finally(() => clearTimeout(timer));
 }

@@ -6,8 +6,8 @@
  */
 
 import { randomBytes, randomUUID } from 'node:crypto';
+import pMap from 'p-map';
 import { expect, test } from 'vitest';
-import { inParallel } from '../../src/origin/parallel.ts';
 import { failure, HASTY, MiB, originsWith, readAll, readFiles, signal } from './harness.ts';
 
 const ODD_NAMES = ['a b', 'a+b', 'a;b', 'a#b', 'a?b&c=d', 'a,b', "!'()*~", 'é日本', '.hidden', '<&">'];
@@ -24,7 +24,7 @@ export function conformance({ directories = true, intruders = true, faults = fal
     const origins = originsWith(subject.env, { retryPolicy });
     const root = randomUUID();
     const put = (path, bytes) => subject.put(`${root}/${path}`, Buffer.from(bytes));
-    await inParallel(Object.entries(files), ([path, bytes]) => put(path, bytes));
+    await pMap(Object.entries(files), ([path, bytes]) => put(path, bytes), { concurrency: 8 });
     return {
       put,
       putHuge: (path, sizeBytes) => subject.putHuge(`${root}/${path}`, sizeBytes),

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { closeSync, openSync } from 'node:fs';
 import { open, stat } from 'node:fs/promises';
 import { expect, test } from 'vitest';
-import { Mounts } from '../../src/origin/file/mounts.ts';
+import { Mounts } from '../../src/origin/mounts.ts';
 import { failure, HASTY, scratch, signal } from './harness.ts';
 
 test('hung mounts time out, and leave threads for other mounts and for the cache', async () => {

@@ -3,8 +3,8 @@
 import { type BigIntStats, constants, type Dirent } from 'node:fs';
 import { DcacheError, hasCode } from '../../api/errors.ts';
 import type { AllowList } from '../allow-list.ts';
-import { changed, checkEntryCount, unreadable } from '../failures.ts';
-import type { Stamped } from '../settle.ts';
+import { changed, checkEntryCount, fileError } from '../failures.ts';
+import type { Stamped } from '../racy-timestamps.ts';
 import type { SystemCalls } from './system-calls.ts';
 
 /** The kernel stamps files from a clock that moves every 10 ms at worst. */
@@ -16,40 +16,40 @@ const BATCH_MS = 250;
 /** Does not wait for a writer, should a FIFO have taken the file's place. */
 export const FILE_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
 /** Inside a directory, a symlink that takes a file's place is not followed. */
-export const MEMBER_FLAGS = FILE_FLAGS | constants.O_NOFOLLOW;
+export const ENTRY_FLAGS = FILE_FLAGS | constants.O_NOFOLLOW;
 /** Names a file without opening it, which for a device could have effects. Node has no constant for it. */
 const O_PATH = 0o10000000;
 
 /** A path, and how to open it. */
-export interface Place {
+export interface OpenArgs {
   readonly path: string;
   readonly flags: number;
 }
 
-export interface Seen extends Stamped {
+export interface FileStat extends Stamped {
   readonly version: string;
   readonly sizeBytes: number;
   readonly device: bigint;
 }
 
 /** A file that was seen, and must still be as it was. */
-export type Expected = Place & Pick<Seen, 'version' | 'sizeBytes'>;
+export type Expected = OpenArgs & Pick<FileStat, 'version' | 'sizeBytes'>;
 
 /** What a directory says of a member. */
-export interface Child {
+interface DiskName {
   readonly name: string;
   readonly type: 'file' | 'directory' | 'symlink';
 }
 
-export type Member = { readonly name: string } & (
-  | { readonly type: 'file'; readonly seen: Seen }
+export type DiskEntry = { readonly name: string } & (
+  | { readonly type: 'file'; readonly info: FileStat }
   | { readonly type: 'directory' }
   | { readonly type: 'symlink'; readonly target: string }
 );
 
 /** Where a path leads once all its symlinks have been followed. */
 export type Destination = { readonly path: string } & (
-  | { readonly type: 'file'; readonly seen: Seen }
+  | { readonly type: 'file'; readonly info: FileStat }
   | { readonly type: 'directory' }
 );
 
@@ -60,39 +60,33 @@ export class Disk {
     private readonly allow: AllowList | undefined,
   ) {}
 
-  async typeOf(path: string): Promise<Child['type']> {
-    return typeOf(path, await this.through(path, async (checked) => this.calls.stat(checked)));
+  async typeOf(path: string): Promise<DiskName['type']> {
+    return typeOf(path, await this.withChecked(path, async (checked) => this.calls.stat(checked)));
   }
 
   /** Opening proves the right to read, and makes NFS drop its cached attributes. */
-  async look(place: Place): Promise<Seen> {
-    const fd = await this.open(place);
-    try {
-      return describe(place.path, await this.calls.fstat(fd));
-    } finally {
-      await this.calls.close(fd);
-    }
+  async stat(args: OpenArgs): Promise<FileStat> {
+    return this.closing(await this.open(args), async (fd) => describe(args.path, await this.calls.fstat(fd)));
   }
 
   /** Inspects up to `maxCount` members, and leaves the rest to `inspect`. */
-  async list(directory: string, maxCount: number): Promise<{ members: Member[]; rest: Child[] }> {
-    const children = await this.through(directory, (checked) => this.children(directory, checked)).catch((error) => {
-      throw unreadable(directory, error);
+  async list(directory: string, maxCount: number): Promise<{ entries: DiskEntry[]; rest: DiskName[] }> {
+    const names = await this.withChecked(directory, (checked) => this.names(directory, checked)).catch((error) => {
+      throw fileError(directory, error);
     });
-    const members = await this.inspect(directory, children.slice(0, maxCount));
-    return { members, rest: children.slice(members.length) };
+    const entries = await this.inspect(directory, names.slice(0, maxCount));
+    return { entries, rest: names.slice(entries.length) };
   }
 
   /** May stop short. */
-  inspect(directory: string, children: readonly Child[]): Promise<Member[]> {
-    const member = async ({ name, type }: Child): Promise<Member> => {
+  inspect(directory: string, names: readonly DiskName[]): Promise<DiskEntry[]> {
+    const entry = async ({ name, type }: DiskName): Promise<DiskEntry> => {
       if (type === 'directory') return { name, type };
-      if (type === 'file')
-        return { name, type, seen: await this.look({ path: directory + name, flags: MEMBER_FLAGS }) };
-      const target = await this.through(directory, async (checked) => this.calls.readlink(`${checked}/${name}`));
+      if (type === 'file') return { name, type, info: await this.stat({ path: directory + name, flags: ENTRY_FLAGS }) };
+      const target = await this.withChecked(directory, async (checked) => this.calls.readlink(`${checked}/${name}`));
       return { name, type, target: checkedName(target, directory) };
     };
-    return batch(children, ({ name }) => directory + name, member);
+    return batch(names, ({ name }) => directory + name, entry);
   }
 
   /** May stop short. */
@@ -103,13 +97,11 @@ export class Disk {
         const problem = `the symlink ${link} leaves its directory and leads to nothing`;
         throw new DcacheError('NOT_FOUND', `${problem}; restore what it points to, or remove it`, { cause });
       });
-      try {
+      return this.closing(fd, async () => {
         const path = checkedName(await this.calls.readlink(`/proc/self/fd/${fd}`), link);
         if (typeOf(link, await this.calls.fstat(fd)) === 'directory') return { type: 'directory', path };
-        return { type: 'file', path, seen: await this.look({ path, flags: MEMBER_FLAGS }) };
-      } finally {
-        await this.calls.close(fd);
-      }
+        return { type: 'file', path, info: await this.stat({ path, flags: ENTRY_FLAGS }) };
+      });
     };
     return batch(links, (link) => link, destinationOf);
   }
@@ -121,14 +113,11 @@ export class Disk {
     const bytesOf = async (file: Expected) => {
       const space = free.subarray(0, file.sizeBytes + 1);
       free = free.subarray(file.sizeBytes);
-      const fd = await this.openExpected(file);
-      try {
+      return this.closing(await this.openExpected(file), async (fd) => {
         const bytes = await this.fill(fd, space, 0, file.sizeBytes);
         if (bytes.length !== file.sizeBytes) await this.confirm(file, bytes.length);
         return bytes;
-      } finally {
-        await this.calls.close(fd);
-      }
+      });
     };
     return batch(files, ({ path }) => path, bytesOf);
   }
@@ -155,14 +144,14 @@ export class Disk {
 
   /** For a read that has ended at `endBytes`. */
   async confirm(file: Expected, endBytes: number): Promise<void> {
-    if ((await this.look(file)).version !== file.version) throw changed(file.path);
+    if ((await this.stat(file)).version !== file.version) throw changed(file.path);
     // As in /proc and /sys, whose times prove nothing either.
     if (endBytes !== file.sizeBytes) {
       throw new DcacheError('USAGE', `${file.path} is not as long as it says; fetch a copy`);
     }
   }
 
-  private async open({ path, flags }: Place): Promise<number> {
+  private async open({ path, flags }: OpenArgs): Promise<number> {
     let fd: number | undefined;
     try {
       fd = await this.calls.open(path, flags);
@@ -175,21 +164,24 @@ export class Disk {
   }
 
   /** On a shared agent, `use` gets a name for the very thing that was checked, which no swapped link can redirect. */
-  private async through<T>(path: string, use: (path: string) => Promise<T>): Promise<T> {
+  private async withChecked<T>(path: string, use: (path: string) => Promise<T>): Promise<T> {
     if (!this.allow) return use(path);
-    const fd = await this.open({ path, flags: O_PATH });
-    return use(`/proc/self/fd/${fd}`).finally(() => this.calls.close(fd));
+    return this.closing(await this.open({ path, flags: O_PATH }), (fd) => use(`/proc/self/fd/${fd}`));
   }
 
-  private async children(directory: string, checked: string): Promise<Child[]> {
-    const children: Child[] = [];
+  private closing<T>(fd: number, use: (fd: number) => Promise<T>): Promise<T> {
+    return use(fd).finally(() => this.calls.close(fd));
+  }
+
+  private async names(directory: string, checked: string): Promise<DiskName[]> {
+    const names: DiskName[] = [];
     const opened = await this.calls.opendir(checked);
     try {
       for (let next = await opened.read(); next !== null; next = await opened.read()) {
-        children.push({ name: checkedName(next.name, directory), type: typeOf(directory + next.name, next) });
-        checkEntryCount(directory, children.length);
+        names.push({ name: checkedName(next.name, directory), type: typeOf(directory + next.name, next) });
+        checkEntryCount(directory, names.length);
       }
-      return children;
+      return names;
     } finally {
       await opened.close();
     }
@@ -204,14 +196,14 @@ async function batch<T, R>(items: readonly T[], pathOf: (item: T) => string, wor
     try {
       results.push(await work(item));
     } catch (error) {
-      throw unreadable(pathOf(item), error);
+      throw fileError(pathOf(item), error);
     }
     if (performance.now() > stopAtMs) break;
   }
   return results;
 }
 
-function describe(path: string, stats: BigIntStats): Seen {
+function describe(path: string, stats: BigIntStats): FileStat {
   if (!stats.isFile()) throw changed(path);
   const tickMs = stats.ctimeNs % 1_000_000_000n === 0n ? COARSE_TICK_MS : FINE_TICK_MS;
   return {
@@ -222,7 +214,7 @@ function describe(path: string, stats: BigIntStats): Seen {
   };
 }
 
-function typeOf(path: string, found: Dirent | BigIntStats): Child['type'] {
+function typeOf(path: string, found: Dirent | BigIntStats): DiskName['type'] {
   if (found.isFile()) return 'file';
   if (found.isDirectory()) return 'directory';
   if (found.isSymbolicLink()) return 'symlink';

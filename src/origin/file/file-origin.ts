@@ -4,17 +4,16 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { DcacheError, messageOf } from '../../api/errors.ts';
 import { redact } from '../../api/redact.ts';
-import type { ThreadPool } from '../../async/thread-pool.ts';
-import type { AllowList } from '../allow-list.ts';
-import { type Listing, listDirectory } from '../directory.ts';
+import { ThreadPool } from '../../async/thread-pool.ts';
+import { type Listing, listDirectory } from '../directory/listing.ts';
+import { prefetch } from '../directory/prefetch.ts';
 import { goneIsChanged } from '../failures.ts';
-import type { FileEntry, OriginDirectory, OriginResource } from '../origin.ts';
-import { inOrder } from '../parallel.ts';
+import type { Mounts } from '../mounts.ts';
+import type { FileEntry, OriginContext, OriginDirectory, OriginResource } from '../origin.ts';
 import { type BulkDisk, batchesOf, untilAllDone } from './disk-batches.ts';
 import { Disk, FILE_FLAGS } from './disk-reader.ts';
 import { type LocalFile, LocalFiles } from './local-files.ts';
 import { LocalListing } from './local-listing.ts';
-import type { Mounts } from './mounts.ts';
 import { POOLED_CALLS } from './system-calls.ts';
 
 /** Starting a worker thread takes as long as this many entries do without one. */
@@ -23,22 +22,23 @@ const ENTRIES_WORTH_A_THREAD = 200;
 const BATCHES_AHEAD = 2;
 
 export class FileOrigin {
-  private readonly disk: Disk;
-  private readonly files: LocalFiles;
+  readonly mounts: Mounts;
+  /** Works on the main thread. */
+  readonly disk: Disk;
+  readonly files: LocalFiles;
+  private readonly threads: ThreadPool<Disk>;
   private readonly threadedDisk: BulkDisk;
 
-  constructor(
-    private readonly mounts: Mounts,
-    private readonly threads: ThreadPool<Disk>,
-    allow: AllowList | undefined,
-  ) {
+  constructor({ mounts, workerUrl, allow }: OriginContext) {
+    this.mounts = mounts;
+    this.threads = new ThreadPool(workerUrl, allow);
     this.disk = new Disk(POOLED_CALLS, allow);
     this.files = new LocalFiles(this.disk, mounts);
     this.threadedDisk = {
-      list: (...args) => threads.run('list', ...args),
-      inspect: (...args) => threads.run('inspect', ...args),
-      follow: (...args) => threads.run('follow', ...args),
-      readWhole: (...args) => threads.run('readWhole', ...args),
+      list: (...args) => this.threads.run('list', ...args),
+      inspect: (...args) => this.threads.run('inspect', ...args),
+      follow: (...args) => this.threads.run('follow', ...args),
+      readWhole: (...args) => this.threads.run('readWhole', ...args),
     };
   }
 
@@ -48,15 +48,13 @@ export class FileOrigin {
     return type === 'file' ? this.files.probe({ path, flags: FILE_FLAGS }, signal) : this.directory(path, signal);
   }
 
+  close(): Promise<void> {
+    return this.threads.close();
+  }
+
   private async directory(name: string, signal: AbortSignal): Promise<OriginDirectory> {
     const root = join(name, '/');
-    const lister = {
-      mounts: this.mounts,
-      files: this.files,
-      mainDisk: this.disk,
-      diskFor: (count: number) => this.diskFor(count),
-    };
-    const fill = (listing: Listing, signal: AbortSignal) => new LocalListing(root, listing, lister, signal).fill();
+    const fill = (listing: Listing, signal: AbortSignal) => new LocalListing(root, listing, this, signal).fill();
     const readWhole = (files: readonly FileEntry[], signal: AbortSignal) => this.readWhole(root, files, signal);
     const directory = await listDirectory({ name, identity: `file://${root}`, fill, readWhole }, signal);
     // It is the same directory on another host only if each of its files is the same file.
@@ -70,13 +68,13 @@ export class FileOrigin {
     const disk = this.diskFor(files.length);
     const expected = files.map(({ file }) => (file as LocalFile).expected);
     const batches = batchesOf(expected, ({ sizeBytes }) => sizeBytes);
-    return inOrder(batches, BATCHES_AHEAD, signal, async (batch, signal) => {
+    return prefetch(batches, BATCHES_AHEAD, signal, async (batch, signal) => {
       const read = (some: typeof batch) => this.mounts.run(root, signal, () => disk.readWhole(some));
       return Buffer.concat(await untilAllDone(batch, read).catch(goneIsChanged(root)));
     });
   }
 
-  private diskFor(entryCount: number): BulkDisk {
+  diskFor(entryCount: number): BulkDisk {
     return entryCount >= ENTRIES_WORTH_A_THREAD || this.threads.hasIdle ? this.threadedDisk : this.disk;
   }
 }

@@ -1,10 +1,10 @@
 /** Single files on a local disk or a network mount: their settled versions, and their bytes as a stream. */
 
 import { goneIsChanged, stillChanging } from '../failures.ts';
+import type { Mounts } from '../mounts.ts';
 import type { OriginFile } from '../origin.ts';
-import { Settler } from '../settle.ts';
-import type { Disk, Expected, Place, Seen } from './disk-reader.ts';
-import type { Mounts } from './mounts.ts';
+import { RacyTimestamps } from '../racy-timestamps.ts';
+import type { Disk, Expected, FileStat, OpenArgs } from './disk-reader.ts';
 import { POOLED_CALLS } from './system-calls.ts';
 
 /** Large enough that the trip to a file thread costs little, and small enough to stay in the CPU's cache. */
@@ -22,22 +22,22 @@ export interface LocalFile extends OriginFile {
 export class LocalFiles {
   private readonly spareBuffers: Buffer[] = [];
 
-  private readonly settler = new Settler();
+  private readonly timestamps = new RacyTimestamps();
 
   constructor(
     private readonly disk: Disk,
     private readonly mounts: Mounts,
   ) {}
 
-  async probe(place: Place, signal: AbortSignal): Promise<LocalFile> {
-    const look = () => this.mounts.run(place.path, signal, () => this.disk.look(place));
-    const { seen, settled } = await this.settler.settle(place.path, signal, look);
-    if (!settled) throw stillChanging(place.path);
-    return this.file(place, seen);
+  async probe(args: OpenArgs, signal: AbortSignal): Promise<LocalFile> {
+    const stat = () => this.mounts.run(args.path, signal, () => this.disk.stat(args));
+    const { info, isStable } = await this.timestamps.waitOut(args.path, signal, stat);
+    if (!isStable) throw stillChanging(args.path);
+    return this.file(args, info);
   }
 
   /** `seen` must be settled. */
-  file({ path, flags }: Place, { version, sizeBytes, device }: Seen): LocalFile {
+  file({ path, flags }: OpenArgs, { version, sizeBytes, device }: FileStat): LocalFile {
     const expected = { path, flags, version, sizeBytes };
     const disk = this.mounts.localDiskOf(device);
     return {

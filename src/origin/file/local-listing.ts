@@ -1,34 +1,25 @@
 /** Lists a local directory. A relative symlink that leaves it is replaced by what it points to. */
 
 import { posix } from 'node:path';
+import pMap from 'p-map';
 import { DcacheError } from '../../api/errors.ts';
-import type { Listing } from '../directory.ts';
+import { type Listing, PARALLEL } from '../directory/listing.ts';
 import { checkEntryCount, goneIsChanged } from '../failures.ts';
 import type { OriginEntry } from '../origin.ts';
-import { inParallel } from '../parallel.ts';
-import { isOldEnough } from '../settle.ts';
-import { leavesDirectory } from '../symlinks.ts';
+import { isOldEnough } from '../racy-timestamps.ts';
 import { type BulkDisk, batchesOf, MAX_BATCH_ENTRIES, untilAllDone } from './disk-batches.ts';
-import { type Destination, MEMBER_FLAGS, type Member, type Seen } from './disk-reader.ts';
-import type { LocalFiles } from './local-files.ts';
-import type { Mounts } from './mounts.ts';
+import { type Destination, type DiskEntry, ENTRY_FLAGS, type FileStat } from './disk-reader.ts';
+import type { FileOrigin } from './file-origin.ts';
+import { leavesDirectory } from './symlinks.ts';
 
 /** A directory that is listed whole: the one that was asked for, or one that takes a link's place. */
-interface Tree {
+interface Subtree {
   /** Where it is on the disk. It ends in "/". */
   readonly source: string;
   /** Where it is in the listing: "", or a path that ends in "/". */
   readonly prefix: string;
   /** The tree that holds the link. */
-  readonly outer?: Tree;
-}
-
-export interface Lister {
-  readonly mounts: Mounts;
-  readonly files: LocalFiles;
-  readonly mainDisk: BulkDisk;
-  /** The main thread's, or a worker's. */
-  diskFor(entryCount: number): BulkDisk;
+  readonly outer?: Subtree;
 }
 
 export class LocalListing {
@@ -39,7 +30,7 @@ export class LocalListing {
   constructor(
     private readonly root: string,
     private readonly listing: Listing,
-    private readonly lister: Lister,
+    private readonly origin: FileOrigin,
     private readonly signal: AbortSignal,
   ) {}
 
@@ -48,25 +39,31 @@ export class LocalListing {
     const links = await this.addAllButLeavingLinks({ source: root, prefix: '' });
     if (links.length === 0) return;
     // Cycles are found by real paths.
-    const [real] = await this.ask(root, (disk) => disk.follow([root]));
+    const [real] = await this.onDisk(root, (disk) => disk.follow([root]));
     await this.replace(links, { source: posix.join((real as Destination).path, '/'), prefix: '' });
   }
 
   /** Gives the links that leave the tree, by their paths in it. */
-  private async addAllButLeavingLinks(tree: Tree): Promise<string[]> {
+  private async addAllButLeavingLinks(tree: Subtree): Promise<string[]> {
     const shape = { directories: new Set<string>(), targetsByLink: new Map<string, string>() };
     // The walk starts with "", and goes on with paths in the listing.
     const list = async (listedPrefix: string) => {
       const below = listedPrefix.slice(tree.prefix.length);
-      const members = await this.membersOf(tree.source + below);
-      const entries = await inParallel(members, async (member): Promise<OriginEntry | undefined> => {
-        const path = below + member.name;
-        if (member.type === 'file') return this.fileEntry(tree.prefix + path, tree.source + path, member.seen);
-        if (member.type === 'symlink') return void shape.targetsByLink.set(path, member.target);
-        shape.directories.add(path);
-        return { type: 'directory', path: tree.prefix + path };
-      });
-      return entries.filter((entry) => entry !== undefined);
+      const entries: OriginEntry[] = [];
+      const young: string[] = [];
+      for (const entry of await this.entriesOf(tree.source + below)) {
+        const path = below + entry.name;
+        if (entry.type === 'symlink') shape.targetsByLink.set(path, entry.target);
+        else if (entry.type === 'directory') {
+          shape.directories.add(path);
+          entries.push({ type: 'directory', path: tree.prefix + path });
+        } else if (isOldEnough(entry.info))
+          entries.push(await this.fileEntry(tree.prefix + path, tree.source + path, entry.info));
+        else young.push(path);
+      }
+      return entries.concat(
+        await pMap(young, (path) => this.fileEntry(tree.prefix + path, tree.source + path), PARALLEL),
+      );
     };
     await this.listing.walk(list).catch(goneIsChanged(this.root));
     const links: string[] = [];
@@ -77,21 +74,21 @@ export class LocalListing {
     return links;
   }
 
-  private async replace(links: string[], tree: Tree): Promise<void> {
+  private async replace(links: string[], tree: Subtree): Promise<void> {
     const follow = (some: string[]) =>
-      this.ask(tree.source, (disk) => disk.follow(some.map((link) => tree.source + link)));
-    const destinations = await inParallel(batchesOf(links), (batch) => untilAllDone(batch, follow));
-    for (const [index, destination] of destinations.flat().entries()) {
+      this.onDisk(tree.source, (disk) => disk.follow(some.map((link) => tree.source + link)));
+    const destinations = await inBatches(links, follow);
+    for (const [index, destination] of destinations.entries()) {
       const path = tree.prefix + links[index];
-      if (destination.type === 'file') this.listing.add(await this.fileEntry(path, destination.path, destination.seen));
+      if (destination.type === 'file') this.listing.add(await this.fileEntry(path, destination.path, destination.info));
       else await this.addDirectory(path, posix.join(destination.path, '/'), tree);
     }
   }
 
   /** In place of the link at `path`. */
-  private async addDirectory(path: string, source: string, outer: Tree): Promise<void> {
+  private async addDirectory(path: string, source: string, outer: Subtree): Promise<void> {
     let top = outer;
-    for (let tree: Tree | undefined = outer; tree; tree = tree.outer) {
+    for (let tree: Subtree | undefined = outer; tree; tree = tree.outer) {
       top = tree;
       if (!source.startsWith(tree.source)) continue;
       // It is in the listing already, and a second copy might hold this link again.
@@ -108,24 +105,28 @@ export class LocalListing {
     await this.replace(await this.addAllButLeavingLinks(tree), tree);
   }
 
-  private async membersOf(directory: string): Promise<Member[]> {
+  private async entriesOf(directory: string): Promise<DiskEntry[]> {
     // A thread inspects members on the same trip. Without one, their number shows whether to start one.
-    const list = (disk: BulkDisk) => disk.list(directory, disk === this.lister.mainDisk ? 0 : MAX_BATCH_ENTRIES);
-    const { members, rest } = await this.ask(directory, list);
-    this.nameCount += members.length + rest.length;
+    const list = (disk: BulkDisk) => disk.list(directory, disk === this.origin.disk ? 0 : MAX_BATCH_ENTRIES);
+    const { entries, rest } = await this.onDisk(directory, list);
+    this.nameCount += entries.length + rest.length;
     checkEntryCount(this.root, this.nameCount);
-    const inspect = (children: typeof rest) => this.ask(directory, (disk) => disk.inspect(directory, children));
-    return [members, ...(await inParallel(batchesOf(rest), (children) => untilAllDone(children, inspect)))].flat();
+    const inspect = (names: typeof rest) => this.onDisk(directory, (disk) => disk.inspect(directory, names));
+    return entries.concat(await inBatches(rest, inspect));
   }
 
-  private async fileEntry(path: string, source: string, seen: Seen): Promise<OriginEntry> {
-    const { files } = this.lister;
-    const place = { path: source, flags: MEMBER_FLAGS };
-    const file = isOldEnough(seen) ? files.file(place, seen) : await files.probe(place, this.signal);
+  private async fileEntry(path: string, source: string, info?: FileStat): Promise<OriginEntry> {
+    const { files } = this.origin;
+    const args = { path: source, flags: ENTRY_FLAGS };
+    const file = info && isOldEnough(info) ? files.file(args, info) : await files.probe(args, this.signal);
     return { type: 'file', path, sizeBytes: file.sizeBytes, file };
   }
 
-  private ask<T>(directory: string, call: (disk: BulkDisk) => Promise<T>): Promise<T> {
-    return this.lister.mounts.run(directory, this.signal, () => call(this.lister.diskFor(this.nameCount)));
+  private onDisk<T>(directory: string, call: (disk: BulkDisk) => Promise<T>): Promise<T> {
+    return this.origin.mounts.run(directory, this.signal, () => call(this.origin.diskFor(this.nameCount)));
   }
+}
+
+async function inBatches<T, R>(items: T[], work: (items: T[]) => Promise<R[]>): Promise<R[]> {
+  return (await pMap(batchesOf(items), (batch) => untilAllDone(batch, work), PARALLEL)).flat();
 }

@@ -3,8 +3,9 @@
 import { lookup } from 'node:dns/promises';
 import * as v from 'valibot';
 import { hasCode, messageOf } from '../../api/errors.ts';
+import { portOf } from '../network/http-route.ts';
 import { TransientError } from '../retry-policy.ts';
-import type { Call, WebHdfs } from './webhdfs.ts';
+import type { WebHdfs } from './webhdfs.ts';
 
 const DataNode = v.object({
   hostName: v.string(),
@@ -18,9 +19,6 @@ const LocationsReply = v.object({
   LocatedBlocks: v.object({ locatedBlocks: v.array(v.object({ locations: v.array(DataNode) })) }),
 });
 
-/** A call about one file, without its operation. */
-type FileCall = Omit<Call, 'query'>;
-
 export class DataNodes {
   /** Each is IP or IP:PORT. A NameNode redirects to a host name, but ignores one in excludedatanodes. */
   private readonly excluded = new Set<string>();
@@ -28,10 +26,10 @@ export class DataNodes {
   constructor(private readonly session: WebHdfs) {}
 
   /** Makes one attempt at the bytes from `start` up to `end`. */
-  async open(file: FileCall, start: number, end: number): Promise<AsyncIterable<Uint8Array>> {
+  async open(path: string, start: number, end: number, signal: AbortSignal): Promise<AsyncIterable<Uint8Array>> {
     const query: Record<string, string> = { op: 'OPEN', offset: `${start}`, length: `${end - start}` };
     if (this.excluded.size > 0) query.excludedatanodes = [...this.excluded].join();
-    const redirect = await this.session.ask({ ...file, query }).catch((error) => {
+    const redirect = await this.session.ask(path, query, signal).catch((error) => {
       // Perhaps no replica is left, and those that failed deserve another try.
       this.excluded.clear();
       throw error;
@@ -40,14 +38,14 @@ export class DataNodes {
     if (dataNode === undefined) return redirect.body();
     const failed = async (error: unknown): Promise<never> => {
       if (!hasCode(error, 'ORIGIN_DOWN', 'TIMEOUT')) throw error;
-      const replicas = await this.replicasAt(file, start);
+      const replicas = await this.replicasAt(path, start, signal);
       for (const address of await addressesOf(dataNode, replicas)) this.excluded.add(address);
       // Only one timeout is retried, which would leave a third replica untried.
       const isLast = replicas.every((replica) => this.excluded.has(addressOf(replica)));
       throw isLast && error instanceof TransientError ? error : new TransientError('ORIGIN_DOWN', messageOf(error));
     };
-    const call = { ...file, query, name: `${file.name} at the DataNode ${dataNode.host}` };
-    const reply = await this.session.follow(redirect, call).catch(failed);
+    const name = `${this.session.nameOf(path)} at the DataNode ${dataNode.host}`;
+    const reply = await this.session.follow(redirect, name, signal).catch(failed);
     return (async function* () {
       try {
         yield* reply.body();
@@ -58,9 +56,9 @@ export class DataNodes {
   }
 
   /** Hadoop's own client uses this operation. A gateway may not pass it on, and then no replica is known. */
-  private async replicasAt(file: FileCall, offset: number): Promise<DataNode[]> {
+  private async replicasAt(path: string, offset: number, signal: AbortSignal): Promise<DataNode[]> {
     const query = { op: 'GET_BLOCK_LOCATIONS', offset: `${offset}`, length: '1' };
-    const reply = await this.session.json({ ...file, query }, LocationsReply).catch(() => file.signal.throwIfAborted());
+    const reply = await this.session.json(path, query, LocationsReply, signal).catch(() => signal.throwIfAborted());
     return reply?.LocatedBlocks.locatedBlocks.flatMap(({ locations }) => locations) ?? [];
   }
 }
@@ -71,10 +69,9 @@ function addressOf({ ipAddr, xferPort }: DataNode): string {
 
 /** The NameNode's word comes first, since this host may know the name by another address, or no longer know it. */
 async function addressesOf(url: URL, replicas: readonly DataNode[]): Promise<string[]> {
-  const port = Number(url.port || (url.protocol === 'https:' ? 443 : 80));
   const replica = replicas.find(
     ({ hostName, infoPort, infoSecurePort }) =>
-      hostName.toLowerCase() === url.hostname && [infoPort, infoSecurePort].includes(port),
+      hostName.toLowerCase() === url.hostname && [infoPort, infoSecurePort].includes(portOf(url)),
   );
   if (replica) return [addressOf(replica)];
   // A NameNode takes whatever follows a colon for a port, so it cannot be given an IPv6 address.

@@ -7,7 +7,8 @@ import { XMLParser } from 'fast-xml-parser';
 import { DcacheError, hasCode, messageOf } from '../../api/errors.ts';
 import { redact } from '../../api/redact.ts';
 import type { Settings } from '../../api/settings.ts';
-import type { Mounts } from '../file/mounts.ts';
+import type { Mounts } from '../mounts.ts';
+import { configDirectory } from './hadoop-settings.ts';
 
 /** A property's value, with its variables filled in. */
 export type HadoopConfig = (name: string) => string | undefined;
@@ -21,23 +22,19 @@ const MAX_INCLUDE_DEPTH = 8;
 type XmlNode = { [name: string]: XmlNode[] | undefined } & { '#text'?: string; ':@'?: Record<string, string> };
 
 export async function loadHadoopConfig(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<HadoopConfig> {
-  const values = new Map<string, string>();
-  const directory = settings.HADOOP_CONF_DIR ?? (settings.HADOOP_HOME && `${settings.HADOOP_HOME}/etc/hadoop`);
-  if (directory !== undefined) {
-    try {
-      await mounts.run(directory, signal, () => access(directory));
-    } catch (error) {
-      if (!hasCode(error, 'NOT_FOUND', 'FORBIDDEN')) throw error;
-      const variable = settings.HADOOP_CONF_DIR ? 'HADOOP_CONF_DIR' : 'HADOOP_HOME';
-      // A URI that needs no configuration still works.
-      return () => {
-        throw new DcacheError('CONFIG', `${variable} leads to no configuration: ${messageOf(error)}`);
-      };
-    }
-    const reader = new SiteReader(directory, values, mounts, signal);
-    for (const file of ['core-site.xml', 'hdfs-site.xml']) await reader.load(resolve(directory, file), 0);
+  const directory = configDirectory(settings);
+  if (directory === undefined) return () => undefined;
+  try {
+    await mounts.run(directory, signal, () => access(directory));
+  } catch (error) {
+    if (!hasCode(error, 'NOT_FOUND', 'FORBIDDEN')) throw error;
+    const variable = settings.HADOOP_CONF_DIR ? 'HADOOP_CONF_DIR' : 'HADOOP_HOME';
+    // A URI that needs no configuration still works.
+    return () => {
+      throw new DcacheError('CONFIG', `${variable} leads to no configuration: ${messageOf(error)}`);
+    };
   }
-
+  const values = await readSiteFiles(directory, mounts, signal);
   const lookUp = (whole: string, name: string) => {
     const [, variable, fallback] = /^env\.(\w+)(?::?-(.*))?$/.exec(name) ?? [];
     return (variable === undefined ? values.get(name) : (settings[variable] ?? fallback)) ?? whole;
@@ -49,58 +46,54 @@ export async function loadHadoopConfig(settings: Settings, mounts: Mounts, signa
   };
 }
 
-/** Reads files and what they include, in order, into `values`. */
-class SiteReader {
-  private readonly finalNames = new Set<string>();
-
-  constructor(
-    private readonly directory: string,
-    private readonly values: Map<string, string>,
-    private readonly mounts: Mounts,
-    private readonly signal: AbortSignal,
-  ) {}
+/** Reads the properties of the two site files, and of the files that they include. */
+async function readSiteFiles(directory: string, mounts: Mounts, signal: AbortSignal): Promise<Map<string, string>> {
+  const values = new Map<string, string>();
+  const finalNames = new Set<string>();
+  for (const file of ['core-site.xml', 'hdfs-site.xml']) await load(resolve(directory, file), 0);
+  return values;
 
   /** Returns whether the file exists. */
-  async load(file: string, depth: number): Promise<boolean> {
+  async function load(file: string, depth: number): Promise<boolean> {
     if (depth > MAX_INCLUDE_DEPTH) throw new DcacheError('CONFIG', `${file} includes itself`);
-    const xml = await this.mounts
-      .run(file, this.signal, () => readFile(file, 'utf8'))
+    const xml = await mounts
+      .run(file, signal, () => readFile(file, 'utf8'))
       .catch((error) => {
         if (hasCode(error, 'NOT_FOUND')) return undefined;
         throw hasCode(error, 'FORBIDDEN', 'DISK') ? new DcacheError('CONFIG', messageOf(error)) : error;
       });
-    if (xml !== undefined) await this.visit(parse(xml, file), file, depth);
+    if (xml !== undefined) await visit(parse(xml, file), file, depth);
     return xml !== undefined;
   }
 
-  private async visit(nodes: XmlNode[], file: string, depth: number): Promise<void> {
+  async function visit(nodes: XmlNode[], file: string, depth: number): Promise<void> {
     for (const { ':@': attributes = {}, '#text': _text, ...element } of nodes) {
-      if (element.property) this.set(element.property, attributes);
-      else if (element.include) await this.include(attributes.href, element.include, file, depth);
-      else await this.visit(Object.values(element)[0] ?? [], file, depth);
+      if (element.property) set(element.property, attributes);
+      else if (element.include) await include(attributes.href, element.include, file, depth);
+      else await visit(Object.values(element)[0] ?? [], file, depth);
     }
   }
 
-  private set(children: XmlNode[], attributes: Record<string, string>): void {
+  function set(children: XmlNode[], attributes: Record<string, string>): void {
     const [name, value, final] = ['name', 'value', 'final'].map((tag) =>
       (textOf(children, tag) || attributes[tag])?.trim(),
     );
-    if (!name || this.finalNames.has(name)) return;
-    if (value) this.values.set(name, value);
-    if (final === 'true') this.finalNames.add(name);
+    if (!name || finalNames.has(name)) return;
+    if (value) values.set(name, value);
+    if (final === 'true') finalNames.add(name);
   }
 
-  private async include(href: string | undefined, children: XmlNode[], file: string, depth: number): Promise<void> {
+  async function include(href: string | undefined, children: XmlNode[], file: string, depth: number): Promise<void> {
     if (href === undefined) return;
-    for (const path of this.pathsOf(href, file)) if (await this.load(path, depth + 1)) return;
+    for (const path of pathsOf(href, file)) if (await load(path, depth + 1)) return;
     const fallback = children.find((child) => child.fallback)?.fallback;
     if (fallback === undefined) throw new DcacheError('CONFIG', `${file} includes ${href}, which was not found`);
-    await this.visit(fallback, file, depth);
+    await visit(fallback, file, depth);
   }
 
   /** Hadoop looks on its classpath, which holds the configuration folder, and then beside the file. */
-  private pathsOf(href: string, file: string): string[] {
-    if (!/^(file:|[a-z]+:\/\/)/i.test(href)) return [resolve(this.directory, href), resolve(dirname(file), href)];
+  function pathsOf(href: string, file: string): string[] {
+    if (!/^(file:|[a-z]+:\/\/)/i.test(href)) return [resolve(directory, href), resolve(dirname(file), href)];
     try {
       return [fileURLToPath(href)];
     } catch {

@@ -2,8 +2,9 @@
 
 import { lookup } from 'node:dns/promises';
 import { readFile } from 'node:fs/promises';
-import { DcacheError, hasCode } from '../../api/errors.ts';
-import type { Mounts } from '../file/mounts.ts';
+import { DcacheError } from '../../api/errors.ts';
+import { ignoring } from '../failures.ts';
+import type { Mounts } from '../mounts.ts';
 import type { NameService } from './namenodes.ts';
 
 const HDFS_KINDS = ['HDFS_DELEGATION_TOKEN', 'WEBHDFS delegation', 'SWEBHDFS delegation'];
@@ -20,11 +21,8 @@ export async function readTokenFiles(list = '', mounts: Mounts, signal: AbortSig
   const files = list.split(',').flatMap((file) => file.trim() || []);
   const found: Token[][] = [];
   for (const file of files) {
-    try {
-      found.unshift(parseTokens(file, await mounts.run(file, signal, () => readFile(file))));
-    } catch (error) {
-      if (!hasCode(error, 'NOT_FOUND')) throw error;
-    }
+    const bytes = await mounts.run(file, signal, () => readFile(file)).catch(ignoring('NOT_FOUND'));
+    if (bytes) found.unshift(parseTokens(file, bytes));
   }
   if (files.length > 0 && found.length === 0) {
     throw new DcacheError('CONFIG', `the token file ${files.join(' or ')} was not found`);

@@ -5,8 +5,8 @@ import * as v from 'valibot';
 import { DcacheError, hasCode } from '../../api/errors.ts';
 import { encodePath } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
-import { refusal } from '../failures.ts';
-import type { HttpClient, Reply } from '../http/http-client.ts';
+import type { HttpClient, Reply } from '../network/http-client.ts';
+import { statusError } from '../network/http-failures.ts';
 import { TransientError } from '../retry-policy.ts';
 
 /** Holds the longest listing that is allowed, from a Hadoop that cannot page it. */
@@ -32,13 +32,7 @@ const Failure = v.object({
   }),
 });
 
-export interface Call {
-  /** The redacted URI, for messages. */
-  readonly name: string;
-  readonly path: string;
-  readonly query: Readonly<Record<string, string>>;
-  readonly signal: AbortSignal;
-}
+export type Query = Readonly<Record<string, string>>;
 
 export class WebHdfs {
   /** The same on every node that knows the same NameNodes, whichever is active. */
@@ -46,16 +40,22 @@ export class WebHdfs {
 
   constructor(
     private readonly http: HttpClient,
+    /** The scheme and authority that the user wrote. */
+    private readonly root: string,
     private readonly addresses: readonly string[],
-    private readonly authentication: Readonly<Record<string, string>>,
+    private readonly authentication: Query,
     /** By id, the address that answered last. */
     private readonly active: LRUCache<string, string>,
   ) {
     this.id = addresses.map(redact).sort().join();
   }
 
+  nameOf(path: string): string {
+    return this.root + encodePath(path);
+  }
+
   /** Asks each NameNode at most once, and returns the first answer or redirect. */
-  async ask({ name, path, query, signal }: Call): Promise<Reply> {
+  async ask(path: string, query: Query, signal: AbortSignal): Promise<Reply> {
     const isActive = (address: string) => Number(redact(address) === this.active.get(this.id));
     const search = Object.entries({ ...query, ...this.authentication })
       .map(([key, value]) => `${key}=${encodeURIComponent(value)}`)
@@ -64,7 +64,7 @@ export class WebHdfs {
     for (const address of this.addresses.toSorted((a, b) => isActive(b) - isActive(a))) {
       try {
         const url = new URL(`${address}/webhdfs/v1${encodePath(path)}?${search}`);
-        const request = { name: `${name} at ${redact(address)}`, method: 'GET', signal };
+        const request = { name: `${this.nameOf(path)} at ${redact(address)}`, method: 'GET', signal };
         const reply = await checked(await this.http.send(url, request), request.name);
         this.active.set(this.id, redact(address));
         return reply;
@@ -78,17 +78,18 @@ export class WebHdfs {
   }
 
   /** Follows a NameNode's redirect, if the reply is one. */
-  async follow(reply: Reply, { name, signal }: Call): Promise<Reply> {
+  async follow(reply: Reply, name: string, signal: AbortSignal): Promise<Reply> {
     const location = reply.location();
     if (location === undefined) return reply;
     reply.discard();
     return checked(await this.http.follow(location, { name, method: 'GET', signal }), name);
   }
 
-  async json<T>(call: Call, schema: v.GenericSchema<unknown, T>): Promise<T> {
-    const parsed = await parse(await this.follow(await this.ask(call), call), schema);
+  async json<T>(path: string, query: Query, schema: v.GenericSchema<unknown, T>, signal: AbortSignal): Promise<T> {
+    const name = this.nameOf(path);
+    const parsed = await parse(await this.follow(await this.ask(path, query, signal), name, signal), schema);
     if (parsed !== undefined) return parsed;
-    throw notWebHdfs(call.name);
+    throw notWebHdfs(name);
   }
 }
 
@@ -104,10 +105,10 @@ async function checked(reply: Reply, name: string): Promise<Reply> {
     const remedy = 'give a delegation token in HADOOP_TOKEN_FILE_LOCATION or HADOOP_TOKEN';
     throw new DcacheError('FORBIDDEN', `${name} needs authentication; ${remedy}`);
   }
-  if (remote === undefined) throw reply.status === 404 ? notWebHdfs(name) : reply.refusal();
+  if (remote === undefined) throw reply.status === 404 ? notWebHdfs(name) : reply.statusError();
   // A standby that is given a token wraps its refusal in a SecurityException.
   const exception = /\bStandbyException\b/.test(remote.message) ? 'StandbyException' : remote.exception;
-  throw refusal(name, STATUS_BY_EXCEPTION[exception] ?? 503, exception, reply.header('retry-after'));
+  throw statusError(name, STATUS_BY_EXCEPTION[exception] ?? 503, exception, reply.header('retry-after'));
 }
 
 async function parse<T>(reply: Reply, schema: v.GenericSchema<unknown, T>): Promise<T | undefined> {

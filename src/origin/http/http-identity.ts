@@ -5,9 +5,10 @@
 
 import { hash, randomUUID, scrypt } from 'node:crypto';
 import { readlinkSync } from 'node:fs';
+import { promisify } from 'node:util';
 import { LRUCache } from 'lru-cache';
 import { bootId } from '../../os/process-id.ts';
-import type { Reply } from './http-client.ts';
+import type { Reply } from '../network/http-client.ts';
 import { isSigned, withoutCredentials } from './signed-url.ts';
 
 /**
@@ -19,6 +20,7 @@ const COMMON_HEADER =
 const DIGEST_BYTES = 32;
 /** Forgetting a digest costs only the time to work it out again. */
 const MAX_DIGESTS = 1024;
+const slowDigest = promisify<string, Uint8Array, number, Buffer>(scrypt);
 
 /** What replies say of their own reuse. */
 export interface Reuse {
@@ -49,7 +51,7 @@ export class Identities {
   private readonly agent = randomUUID();
   /** Agents that have both in common reach the same servers at a loopback address. */
   private readonly host = `${bootId()} ${readlinkSync('/proc/self/ns/net')}`;
-  private readonly digests = new LRUCache<string, Promise<string>>({ max: MAX_DIGESTS });
+  private readonly digests = new LRUCache<string, Promise<Buffer>>({ max: MAX_DIGESTS });
 
   /** `secret` is common to the cluster's agents. */
   constructor(private readonly secret: Uint8Array = new Uint8Array()) {}
@@ -71,18 +73,10 @@ export class Identities {
   }
 
   /** Peers see a hash of the identity. No guess can be tested without the secret, and with it each is slow. */
-  private digestOf(server: string, credentials: readonly string[]): Promise<string> {
+  private async digestOf(server: string, credentials: readonly string[]): Promise<string> {
     const text = JSON.stringify([server, ...credentials]);
-    const digest = this.digests.get(text) ?? slowDigest(text, this.secret);
+    const digest = this.digests.get(text) ?? slowDigest(text, this.secret, DIGEST_BYTES);
     this.digests.set(text, digest);
-    return digest;
+    return (await digest).toString('base64url');
   }
-}
-
-function slowDigest(text: string, salt: Uint8Array): Promise<string> {
-  return new Promise((resolve, reject) => {
-    scrypt(text, salt, DIGEST_BYTES, (error, digest) =>
-      error ? reject(error) : resolve(digest.toString('base64url')),
-    );
-  });
 }

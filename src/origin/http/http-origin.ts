@@ -3,106 +3,89 @@
 import { LRUCache } from 'lru-cache';
 import { hasCode } from '../../api/errors.ts';
 import type { Settings } from '../../api/settings.ts';
-import type { AllowList } from '../allow-list.ts';
 import { stillChanging } from '../failures.ts';
-import type { OriginFile } from '../origin.ts';
-import type { Remotes } from '../remote.ts';
-import { Settler } from '../settle.ts';
-import type { HttpClients } from './http-client.ts';
+import type { OriginContext, OriginFile } from '../origin.ts';
+import { RacyTimestamps } from '../racy-timestamps.ts';
 import { Identities } from './http-identity.ts';
-import { Target } from './http-target.ts';
-import { type Description, isSameVersion, unversioned, versionOf } from './http-version.ts';
+import { HttpResource } from './http-resource.ts';
+import { type HttpStat, isSameVersion, unversioned, versionOf } from './http-version.ts';
 import { isSigned, surelyValidUntilMs, withoutCredentials } from './signed-url.ts';
 
 /** Outlasts the attempts of one fetch. Forgetting a URL costs one more attempt. */
-const DOUBTS = { max: 1024, ttl: 5 * 60_000 };
+const MISMATCHES = { max: 1024, ttl: 5 * 60_000 };
 /** For one URL: more than a fetch has attempts. */
-const MAX_REFUTED_VERSIONS = 8;
+const MAX_MISMATCHES = 8;
 
 export class HttpOrigin {
-  private readonly settler = new Settler();
+  private readonly timestamps = new RacyTimestamps();
   private readonly identities: Identities;
   /** By URL, the versions that a probe gave and a read did not find. The file changed, or its server misleads. */
-  private readonly refuted = new LRUCache<string, readonly (string | undefined)[]>(DOUBTS);
+  private readonly mismatched = new LRUCache<string, readonly (string | undefined)[]>(MISMATCHES);
 
-  constructor(
-    private readonly clients: HttpClients,
-    private readonly remotes: Remotes,
-    private readonly allow: AllowList | undefined,
-    secret: Uint8Array | undefined,
-  ) {
-    this.identities = new Identities(secret);
+  constructor(private readonly context: OriginContext) {
+    this.identities = new Identities(context.secret);
   }
 
   async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginFile> {
-    const client = this.clients.for(settings);
+    const client = await this.context.httpClient(settings);
     const url = new URL(uri);
-    const place = withoutCredentials(url);
-    const refuted = this.refuted.get(place);
-    const newTarget = () => new Target(client, url, refuted === undefined, this.allow);
-    const target = newTarget();
-    const seen = await this.settled(place, target, signal);
+    const key = withoutCredentials(url);
+    const mismatched = this.mismatched.get(key);
+    const newResource = () => new HttpResource(client, url, mismatched === undefined, this.context.allow);
+    const resource = newResource();
+    const info = await this.stableStat(key, resource, signal);
     // A version that came back after it was gone proves nothing, and nor does one that is new at each look.
     const isTrusted =
-      seen.version !== undefined &&
-      !refuted?.includes(seen.version) &&
-      (!(seen.detoured || refuted) || isSameVersion(seen, await this.settled(place, newTarget(), signal), undefined));
+      info.version !== undefined &&
+      !mismatched?.includes(info.version) &&
+      (!(info.redirected || mismatched) ||
+        isSameVersion(info, await this.stableStat(key, newResource(), signal), undefined));
     // With no version, nothing ties the length or the redirect that was seen to the bytes that will be read.
-    const description = isTrusted ? seen : unversioned(seen.unversionedReuse);
-    const names = await this.identities.of(url, client.proxyFor(url), description.reuse, isTrusted);
-    return this.file(url, isTrusted ? target : newTarget(), description, names);
+    const description = isTrusted ? info : unversioned(info.unversionedReuse);
+    const { identity, isPrivate } = await this.identities.of(url, client.proxyFor(url), description.reuse, isTrusted);
+    return { ...this.file(url, isTrusted ? resource : newResource(), description, identity), isPrivate };
   }
 
-  private async settled(place: string, target: Target, signal: AbortSignal): Promise<Description> {
-    const look = () => this.remotes.retrying(signal, () => target.look(signal));
-    const { seen, settled } = await this.settler.settle(place, signal, look);
-    if (!settled && seen.stampsWrites) throw stillChanging(target.name);
-    if (!settled) return unversioned(seen.unversionedReuse);
-    if (seen.strongEtag === undefined || seen.sizeBytes !== undefined) return seen;
+  private async stableStat(key: string, resource: HttpResource, signal: AbortSignal): Promise<HttpStat> {
+    const stat = () => this.context.remote.retrying(signal, () => resource.stat(signal));
+    const { info, isStable } = await this.timestamps.waitOut(key, signal, stat);
+    if (!isStable && info.stampsWrites) throw stillChanging(resource.name);
+    if (!isStable) return unversioned(info.unversionedReuse);
+    if (info.strongEtag === undefined || info.sizeBytes !== undefined) return info;
     // A CDN knows the length once a request has filled its cache. Nodes that ask together should all see it, or none.
-    const again = await look();
-    return again.validator === seen.validator ? again : seen;
+    const again = await stat();
+    return again.validator === info.validator ? again : info;
   }
 
-  private file(
-    url: URL,
-    target: Target,
-    seen: Description,
-    { identity, isPrivate }: Pick<OriginFile, 'identity' | 'isPrivate'>,
-  ): OriginFile {
-    const place = withoutCredentials(url);
+  private file(url: URL, resource: HttpResource, info: HttpStat, identity: string): OriginFile {
+    const key = withoutCredentials(url);
     const doubt = () => {
-      const others = (this.refuted.get(place) ?? []).filter((version) => version !== seen.version);
-      this.refuted.set(place, [...others, seen.version].slice(-MAX_REFUTED_VERSIONS));
+      const others = (this.mismatched.get(key) ?? []).filter((version) => version !== info.version);
+      this.mismatched.set(key, [...others, info.version].slice(-MAX_MISMATCHES));
     };
     // A signature is checked when a request begins, and may expire before the last byte.
-    const inOnePieceFromMs = surelyValidUntilMs(url);
-    const selfConfirming = isSigned(url) && seen.strongEtag !== undefined;
-    const file = this.remotes.file({
-      ...seen,
-      name: target.name,
+    const oneRequestFromMs = surelyValidUntilMs(url);
+    const selfConfirming = isSigned(url) && info.strongEtag !== undefined;
+    const file = this.context.remote.file({
+      ...info,
+      name: resource.name,
       identity,
-      inOnePieceFromMs,
+      oneRequestFromMs,
       selfConfirming,
       open: (start, end, signal) =>
-        target.open(seen, { start, end, needsValidator: selfConfirming }, signal).catch((error) => {
+        resource.open(info, start, end, selfConfirming, signal).catch((error) => {
           if (hasCode(error, 'CHANGED', 'NOT_FOUND')) doubt();
           throw error;
         }),
       async currentVersion(signal, readBytes) {
-        const now = await target.look(signal, seen);
-        if (isSameVersion(seen, now, readBytes)) return seen.version;
+        const now = await resource.stat(signal, info);
+        if (isSameVersion(info, now, readBytes)) return info.version;
         doubt();
         return now.version;
       },
     });
-    const { validator, strongEtag, sizeBytes } = seen;
+    const { validator, strongEtag, sizeBytes } = info;
     const awaitsSize = validator !== undefined && strongEtag !== undefined && sizeBytes === undefined;
-    return {
-      ...file,
-      isPrivate,
-      doubt,
-      versionWithSize: awaitsSize ? (size) => versionOf(validator, size) : undefined,
-    };
+    return { ...file, doubt, versionWithSize: awaitsSize ? (size) => versionOf(validator, size) : undefined };
   }
 }

@@ -1,12 +1,12 @@
 /** What an HTTP reply's headers prove about the file, and which of its bytes the reply holds. */
 
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { DcacheError } from '../../api/errors.ts';
-import { isFarAhead, isPlaceholderTime } from '../placeholder-time.ts';
-import type { Piece } from '../ranges.ts';
-import type { Stamped } from '../settle.ts';
-import type { Reply } from './http-client.ts';
+import type { Reply } from '../network/http-client.ts';
+import type { Stamped } from '../racy-timestamps.ts';
+import type { RangeReply } from '../ranges/range-reader.ts';
 import { FREE_REUSE, type Reuse, reuseOf } from './http-identity.ts';
+import { isFarAhead, isPlaceholderTime } from './placeholder-time.ts';
 import { withoutCredentials } from './signed-url.ts';
 
 /** HTTP dates count whole seconds, and the kernel's clock for files runs a few milliseconds behind. */
@@ -24,13 +24,13 @@ const CONTENT_ETAG = /^"([^"]*[0-9a-fA-F]{40}|(?=.*[g-z])[0-9a-df-np-sv-z]{32}["
 /** Headers of S3, Google and Azure. CloudFront adds its own to the replies of any server. */
 const STORE_HEADER = /^x-(amz-(?!cf-)|goog-|ms-)/;
 
-export interface Description extends Stamped {
+export interface HttpStat extends Stamped {
   readonly sizeBytes: number | undefined;
   /** The version without the length, which some replies leave out. */
   readonly validator: string | undefined;
   readonly strongEtag?: string;
   /** Whether the version holds only for the place that a redirect led to. */
-  readonly detoured?: boolean;
+  readonly redirected?: boolean;
   readonly joinable: boolean;
   /** Whether the stamp is surely a file's own, and not the moment at which a page was made. */
   readonly stampsWrites: boolean;
@@ -40,7 +40,7 @@ export interface Description extends Stamped {
   readonly unversionedReuse: Reuse;
 }
 
-export function unversioned(reuse: Reuse): Description {
+export function unversioned(reuse: Reuse): HttpStat {
   const nothing = { version: undefined, sizeBytes: undefined, validator: undefined };
   return { ...nothing, joinable: false, stampsWrites: false, reuse, unversionedReuse: reuse };
 }
@@ -50,7 +50,7 @@ export function versionOf(validator: string, sizeBytes: number | undefined): str
 }
 
 /** Describes the file at `asked`, from the reply at the end of its redirects. */
-export function describe(reply: Reply, asked: URL): Description {
+export function describe(reply: Reply, asked: URL): HttpStat {
   const sizeBytes = reply.status === 200 ? reply.contentLength : parseRange(reply.header('content-range'))?.total;
   const etag = reply.header('etag')?.replace(EMPTY_ETAG, '') ?? '';
   const weak = etag.startsWith('W/');
@@ -75,14 +75,14 @@ export function describe(reply: Reply, asked: URL): Description {
   const unversionedReuse = reuseOf([...reply.redirects, reply]);
   if (!hasValidator || reuse.isSingleUse) return { ...unversioned(unversionedReuse), sizeBytes };
 
-  const detour = isDigest ? '' : detourOf(reply.url, asked, isStored);
-  const validator = (strong ? etag : `${modifiedMs} ${etag}`) + detour;
+  const redirect = isDigest ? '' : redirectOf(reply.url, asked, isStored);
+  const validator = (strong ? etag : `${modifiedMs} ${etag}`) + redirect;
   return {
     validator,
     version: versionOf(validator, sizeBytes),
     sizeBytes,
     strongEtag: strong ? etag : undefined,
-    detoured: detour !== '',
+    redirected: redirect !== '',
     joinable: !weak,
     stampsWrites: nginxMs !== undefined,
     stamp: isDigest || modifiedMs === undefined ? undefined : { ageMs: nowMs - modifiedMs, tickMs: TICK_MS },
@@ -92,10 +92,10 @@ export function describe(reply: Reply, asked: URL): Description {
 }
 
 /** Whether a later reply describes the same version. A CDN gives the length only of what it has cached. */
-export function isSameVersion(seen: Description, now: Description, readBytes: number | undefined): boolean {
-  if (now.version === seen.version) return true;
-  if (seen.strongEtag === undefined || now.validator !== seen.validator) return false;
-  return !differ(seen.sizeBytes ?? readBytes, now.sizeBytes);
+export function isSameVersion(info: HttpStat, now: HttpStat, readBytes: number | undefined): boolean {
+  if (now.version === info.version) return true;
+  if (info.strongEtag === undefined || now.validator !== info.validator) return false;
+  return !differ(info.sizeBytes ?? readBytes, now.sizeBytes);
 }
 
 /** A reply that leaves a header out proves nothing. */
@@ -107,10 +107,10 @@ export function differ<T>(a: T | undefined, b: T | undefined): boolean {
  * A redirect may move between two files with one validator, so its target counts too. That may hold a token, so it is
  * hashed. A store names an object by its path alone.
  */
-function detourOf(reached: URL, asked: URL, isStored: boolean): string {
-  const placeOf = (url: URL) => (isStored ? url.origin + url.pathname : withoutCredentials(url).replace(/#.*/s, ''));
-  if (placeOf(reached) === placeOf(asked)) return '';
-  return ` ${createHash('sha256').update(placeOf(reached)).digest('base64url')}`;
+function redirectOf(reached: URL, asked: URL, isStored: boolean): string {
+  const keyOf = (url: URL) => (isStored ? url.origin + url.pathname : withoutCredentials(url).replace(/#.*/s, ''));
+  if (keyOf(reached) === keyOf(asked)) return '';
+  return ` ${hash('sha256', keyOf(reached), 'base64url')}`;
 }
 
 export function rangeHeader(start: number, end: number): string {
@@ -123,7 +123,7 @@ export function extentOf(
   start: number,
   contentRange: string | undefined,
   contentLength: number | undefined,
-): Omit<Piece, 'body'> {
+): Omit<RangeReply, 'body'> {
   if (contentRange === undefined) return { start: 0, end: contentLength, isLast: true };
   const range = parseRange(contentRange);
   if (range !== undefined && range.start <= start && (contentLength ?? 0) <= range.end - range.start) {
@@ -132,7 +132,7 @@ export function extentOf(
   throw new DcacheError('ORIGIN_DOWN', `the origin of ${name} sent other bytes than were asked for`);
 }
 
-function parseRange(header = ''): { start: number; end: number; total: number | undefined } | undefined {
+export function parseRange(header = ''): { start: number; end: number; total: number | undefined } | undefined {
   const [, first, last, total] = /^bytes (\d+)-(\d+)\/(\d+|\*)$/i.exec(header) ?? [];
   if (total === undefined) return undefined;
   return { start: Number(first), end: Number(last) + 1, total: total === '*' ? undefined : Number(total) };

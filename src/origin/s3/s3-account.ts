@@ -3,7 +3,7 @@
 import { DcacheError } from '../../api/errors.ts';
 import { redact } from '../../api/redact.ts';
 import type { Settings } from '../../api/settings.ts';
-import type { Mounts } from '../file/mounts.ts';
+import type { Mounts } from '../mounts.ts';
 import { type CredentialSource, configuredSource, instanceSource } from './s3-credentials.ts';
 import { Profile } from './s3-profile.ts';
 

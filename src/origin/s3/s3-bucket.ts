@@ -3,9 +3,11 @@
 import { S3Client, type S3ClientConfig, type S3ServiceException } from '@aws-sdk/client-s3';
 import { buildQueryString, type HttpRequest, HttpResponse } from '@smithy/core/protocols';
 import { DcacheError, hasCode } from '../../api/errors.ts';
-import { refusal, unreachable } from '../failures.ts';
-import type { HttpClient } from '../http/http-client.ts';
-import { deadline, type RetryPolicy, TransientError } from '../retry-policy.ts';
+import { changed } from '../failures.ts';
+import type { HttpClient } from '../network/http-client.ts';
+import { networkError, statusError } from '../network/http-failures.ts';
+import type { RemoteFiles } from '../ranges/remote-files.ts';
+import { deadline, TransientError } from '../retry-policy.ts';
 import { type Account, isRegion } from './s3-account.ts';
 
 /** Errors of S3 and STS whose status says something else. */
@@ -27,22 +29,25 @@ const UNSIGNED: S3ClientConfig = {
 const NO_CREDENTIALS =
   'no AWS credentials were found, so set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE';
 
+/** S3 refused a range, because the object has become shorter or was always empty. */
+export class RangeRefusal extends DcacheError {
+  constructor(name: string) {
+    super('CHANGED', changed(name).message);
+  }
+}
+
 export class Bucket {
   private readonly client: S3Client;
-  readonly endpoint: string | undefined;
-  /** Where the credentials come from, if there are any. */
-  private readonly source: string | undefined;
   private region: string;
   private via = '';
 
   constructor(
     readonly name: string,
-    { endpoint, stsEndpoint, forcePathStyle, region, credentials }: Account,
+    readonly account: Account,
     private readonly http: HttpClient,
-    private readonly retryPolicy: RetryPolicy,
+    readonly remote: RemoteFiles,
   ) {
-    this.endpoint = endpoint;
-    this.source = credentials?.name;
+    const { endpoint, stsEndpoint, forcePathStyle, region, credentials } = account;
     this.region = region;
     const common = {
       ignoreConfiguredEndpointUrls: true,
@@ -62,13 +67,10 @@ export class Bucket {
     });
   }
 
-  get signs(): boolean {
-    return this.source !== undefined;
-  }
-
   /** For messages: the resource `name`, with any endpoint or proxy on the way to it. */
   locate(name: string): string {
-    return `${name}${this.endpoint === undefined ? '' : ` at ${this.endpoint}`}${this.via}`;
+    const { endpoint } = this.account;
+    return `${name}${endpoint ? ` at ${endpoint}` : ''}${this.via}`;
   }
 
   /** The id of the key that signs now, which is empty if requests are unsigned. */
@@ -77,7 +79,7 @@ export class Bucket {
       return (await this.inTime(this.client.config.credentials(), name, signal)).accessKeyId;
     } catch (error) {
       signal.throwIfAborted();
-      throw credentialFailureOf(`the AWS credentials for ${name} from ${this.source}`, error);
+      throw credentialFailureOf(`the AWS credentials for ${name} from ${this.account.credentials?.name}`, error);
     }
   }
 
@@ -98,14 +100,14 @@ export class Bucket {
     } catch (error) {
       signal.throwIfAborted();
       const failure = failureOf(this.locate(name), error);
-      throw this.signs ? failure : unsignedFailureOf(failure, error);
+      throw this.account.credentials ? failure : unsignedFailureOf(failure, error);
     }
   }
 
   /** The HTTP client has timeouts of its own, but a source of credentials may not. */
   private inTime<T>(work: Promise<T>, name: string, signal: AbortSignal): Promise<T> {
     const late = () => new DcacheError('TIMEOUT', `no credentials or answer came in time for ${this.locate(name)}`);
-    return deadline(work, 2 * this.retryPolicy.stallTimeoutMs, signal, late);
+    return deadline(work, 2 * this.remote.retryPolicy.stallTimeoutMs, signal, late);
   }
 
   private async handle(request: HttpRequest, { abortSignal }: { abortSignal?: AbortSignal } = {}) {
@@ -137,8 +139,8 @@ function answerIn(error: unknown): { status: number; words: string; retryAfter?:
   const status = $metadata?.httpStatusCode ?? 0;
   if (status < 300) return undefined;
   return {
-    // A range is refused if the object has become shorter, and KMS says 400 of a key that is disabled or gone.
-    status: STATUS_BY_ERROR[kind] ?? (status === 416 ? 412 : status === 400 && kind.startsWith('KMS.') ? 403 : status),
+    // KMS answers 400 for a key that is disabled or gone.
+    status: STATUS_BY_ERROR[kind] ?? (status === 400 && kind.startsWith('KMS.') ? 403 : status),
     words: `HTTP ${status}${/^(?!Unknown|Error$)[a-z.]+$/i.test(kind) ? ` ${kind}` : ''}`,
     retryAfter: $response?.headers['retry-after'],
   };
@@ -147,8 +149,9 @@ function answerIn(error: unknown): { status: number; words: string; retryAfter?:
 function failureOf(name: string, error: unknown): DcacheError {
   if (error instanceof DcacheError) return error;
   const answer = answerIn(error);
-  if (answer) return refusal(name, answer.status, answer.words, answer.retryAfter);
-  if ((error as S3ServiceException).$metadata?.httpStatusCode === undefined) return unreachable(name, error);
+  if (answer?.status === 416) return new RangeRefusal(name);
+  if (answer) return statusError(name, answer.status, answer.words, answer.retryAfter);
+  if ((error as S3ServiceException).$metadata?.httpStatusCode === undefined) return networkError(name, error);
   return new TransientError('ORIGIN_DOWN', `the reply for ${name} is not one of S3`);
 }
 

@@ -5,10 +5,10 @@ import { fromHttp } from '@aws-sdk/credential-provider-http';
 import { fromIni } from '@aws-sdk/credential-provider-ini';
 import { fromTokenFile, fromWebToken } from '@aws-sdk/credential-provider-web-identity';
 import { fromInstanceMetadata } from '@smithy/credential-provider-imds';
-import { DcacheError } from '../../api/errors.ts';
 import type { Settings } from '../../api/settings.ts';
 import { TransientError } from '../retry-policy.ts';
 import type { Profile } from './s3-profile.ts';
+import { sourceVariable } from './s3-settings.ts';
 
 /** How to reach STS, the service that gives the credentials of a role. */
 type StsConfig = NonNullable<Parameters<typeof fromWebToken>[0]['clientConfig']>;
@@ -21,14 +21,22 @@ export interface CredentialSource {
 
 /** The source that the settings or the profile name, if they name one. */
 export function configuredSource(settings: Settings, profile: Profile): CredentialSource | undefined {
-  const saved = profile.hasCredentials ? profileSource(profile) : undefined;
-  return (
-    keySource(settings) ??
-    (settings.AWS_PROFILE ? saved : undefined) ??
-    webIdentitySource(settings) ??
-    containerSource(settings) ??
-    saved
-  );
+  const { hasCredentials } = profile;
+  const name = sourceVariable(hasCredentials ? settings : { ...settings, AWS_PROFILE: undefined });
+  switch (name) {
+    case 'AWS_ACCESS_KEY_ID':
+      return keySource(name, settings.AWS_ACCESS_KEY_ID, settings.AWS_SECRET_ACCESS_KEY, settings.AWS_SESSION_TOKEN);
+    case 'AWS_WEB_IDENTITY_TOKEN_FILE': {
+      const { AWS_ROLE_ARN: roleArn, AWS_ROLE_SESSION_NAME: roleSessionName = 'dcache-p2p' } = settings;
+      const role = { webIdentityTokenFile: settings[name], roleArn, roleSessionName };
+      return { name, provider: (clientConfig) => fromTokenFile({ ...role, clientConfig }) };
+    }
+    case 'AWS_CONTAINER_CREDENTIALS_RELATIVE_URI':
+    case 'AWS_CONTAINER_CREDENTIALS_FULL_URI':
+      return { name, provider: () => containerProvider(settings) };
+    default:
+      return hasCredentials ? profileSource(profile) : undefined;
+  }
 }
 
 /** The role of this host, if it has one and the settings leave the choice to it. */
@@ -49,21 +57,14 @@ export async function instanceSource(settings: Settings): Promise<CredentialSour
   }
 }
 
-function keySource(settings: Settings): CredentialSource | undefined {
-  const keys = both(settings, 'AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY');
-  const sessionToken = settings.AWS_SESSION_TOKEN;
-  if (!keys && sessionToken) throw new DcacheError('CONFIG', 'AWS_SESSION_TOKEN is set without its keys');
-  if (!keys) return undefined;
-  const [accessKeyId, secretAccessKey] = keys;
-  return { name: 'AWS_ACCESS_KEY_ID', provider: () => ({ accessKeyId, secretAccessKey, sessionToken }) };
+function keySource(name: string, accessKeyId = '', secretAccessKey = '', sessionToken?: string): CredentialSource {
+  return { name, provider: () => ({ accessKeyId, secretAccessKey, sessionToken }) };
 }
 
 function profileSource({ files, values, signsInToAws }: Profile): CredentialSource {
   const name = `the profile ${JSON.stringify(files.profile)}`;
-  const { aws_access_key_id: accessKeyId, aws_secret_access_key: secretAccessKey } = values;
-  if (accessKeyId && secretAccessKey && !values.role_arn) {
-    return { name, provider: () => ({ accessKeyId, secretAccessKey, sessionToken: values.aws_session_token }) };
-  }
+  const { aws_access_key_id: id, aws_secret_access_key: secret } = values;
+  if (id && secret && !values.role_arn) return keySource(name, id, secret, values.aws_session_token);
   const provider = (sts: StsConfig) =>
     fromIni({
       ...files,
@@ -81,34 +82,11 @@ function profileSource({ files, values, signsInToAws }: Profile): CredentialSour
   return { name, provider };
 }
 
-function webIdentitySource(settings: Settings): CredentialSource | undefined {
-  const name = 'AWS_WEB_IDENTITY_TOKEN_FILE';
-  const [webIdentityTokenFile, roleArn] = both(settings, name, 'AWS_ROLE_ARN') ?? [];
-  if (!roleArn) return undefined;
-  const roleSessionName = settings.AWS_ROLE_SESSION_NAME ?? 'dcache-p2p';
-  return {
-    name,
-    provider: (clientConfig) => fromTokenFile({ webIdentityTokenFile, roleArn, roleSessionName, clientConfig }),
-  };
-}
-
-function containerSource(settings: Settings): CredentialSource | undefined {
-  const names = ['AWS_CONTAINER_CREDENTIALS_RELATIVE_URI', 'AWS_CONTAINER_CREDENTIALS_FULL_URI'];
-  const name = names.find((each) => settings[each]);
-  if (!name) return undefined;
-  const provider = () =>
-    fromHttp({
-      awsContainerCredentialsRelativeUri: settings.AWS_CONTAINER_CREDENTIALS_RELATIVE_URI ?? '',
-      awsContainerCredentialsFullUri: settings.AWS_CONTAINER_CREDENTIALS_FULL_URI ?? '',
-      awsContainerAuthorizationToken: settings.AWS_CONTAINER_AUTHORIZATION_TOKEN ?? '',
-      awsContainerAuthorizationTokenFile: settings.AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE ?? '',
-    });
-  return { name, provider };
-}
-
-function both(settings: Settings, first: string, second: string): [string, string] | undefined {
-  const [a, b] = [settings[first], settings[second]];
-  if (a !== undefined && b !== undefined) return [a, b];
-  if (a === undefined && b === undefined) return undefined;
-  throw new DcacheError('CONFIG', `${first} and ${second} must be set together`);
+function containerProvider(settings: Settings) {
+  return fromHttp({
+    awsContainerCredentialsRelativeUri: settings.AWS_CONTAINER_CREDENTIALS_RELATIVE_URI ?? '',
+    awsContainerCredentialsFullUri: settings.AWS_CONTAINER_CREDENTIALS_FULL_URI ?? '',
+    awsContainerAuthorizationToken: settings.AWS_CONTAINER_AUTHORIZATION_TOKEN ?? '',
+    awsContainerAuthorizationTokenFile: settings.AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE ?? '',
+  });
 }

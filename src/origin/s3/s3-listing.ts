@@ -3,10 +3,9 @@
 import { ListObjectsV2Command } from '@aws-sdk/client-s3';
 import { DcacheError } from '../../api/errors.ts';
 import { percentDecode } from '../../api/percent.ts';
-import type { Listing } from '../directory.ts';
+import type { Listing } from '../directory/listing.ts';
 import { checkEntryCount } from '../failures.ts';
 import type { FileEntry, OriginFile } from '../origin.ts';
-import type { Remotes } from '../remote.ts';
 import type { Bucket } from './s3-bucket.ts';
 
 /** Keys that stand for a folder: the console's, and those of s3n and EMR. */
@@ -21,7 +20,6 @@ export interface ListedObject {
 export class Prefix {
   constructor(
     private readonly bucket: Bucket,
-    private readonly remotes: Remotes,
     private readonly prefix: string,
     /** Its URI, for messages. */
     private readonly name: string,
@@ -47,7 +45,10 @@ export class Prefix {
         continue;
       }
       const twin = keysByPath.get(path);
-      if (twin !== undefined) throw this.clash(twin, key);
+      if (twin !== undefined) {
+        const both = `${JSON.stringify(twin)} and ${JSON.stringify(key)}`;
+        throw new DcacheError('USAGE', `${this.name} holds the keys ${both}, which would be one file`);
+      }
       checkEntryCount(this.name, keysByPath.set(path, key).size);
       const entry: FileEntry = { type: 'file', path, sizeBytes, file: fileOf(object) };
       if (sizeBytes === 0) empties.push(entry);
@@ -73,7 +74,7 @@ export class Prefix {
         // XML cannot carry every key.
         EncodingType: 'url',
       });
-      const page = await this.remotes.retrying(abortSignal, () =>
+      const page = await this.bucket.remote.retrying(abortSignal, () =>
         this.bucket.call(this.name, abortSignal, (client) => client.send(command, { abortSignal })),
       );
       for (const { Key: listed = '', ETag: etag, Size: sizeBytes } of page.Contents ?? []) {
@@ -86,16 +87,9 @@ export class Prefix {
     } while (token !== undefined);
   }
 
-  private clash(...keys: string[]): DcacheError {
-    const both = keys.map((key) => JSON.stringify(key)).join(' and ');
-    return new DcacheError('USAGE', `${this.name} holds the keys ${both}, which would be one file`);
-  }
-
   private badListing(): DcacheError {
-    return new DcacheError(
-      'ORIGIN_DOWN',
-      `the listing of ${this.bucket.locate(this.name)} does not follow ListObjectsV2`,
-    );
+    const name = this.bucket.locate(this.name);
+    return new DcacheError('ORIGIN_DOWN', `the listing of ${name} does not follow ListObjectsV2`);
   }
 }
 

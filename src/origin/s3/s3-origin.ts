@@ -8,43 +8,37 @@ import { encodePath, percentDecode } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
 import { isCallerSetting, keyOf, type Settings } from '../../api/settings.ts';
 import { unlessAborted } from '../../async/waiting.ts';
-import { type Listing, listDirectory } from '../directory.ts';
-import { changed, goneIsChanged, guarded } from '../failures.ts';
-import type { Mounts } from '../file/mounts.ts';
-import type { HttpClients } from '../http/http-client.ts';
-import { extentOf, rangeHeader } from '../http/http-version.ts';
-import type { OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
-import type { Piece } from '../ranges.ts';
-import type { Remotes } from '../remote.ts';
-import { shared } from '../retry-policy.ts';
+import { type Listing, listDirectory } from '../directory/listing.ts';
+import { changed, goneIsChanged, ignoring } from '../failures.ts';
+import { extentOf, parseRange, rangeHeader } from '../http/http-version.ts';
+import { checkedBody } from '../network/http-failures.ts';
+import type { FileEntry, OriginContext, OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
+import type { RangeReply } from '../ranges/range-reader.ts';
+import { allowManyListeners } from '../retry-policy.ts';
 import { accountFor } from './s3-account.ts';
-import { Bucket } from './s3-bucket.ts';
+import { Bucket, RangeRefusal } from './s3-bucket.ts';
 import { type ListedObject, Prefix } from './s3-listing.ts';
-import { Rights } from './s3-rights.ts';
+import { Permissions } from './s3-permissions.ts';
 
 /** One client for each bucket and set of settings. They expire so that edited credential files are read again. */
 const CLIENTS = { max: 64, ttl: 5 * 60_000 };
 
 export class S3Origin {
   private readonly buckets = new LRUCache<string, Promise<Bucket>>(CLIENTS);
-  private readonly rights = new Rights();
+  private readonly permissions = new Permissions();
 
-  constructor(
-    private readonly http: HttpClients,
-    private readonly remotes: Remotes,
-    private readonly mounts: Mounts,
-  ) {}
+  constructor(private readonly context: OriginContext) {}
 
   async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource> {
     const { bucketName, key, versionId } = parse(uri);
     const id = bucketName + keyOf(settings, isCallerSetting);
     const connecting = this.buckets.get(id) ?? this.connect(id, bucketName, settings);
-    const bucket = await unlessAborted(connecting, shared(signal));
+    const bucket = await unlessAborted(connecting, allowManyListeners(signal));
     try {
-      return await new Key(bucket, this.remotes, key, versionId).probe(this.rights, signal);
+      return await new S3Path(bucket, key, versionId).probe(this.permissions, signal);
     } catch (error) {
       // The caller may mend a credentials file and try again at once.
-      if (hasCode(error, 'FORBIDDEN') || !bucket.signs) this.buckets.delete(id);
+      if (hasCode(error, 'FORBIDDEN') || !bucket.account.credentials) this.buckets.delete(id);
       throw error;
     }
   }
@@ -52,9 +46,10 @@ export class S3Origin {
   /** All of a job's probes wait for one search for credentials, so none of them may abort it. It ends by itself. */
   private connect(id: string, name: string, settings: Settings): Promise<Bucket> {
     const { signal } = new AbortController();
-    const connecting = this.remotes
-      .retrying(signal, () => accountFor(settings, this.mounts, signal))
-      .then((account) => new Bucket(name, account, this.http.for(settings), this.remotes.retryPolicy));
+    const { remote, mounts, httpClient } = this.context;
+    const connecting = remote
+      .retrying(signal, () => accountFor(settings, mounts, signal))
+      .then(async (account) => new Bucket(name, account, await httpClient(settings), remote));
     this.buckets.set(id, connecting);
     connecting.catch(() => this.buckets.delete(id));
     return connecting;
@@ -68,30 +63,30 @@ interface Stat {
 }
 
 /** An object, or a prefix. */
-class Key {
+class S3Path {
   constructor(
     private readonly bucket: Bucket,
-    private readonly remotes: Remotes,
     private readonly key: string,
     private readonly versionId?: string,
   ) {}
 
-  async probe(rights: Rights, signal: AbortSignal): Promise<OriginResource> {
+  async probe(permissions: Permissions, signal: AbortSignal): Promise<OriginResource> {
     // A source of credentials that fails would otherwise be tried again for the GET that follows a refused HEAD.
-    await this.remotes.retrying(signal, () => this.bucket.signer(this.name, signal));
-    if (this.key === '' || this.key.endsWith('/')) return this.directory(rights, signal);
+    await this.bucket.remote.retrying(signal, () => this.bucket.signer(this.name, signal));
+    if (this.key === '' || this.key.endsWith('/')) return this.directory(permissions, signal);
     // Hadoop names directories without the slash.
-    const folder = this.versionId === undefined ? this.sibling(`${this.key}/`) : undefined;
+    const folder = this.versionId === undefined ? new S3Path(this.bucket, `${this.key}/`) : undefined;
     let stat: Stat;
     try {
-      stat = await this.remotes.retrying(signal, () => this.stat(signal));
+      stat = await this.bucket.remote.retrying(signal, () => this.stat(signal));
     } catch (error) {
       if (!hasCode(error, 'NOT_FOUND') || folder === undefined) throw error;
-      return folder.directory(rights, signal, error);
+      return folder.directory(permissions, signal, error);
     }
-    // An empty key that is also a prefix is a folder marker.
-    if (stat.sizeBytes === 0 && folder && (await folder.hasKeys(signal))) return folder.directory(rights, signal);
-    return this.file(stat);
+    // An empty key that is also a prefix is a folder marker. A caller who may not list sees only the key itself.
+    if (stat.sizeBytes !== 0 || !folder) return this.file(stat);
+    const isMarker = await folder.prefix.hasKeys(signal).catch(ignoring('FORBIDDEN', 'NOT_FOUND', 'USAGE'));
+    return isMarker ? folder.directory(permissions, signal) : this.file(stat);
   }
 
   private get name(): string {
@@ -99,7 +94,7 @@ class Key {
   }
 
   private get identity(): string {
-    const parts = Object.entries({ endpoint: this.bucket.endpoint, versionId: this.versionId });
+    const parts = Object.entries({ endpoint: this.bucket.account.endpoint, versionId: this.versionId });
     const query = parts.flatMap(([name, value]) => (value ? [`${name}=${encodeURIComponent(value)}`] : []));
     return query.length === 0 ? this.name : `${this.name}?${query.join('&')}`;
   }
@@ -109,21 +104,15 @@ class Key {
   }
 
   private get prefix(): Prefix {
-    return new Prefix(this.bucket, this.remotes, this.key, this.name);
-  }
-
-  private sibling(key: string): Key {
-    return new Key(this.bucket, this.remotes, key);
+    return new Prefix(this.bucket, this.key, this.name);
   }
 
   /** Describes the object, and proves that it may be read. `knownBytes` is a length that was given before. */
   private async stat(abortSignal: AbortSignal, knownBytes?: number): Promise<Stat> {
     const head = await this.bucket
       .call(this.name, abortSignal, (client) => client.send(new HeadObjectCommand(this.input), { abortSignal }))
-      .catch((error) => {
-        // The reply to a HEAD has no body, so only a GET says whether the secret, the region or the policy is at fault.
-        if (!hasCode(error, 'FORBIDDEN', 'USAGE')) throw error;
-      });
+      // The reply to a HEAD has no body, so only a GET says whether the secret, the region or the policy is at fault.
+      .catch(ignoring('FORBIDDEN', 'USAGE'));
     // A CDN may answer HEAD with no length, or with that of the empty reply.
     const sizeBytes = head?.ContentLength || knownBytes;
     // Only a GET needs the right to decrypt.
@@ -137,15 +126,16 @@ class Key {
   private async statByGet(signal: AbortSignal): Promise<Stat> {
     const reply = await this.get({ Range: rangeHeader(0, 1) }, signal).catch((error) => {
       // An empty object has no first byte.
-      if (!hasCode(error, 'CHANGED')) throw error;
+      if (!(error instanceof RangeRefusal)) throw error;
       return this.get({}, signal);
     });
     // Reading a single byte keeps the connection.
     if ((reply.ContentLength ?? Infinity) <= 1) (reply.Body as Readable).resume();
     else (reply.Body as Readable).destroy();
-    if (reply.ContentRange === undefined) return { etag: reply.ETag, sizeBytes: reply.ContentLength };
-    const total = /\/(\d+)$/.exec(reply.ContentRange)?.[1];
-    return { etag: reply.ETag, sizeBytes: total === undefined ? undefined : Number(total) };
+    return {
+      etag: reply.ETag,
+      sizeBytes: reply.ContentRange ? parseRange(reply.ContentRange)?.total : reply.ContentLength,
+    };
   }
 
   private get(conditions: { Range?: string; IfMatch?: string }, abortSignal: AbortSignal) {
@@ -155,7 +145,7 @@ class Key {
 
   private file(stat: Stat): OriginFile {
     const version = versionOf(stat);
-    return this.remotes.file({
+    return this.bucket.remote.file({
       name: this.name,
       identity: this.identity,
       version,
@@ -166,7 +156,7 @@ class Key {
     });
   }
 
-  private async open({ etag }: Stat, start: number, end: number, signal: AbortSignal): Promise<Piece> {
+  private async open({ etag }: Stat, start: number, end: number, signal: AbortSignal): Promise<RangeReply> {
     const Range = start === 0 && end === Infinity ? undefined : rangeHeader(start, end);
     const reply = await this.get(isStrong(etag) ? { Range, IfMatch: etag } : {}, signal);
     const body = reply.Body as Readable;
@@ -174,39 +164,31 @@ class Key {
       // Some servers ignore the condition.
       if (etag && unquoted(reply.ETag) !== unquoted(etag)) throw changed(this.name);
       const extent = extentOf(this.name, start, reply.ContentRange, reply.ContentLength);
-      return { ...extent, body: guarded(this.bucket.locate(this.name), body, signal) };
+      return { ...extent, body: checkedBody(this.bucket.locate(this.name), body, signal) };
     } catch (error) {
       body.destroy();
       throw error;
     }
   }
 
-  /** A caller who may not list sees only the key itself. */
-  private hasKeys(signal: AbortSignal): Promise<boolean> {
-    return this.prefix.hasKeys(signal).catch((error) => {
-      if (!hasCode(error, 'FORBIDDEN', 'NOT_FOUND', 'USAGE')) throw error;
-      return false;
-    });
-  }
-
   /** `unlisted` stands in for a refusal of the listing. */
-  private async directory(rights: Rights, signal: AbortSignal, unlisted?: unknown): Promise<OriginDirectory> {
-    const { name, identity, remotes } = this;
-    const objects = new WeakMap<OriginFile, ListedObject>();
+  private async directory(permissions: Permissions, signal: AbortSignal, unlisted?: unknown): Promise<OriginDirectory> {
+    const { name, identity } = this;
+    const { remote } = this.bucket;
+    const keys = new WeakMap<OriginFile, S3Path>();
     const fileOf = (object: ListedObject) => {
-      const file = this.sibling(object.key).file(object);
-      objects.set(file, object);
+      const key = new S3Path(this.bucket, object.key);
+      const file = key.file(object);
+      keys.set(file, key);
       return file;
     };
     const fill = (listing: Listing, signal: AbortSignal) => this.prefix.fill(listing, fileOf, signal);
-    const directory = await listDirectory({ name, identity, fill, readWhole: remotes.readWhole }, signal).catch(
+    const directory = await listDirectory({ name, identity, fill, readWhole: remote.readWhole }, signal).catch(
       (error) => Promise.reject(hasCode(error, 'NOT_FOUND', 'FORBIDDEN') ? (unlisted ?? error) : error),
     );
-    const ask = (file: OriginFile) => {
-      const { key, sizeBytes } = objects.get(file) as ListedObject;
-      return remotes.retrying(signal, () => this.sibling(key).stat(signal, sizeBytes));
-    };
-    await rights.prove(await this.bucket.signer(name, signal), directory, ask).catch(goneIsChanged(name));
+    const ask = ({ file, sizeBytes }: FileEntry) =>
+      remote.retrying(signal, () => (keys.get(file) as S3Path).stat(signal, sizeBytes));
+    await permissions.prove(await this.bucket.signer(name, signal), directory, ask).catch(goneIsChanged(name));
     return directory;
   }
 }

@@ -1,12 +1,12 @@
 /** Reads the chosen profile from AWS's config and credentials files. */
 
 import { access, readFile } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { dirname } from 'node:path';
 import { parseKnownFiles } from '@smithy/core/config';
 import { DcacheError, hasCode, messageOf } from '../../api/errors.ts';
 import type { Settings } from '../../api/settings.ts';
-import type { Mounts } from '../file/mounts.ts';
+import type { Mounts } from '../mounts.ts';
+import { profileFiles } from './s3-settings.ts';
 
 /** A line or a name that belongs to some source of credentials, and is not a comment. */
 const CREDENTIAL_SETTING = /^\s*(aws_|role_arn|source_profile|credential_|web_identity_|sso_|login_session)/im;
@@ -26,13 +26,7 @@ export class Profile {
   }
 
   static async load(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<Profile> {
-    const expanded = (path: string) => path.replace(/^~(?=\/)/, () => settings.HOME ?? homedir());
-    const files = {
-      filepath: expanded(settings.AWS_SHARED_CREDENTIALS_FILE ?? '~/.aws/credentials'),
-      configFilepath: expanded(settings.AWS_CONFIG_FILE ?? '~/.aws/config'),
-      profile: settings.AWS_PROFILE ?? 'default',
-      ignoreCache: true,
-    };
+    const files = { ...profileFiles(settings), profile: settings.AWS_PROFILE ?? 'default', ignoreCache: true };
     const sections = await mounts.run(files.filepath, signal, () => parseKnownFiles(files));
     if (files.profile !== 'default' && sections[files.profile] === undefined) {
       const where = `neither ${files.configFilepath} nor ${files.filepath}`;
@@ -62,10 +56,9 @@ export class Profile {
   async checkFiles(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<void> {
     const check = async (path: string, isNamed: boolean) => {
       const isThere = () =>
-        access(dirname(path)).then(
-          () => true,
-          () => false,
-        );
+        access(dirname(path))
+          .then(() => true)
+          .catch(() => false);
       if (!isNamed && !(await mounts.run(path, signal, isThere))) return;
       const text = await mounts
         .run(path, signal, () => readFile(path, 'utf8'))

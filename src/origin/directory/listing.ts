@@ -1,0 +1,94 @@
+/** Turns any origin's listing into a directory: checked, sorted, bounded and versioned. */
+
+import { hash } from 'node:crypto';
+import pMap from 'p-map';
+import { DcacheError } from '../../api/errors.ts';
+import { changed, checkEntryCount, goneIsChanged } from '../failures.ts';
+import type { OriginDirectory, OriginEntry } from '../origin.ts';
+
+/** This many calls at a time hide a server's latency without crowding out its other clients. */
+export const PARALLEL = { concurrency: 8 };
+
+/** What an origin supplies for one directory. */
+export interface DirectorySource extends Pick<OriginDirectory, 'identity' | 'readWhole'> {
+  /** The redacted URI or the path, for messages. */
+  readonly name: string;
+  /** Is called again to confirm the directory. */
+  fill(listing: Listing, signal: AbortSignal): Promise<void>;
+}
+
+/** Collects entries, whose paths are the origin's word and so not trusted. */
+export class Listing {
+  private readonly entries = new Map<string, OriginEntry>();
+
+  constructor(private readonly name: string) {}
+
+  /** Adds the entry and any parents that it implies. */
+  add(entry: OriginEntry): void {
+    const { path } = entry;
+    const known = this.entries.get(path);
+    if (known?.type === 'directory' && entry.type === 'directory') return;
+    if (/(^|\/)\.{0,2}(\/|$)|\0/.test(path)) throw this.unusable(path, 'which cannot be the path of a file');
+    if (known !== undefined) throw this.unusable(path, 'which names both a file and something else');
+    this.entries.set(path, entry);
+    checkEntryCount(this.name, this.entries.size);
+    if (path.includes('/')) this.add({ type: 'directory', path: path.slice(0, path.lastIndexOf('/')) });
+  }
+
+  isDirectory(path: string): boolean {
+    return this.entries.get(path)?.type === 'directory';
+  }
+
+  /** Adds a tree for an origin that lists one directory at a time. `list` is given "" or a path that ends in "/". */
+  async walk(list: (prefix: string) => Promise<readonly OriginEntry[]>): Promise<void> {
+    for (let level = ['']; level.length > 0; ) {
+      const below: string[] = [];
+      const addEntries = async (prefix: string) => {
+        for (const entry of await list(prefix)) {
+          this.add(entry);
+          if (entry.type === 'directory') below.push(`${entry.path}/`);
+        }
+      };
+      await pMap(level, addEntries, PARALLEL);
+      level = below;
+    }
+  }
+
+  sorted(): OriginEntry[] {
+    return [...this.entries.values()].sort((a, b) => (a.path < b.path ? -1 : 1));
+  }
+
+  private unusable(path: string, why: string): DcacheError {
+    return new DcacheError('USAGE', `${this.name} holds ${JSON.stringify(path)}, ${why}`);
+  }
+}
+
+export async function listDirectory(source: DirectorySource, signal: AbortSignal): Promise<OriginDirectory> {
+  const { name, identity, fill, readWhole } = source;
+  const list = async (signal: AbortSignal) => {
+    const listing = new Listing(name);
+    await fill(listing, signal);
+    return listing.sorted();
+  };
+  const entries = await list(signal);
+  const version = versionOf(entries);
+  return {
+    type: 'directory',
+    identity,
+    version,
+    entries,
+    readWhole,
+    async confirm(signal) {
+      const now = await list(signal).catch(goneIsChanged(name));
+      if (versionOf(now) !== version) throw changed(name);
+    },
+  };
+}
+
+function versionOf(entries: readonly OriginEntry[]): string {
+  const fields = entries.map((entry) => {
+    const detail = entry.type === 'file' ? entry.file.version : entry.type === 'symlink' ? entry.target : '';
+    return [entry.type, entry.path, detail];
+  });
+  return hash('sha256', JSON.stringify(fields));
+}

@@ -1,0 +1,59 @@
+/**
+ * Knows this host's mounts, and rations Node's file threads among them. There may be as few as four, and a call into a
+ * hung mount cannot be cancelled, and keeps its thread.
+ */
+
+import { LRUCache } from 'lru-cache';
+import pLimit, { type LimitFunction } from 'p-limit';
+import { DcacheError } from '../api/errors.ts';
+import { MountTable } from '../os/mount-table.ts';
+import { bootId } from '../os/process-id.ts';
+import { fileError } from './failures.ts';
+import { deadline, type RetryPolicy } from './retry-policy.ts';
+
+/** However many mounts hang, one thread is left for the cache. */
+const THREADS_IN_ALL = 3;
+/** If one mount hangs, one thread is left for the others. */
+const THREADS_PER_MOUNT = 2;
+/** Far more than are in use at one time. */
+const MAX_MOUNTS = 256;
+/** File systems on which a path is the same file for every host. Taking one for local costs only a read on each. */
+const SHARED_TYPE =
+  /^(nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|afs|wekafs|panfs|pvfs2|dvs|gfs2|ocfs2|fuse\.(ceph-fuse|glusterfs|juicefs|daos|mfs|quobyte))$/;
+
+export class Mounts {
+  private readonly threads = pLimit(THREADS_IN_ALL);
+  private readonly limits = new LRUCache<string, LimitFunction>({
+    max: MAX_MOUNTS,
+    memoMethod: () => pLimit(THREADS_PER_MOUNT),
+  });
+  private readonly table = new MountTable();
+  private readonly bootId = bootId();
+
+  constructor(private readonly retryPolicy: RetryPolicy) {}
+
+  /** Runs `calls`, which makes one file call at a time, and stops waiting for it on a stall. */
+  async run<T>(path: string, signal: AbortSignal, calls: () => Promise<T>): Promise<T> {
+    let abandoned = false;
+    const stalled = () => new DcacheError('TIMEOUT', `the file system that holds ${path} does not answer`);
+    try {
+      signal.throwIfAborted();
+      const result = this.queue(path, () => (abandoned ? Promise.reject(stalled()) : calls()));
+      return await deadline(result, this.retryPolicy.stallTimeoutMs, signal, stalled);
+    } catch (error) {
+      abandoned = true;
+      signal.throwIfAborted();
+      throw fileError(path, error);
+    }
+  }
+
+  /** Runs `calls` in its turn, however late that is. */
+  queue<T>(path: string, calls: () => Promise<T>): Promise<T> {
+    return this.limits.memo(this.table.mountOf(path)?.point ?? '/')(this.threads, calls);
+  }
+
+  /** Tells a disk of this host from every other disk anywhere. It is empty for a file system that hosts share. */
+  localDiskOf(device: bigint): string {
+    return SHARED_TYPE.test(this.table.typeOf(device) ?? '') ? '' : `${this.bootId} ${device} `;
+  }
+}

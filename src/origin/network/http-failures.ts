@@ -1,0 +1,81 @@
+/** Turns HTTP statuses and network failures into errors. `name` is always a redacted URI. */
+
+import { DcacheError } from '../../api/errors.ts';
+import { changed } from '../failures.ts';
+import { TransientError } from '../retry-policy.ts';
+
+/** A proxy refused to forward a request, or to open a tunnel. */
+export class ProxyRefusal extends Error {
+  constructor(readonly status: number) {
+    super(`HTTP ${status} from the proxy`);
+  }
+}
+
+/** What an HTTP status means for the caller. `answer` is how the origin put it. */
+export function statusError(name: string, status: number, answer: string, retryAfter?: string): DcacheError {
+  if (status === 404 || status === 410) return new DcacheError('NOT_FOUND', `${name} was not found (${answer})`);
+  if (status === 412) return changed(name);
+  if ([401, 403, 407, 451].includes(status)) return new DcacheError('FORBIDDEN', `${name} may not be read (${answer})`);
+  if (status === 408 || status === 429 || status >= 500) {
+    const wait = retryAfterMs(retryAfter);
+    const advice = wait > 0 ? `, and asks for a wait of ${Math.ceil(wait / 1000)} s` : '';
+    return new TransientError('ORIGIN_DOWN', `the origin of ${name} is failing or busy (${answer})${advice}`, wait);
+  }
+  return new DcacheError('USAGE', `the origin refused the request for ${name} (${answer})`);
+}
+
+function retryAfterMs(header = ''): number {
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+  return Math.max(ms || 0, 0);
+}
+
+/** Words a failure of the network by its code alone, since a library's message may quote a signed URL. */
+export function networkError(name: string, error: unknown): DcacheError {
+  if (error instanceof DcacheError) return error;
+  if (error instanceof ProxyRefusal) return statusError(name, error.status, error.message);
+  const { code = (error as Error).name } = error as NodeJS.ErrnoException;
+  const problem = `cannot read ${name}: ${NETWORK_PROBLEMS[code] ?? 'the connection failed'} (${code})`;
+  if (/CERT|UNABLE_TO_VERIFY/.test(code)) {
+    const fault = CERTIFICATE_FAULTS[code] ?? 'is not trusted; for a private CA, name its file in SSL_CERT_FILE';
+    return new DcacheError('FORBIDDEN', `the TLS certificate for ${name} ${fault} (${code})`);
+  }
+  if (code in MISTAKES) return new DcacheError('CONFIG', `cannot read ${name}: ${MISTAKES[code]} (${code})`);
+  // The resolver and the kernel have already tried these several times.
+  if (/^(ENOTFOUND|EAI_|EHOSTUNREACH|UND_ERR_CONNECT_TIMEOUT)/.test(code))
+    return new DcacheError('ORIGIN_DOWN', problem);
+  return new TransientError(/TIME(D_?)?OUT/i.test(code) ? 'TIMEOUT' : 'ORIGIN_DOWN', problem);
+}
+
+/** A reply's body, with its failures in our words. */
+export async function* checkedBody(name: string, body: AsyncIterable<Uint8Array>, signal: AbortSignal) {
+  try {
+    yield* body;
+  } catch (error) {
+    signal.throwIfAborted();
+    throw networkError(name, error);
+  }
+}
+
+const NETWORK_PROBLEMS: Readonly<Record<string, string>> = {
+  ECONNREFUSED: 'the connection was refused',
+  ENOTFOUND: 'the host is unknown',
+  EAI_AGAIN: 'the host could not be looked up',
+  UND_ERR_CONNECT_TIMEOUT: 'the host does not answer',
+  UND_ERR_HEADERS_TIMEOUT: 'the origin did not answer in time',
+  UND_ERR_BODY_TIMEOUT: 'the origin stopped sending',
+  UND_ERR_SOCKET: 'the origin closed the connection early',
+};
+
+const CERTIFICATE_FAULTS: Readonly<Record<string, string>> = {
+  ERR_TLS_CERT_ALTNAME_INVALID: 'is for another host name',
+  CERT_HAS_EXPIRED: 'has expired',
+  CERT_NOT_YET_VALID: "is not valid yet by this node's clock",
+};
+
+const NOT_TLS = 'the server does not speak TLS on that port; check the scheme and the port';
+/** Failures that no retry mends. */
+const MISTAKES: Readonly<Record<string, string>> = {
+  ERR_SSL_WRONG_VERSION_NUMBER: NOT_TLS,
+  ERR_SSL_PACKET_LENGTH_TOO_LONG: NOT_TLS,
+  UND_ERR_INVALID_ARG: 'a credential or setting holds a character that HTTP cannot carry',
+};

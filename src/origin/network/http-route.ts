@@ -1,0 +1,120 @@
+/** What settings say of the way to a server: through which proxy, and trusting which CAs. */
+
+import { readFileSync } from 'node:fs';
+import { BlockList, isIP } from 'node:net';
+import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
+import { Agent, buildConnector, type Dispatcher, Pool, ProxyAgent } from 'undici';
+import { DcacheError, messageOf } from '../../api/errors.ts';
+import { CA_VARIABLES, type Settings } from '../../api/settings.ts';
+import type { RetryPolicy } from '../retry-policy.ts';
+import { connectTo } from './happy-eyeballs.ts';
+import { ProxyRefusal } from './http-failures.ts';
+
+const HOST_LOCAL = new BlockList();
+HOST_LOCAL.addSubnet('127.0.0.0', 8);
+HOST_LOCAL.addSubnet('169.254.0.0', 16);
+HOST_LOCAL.addAddress('0.0.0.0');
+HOST_LOCAL.addSubnet('::', 127, 'ipv6');
+HOST_LOCAL.addSubnet('fe80::', 10, 'ipv6');
+
+/** Chosen here, since undici would not tell which way a failed request went. */
+export function proxyFor(url: URL, env: Settings): URL | undefined {
+  const plain = env.http_proxy ?? env.HTTP_PROXY;
+  const setting = url.protocol === 'https:' ? (env.https_proxy ?? env.HTTPS_PROXY ?? plain) : plain;
+  if (setting === undefined || isExempt(url, env.no_proxy ?? env.NO_PROXY ?? '')) return undefined;
+  // As for curl, the scheme may be left out.
+  const proxy = setting.includes('://') ? setting : `http://${setting}`;
+  if (/^(https?|socks5?):/i.test(proxy) && URL.canParse(proxy)) return new URL(proxy);
+  throw new DcacheError('CONFIG', 'HTTP_PROXY or HTTPS_PROXY is not the URL of an HTTP or SOCKS5 proxy');
+}
+
+/** An entry covers a name and all below it, an address, or a range of addresses. It may end in a port. */
+function isExempt(url: URL, noProxy: string): boolean {
+  const host = bare(url.hostname);
+  return (noProxy.toLowerCase().match(/[^\s,]+/g) ?? []).some((entry) => {
+    const [, hosts = entry, port] = /^(\[.*\]|[^:]*):(\d+)$/.exec(entry) ?? [];
+    if (port !== undefined && Number(port) !== portOf(url)) return false;
+    if (hosts === '*') return true;
+    return isIP(host) ? isInRange(host, hosts) : `.${host}`.endsWith(bare(hosts).replace(/^(\*?\.)?/, '.'));
+  });
+}
+
+/** `range` is one address, or is in CIDR notation. Anything else holds no address. */
+function isInRange(address: string, range: string): boolean {
+  const [family, maxBits] = isIP(address) === 4 ? (['ipv4', 32] as const) : (['ipv6', 128] as const);
+  const [, network = '', bits = maxBits] = /^([^/]*)(?:\/(\d+))?$/.exec(bare(range)) ?? [];
+  if (isIP(network) !== isIP(address) || Number(bits) > maxBits) return false;
+  const list = new BlockList();
+  list.addSubnet(network, Number(bits), family);
+  return list.check(address, family);
+}
+
+/** Without the brackets of an IPv6 address, or the last dot of a full name. */
+function bare(host: string): string {
+  return host.replace(/[[\]]|\.$/g, '');
+}
+
+export function portOf({ port, protocol }: Pick<URL, 'port' | 'protocol'>): number {
+  return Number(port || (protocol === 'https:' ? 443 : 80));
+}
+
+/** Whether a name or address is a loopback or link-local one, which means another server on each host. */
+export function isHostLocal(hostname: string): boolean {
+  const host = bare(hostname);
+  return isIP(host) ? HOST_LOCAL.check(host, isIP(host) === 4 ? 'ipv4' : 'ipv6') : /(^|\.)localhost$/.test(host);
+}
+
+/** Tells `connected` which address each name resolved to. */
+export function dispatcherFor(
+  url: URL,
+  proxy: URL | undefined,
+  env: Settings,
+  retryPolicy: RetryPolicy,
+  connected: (hostname: string, address: string) => void,
+): Dispatcher {
+  // Plain HTTP does not wait for CA certificates to be parsed.
+  const isSecure = url.protocol === 'https:' || proxy?.protocol === 'https:';
+  const tls = { timeout: retryPolicy.connectTimeoutMs, ...(isSecure && trustOf(env)) };
+  const secure = buildConnector(tls);
+  const connect: buildConnector.connector = (options, done) => {
+    connectTo(options.hostname, portOf(options), retryPolicy.connectTimeoutMs)
+      .then((socket) => {
+        connected(options.hostname, socket.remoteAddress ?? '');
+        if (options.protocol === 'https:') secure({ ...options, httpSocket: socket }, done);
+        else done(null, socket);
+      })
+      .catch((error) => done(error, null));
+  };
+  if (proxy === undefined) return new Agent({ connect });
+  const toProxy = { connect, headersTimeout: retryPolicy.stallTimeoutMs };
+  if (isForwarded(url, proxy)) return new Pool(proxy.origin, toProxy);
+  const clientFactory = () => new TunnelPool(proxy.origin, toProxy);
+  return new ProxyAgent({ uri: proxy.href, clientFactory, requestTls: tls });
+}
+
+/** Plain HTTP is forwarded, since proxies commonly refuse to tunnel to port 80. */
+export function isForwarded(url: URL, proxy: URL): boolean {
+  return url.protocol === 'http:' && proxy.protocol === 'http:';
+}
+
+/** Reports the status of a refused tunnel, which ProxyAgent gives only in its error's text. */
+class TunnelPool extends Pool {
+  override async connect(options: Parameters<Pool['connect']>[0]): Promise<Dispatcher.ConnectData> {
+    const tunnel = await super.connect(options);
+    if (tunnel.statusCode === 200) return tunnel;
+    tunnel.socket.on('error', () => {}).destroy();
+    throw new ProxyRefusal(tunnel.statusCode);
+  }
+}
+
+/** Node has read this process's NODE_EXTRA_CA_CERTS by itself, but drops it once it is given a list. */
+function trustOf(env: Settings): { secureContext?: SecureContext } {
+  const files = CA_VARIABLES.flatMap((name) => env[name] ?? []);
+  if (files.every((file) => file === process.env.NODE_EXTRA_CA_CERTS)) return {};
+  try {
+    const extra = files.map((file) => readFileSync(file));
+    return { secureContext: createSecureContext({ ca: [...rootCertificates, ...extra] }) };
+  } catch (error) {
+    throw new DcacheError('CONFIG', `cannot load the CA certificates: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,48 @@
+/** Waits out time stamps that are too young to prove anything: a second write in the same tick would not move them. */
+
+import { LRUCache } from 'lru-cache';
+import { sleep } from './retry-policy.ts';
+
+export interface Stamped {
+  readonly version: string | undefined;
+  /** Absent if the version does not rest on a clock. The age is by the origin's clock, and may be negative. */
+  readonly stamp?: { readonly ageMs: number; readonly tickMs: number };
+}
+
+/** A file that is new at each of this many looks is still being written, or is stamped on every request. */
+const MAX_STATS = 3;
+/** Forgetting a version costs only one more wait. */
+const MAX_REMEMBERED = 4096;
+
+export function isOldEnough({ stamp }: Stamped): boolean {
+  return stamp === undefined || stamp.ageMs >= stamp.tickMs;
+}
+
+export class RacyTimestamps {
+  /** A version seen a whole tick ago is settled whatever its stamp says, so a stamp in the future is waited for once. */
+  private readonly firstSeenAtMs = new LRUCache<string, number>({ max: MAX_REMEMBERED });
+
+  /** Looks until the version can be trusted. If it never can, `settled` is false. */
+  async waitOut<T extends Stamped>(
+    identity: string,
+    signal: AbortSignal,
+    stat: () => Promise<T>,
+  ): Promise<{ info: T; isStable: boolean }> {
+    for (let stats = 1; ; stats++) {
+      const info = await stat();
+      const waitMs = this.waitMs(identity, info);
+      if (waitMs <= 0 || stats === MAX_STATS) return { info, isStable: waitMs <= 0 };
+      // Timers may fire a millisecond early.
+      await sleep(waitMs + 2, signal);
+    }
+  }
+
+  private waitMs(identity: string, info: Stamped): number {
+    const { version, stamp } = info;
+    if (version === undefined || stamp === undefined || isOldEnough(info)) return 0;
+    const key = `${identity}\n${version}`;
+    const writtenByMs = Math.min(this.firstSeenAtMs.get(key) ?? Infinity, performance.now() - Math.max(stamp.ageMs, 0));
+    this.firstSeenAtMs.set(key, writtenByMs);
+    return writtenByMs + stamp.tickMs - performance.now();
+  }
+}

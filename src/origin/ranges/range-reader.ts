@@ -1,0 +1,225 @@
+/** Reads a file as ranges, several at a time where that is faster, and hands on their bytes in order. */
+
+import { Condition } from '../../async/waiting.ts';
+import { changed, mustRestart } from '../failures.ts';
+import { allowManyListeners, BackOff, type RetryPolicy, TransientError } from '../retry-policy.ts';
+import { ConcurrencyControl } from './concurrency-control.ts';
+
+/** For all reads together, the most that may be asked for ahead of its turn. */
+const READ_AHEAD_BYTES = 48 * 1024 * 1024;
+/** How far the range whose turn it is may run ahead of a busy reader. */
+const SLACK_BYTES = 1024 * 1024;
+/** In line, whole or not. It lets the others pass one slow connection, and bounds what a busy reader piles up. */
+const MAX_RANGES_PER_CONNECTION = 3;
+
+/** One reply's bytes, which may begin before those asked for, and end before or after them. */
+export interface RangeReply {
+  readonly start: number;
+  /** Where the reply says that it ends, if it does. */
+  readonly end: number | undefined;
+  /** Whether the file ends with it, which matters only if the file's length is unknown. */
+  readonly isLast?: boolean;
+  readonly body: AsyncIterable<Uint8Array>;
+}
+
+export interface RangeSource {
+  /** The redacted URI, for messages. */
+  readonly name: string;
+  readonly sizeBytes: number | undefined;
+  /** Whether the version is strong enough to join the bytes of two replies. */
+  readonly joinable: boolean;
+  /** The date from which all that is left is asked for in one request, since a later one may be refused. */
+  readonly oneRequestFromMs?: number;
+  /** Asks once for the bytes from `start` up to `end`, which may be Infinity. Throws CHANGED on another version. */
+  open(start: number, end: number, signal: AbortSignal): Promise<RangeReply>;
+}
+
+export class ReadAheadBudget {
+  freeBytes = READ_AHEAD_BYTES;
+}
+
+interface Range {
+  readonly start: number;
+  /** The next byte to arrive. */
+  position: number;
+  end: number;
+  /** Its share of the budget. The first range in line streams, and needs none. */
+  readonly reservedBytes: number;
+  readonly chunks: Uint8Array[];
+  queuedBytes: number;
+  state: { type: 'running' | 'done' } | { type: 'failed'; error: unknown };
+  readonly stop: AbortController;
+}
+
+export class RangeReader {
+  private readonly queue: Range[] = [];
+  private readonly control = new ConcurrencyControl();
+  private readonly moved = new Condition();
+  private readonly end: number;
+
+  constructor(
+    private readonly source: RangeSource,
+    /** The first byte that no range covers yet. */
+    private next: number,
+    private readonly retryPolicy: RetryPolicy,
+    private readonly budget: ReadAheadBudget,
+  ) {
+    this.end = source.sizeBytes ?? Infinity;
+  }
+
+  async *read(signal: AbortSignal): AsyncIterable<Uint8Array> {
+    const stop = () => this.dropFrom(0);
+    signal.throwIfAborted();
+    allowManyListeners(signal).addEventListener('abort', stop);
+    try {
+      this.launch();
+      for (;;) {
+        signal.throwIfAborted();
+        const first = this.queue[0];
+        if (first === undefined) return;
+        const chunk = first.chunks.shift();
+        if (chunk !== undefined) {
+          first.queuedBytes -= chunk.length;
+          this.moved.notify();
+          const givenAtMs = performance.now();
+          yield chunk;
+          this.control.busy(performance.now() - givenAtMs);
+        } else if (first.state.type === 'failed') throw first.state.error;
+        else if (first.state.type === 'done') this.advance(first);
+        else await this.moved.until(() => first.chunks.length > 0 || first.state.type !== 'running', signal);
+      }
+    } finally {
+      signal.removeEventListener('abort', stop);
+      stop();
+    }
+  }
+
+  private advance(finished: Range): void {
+    this.queue.shift();
+    this.budget.freeBytes += finished.reservedBytes;
+    this.moved.notify();
+    this.launch();
+  }
+
+  /** Starts as many ranges as the pace and the budget allow. */
+  private launch(): void {
+    const { joinable, oneRequestFromMs = Infinity } = this.source;
+    const divisible = joinable && Date.now() < oneRequestFromMs && this.end !== Infinity;
+    while (this.next < this.end && this.hasRoom()) {
+      const remainingBytes = this.end - this.next;
+      const bytes = divisible ? this.control.rangeBytes(remainingBytes) : remainingBytes;
+      const reservedBytes = this.queue.length === 0 ? 0 : bytes;
+      if (reservedBytes > this.budget.freeBytes) return;
+      this.budget.freeBytes -= reservedBytes;
+      const range: Range = {
+        start: this.next,
+        position: this.next,
+        end: this.next + bytes,
+        reservedBytes,
+        chunks: [],
+        queuedBytes: 0,
+        state: { type: 'running' },
+        stop: new AbortController(),
+      };
+      this.next = range.end;
+      this.queue.push(range);
+      void this.run(range);
+    }
+  }
+
+  /** Ranges that are about to end leave room for others, as long as the reader is keeping up. */
+  private hasRoom(): boolean {
+    const { leadBytes, limit } = this.control;
+    if (this.queue.length >= MAX_RANGES_PER_CONNECTION * limit) return false;
+    const isEnding = (range: Range) => range.position > range.start && range.end - range.position < leadBytes;
+    return this.queue.filter((range) => range.state.type === 'running' && !isEnding(range)).length < limit;
+  }
+
+  private async run(range: Range): Promise<void> {
+    try {
+      await this.fill(range);
+      range.state = { type: 'done' };
+      this.launch();
+    } catch (error) {
+      range.state = { type: 'failed', error };
+    }
+    this.moved.notify();
+  }
+
+  /** Asks, and asks again for what is missing, until the range is whole. */
+  private async fill(range: Range): Promise<void> {
+    const backOff = new BackOff(this.retryPolicy);
+    const { signal } = range.stop;
+    while (range.position < range.end) {
+      if (range.position > 0 && !this.source.joinable) {
+        throw mustRestart(`the read of ${this.source.name} broke off, and its origin cannot resume it`);
+      }
+      const wasFirst = range === this.queue[0];
+      const from = range.position;
+      const { limit } = this.control;
+      try {
+        await this.receive(range);
+      } catch (error) {
+        signal.throwIfAborted();
+        const transient = error instanceof TransientError;
+        if (transient && range.position === range.end) return;
+        if (range.position > from) backOff.progressed();
+        else if (!wasFirst) {
+          // Servers that limit connections refuse in many ways, so this counts only if it happens again in its turn.
+          this.control.refused(limit);
+          await this.moved.until(() => range === this.queue[0], signal);
+          if (!transient) continue;
+        }
+        await backOff.after(error, signal);
+      }
+    }
+  }
+
+  private async receive(range: Range): Promise<void> {
+    const { signal } = range.stop;
+    const from = range.position;
+    const askedAtMs = performance.now();
+    const reply = await this.source.open(from, range.end, signal);
+    signal.throwIfAborted();
+    this.control.answered(performance.now() - askedAtMs);
+    if ((reply.end ?? Infinity) > range.end) this.takeOverRest(range);
+    let cursor = reply.start;
+    for await (const chunk of reply.body) {
+      cursor += chunk.length;
+      if (cursor > range.end) throw changed(this.source.name);
+      if (cursor <= range.position) continue;
+      this.accept(range, chunk.subarray(chunk.length - (cursor - range.position)));
+      await this.moved.until(() => range.queuedBytes <= Math.max(range.reservedBytes, SLACK_BYTES), signal);
+    }
+    const promised = reply.end ?? this.source.sizeBytes ?? cursor;
+    if (range.end === Infinity && reply.isLast && cursor === promised && cursor >= from) range.end = cursor;
+    else if (cursor < promised || range.position === from) {
+      throw new TransientError('ORIGIN_DOWN', `the origin of ${this.source.name} stopped after ${cursor} bytes`);
+    }
+  }
+
+  private accept(range: Range, chunk: Uint8Array): void {
+    range.chunks.push(chunk);
+    range.queuedBytes += chunk.length;
+    range.position += chunk.length;
+    this.control.received(chunk.length, performance.now());
+    // A range that has its last byte still has its connection.
+    if (range.position < range.end) this.launch();
+    if (range === this.queue[0]) this.moved.notify();
+  }
+
+  /** The server ignored the range and is sending everything, so other requests would only repeat its bytes. */
+  private takeOverRest(range: Range): void {
+    this.dropFrom(this.queue.indexOf(range) + 1);
+    range.end = this.end;
+  }
+
+  /** Cancels the ranges from this place in line, and starts no more. */
+  private dropFrom(index: number): void {
+    this.next = this.end;
+    for (const range of this.queue.splice(index)) {
+      this.budget.freeBytes += range.reservedBytes;
+      range.stop.abort();
+    }
+  }
+}

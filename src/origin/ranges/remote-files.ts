@@ -1,0 +1,76 @@
+/** Makes a file of what a network protocol supplies: its ranges, and then a confirmation of its version. */
+
+import { hasCode } from '../../api/errors.ts';
+import { prefetch } from '../directory/prefetch.ts';
+import { changed, goneIsChanged } from '../failures.ts';
+import type { OriginDirectory, OriginFile } from '../origin.ts';
+import { allowManyListeners, BackOff, type RetryPolicy } from '../retry-policy.ts';
+import { RangeReader, type RangeSource, ReadAheadBudget } from './range-reader.ts';
+
+/** Of a directory's small files. Hides an object store's latency, in at most 32 MiB. */
+const MAX_FILES_AHEAD = 32;
+
+/** What a protocol must supply. Each call is one attempt, and throws a TransientError if another may succeed. */
+export interface RemoteSource extends RangeSource, Pick<OriginFile, 'identity' | 'version'> {
+  /** Whether each reply proves its own version, so that none need be asked for after the last byte. */
+  readonly selfConfirming?: boolean;
+  /** `readBytes` is the length that the read found, if it came to the end. */
+  currentVersion(signal: AbortSignal, readBytes?: number): Promise<string | undefined>;
+}
+
+/** The retry policy and the memory that all reads over the network share. */
+export class RemoteFiles {
+  private readonly budget = new ReadAheadBudget();
+  private readonly sources = new WeakMap<OriginFile, RemoteSource>();
+
+  constructor(readonly retryPolicy: RetryPolicy) {}
+
+  file(source: RemoteSource): OriginFile {
+    const { identity, version, sizeBytes } = source;
+    const read = (offset: number, signal: AbortSignal) => this.read(source, offset, signal);
+    const file: OriginFile = { type: 'file', identity, version, sizeBytes, read };
+    this.sources.set(file, source);
+    return file;
+  }
+
+  /** For files that `file` made. None is confirmed by itself, since a second listing confirms them all at once. */
+  readonly readWhole: OriginDirectory['readWhole'] = (files, signal) =>
+    prefetch(files, MAX_FILES_AHEAD, signal, async ({ file, sizeBytes }, signal) => {
+      const source = { ...(this.sources.get(file) as RemoteSource), selfConfirming: true };
+      const chunks: Uint8Array[] = [];
+      if (sizeBytes > 0) for await (const chunk of this.read(source, 0, signal)) chunks.push(chunk);
+      return Buffer.concat(chunks);
+    });
+
+  async retrying<T>(signal: AbortSignal, attempt: () => Promise<T>): Promise<T> {
+    allowManyListeners(signal);
+    const backOff = new BackOff(this.retryPolicy);
+    for (;;) {
+      try {
+        return await attempt();
+      } catch (error) {
+        await backOff.after(error, signal);
+      }
+    }
+  }
+
+  private async *read(source: RemoteSource, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
+    const bytes = new RangeReader(source, offset, this.retryPolicy, this.budget).read(signal);
+    if (source.version === undefined) return yield* bytes;
+    const isCurrent = async (readBytes?: number) => (await source.currentVersion(signal, readBytes)) === source.version;
+    let end = offset;
+    try {
+      for await (const chunk of bytes) {
+        end += chunk.length;
+        yield chunk;
+      }
+    } catch (error) {
+      // A file that shrank or was replaced fails in many ways where reads cannot be made conditional.
+      const suspect = hasCode(error, 'ORIGIN_DOWN', 'USAGE') && !(await isCurrent().catch(() => true));
+      goneIsChanged(source.name)(suspect ? changed(source.name) : error);
+    }
+    if (source.selfConfirming && offset < (source.sizeBytes ?? 0)) return;
+    if (!(await this.retrying(signal, () => isCurrent(end)).catch(goneIsChanged(source.name))))
+      throw changed(source.name);
+  }
+}
