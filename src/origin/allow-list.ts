@@ -1,4 +1,4 @@
-/** What a shared agent may read. All that it reads is readable by its whole group, whoever asked for it. */
+/** Limits what a shared agent may read, since its whole group can read all that it caches. */
 
 import { realpathSync, statSync } from 'node:fs';
 import { lstat, realpath } from 'node:fs/promises';
@@ -15,24 +15,24 @@ const OTHERS_READ = 0o004;
 const OTHERS_ENTER = 0o001;
 
 export class AllowList {
-  /** In one spelling, sorted, and each ending in a slash, so that a prefix is whole segments. */
+  /** Canonical and sorted. Each ends in a slash, so that it matches only whole segments. */
   readonly prefixes: readonly string[];
   private readonly realPrefixes: readonly string[];
   private readonly secretIds: readonly string[];
 
-  /** `secrets` are the agent's own files, which nobody gets even if their modes and the list would let them. */
+  /** `secrets` are the agent's own files, which are refused whatever their modes and the list allow. */
   constructor(prefixes: readonly string[], secrets: readonly string[] = []) {
     this.prefixes = [...new Set(prefixes.map(parsePrefix))].sort();
     this.realPrefixes = this.prefixes.filter((prefix) => prefix.startsWith('file:')).map(resolvedPrefix);
     this.secretIds = secrets.map((path) => fileIdOf(statSync(path, { bigint: true })));
   }
 
-  /** From the copy that a worker thread is sent, which has no methods. Nothing is resolved a second time. */
+  /** Restores the methods of a copy that was sent to a worker thread. No path is resolved again. */
   static revive(copy: AllowList): AllowList {
     return Object.assign(new AllowList([]), copy);
   }
 
-  /** `name` is what the caller asked for, which for a redirect is not `uri`. */
+  /** `name` is what the caller asked for, which differs from `uri` after a redirect. */
   check(uri: string, name = redact(uri)): void {
     const scheme = schemeOf(uri);
     if (scheme?.queryAuthenticates && uri.includes('?')) {
@@ -44,7 +44,7 @@ export class AllowList {
     throw new DcacheError('FORBIDDEN', `${name} ${how} what this shared agent may read: ${this.prefixes.join(', ')}`);
   }
 
-  /** For a path that cannot be opened. Why not would tell a caller what exists where a link leads. */
+  /** Checks a path that cannot be opened, since that error would reveal what exists behind a link. */
   async checkUnopened(path: string, name = path): Promise<void> {
     const stats = await lstat(path).catch(() => undefined);
     if (!stats) return this.checkUnopened(dirname(path), name);
@@ -53,7 +53,7 @@ export class AllowList {
     throw leadsOutside(name);
   }
 
-  /** Judges what was really opened, whatever links led to it and whatever has happened to its name since. */
+  /** Checks the open file itself, so that no link or rename can get round the list. */
   async checkOpened(fd: number, name: string, { readlink, stat }: SystemCalls): Promise<void> {
     const descriptor = `/proc/self/fd/${fd}`;
     const path = await readlink(descriptor);
@@ -80,7 +80,7 @@ function leadsOutside(name: string): DcacheError {
   return new DcacheError('FORBIDDEN', `${name} leads outside what this shared agent may read`);
 }
 
-/** Undefined if some server might take the path for one that leads upwards. */
+/** The URI in the form of a prefix, or undefined if some server might read a ".." in its path. */
 function canonical(uri: string): string | undefined {
   if (!URL.canParse(uri)) return undefined;
   const { protocol, host, pathname } = new URL(uri);
@@ -105,7 +105,7 @@ function parsePrefix(text: string): string {
   );
 }
 
-/** The prefix itself may be a link, such as /data to /mnt/data. One that is not there yet is taken as it is. */
+/** A prefix may be a link, such as /data to /mnt/data. One that does not exist yet is left as it is. */
 function resolvedPrefix(prefix: string): string {
   try {
     return parsePrefix(realpathSync(fileURLToPath(prefix)));

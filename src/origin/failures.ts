@@ -1,4 +1,4 @@
-/** The errors that all origins word alike. `name` is always a redacted URI or a path. */
+/** The errors that all origins share. `name` is always a redacted URI or a path. */
 
 import { classify, DcacheError, hasCode } from '../api/errors.ts';
 
@@ -10,7 +10,6 @@ export function checkEntryCount(name: string, count: number): void {
   throw new DcacheError('USAGE', `${name} has more than ${MAX_ENTRIES} entries; pack it as an archive`);
 }
 
-/** Words a failure of a file system. */
 export function fileError(path: string, error: unknown): DcacheError {
   if (!hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'ENAMETOOLONG', 'ESTALE')) {
     return classify(error, `cannot read ${path}`);
@@ -22,7 +21,7 @@ export function changed(name: string): DcacheError {
   return new DcacheError('CHANGED', `${name} changed while it was being read`);
 }
 
-/** For `catch`, where what is missing was there a moment ago. */
+/** For `catch`: a resource that existed a moment ago and is now missing has changed. */
 export function goneIsChanged(name: string): (error: unknown) => never {
   return (error) => {
     throw hasCode(error, 'NOT_FOUND') ? changed(name) : error;

@@ -1,6 +1,6 @@
 /**
- * Knows this host's mounts, and rations Node's file threads among them. There may be as few as four, and a call into a
- * hung mount cannot be cancelled, and keeps its thread.
+ * Shares Node's file threads, of which there may be only four, among this host's mounts. A call into a hung mount
+ * cannot be cancelled, and keeps its thread.
  */
 
 import { LRUCache } from 'lru-cache';
@@ -17,7 +17,7 @@ const THREADS_IN_ALL = 3;
 const THREADS_PER_MOUNT = 2;
 /** Far more than are in use at one time. */
 const MAX_MOUNTS = 256;
-/** File systems on which a path is the same file for every host. Taking one for local costs only a read on each. */
+/** On these, a path is the same file on every host. An unlisted one costs only a read on each host. */
 const SHARED_TYPE =
   /^(nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|afs|wekafs|panfs|pvfs2|dvs|gfs2|ocfs2|fuse\.(ceph-fuse|glusterfs|juicefs|daos|mfs|quobyte))$/;
 
@@ -47,12 +47,12 @@ export class Mounts {
     }
   }
 
-  /** Runs `calls` in its turn, however late that is. */
+  /** Runs `calls` once a thread is free, with no timeout. */
   queue<T>(path: string, calls: () => Promise<T>): Promise<T> {
     return this.limits.memo(this.table.mountOf(path)?.point ?? '/')(this.threads, calls);
   }
 
-  /** Tells a disk of this host from every other disk anywhere. It is empty for a file system that hosts share. */
+  /** An id that no other disk on any host has. It is empty for a file system that hosts share. */
   localDiskOf(device: bigint): string {
     return SHARED_TYPE.test(this.table.typeOf(device) ?? '') ? '' : `${this.bootId} ${device} `;
   }

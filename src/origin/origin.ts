@@ -1,4 +1,4 @@
-/** What every origin offers, whatever its scheme. */
+/** The interfaces between the origins and the rest of the program. */
 
 import type { Settings } from '../api/settings.ts';
 import type { Finding } from '../api/socket-api.ts';
@@ -17,13 +17,13 @@ export interface Origin {
 export type Examine = (settings: Settings, options: Pick<OriginsOptions, 'hdfsHttp'>) => Omit<Finding, 'check'>;
 
 export interface OriginsOptions {
-  /** That of `disk-worker.ts`, as built. */
+  /** The URL of the built `disk-worker.ts`. */
   readonly workerUrl: URL;
   /** The NameNode's HTTP address for hdfs:// URIs; several, with commas between them, for HA. */
   readonly hdfsHttp?: string;
-  /** For a shared agent: checked again at every redirect, and on every local file that is opened. */
+  /** A shared agent's list, which is checked at every redirect and for every local file that is opened. */
   readonly allow?: AllowList;
-  /** Common to the cluster's agents, and unknown outside it. It keeps passwords from being guessed from identities. */
+  /** The cluster's secret, which keeps outsiders from guessing a password from an identity. */
   readonly secret?: Uint8Array;
   readonly retryPolicy?: RetryPolicy;
 }
@@ -38,13 +38,13 @@ export interface OriginContext extends OriginsOptions {
 export interface OriginFile {
   readonly type: 'file';
   /**
-   * What names the file for all who may share it: its URI, less any signature that differs from caller to caller, and
-   * with whatever else the bytes may depend on, such as the host. It is only to be hashed, never shown.
+   * Callers with the same identity may share the file. It is the URI without any signature, plus whatever else the
+   * bytes may depend on, such as the host. It must only be hashed, never shown.
    */
   readonly identity: string;
   /** Whether the origin meant it for this caller alone, so that no other node should be given a replica. */
   readonly isPrivate?: boolean;
-  /** Set if the URI left its server to the configuration, as `hdfs:///path` does. It names it, and has no secrets. */
+  /** The URI with its server filled in and no secrets, if it named none, as in `hdfs:///path`. */
   readonly absoluteUri?: string;
   /** Proof that the bytes are unchanged, or undefined if the origin gives none. */
   readonly version: string | undefined;
@@ -55,9 +55,9 @@ export interface OriginFile {
    * version to resume under. A chunk is valid until the next one is asked for.
    */
   read(offset: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
-  /** Set if the length is unknown for now. Gives the version that a probe will find once the origin tells the length. */
+  /** Set if the length is not known yet. Gives the version that a later probe will find with that length. */
   versionWithSize?(sizeBytes: number): string;
-  /** Notes that another node's read of this version ended as CHANGED, so that the next probe takes less on trust. */
+  /** Records that another node's read of this version failed as CHANGED, so that the next probe checks more. */
   doubt?(): void;
 }
 

@@ -1,4 +1,4 @@
-/** The way in to every origin: picks the scheme, and loads its module on first use. */
+/** The entry point to all origins: picks one by the URI's scheme, and loads it on first use. */
 
 import { DcacheError } from '../api/errors.ts';
 import { redact } from '../api/redact.ts';
@@ -34,13 +34,13 @@ export class Origins {
 
   /** Asks the origin what `uri` is now. `settings` are the caller's own variables. */
   async probe(uri: string, signal: AbortSignal, settings?: Settings): Promise<OriginResource> {
-    // A password with a bare "/" in it is the usual reason, and nothing then shows where it ends.
+    // The usual reason is a password with a bare "/", so all that precedes the "@" is hidden.
     if (!URL.canParse(uri))
       throw new DcacheError('USAGE', `${redact(uri.replace(/\/\/.*@/s, '//'))} is not a valid URI`);
     return (await this.originOf(uri)).probe(uri, signal, settings ? this.overlaid(settings) : this.env);
   }
 
-  /** Loads the HTTP client, which takes a tenth of a second, so that an agent's first fetch need not. */
+  /** Loads the HTTP client, which is slow to load, ahead of an agent's first fetch. */
   async preload(): Promise<void> {
     await (await import('./network/http-client.ts')).warmUp();
     await this.originOf('http://localhost');
@@ -51,7 +51,7 @@ export class Origins {
     for (const origin of Object.values(this.loaded)) await (await origin).close?.();
   }
 
-  /** All the resources of a request bring the same object. */
+  /** Computed once for a request, whose resources all bring the same object. */
   private overlaid(settings: Settings): Settings {
     const overlaid = this.overlays.get(settings) ?? overlay(this.env, settings);
     this.overlays.set(settings, overlaid);

@@ -1,4 +1,4 @@
-/** Waits out time stamps that are too young to prove anything: a second write in the same tick would not move them. */
+/** Waits out what Git calls racy timestamps: so recent that a second write could get the same one. */
 
 import { LRUCache } from 'lru-cache';
 import { sleep } from './retry-policy.ts';
@@ -9,7 +9,7 @@ export interface Stamped {
   readonly stamp?: { readonly ageMs: number; readonly tickMs: number };
 }
 
-/** A file that is new at each of this many looks is still being written, or is stamped on every request. */
+/** A file whose version is new this many times is still being written, or is stamped on every request. */
 const MAX_STATS = 3;
 /** Forgetting a version costs only one more wait. */
 const MAX_REMEMBERED = 4096;
@@ -19,10 +19,10 @@ export function isOldEnough({ stamp }: Stamped): boolean {
 }
 
 export class RacyTimestamps {
-  /** A version seen a whole tick ago is settled whatever its stamp says, so a stamp in the future is waited for once. */
+  /** A version that was seen a tick ago is stable, so a timestamp in the future is waited for only once. */
   private readonly firstSeenAtMs = new LRUCache<string, number>({ max: MAX_REMEMBERED });
 
-  /** Looks until the version can be trusted. If it never can, `settled` is false. */
+  /** Calls `stat` until the version can be trusted, or gives up with `isStable` false. */
   async waitOut<T extends Stamped>(
     identity: string,
     signal: AbortSignal,

@@ -20,7 +20,7 @@ export const DEFAULT_RETRY_POLICY = {
 const MAX_FAILURES = 5;
 /** A timeout has used up much of the caller's time already, so only one is retried. */
 const MAX_TIMEOUTS = 2;
-/** For all of an operation's Retry-After waits together. More is for the job's scheduler to wait out. */
+/** Bounds the sum of an operation's Retry-After waits. A longer outage is left to the job's scheduler. */
 const MAX_RETRY_AFTER_MS = 30_000;
 
 /** A failure that may pass if the same request is sent again. */
@@ -62,7 +62,7 @@ export class BackOff {
   }
 }
 
-/** A directory's files wait on one signal by the dozen, which Node would report as a leak. */
+/** Dozens of a directory's files may wait on one signal, which Node would report as a leak. */
 export function allowManyListeners(signal: AbortSignal): AbortSignal {
   setMaxListeners(0, signal);
   return signal;

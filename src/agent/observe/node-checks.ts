@@ -1,4 +1,4 @@
-/** Looks for what would make this node slow or useless, and says how to mend it. */
+/** The doctor's checks of one node: what would make it slow or useless, and how to fix that. */
 
 import { existsSync, statSync } from 'node:fs';
 import { access, constants, rm, statfs, writeFile } from 'node:fs/promises';

@@ -9,15 +9,13 @@ import type { OriginDirectory, OriginEntry } from '../origin.ts';
 /** This many calls at a time hide a server's latency without crowding out its other clients. */
 export const PARALLEL = { concurrency: 8 };
 
-/** What an origin supplies for one directory. */
 export interface DirectorySource extends Pick<OriginDirectory, 'identity' | 'readWhole'> {
-  /** The redacted URI or the path, for messages. */
   readonly name: string;
   /** Is called again to confirm the directory. */
   fill(listing: Listing, signal: AbortSignal): Promise<void>;
 }
 
-/** Collects entries, whose paths are the origin's word and so not trusted. */
+/** Collects entries. Their paths come from the origin, and so are not trusted. */
 export class Listing {
   private readonly entries = new Map<string, OriginEntry>();
 

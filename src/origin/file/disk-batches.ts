@@ -1,12 +1,11 @@
-/** Divides the work on a local directory into batches, each of which is one trip to a thread. */
+/** Divides the work on a local directory into batches, each of which is one message to a thread. */
 
 import type { Disk } from './disk-reader.ts';
 
-/** Either is a few milliseconds of work, which hides the cost of sending it to a thread. */
+/** Either limit is a few milliseconds of work, which hides the cost of the message. */
 export const MAX_BATCH_ENTRIES = 256;
 const MAX_BATCH_BYTES = 1024 * 1024;
 
-/** What is asked of a `Disk` in batches. */
 export type BulkDisk = Pick<Disk, 'list' | 'inspect' | 'follow' | 'readWhole'>;
 
 export function batchesOf<T>(items: readonly T[], bytesOf = (_: T) => 0): T[][] {
@@ -24,7 +23,7 @@ export function batchesOf<T>(items: readonly T[], bytesOf = (_: T) => 0): T[][] 
   return batches;
 }
 
-/** For work that may stop short. */
+/** Repeats `work`, which may return results for only the first items, until all have one. */
 export async function untilAllDone<T, R>(items: T[], work: (items: T[]) => Promise<R[]>): Promise<R[]> {
   const results: R[] = [];
   while (results.length < items.length) results.push(...(await work(items.slice(results.length))));

@@ -1,4 +1,4 @@
-/** Looks at, lists and reads what is on a file system, on any thread. Its results can be sent between threads. */
+/** Stats, lists and reads files, on any thread. Its results can be sent between threads. */
 
 import { type BigIntStats, constants, type Dirent } from 'node:fs';
 import { DcacheError, hasCode } from '../../api/errors.ts';
@@ -11,7 +11,7 @@ import type { SystemCalls } from './system-calls.ts';
 const FINE_TICK_MS = 20;
 /** File systems that keep no fractions count in one or two seconds. */
 const COARSE_TICK_MS = 2_000;
-/** A batch stops short after this long, so that a slow mount is not taken for a hung one, and others get their turn. */
+/** A batch ends after this long, so that a slow mount is not taken for a hung one, and blocks nobody. */
 const BATCH_MS = 250;
 /** Does not wait for a writer, should a FIFO have taken the file's place. */
 export const FILE_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
@@ -20,7 +20,6 @@ export const ENTRY_FLAGS = FILE_FLAGS | constants.O_NOFOLLOW;
 /** Names a file without opening it, which for a device could have effects. Node has no constant for it. */
 const O_PATH = 0o10000000;
 
-/** A path, and how to open it. */
 export interface OpenArgs {
   readonly path: string;
   readonly flags: number;
@@ -32,10 +31,9 @@ export interface FileStat extends Stamped {
   readonly device: bigint;
 }
 
-/** A file that was seen, and must still be as it was. */
+/** A file that must still have this version and size. */
 export type Expected = OpenArgs & Pick<FileStat, 'version' | 'sizeBytes'>;
 
-/** What a directory says of a member. */
 interface DiskName {
   readonly name: string;
   readonly type: 'file' | 'directory' | 'symlink';
@@ -53,7 +51,7 @@ export type Destination = { readonly path: string } & (
   | { readonly type: 'directory' }
 );
 
-/** The path of a directory that is listed ends in "/". */
+/** A directory's path ends in "/". Methods that take a list may answer for only its start: see `batch`. */
 export class Disk {
   constructor(
     private readonly calls: SystemCalls,
@@ -69,7 +67,7 @@ export class Disk {
     return this.closing(await this.open(args), async (fd) => describe(args.path, await this.calls.fstat(fd)));
   }
 
-  /** Inspects up to `maxCount` members, and leaves the rest to `inspect`. */
+  /** Inspects up to `maxCount` entries, and leaves the rest to `inspect`. */
   async list(directory: string, maxCount: number): Promise<{ entries: DiskEntry[]; rest: DiskName[] }> {
     const names = await this.withChecked(directory, (checked) => this.names(directory, checked)).catch((error) => {
       throw fileError(directory, error);
@@ -78,7 +76,6 @@ export class Disk {
     return { entries, rest: names.slice(entries.length) };
   }
 
-  /** May stop short. */
   inspect(directory: string, names: readonly DiskName[]): Promise<DiskEntry[]> {
     const entry = async ({ name, type }: DiskName): Promise<DiskEntry> => {
       if (type === 'directory') return { name, type };
@@ -89,7 +86,6 @@ export class Disk {
     return batch(names, ({ name }) => directory + name, entry);
   }
 
-  /** May stop short. */
   follow(links: readonly string[]): Promise<Destination[]> {
     const destinationOf = async (link: string): Promise<Destination> => {
       const fd = await this.open({ path: link, flags: O_PATH }).catch((cause) => {
@@ -106,9 +102,9 @@ export class Disk {
     return batch(links, (link) => link, destinationOf);
   }
 
-  /** May stop short. Does not show that a file stayed the same while it was read. */
+  /** Does not detect a file that changes while it is read. */
   readWhole(files: readonly Expected[]): Promise<Uint8Array[]> {
-    // One piece of memory is much cheaper to send. The byte too many shows a file that is longer than it says.
+    // A single buffer is much cheaper to send. The extra byte detects a file that is longer than its stated size.
     let free = new Uint8Array(files.reduce((sum, { sizeBytes }) => sum + sizeBytes, 1));
     const bytesOf = async (file: Expected) => {
       const space = free.subarray(0, file.sizeBytes + 1);
@@ -142,10 +138,10 @@ export class Disk {
     }
   }
 
-  /** For a read that has ended at `endBytes`. */
+  /** Checks the version and size after a read that ended at `endBytes`. */
   async confirm(file: Expected, endBytes: number): Promise<void> {
     if ((await this.stat(file)).version !== file.version) throw changed(file.path);
-    // As in /proc and /sys, whose times prove nothing either.
+    // This happens in /proc and /sys, whose timestamps prove nothing either.
     if (endBytes !== file.sizeBytes) {
       throw new DcacheError('USAGE', `${file.path} is not as long as it says; fetch a copy`);
     }
@@ -163,7 +159,7 @@ export class Disk {
     }
   }
 
-  /** On a shared agent, `use` gets a name for the very thing that was checked, which no swapped link can redirect. */
+  /** On a shared agent, `use` gets the path of the checked descriptor, which no swapped link can redirect. */
   private async withChecked<T>(path: string, use: (path: string) => Promise<T>): Promise<T> {
     if (!this.allow) return use(path);
     return this.closing(await this.open({ path, flags: O_PATH }), (fd) => use(`/proc/self/fd/${fd}`));

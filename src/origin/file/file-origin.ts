@@ -16,9 +16,9 @@ import { type LocalFile, LocalFiles } from './local-files.ts';
 import { LocalListing } from './local-listing.ts';
 import { POOLED_CALLS } from './system-calls.ts';
 
-/** Starting a worker thread takes as long as this many entries do without one. */
+/** Starting a worker thread takes as long as handling this many entries without one. */
 const ENTRIES_WORTH_A_THREAD = 200;
-/** One is read while the other is sent. */
+/** One batch is read while another is sent. */
 const BATCHES_AHEAD = 2;
 
 export class FileOrigin {

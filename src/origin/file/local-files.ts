@@ -1,4 +1,4 @@
-/** Single files on a local disk or a network mount: their settled versions, and their bytes as a stream. */
+/** Probes and streams single files on a local disk or a network mount. */
 
 import { goneIsChanged, stillChanging } from '../failures.ts';
 import type { Mounts } from '../mounts.ts';
@@ -36,7 +36,7 @@ export class LocalFiles {
     return this.file(args, info);
   }
 
-  /** `seen` must be settled. */
+  /** The version must be stable. */
   file({ path, flags }: OpenArgs, { version, sizeBytes, device }: FileStat): LocalFile {
     const expected = { path, flags, version, sizeBytes };
     const disk = this.mounts.localDiskOf(device);
@@ -69,7 +69,7 @@ export class LocalFiles {
   /** Fills one buffer while the caller has the other. */
   private async *chunks(expected: Expected, offset: number, signal: AbortSignal) {
     const { path, sizeBytes } = expected;
-    // The byte too many shows a file that is longer than it says.
+    // The extra byte detects a file that is longer than its stated size.
     const chunkBytes = Math.min(CHUNK_BYTES, sizeBytes + 1);
     const spare = sizeBytes >= CHUNK_BYTES ? this.spareBuffers : [];
     const buffers: Buffer[] = [];
@@ -105,7 +105,7 @@ export class LocalFiles {
       }
       spare.push(...buffers.slice(0, MAX_SPARE_BUFFERS - spare.length));
     } finally {
-      // A descriptor closed under a call that is queued or hung could be given to another file.
+      // The close waits for queued or hung calls, which could otherwise read another file under the same number.
       Promise.allSettled([ahead])
         .then(() => Promise.allSettled([running]))
         .then(() => this.mounts.queue(path, async () => fd === undefined || POOLED_CALLS.close(fd)))

@@ -23,7 +23,7 @@ interface Subtree {
 }
 
 export class LocalListing {
-  /** Runs ahead of the listing, which has an entry only once it has been inspected. */
+  /** Counts names before they are inspected and listed, so that the limit on entries applies early. */
   private nameCount = 0;
 
   /** `root` ends in "/". */
@@ -43,7 +43,7 @@ export class LocalListing {
     await this.replace(links, { source: posix.join((real as Destination).path, '/'), prefix: '' });
   }
 
-  /** Gives the links that leave the tree, by their paths in it. */
+  /** Returns the links that leave the tree, by their paths in it. */
   private async addAllButLeavingLinks(tree: Subtree): Promise<string[]> {
     const shape = { directories: new Set<string>(), targetsByLink: new Map<string, string>() };
     // The walk starts with "", and goes on with paths in the listing.
@@ -85,7 +85,7 @@ export class LocalListing {
     }
   }
 
-  /** In place of the link at `path`. */
+  /** Lists the directory `source` in place of the link at `path`. */
   private async addDirectory(path: string, source: string, outer: Subtree): Promise<void> {
     let top = outer;
     for (let tree: Subtree | undefined = outer; tree; tree = tree.outer) {
@@ -106,7 +106,7 @@ export class LocalListing {
   }
 
   private async entriesOf(directory: string): Promise<DiskEntry[]> {
-    // A thread inspects members on the same trip. Without one, their number shows whether to start one.
+    // A worker inspects entries in the same call. The main thread counts them first, to decide whether to start one.
     const list = (disk: BulkDisk) => disk.list(directory, disk === this.origin.disk ? 0 : MAX_BATCH_ENTRIES);
     const { entries, rest } = await this.onDisk(directory, list);
     this.nameCount += entries.length + rest.length;

@@ -19,7 +19,7 @@ export function leavesDirectory(link: string, { directories, targetsByLink }: Sh
   if (target.startsWith('/')) return false;
   const resolved = link.split('/').slice(0, -1);
   const segments = target.split('/');
-  // What follows the last ".." only descends, and any link on that way is judged by itself.
+  // The part after the last ".." only descends, and any link in it is checked separately.
   const ahead = segments.slice(0, segments.lastIndexOf('..') + 1);
   for (let hops = 0, segment = ahead.shift(); segment !== undefined; segment = ahead.shift()) {
     if (segment === '' || segment === '.') continue;

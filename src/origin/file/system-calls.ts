@@ -1,11 +1,10 @@
-/** The calls that read a file system, in two forms, so that what is built on them is written once. */
+/** File system calls in an asynchronous and a blocking form, so that `Disk` is written once. */
 
 import fs, { type BigIntStats, type Dirent } from 'node:fs';
 import { promisify } from 'node:util';
 
 type Awaitable<T> = T | Promise<T>;
 
-/** Names fetched with each call. */
 const DIRECTORY_OPTIONS = { bufferSize: 1024 };
 const EXACT = { bigint: true } as const;
 
@@ -34,7 +33,7 @@ export const POOLED_CALLS: SystemCalls = {
   opendir: (path) => fs.promises.opendir(path, DIRECTORY_OPTIONS),
 };
 
-/** For a worker thread, at about a tenth of the cost. */
+/** For a worker thread, where a blocking call is far cheaper. */
 export const BLOCKING_CALLS: SystemCalls = {
   open: fs.openSync,
   close: fs.closeSync,

@@ -1,4 +1,4 @@
-/** Reads from DataNodes, and keeps away from those that failed. A NameNode goes on offering a dead one for ten minutes. */
+/** Reads from DataNodes, and avoids those that failed, since a NameNode offers a dead one for ten minutes. */
 
 import { lookup } from 'node:dns/promises';
 import * as v from 'valibot';
@@ -30,7 +30,7 @@ export class DataNodes {
     const query: Record<string, string> = { op: 'OPEN', offset: `${start}`, length: `${end - start}` };
     if (this.excluded.size > 0) query.excludedatanodes = [...this.excluded].join();
     const redirect = await this.session.ask(path, query, signal).catch((error) => {
-      // Perhaps no replica is left, and those that failed deserve another try.
+      // Every replica may have been excluded, so the next attempt allows them all again.
       this.excluded.clear();
       throw error;
     });
@@ -40,7 +40,7 @@ export class DataNodes {
       if (!hasCode(error, 'ORIGIN_DOWN', 'TIMEOUT')) throw error;
       const replicas = await this.replicasAt(path, start, signal);
       for (const address of await addressesOf(dataNode, replicas)) this.excluded.add(address);
-      // Only one timeout is retried, which would leave a third replica untried.
+      // A timeout is retried only once, so it is reported as ORIGIN_DOWN while a replica is untried.
       const isLast = replicas.every((replica) => this.excluded.has(addressOf(replica)));
       throw isLast && error instanceof TransientError ? error : new TransientError('ORIGIN_DOWN', messageOf(error));
     };
@@ -67,7 +67,7 @@ function addressOf({ ipAddr, xferPort }: DataNode): string {
   return `${ipAddr}:${xferPort}`;
 }
 
-/** The NameNode's word comes first, since this host may know the name by another address, or no longer know it. */
+/** Prefers the NameNode's address to DNS, since this host may resolve the name differently, or not at all. */
 async function addressesOf(url: URL, replicas: readonly DataNode[]): Promise<string[]> {
   const replica = replicas.find(
     ({ hostName, infoPort, infoSecurePort }) =>

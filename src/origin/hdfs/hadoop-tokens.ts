@@ -16,7 +16,7 @@ interface Token {
   readonly encoded: string;
 }
 
-/** Reads a list with commas. As in Hadoop, a missing file is passed over, and a later file's tokens come first. */
+/** Reads a comma-separated list. As in Hadoop, a missing file is skipped, and later files come first. */
 export async function readTokenFiles(list = '', mounts: Mounts, signal: AbortSignal): Promise<Token[]> {
   const files = list.split(',').flatMap((file) => file.trim() || []);
   const found: Token[][] = [];
@@ -30,7 +30,7 @@ export async function readTokenFiles(list = '', mounts: Mounts, signal: AbortSig
   return found.flat();
 }
 
-/** The token that was issued by this name service. Another cluster's must not be shown to it. */
+/** Finds this name service's own token, since another cluster's must not be sent to it. */
 export async function tokenFor(nameService: NameService, all: readonly Token[]): Promise<string | undefined> {
   const tokens = all.filter(({ kind }) => HDFS_KINDS.includes(kind));
   const issuedBy = (hosts: string[]) =>
@@ -51,7 +51,7 @@ function parseTokens(file: string, bytes: Buffer): Token[] {
     at += length;
     return bytes.subarray(at - length, at);
   };
-  // One byte holds up to 127. From -113 down, it says how many bytes hold the number.
+  // A number up to 127 is one byte. A first byte of -113 or less says how many bytes follow.
   const number = () => {
     const first = take(1).readInt8();
     if (first >= 0) return first;

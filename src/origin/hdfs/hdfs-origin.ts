@@ -100,7 +100,9 @@ class HdfsFiles {
     return (await this.session.json(path, { op: 'GETFILESTATUS' }, StatusReply, signal)).FileStatus;
   }
 
-  /** A status is given to users who may not read the file. A redirect proves that right, but not the right to decrypt. */
+  /**
+   * Any user gets a file's status. A redirect proves the right to read, but only a read proves the right to decrypt.
+   */
   private proveReadable(path: string, status: Status, signal: AbortSignal): Promise<void> {
     return this.remote.retrying(signal, async () => {
       if (needsKey(status)) for await (const _ of await this.dataNodes.open(path, 0, 1, signal));
@@ -124,7 +126,7 @@ class HdfsFiles {
   private directory(root: string, signal: AbortSignal): Promise<OriginResource> {
     const name = this.session.nameOf(root);
     const list = async (listing: Listing, signal: AbortSignal) => {
-      // Files with one owner, group and mode are readable alike, so one of them answers for all.
+      // Files with the same owner, group and mode have the same readers, so only one of them is checked.
       const samples: Samples = new Map();
       await listing.walk((prefix) => this.entries(root, prefix, samples, signal));
       await pMap(samples.values(), ({ path, status }) => this.proveReadable(path, status, signal), PARALLEL);
@@ -169,7 +171,7 @@ class HdfsFiles {
   }
 }
 
-/** An overwrite makes a new fileId and an append a new length, so a young time stamp needs no wait. */
+/** An overwrite makes a new fileId and an append a new length, so a recent timestamp needs no wait. */
 function versionOf({ fileId, length, modificationTime }: Status): string {
   return `${fileId ?? ''} ${length} ${modificationTime}`;
 }

@@ -39,16 +39,16 @@ export function nameServiceOf(url: URL, config: HadoopConfig, hdfsHttp: string |
   return { host, addresses: addresses.map((address) => baseUrl(scheme, address)) };
 }
 
-/** For a URI that leaves the file system to the configuration: one that means the same without it. */
+/** Fills in fs.defaultFS, if the URI names no host. */
 export function absoluteUriOf(url: URL, config: HadoopConfig): string | undefined {
   const defaultFs = url.host === '' ? defaultFsOf(config) : undefined;
-  // The port is for RPC.
+  // Only hdfs:// keeps the port, which is for RPC.
   return (
     defaultFs && `${url.protocol}//${url.protocol === 'hdfs:' ? defaultFs.host : defaultFs.hostname}${url.pathname}`
   );
 }
 
-/** How the properties of this authority's NameNodes end: "", ".SERVICE" or ".SERVICE.NODE". None if it is unknown. */
+/** The suffixes of this authority's properties: "", ".SERVICE" or ".SERVICE.NODE". None if it is unknown. */
 function suffixesFor(authority: URL, defaultFs: URL | undefined, config: HadoopConfig): string[] {
   const nodesOf = (service: string) => {
     const nodes = listOf(config(`dfs.ha.namenodes.${service}`));

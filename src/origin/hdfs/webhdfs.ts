@@ -12,7 +12,7 @@ import { TransientError } from '../retry-policy.ts';
 /** Holds the longest listing that is allowed, from a Hadoop that cannot page it. */
 const MAX_JSON_BYTES = 96 * 1024 * 1024;
 
-/** The status says little: a standby and a missing right are both 403, or both 500 on HttpFS. */
+/** The HTTP status is ambiguous: a standby and a denied access are both 403, or both 500 on HttpFS. */
 const STATUS_BY_EXCEPTION: Readonly<Record<string, number>> = {
   FileNotFoundException: 404,
   ParentNotDirectoryException: 404,
@@ -44,7 +44,7 @@ export class WebHdfs {
     private readonly root: string,
     private readonly addresses: readonly string[],
     private readonly authentication: Query,
-    /** By id, the address that answered last. */
+    /** The address that answered last, for each id. */
     private readonly active: LRUCache<string, string>,
   ) {
     this.id = addresses.map(redact).sort().join();
@@ -73,7 +73,7 @@ export class WebHdfs {
         failures.push(error);
       }
     }
-    // A standby may be about to take over from a NameNode that is gone for good.
+    // A failure that can be retried is preferred, since a standby may be about to take over.
     throw failures.find((error) => error instanceof TransientError) ?? failures[0];
   }
 
@@ -106,7 +106,7 @@ async function checked(reply: Reply, name: string): Promise<Reply> {
     throw new DcacheError('FORBIDDEN', `${name} needs authentication; ${remedy}`);
   }
   if (remote === undefined) throw reply.status === 404 ? notWebHdfs(name) : reply.statusError();
-  // A standby that is given a token wraps its refusal in a SecurityException.
+  // A standby that is given a token wraps its refusal in a SecurityException, and no field shows that.
   const exception = /\bStandbyException\b/.test(remote.message) ? 'StandbyException' : remote.exception;
   throw statusError(name, STATUS_BY_EXCEPTION[exception] ?? 503, exception, reply.header('retry-after'));
 }

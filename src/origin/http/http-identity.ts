@@ -22,11 +22,10 @@ const DIGEST_BYTES = 32;
 const MAX_DIGESTS = 1024;
 const slowDigest = promisify<string, Uint8Array, number, Buffer>(scrypt);
 
-/** What replies say of their own reuse. */
 export interface Reuse {
-  /** It was made for this client, or may have been. */
+  /** The reply may have been made for this client alone. */
   readonly isPrivate: boolean;
-  /** It may answer no later request, whatever its validators say. */
+  /** The reply may not be reused, whatever its validators say. */
   readonly isSingleUse: boolean;
   /** Its server is at an address that means another server on each host. */
   readonly isHostLocal: boolean;
@@ -49,18 +48,17 @@ export function reuseOf(replies: readonly Reply[]): Reuse {
 
 export class Identities {
   private readonly agent = randomUUID();
-  /** Agents that have both in common reach the same servers at a loopback address. */
+  /** Agents with the same boot and network namespace reach the same servers at a loopback address. */
   private readonly host = `${bootId()} ${readlinkSync('/proc/self/ns/net')}`;
   private readonly digests = new LRUCache<string, Promise<Buffer>>({ max: MAX_DIGESTS });
 
-  /** `secret` is common to the cluster's agents. */
   constructor(private readonly secret: Uint8Array = new Uint8Array()) {}
 
   async of(url: URL, proxy: URL | undefined, reuse: Reuse, isVersioned: boolean) {
-    // Load balancers set a cookie on every file, so it counts only where no validator speaks for the bytes.
+    // Load balancers set a cookie on every file, so a cookie counts only if there is no version.
     const isPrivate = reuse.isPrivate || (reuse.setsCookie && !isVersioned);
     const isLocal = isPrivate || reuse.isHostLocal;
-    // Otherwise the version, which each caller was given under its own signature and through its own proxy, suffices.
+    // In other cases a matching version suffices, since each caller got it with its own signature and proxy.
     const isByRequest = isLocal || !isVersioned;
     const parts = [withoutCredentials(url)];
     if (isByRequest && isSigned(url)) parts.push(hash('sha256', url.search));
@@ -72,7 +70,7 @@ export class Identities {
     return { identity: parts.join('\n'), isPrivate };
   }
 
-  /** Peers see a hash of the identity. No guess can be tested without the secret, and with it each is slow. */
+  /** Peers see a hash of the identity, so testing a guessed password must need the secret, and be slow. */
   private async digestOf(server: string, credentials: readonly string[]): Promise<string> {
     const text = JSON.stringify([server, ...credentials]);
     const digest = this.digests.get(text) ?? slowDigest(text, this.secret, DIGEST_BYTES);

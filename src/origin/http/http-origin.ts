@@ -13,13 +13,13 @@ import { isSigned, surelyValidUntilMs, withoutCredentials } from './signed-url.t
 
 /** Outlasts the attempts of one fetch. Forgetting a URL costs one more attempt. */
 const MISMATCHES = { max: 1024, ttl: 5 * 60_000 };
-/** For one URL: more than a fetch has attempts. */
+/** More than the attempts of one fetch. */
 const MAX_MISMATCHES = 8;
 
 export class HttpOrigin {
   private readonly timestamps = new RacyTimestamps();
   private readonly identities: Identities;
-  /** By URL, the versions that a probe gave and a read did not find. The file changed, or its server misleads. */
+  /** For each URL, versions that a probe gave and a read did not find: the file changed, or the server is wrong. */
   private readonly mismatched = new LRUCache<string, readonly (string | undefined)[]>(MISMATCHES);
 
   constructor(private readonly context: OriginContext) {
@@ -34,7 +34,7 @@ export class HttpOrigin {
     const newResource = () => new HttpResource(client, url, mismatched === undefined, this.context.allow);
     const resource = newResource();
     const info = await this.stableStat(key, resource, signal);
-    // A version that came back after it was gone proves nothing, and nor does one that is new at each look.
+    // A version is not trusted if it has mismatched before, or if it differs between two requests.
     const isTrusted =
       info.version !== undefined &&
       !mismatched?.includes(info.version) &&
@@ -52,7 +52,7 @@ export class HttpOrigin {
     if (!isStable && info.stampsWrites) throw stillChanging(resource.name);
     if (!isStable) return unversioned(info.unversionedReuse);
     if (info.strongEtag === undefined || info.sizeBytes !== undefined) return info;
-    // A CDN knows the length once a request has filled its cache. Nodes that ask together should all see it, or none.
+    // A CDN learns the length from the first request. Asking again lets nodes that probe together agree on it.
     const again = await stat();
     return again.validator === info.validator ? again : info;
   }

@@ -1,4 +1,4 @@
-/** One URL. It keeps to where its redirects led, so that all of a read comes from one mirror with no detours. */
+/** Probes and reads one URL. It remembers where redirects led, so that a whole read uses one mirror. */
 
 import { Readable } from 'node:stream';
 import { DcacheError, hasCode } from '../../api/errors.ts';
@@ -31,19 +31,19 @@ export class HttpResource {
       reply.discard();
       return reply;
     };
-    // A signature covers the method.
+    // A signature is valid for only one method.
     if (this.trustsHead && !isSigned(this.location)) {
       const head = await ask('HEAD');
       // Some frameworks give every HEAD a length of zero, and a GET of a file that is really empty costs nothing.
       if (head.status === 200 && head.contentLength !== 0) return describe(head, this.url);
       if (head.status === 429 || head.status === 503) throw head.statusError();
     }
-    // Only a condition keeps such a server from starting on the whole file again.
+    // If-None-Match keeps a server that ignores Range from sending the whole file again.
     const etag = this.ignoresRange ? known?.strongEtag : undefined;
     const { location } = this;
     let reply = await ask('GET', { range: rangeHeader(0, 1), ...(etag && { 'if-none-match': etag }) });
     if (known && reply.status === 304 && reply.url === location) return known;
-    // An empty file has no first byte, and a match at another place says nothing of this one.
+    // An empty file has no first byte, and a 304 from another location proves nothing.
     if (reply.status === 416 || reply.status === 304) reply = await ask('GET');
     if (!reply.hasContent) throw this.statusError(reply);
     this.ignoresRange = reply.status === 200;
@@ -63,7 +63,7 @@ export class HttpResource {
       if (reply.status === 416) throw changed(this.name);
       if (!reply.hasContent) throw this.statusError(reply);
       const { validator, sizeBytes, reuse } = describe(reply, this.url);
-      // Some servers mark only a GET as private. The next probe is one, and so keeps other callers out of the read.
+      // Some servers mark only a GET as private. The next probe will use GET, and so keep other callers out.
       if (this.trustsHead && reuse.isPrivate && !file.reuse.isPrivate) throw mustRestart(`${this.name} became private`);
       if (differ(validator, file.validator) || differ(sizeBytes, file.sizeBytes)) throw changed(this.name);
       if (selfConfirming && validator === undefined) throw changed(this.name);

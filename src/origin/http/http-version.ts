@@ -1,4 +1,4 @@
-/** What an HTTP reply's headers prove about the file, and which of its bytes the reply holds. */
+/** Works out a file's version from a reply's headers, and which bytes the reply holds. */
 
 import { hash } from 'node:crypto';
 import { DcacheError } from '../../api/errors.ts';
@@ -15,7 +15,7 @@ const TICK_MS = 1_020;
 const NGINX_ETAG = /^"([0-9a-f]{1,8})-[0-9a-f]{1,10}"$/;
 /** Apache's ETag: perhaps the inode, then the length and the time in microseconds, in hex. */
 const APACHE_ETAG = /^"(?:[0-9a-f]{1,12}-){1,2}([0-9a-f]{13})"$/;
-/** What a server sends that has no ETag for the file, and nginx's for a time before 1970. */
+/** ETags that stand for no value, and nginx's ETag for a time before 1970. */
 const EMPTY_ETAG = /^(W\/)?"?(null|none|nil|undefined|(-[0-9a-f]+|f{8}[0-9a-f]{8})-[0-9a-f]{1,10})?"?$/i;
 /** An ETag that looks like a digest. Some servers make theirs of the time and the length. */
 const DIGEST_ETAG = /^"[^"]*[0-9a-f]{32}/i;
@@ -29,14 +29,13 @@ export interface HttpStat extends Stamped {
   /** The version without the length, which some replies leave out. */
   readonly validator: string | undefined;
   readonly strongEtag?: string;
-  /** Whether the version holds only for the place that a redirect led to. */
+  /** Whether the version includes a redirect's target. */
   readonly redirected?: boolean;
   readonly joinable: boolean;
-  /** Whether the stamp is surely a file's own, and not the moment at which a page was made. */
+  /** Whether the timestamp is surely that of a write, and not that of a generated page. */
   readonly stampsWrites: boolean;
-  /** What limits the sharing of this version. */
   readonly reuse: Reuse;
-  /** What limits the sharing of a read that is held to no version, and so follows the redirects again. */
+  /** Applies in place of `reuse` to a read with no version, which follows the redirects again. */
   readonly unversionedReuse: Reuse;
 }
 
@@ -60,7 +59,7 @@ export function describe(reply: Reply, asked: URL): HttpStat {
   const statedMs = timeOf(reply, 'last-modified');
   const modifiedMs = statedMs ?? nginxMs;
   const nowMs = timeOf(reply, 'date') ?? Date.now();
-  // Most servers make their ETag of the time, in many ways, so beside a placeholder it must show that it is not.
+  // Most servers derive the ETag from the time, so with a placeholder time it must clearly be a digest.
   const isPlaceholder =
     isFarAhead(statedMs ?? nowMs, nowMs) ||
     [modifiedMs, nginxMs, timeIn(etag, APACHE_ETAG, 1 / 1000)].some(
@@ -70,7 +69,7 @@ export function describe(reply: Reply, asked: URL): HttpStat {
     ? CONTENT_ETAG.test(etag) || (isStored && DIGEST_ETAG.test(etag))
     : DIGEST_ETAG.test(etag) && (isStored || modifiedMs === undefined);
   const hasValidator = isPlaceholder ? isDigest : strong || modifiedMs !== undefined;
-  // Callers who are each given the same digest are due the same bytes. Google marks all but public objects private.
+  // Callers who get the same digest may share the bytes. Google marks all but public objects private.
   const reuse = isDigest ? FREE_REUSE : reuseOf([reply]);
   const unversionedReuse = reuseOf([...reply.redirects, reply]);
   if (!hasValidator || reuse.isSingleUse) return { ...unversioned(unversionedReuse), sizeBytes };
@@ -98,14 +97,14 @@ export function isSameVersion(info: HttpStat, now: HttpStat, readBytes: number |
   return !differ(info.sizeBytes ?? readBytes, now.sizeBytes);
 }
 
-/** A reply that leaves a header out proves nothing. */
+/** A value that a reply leaves out is no difference. */
 export function differ<T>(a: T | undefined, b: T | undefined): boolean {
   return a !== undefined && b !== undefined && a !== b;
 }
 
 /**
- * A redirect may move between two files with one validator, so its target counts too. That may hold a token, so it is
- * hashed. A store names an object by its path alone.
+ * A redirect may switch between files with the same validator, so its target is part of the version. The target is
+ * hashed, since it may hold a token. A store names an object by its path alone.
  */
 function redirectOf(reached: URL, asked: URL, isStored: boolean): string {
   const keyOf = (url: URL) => (isStored ? url.origin + url.pathname : withoutCredentials(url).replace(/#.*/s, ''));
@@ -117,7 +116,7 @@ export function rangeHeader(start: number, end: number): string {
   return `bytes=${start}-${end === Infinity ? '' : end - 1}`;
 }
 
-/** Where a reply to a request for the bytes from `start` lies. With no Content-Range it is the whole file. */
+/** The bytes in a reply to a request from `start` on. With no Content-Range it holds the whole file. */
 export function extentOf(
   name: string,
   start: number,

@@ -27,7 +27,7 @@ export function isPlaceholderTime(timeMs: number): boolean {
   return timeMs < EARLIEST_REAL_MS || LATER_CONSTANTS_MS.some(isShifted);
 }
 
-/** No clock is this wrong, so the time was set by hand, or cut off at the largest that some format has. */
+/** No clock is this wrong, so such a time was set by hand, or clamped to a format's maximum. */
 export function isFarAhead(timeMs: number, nowMs: number): boolean {
   return timeMs - nowMs > MAX_AHEAD_MS;
 }

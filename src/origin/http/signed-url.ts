@@ -1,8 +1,8 @@
-/** Tells the part of a URL that names a file from the part that only proves the right to read it. */
+/** Separates the part of a URL that names a file from the signature that grants access to it. */
 
-/** Covers a clock that is wrong, and ranges that wait for their turn. */
+/** Allows for a wrong clock, and for ranges that wait in the queue. */
 const EXPIRY_MARGIN_MS = 5 * 60_000;
-/** These show a signature by temporary credentials, or one that a policy governs. It may end before its stated time. */
+/** These mark temporary credentials or a policy, under which a signature may expire early. */
 const MAY_END_EARLY = /^(x-amz-security-token|policy|si|skoid)$/i;
 
 /**
@@ -42,7 +42,7 @@ export function isSigned(url: URL): boolean {
   return signatureOf(url) !== undefined;
 }
 
-/** The date up to which new requests can be counted on to be accepted. Zero if the signature does not say. */
+/** The time until which new requests will surely be accepted, or zero if that is unknown. */
 export function surelyValidUntilMs(url: URL): number {
   if (!isSigned(url)) return Infinity;
   if (parameterOf(url, MAY_END_EARLY) !== undefined) return 0;

@@ -9,7 +9,7 @@ import { errors } from 'undici';
 
 /** How long an attempt runs alone, as the RFC recommends. */
 const HEAD_START_MS = 250;
-/** These are undici's own, for the sockets that it opens. */
+/** The options that undici gives the sockets that it opens itself. */
 const SOCKET_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000, highWaterMark: 64 * 1024 };
 
 export function connectTo(host: string, port: number, timeoutMs: number): Promise<Socket> {
@@ -52,7 +52,7 @@ export function connectTo(host: string, port: number, timeoutMs: number): Promis
   });
 }
 
-/** The families take turns, so that one with no working route costs a single head start. */
+/** Alternates IPv4 and IPv6, so that a family with no route delays the connection only once. */
 function alternating(addresses: readonly LookupAddress[]): LookupAddress[] {
   const preferred = addresses.filter(({ family }) => family === addresses[0]?.family);
   const others = addresses.filter((address) => !preferred.includes(address));

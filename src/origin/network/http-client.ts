@@ -1,4 +1,4 @@
-/** Sends HTTP requests for origins: proxies, redirects, timeouts, and errors that keep secrets. Never decodes a body. */
+/** Sends HTTP requests for all origins, with proxies, redirects and timeouts. It never decodes a body. */
 
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
@@ -18,11 +18,10 @@ const MAX_REDIRECTS = 20;
 const REDIRECT_STATUSES = [301, 302, 303, 307, 308];
 /** An unwanted body up to this size is read to keep its connection; a longer one is cut off. */
 const MAX_DRAINED_BYTES = 16 * 1024;
-/** They expire so that an edited CA file is read again. One that is dropped closes its connections as they fall idle. */
+/** Clients expire so that an edited CA file is read again. A dropped one closes its connections as they go idle. */
 const CLIENTS = { max: 32, ttl: 5 * 60_000 };
 
 export interface HttpRequest {
-  /** The redacted URI that the user gave, for messages. */
   readonly name: string;
   readonly method: string;
   readonly headers?: Readonly<Record<string, string>>;
@@ -112,7 +111,6 @@ export class Reply {
     else body.destroy();
   }
 
-  /** The error that this reply's status stands for. */
   statusError(): DcacheError {
     const answer = `HTTP ${this.status} ${STATUS_CODES[this.status] ?? ''}`.trim();
     return statusError(this.request.name, this.status, answer, this.header('retry-after'));
@@ -159,7 +157,6 @@ export class HttpClient {
     return proxy === undefined ? '' : ` through the proxy ${proxy.host}`;
   }
 
-  /** Sends the request and follows its redirects. */
   async follow(first: URL, request: HttpRequest, allow?: AllowList): Promise<Reply> {
     let url = first;
     for (const redirects: Reply[] = []; redirects.length <= MAX_REDIRECTS; ) {
@@ -197,7 +194,7 @@ export class HttpClient {
     }
   }
 
-  /** Sends a request exactly as it is, for one that is signed. */
+  /** Adds no default headers, which would break a signature. */
   async raw(options: RawRequest): Promise<Dispatcher.ResponseData> {
     const url = new URL(options.origin);
     const proxy = this.proxyFor(url);
@@ -220,7 +217,7 @@ export class HttpClient {
   }
 }
 
-/** Has undici compile its parser, which it does on its first reply. This one comes from memory. */
+/** Makes undici compile its parser, which it does on its first reply, by giving it one from memory. */
 export async function warmUp(): Promise<void> {
   const socket = new Duplex({
     read() {},

@@ -11,7 +11,7 @@ export class ProxyRefusal extends Error {
   }
 }
 
-/** What an HTTP status means for the caller. `answer` is how the origin put it. */
+/** `answer` quotes the origin, as in "HTTP 404 NoSuchKey". */
 export function statusError(name: string, status: number, answer: string, retryAfter?: string): DcacheError {
   if (status === 404 || status === 410) return new DcacheError('NOT_FOUND', `${name} was not found (${answer})`);
   if (status === 412) return changed(name);
@@ -29,7 +29,7 @@ function retryAfterMs(header = ''): number {
   return Math.max(ms || 0, 0);
 }
 
-/** Words a failure of the network by its code alone, since a library's message may quote a signed URL. */
+/** Uses only the error's code, since a library's message may quote a signed URL. */
 export function networkError(name: string, error: unknown): DcacheError {
   if (error instanceof DcacheError) return error;
   if (error instanceof ProxyRefusal) return statusError(name, error.status, error.message);
@@ -46,7 +46,6 @@ export function networkError(name: string, error: unknown): DcacheError {
   return new TransientError(/TIME(D_?)?OUT/i.test(code) ? 'TIMEOUT' : 'ORIGIN_DOWN', problem);
 }
 
-/** A reply's body, with its failures in our words. */
 export async function* checkedBody(name: string, body: AsyncIterable<Uint8Array>, signal: AbortSignal) {
   try {
     yield* body;
@@ -73,7 +72,7 @@ const CERTIFICATE_FAULTS: Readonly<Record<string, string>> = {
 };
 
 const NOT_TLS = 'the server does not speak TLS on that port; check the scheme and the port';
-/** Failures that no retry mends. */
+/** Failures that a retry cannot fix. */
 const MISTAKES: Readonly<Record<string, string>> = {
   ERR_SSL_WRONG_VERSION_NUMBER: NOT_TLS,
   ERR_SSL_PACKET_LENGTH_TOO_LONG: NOT_TLS,

@@ -1,4 +1,4 @@
-/** What settings say of the way to a server: through which proxy, and trusting which CAs. */
+/** Chooses the proxy and the trusted CAs for a server, and builds undici's dispatcher from them. */
 
 import { readFileSync } from 'node:fs';
 import { BlockList, isIP } from 'node:net';
@@ -17,7 +17,7 @@ HOST_LOCAL.addAddress('0.0.0.0');
 HOST_LOCAL.addSubnet('::', 127, 'ipv6');
 HOST_LOCAL.addSubnet('fe80::', 10, 'ipv6');
 
-/** Chosen here, since undici would not tell which way a failed request went. */
+/** The proxy is chosen here, since undici would not say which one a failed request used. */
 export function proxyFor(url: URL, env: Settings): URL | undefined {
   const plain = env.http_proxy ?? env.HTTP_PROXY;
   const setting = url.protocol === 'https:' ? (env.https_proxy ?? env.HTTPS_PROXY ?? plain) : plain;
@@ -28,7 +28,7 @@ export function proxyFor(url: URL, env: Settings): URL | undefined {
   throw new DcacheError('CONFIG', 'HTTP_PROXY or HTTPS_PROXY is not the URL of an HTTP or SOCKS5 proxy');
 }
 
-/** An entry covers a name and all below it, an address, or a range of addresses. It may end in a port. */
+/** An entry is a domain with its subdomains, an address, or a range of addresses. It may end in a port. */
 function isExempt(url: URL, noProxy: string): boolean {
   const host = bare(url.hostname);
   return (noProxy.toLowerCase().match(/[^\s,]+/g) ?? []).some((entry) => {
@@ -107,7 +107,7 @@ class TunnelPool extends Pool {
   }
 }
 
-/** Node has read this process's NODE_EXTRA_CA_CERTS by itself, but drops it once it is given a list. */
+/** Node trusts this process's NODE_EXTRA_CA_CERTS by itself, but not once it is given a list of CAs. */
 function trustOf(env: Settings): { secureContext?: SecureContext } {
   const files = CA_VARIABLES.flatMap((name) => env[name] ?? []);
   if (files.every((file) => file === process.env.NODE_EXTRA_CA_CERTS)) return {};

@@ -1,16 +1,15 @@
 /**
- * Decides how many connections a read uses, and how long its ranges are. It does no I/O, and is told the time.
+ * Decides how many connections a read uses, and how long its ranges are. It does no I/O.
  *
- * It holds a width and measures the total rate, then tries twice the width, and keeps that only if the rate rose.
- * An origin that was slow for a moment makes a trial look like a gain, so every other trial is of half the width.
- * On a full link a byte that arrives early delays the bytes before it, and peers that forward at the link's rate never
- * make that up. So ranges are short, and so is a trial.
+ * It measures the total rate at a steady limit, then tries twice the limit, and keeps that only if the rate rose. A
+ * briefly slow origin makes a trial look like a gain, so every other trial halves the limit. On a full link, later
+ * ranges delay the first one, and peers that forward at the link's rate never catch up. So ranges and trials are short.
  */
 
 const KiB = 1024;
 const MiB = 1024 * KiB;
 
-/** Fills 10 Gbit/s from S3. */
+/** This many connections fill 10 Gbit/s from S3. */
 export const MAX_LIMIT = 16;
 /** On a full link, doubling changes the rate only by noise, which is less than this. */
 const MIN_GAIN = 1.25;
@@ -21,8 +20,8 @@ const SAMPLE = { minMs: 30, maxMs: 1_000, latencies: 4, minBytes: 256 * KiB };
 /** Each failed trial puts off the next by this factor, up to the limit. */
 const STEADY = { growth: 4, maxMs: 5_000 };
 /**
- * A range has the usual size, or lasts the usual time if that is less. It is longer where its request would otherwise
- * take a noticeable part of its time, up to a size of which several fit the memory for reading ahead.
+ * A range has the usual size, or lasts the usual time if that is less. It grows if the request's latency would be a
+ * noticeable part of its time, but several must still fit the read-ahead budget.
  */
 const RANGE = { minBytes: 128 * KiB, usualBytes: MiB, usualMs: 90, latencies: 8, minLatencyMs: 1, maxBytes: 8 * MiB };
 /** The first reply waits for a connection and cold caches, and the next few queue behind a trial. */
@@ -32,10 +31,9 @@ type Phase =
   { type: 'steady'; forMs: number } | { type: 'trying'; toBeat: number; formerLimit: number; awaitedReplies: number };
 
 export class ConcurrencyControl {
-  /** How many ranges should be on their way. */
+  /** How many ranges should be in flight. */
   limit = 1;
   private maxLimit = MAX_LIMIT;
-  /** Which way the next trial goes. */
   private halving = false;
   private refusedOnce = false;
   private phase: Phase = { type: 'steady', forMs: 0 };
@@ -45,30 +43,28 @@ export class ConcurrencyControl {
   private bytesPerMs: number | undefined;
   private sample: { sinceMs: number; bytes: number; busyMs: number } | undefined;
 
-  /** The length of the next range. */
   rangeBytes(remainingBytes: number): number {
     const bytes = Math.max(Math.ceil(Math.min(this.idealBytes(), remainingBytes / this.limit)), RANGE.minBytes);
     return remainingBytes - bytes < RANGE.minBytes ? remainingBytes : bytes;
   }
 
-  /** With this much of a range to come, it is time to ask for the next, so that the link does not idle between them. */
+  /** The next range is requested when this much of one is left, so that the link does not idle. */
   get leadBytes(): number {
     return this.refusedOnce ? 0 : ((this.bytesPerMs ?? 0) / this.limit) * this.latencyMs();
   }
 
-  /** A reply began, this long after its request. */
   answered(latencyMs: number): void {
     this.replies++;
     this.quickestReplyMs = Math.min(this.quickestReplyMs, latencyMs);
     if (this.phase.type === 'trying') this.phase.awaitedReplies--;
   }
 
-  /** The reader spent this long on bytes that it was given. */
+  /** The consumer spent this long on a chunk. */
   busy(ms: number): void {
     if (this.sample !== undefined) this.sample.busyMs += ms;
   }
 
-  /** The origin turned down an extra connection that was opened at this width. */
+  /** The origin refused a connection that was opened under this limit. */
   refused(limit: number): void {
     this.refusedOnce = true;
     this.maxLimit = Math.min(this.maxLimit, Math.ceil(limit / 2));
@@ -86,7 +82,7 @@ export class ConcurrencyControl {
     const elapsedMs = nowMs - sample.sinceMs;
     const neededMs = Math.max(this.sampleMs(), phase.type === 'steady' ? phase.forMs : 0);
     if (elapsedMs < neededMs || (sample.bytes < SAMPLE.minBytes && elapsedMs < SAMPLE.maxMs)) return;
-    // No connection helps a reader that is busy most of the time.
+    // More connections cannot help a consumer that is busy most of the time.
     this.decide(sample.bytes / elapsedMs, sample.busyMs < elapsedMs / 2);
   }
 

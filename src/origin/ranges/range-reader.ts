@@ -1,15 +1,15 @@
-/** Reads a file as ranges, several at a time where that is faster, and hands on their bytes in order. */
+/** Reads a file as ranges, several at a time where that is faster, and yields their bytes in order. */
 
 import { Condition } from '../../async/waiting.ts';
 import { changed, mustRestart } from '../failures.ts';
 import { allowManyListeners, BackOff, type RetryPolicy, TransientError } from '../retry-policy.ts';
 import { ConcurrencyControl } from './concurrency-control.ts';
 
-/** For all reads together, the most that may be asked for ahead of its turn. */
+/** The most that all reads together may request ahead of their consumers. */
 const READ_AHEAD_BYTES = 48 * 1024 * 1024;
-/** How far the range whose turn it is may run ahead of a busy reader. */
+/** How far the first range in the queue may run ahead of a busy consumer. */
 const SLACK_BYTES = 1024 * 1024;
-/** In line, whole or not. It lets the others pass one slow connection, and bounds what a busy reader piles up. */
+/** Counts finished ranges too. It lets others overtake a slow connection, and bounds what is buffered. */
 const MAX_RANGES_PER_CONNECTION = 3;
 
 /** One reply's bytes, which may begin before those asked for, and end before or after them. */
@@ -23,12 +23,11 @@ export interface RangeReply {
 }
 
 export interface RangeSource {
-  /** The redacted URI, for messages. */
   readonly name: string;
   readonly sizeBytes: number | undefined;
   /** Whether the version is strong enough to join the bytes of two replies. */
   readonly joinable: boolean;
-  /** The date from which all that is left is asked for in one request, since a later one may be refused. */
+  /** From this time on, the rest is read in one request, since a later one may be refused. */
   readonly oneRequestFromMs?: number;
   /** Asks once for the bytes from `start` up to `end`, which may be Infinity. Throws CHANGED on another version. */
   open(start: number, end: number, signal: AbortSignal): Promise<RangeReply>;
@@ -43,7 +42,7 @@ interface Range {
   /** The next byte to arrive. */
   position: number;
   end: number;
-  /** Its share of the budget. The first range in line streams, and needs none. */
+  /** Its share of the budget. The first range in the queue is streamed, and needs none. */
   readonly reservedBytes: number;
   readonly chunks: Uint8Array[];
   queuedBytes: number;
@@ -101,7 +100,7 @@ export class RangeReader {
     this.launch();
   }
 
-  /** Starts as many ranges as the pace and the budget allow. */
+  /** Starts as many ranges as the concurrency limit and the budget allow. */
   private launch(): void {
     const { joinable, oneRequestFromMs = Infinity } = this.source;
     const divisible = joinable && Date.now() < oneRequestFromMs && this.end !== Infinity;
@@ -127,7 +126,7 @@ export class RangeReader {
     }
   }
 
-  /** Ranges that are about to end leave room for others, as long as the reader is keeping up. */
+  /** Ranges that are about to end do not count against the limit. */
   private hasRoom(): boolean {
     const { leadBytes, limit } = this.control;
     if (this.queue.length >= MAX_RANGES_PER_CONNECTION * limit) return false;
@@ -146,7 +145,7 @@ export class RangeReader {
     this.moved.notify();
   }
 
-  /** Asks, and asks again for what is missing, until the range is whole. */
+  /** Requests the missing bytes until the range is complete. */
   private async fill(range: Range): Promise<void> {
     const backOff = new BackOff(this.retryPolicy);
     const { signal } = range.stop;
@@ -165,7 +164,8 @@ export class RangeReader {
         if (transient && range.position === range.end) return;
         if (range.position > from) backOff.progressed();
         else if (!wasFirst) {
-          // Servers that limit connections refuse in many ways, so this counts only if it happens again in its turn.
+          // Servers limit connections with all kinds of errors, so this one is fatal only if it recurs once the range
+          // is first.
           this.control.refused(limit);
           await this.moved.until(() => range === this.queue[0], signal);
           if (!transient) continue;
@@ -214,7 +214,7 @@ export class RangeReader {
     range.end = this.end;
   }
 
-  /** Cancels the ranges from this place in line, and starts no more. */
+  /** Cancels the ranges from this index on, and starts no more. */
   private dropFrom(index: number): void {
     this.next = this.end;
     for (const range of this.queue.splice(index)) {

@@ -1,4 +1,4 @@
-/** Makes a file of what a network protocol supplies: its ranges, and then a confirmation of its version. */
+/** Reads a file over any network protocol: first its ranges, and then its version again. */
 
 import { hasCode } from '../../api/errors.ts';
 import { prefetch } from '../directory/prefetch.ts';
@@ -7,18 +7,17 @@ import type { OriginDirectory, OriginFile } from '../origin.ts';
 import { allowManyListeners, BackOff, type RetryPolicy } from '../retry-policy.ts';
 import { RangeReader, type RangeSource, ReadAheadBudget } from './range-reader.ts';
 
-/** Of a directory's small files. Hides an object store's latency, in at most 32 MiB. */
+/** Reading this many small files ahead hides an object store's latency, in about 32 MiB. */
 const MAX_FILES_AHEAD = 32;
 
 /** What a protocol must supply. Each call is one attempt, and throws a TransientError if another may succeed. */
 export interface RemoteSource extends RangeSource, Pick<OriginFile, 'identity' | 'version'> {
   /** Whether each reply proves its own version, so that none need be asked for after the last byte. */
   readonly selfConfirming?: boolean;
-  /** `readBytes` is the length that the read found, if it came to the end. */
+  /** `readBytes` is the length that was read, if the read has ended. */
   currentVersion(signal: AbortSignal, readBytes?: number): Promise<string | undefined>;
 }
 
-/** The retry policy and the memory that all reads over the network share. */
 export class RemoteFiles {
   private readonly budget = new ReadAheadBudget();
   private readonly sources = new WeakMap<OriginFile, RemoteSource>();
@@ -33,7 +32,7 @@ export class RemoteFiles {
     return file;
   }
 
-  /** For files that `file` made. None is confirmed by itself, since a second listing confirms them all at once. */
+  /** Takes files that `file` made. It confirms none, since a second listing confirms them all at once. */
   readonly readWhole: OriginDirectory['readWhole'] = (files, signal) =>
     prefetch(files, MAX_FILES_AHEAD, signal, async ({ file, sizeBytes }, signal) => {
       const source = { ...(this.sources.get(file) as RemoteSource), selfConfirming: true };
@@ -65,7 +64,7 @@ export class RemoteFiles {
         yield chunk;
       }
     } catch (error) {
-      // A file that shrank or was replaced fails in many ways where reads cannot be made conditional.
+      // Without conditional reads, a file that shrank or was replaced can cause any of these errors.
       const suspect = hasCode(error, 'ORIGIN_DOWN', 'USAGE') && !(await isCurrent().catch(() => true));
       goneIsChanged(source.name)(suspect ? changed(source.name) : error);
     }

@@ -1,4 +1,4 @@
-/** One bucket as one account reaches it: the SDK's client, sent through our own HTTP client, and its errors. */
+/** Sends the SDK's requests for one bucket and account through our HTTP client, and translates its errors. */
 
 import { S3Client, type S3ClientConfig, type S3ServiceException } from '@aws-sdk/client-s3';
 import { buildQueryString, type HttpRequest, HttpResponse } from '@smithy/core/protocols';
@@ -10,7 +10,7 @@ import type { RemoteFiles } from '../ranges/remote-files.ts';
 import { deadline, TransientError } from '../retry-policy.ts';
 import { type Account, isRegion } from './s3-account.ts';
 
-/** Errors of S3 and STS whose status says something else. */
+/** Errors of S3 and STS whose HTTP status is misleading, with the status that they amount to. */
 const STATUS_BY_ERROR: Readonly<Record<string, number>> = {
   ExpiredToken: 403,
   InvalidToken: 403,
@@ -85,7 +85,7 @@ export class Bucket {
 
   /** Makes one attempt at a call about the resource `name`, and a second if the first was for the wrong region. */
   async call<T>(name: string, signal: AbortSignal, send: (client: S3Client) => Promise<T>): Promise<T> {
-    // Asked for first, so that a failure to get credentials is not taken for S3's answer.
+    // Credentials are loaded first, so that their failure is not taken for S3's answer.
     await this.signer(name, signal);
     const { region } = this;
     const attempt = () => this.inTime(send(this.client), name, signal);
@@ -162,7 +162,6 @@ function unsignedFailureOf(failure: DcacheError, error: unknown): DcacheError {
   return new DcacheError(needsSignature ? 'FORBIDDEN' : failure.code, `${failure.message}; ${NO_CREDENTIALS}`);
 }
 
-/** `name` says which credentials could not be had. */
 function credentialFailureOf(name: string, error: unknown): DcacheError {
   if (/ProviderError$/.test((error as Error).name)) {
     return new DcacheError('FORBIDDEN', `${name} could not be loaded; that source is incomplete, expired or failing`);

@@ -14,7 +14,6 @@ import { sourceVariable } from './s3-settings.ts';
 type StsConfig = NonNullable<Parameters<typeof fromWebToken>[0]['clientConfig']>;
 
 export interface CredentialSource {
-  /** For messages. */
   readonly name: string;
   provider(sts: StsConfig): S3ClientConfig['credentials'];
 }
@@ -39,7 +38,7 @@ export function configuredSource(settings: Settings, profile: Profile): Credenti
   }
 }
 
-/** The role of this host, if it has one and the settings leave the choice to it. */
+/** The host's instance role, if it has one and the settings do not rule it out. */
 export async function instanceSource(settings: Settings): Promise<CredentialSource | undefined> {
   const isDisabled = [settings, process.env].some((env) => (env.AWS_EC2_METADATA_DISABLED || 'false') !== 'false');
   if (isDisabled || settings.AWS_PROFILE || settings.AWS_SHARED_CREDENTIALS_FILE) return undefined;

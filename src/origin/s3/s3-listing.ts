@@ -21,7 +21,6 @@ export class Prefix {
   constructor(
     private readonly bucket: Bucket,
     private readonly prefix: string,
-    /** Its URI, for messages. */
     private readonly name: string,
   ) {}
 

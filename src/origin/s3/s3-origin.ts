@@ -37,13 +37,13 @@ export class S3Origin {
     try {
       return await new S3Path(bucket, key, versionId).probe(this.permissions, signal);
     } catch (error) {
-      // The caller may mend a credentials file and try again at once.
+      // The caller may fix a credentials file and try again at once.
       if (hasCode(error, 'FORBIDDEN') || !bucket.account.credentials) this.buckets.delete(id);
       throw error;
     }
   }
 
-  /** All of a job's probes wait for one search for credentials, so none of them may abort it. It ends by itself. */
+  /** All of a job's probes share one search for credentials, so none of them may abort it. It has its own timeouts. */
   private connect(id: string, name: string, settings: Settings): Promise<Bucket> {
     const { signal } = new AbortController();
     const { remote, mounts, httpClient } = this.context;
@@ -62,7 +62,7 @@ interface Stat {
   readonly sizeBytes: number | undefined;
 }
 
-/** An object, or a prefix. */
+/** A key, which may name an object or a prefix. */
 class S3Path {
   constructor(
     private readonly bucket: Bucket,
@@ -171,7 +171,7 @@ class S3Path {
     }
   }
 
-  /** `unlisted` stands in for a refusal of the listing. */
+  /** `unlisted` is thrown instead if the listing is refused or empty. */
   private async directory(permissions: Permissions, signal: AbortSignal, unlisted?: unknown): Promise<OriginDirectory> {
     const { name, identity } = this;
     const { remote } = this.bucket;
@@ -207,7 +207,7 @@ function unquoted(etag = ''): string {
   return etag.replace(/^W\/|"/g, '');
 }
 
-/** Not by the URL parser, which would resolve the "." and ".." that a key may hold. */
+/** The URL parser is not used, since it would resolve the "." and ".." that a key may hold. */
 function parse(uri: string): { bucketName: string; key: string; versionId: string | undefined } {
   const [, bucketName, key = '', versionId] =
     /^\w+:\/\/([\w.-]+)(?:\/([^?]*))?(?:\?versionId=([^&]+))?$/.exec(uri) ?? [];

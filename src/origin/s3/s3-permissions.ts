@@ -1,6 +1,6 @@
 /**
- * Proves that a caller may read every object under a prefix. The right to list is not the right to read, and the bytes
- * may come from the cache or a peer. Caching by principal instead would cost one read for each node with its own role.
+ * Proves that a caller may read every object under a prefix, since a listing does not, and the bytes may come from the
+ * cache or a peer. A cache for each principal would instead cost a download for each role.
  */
 
 import { hash } from 'node:crypto';
@@ -12,7 +12,7 @@ import type { FileEntry, OriginDirectory } from '../origin.ts';
 import { TransientError } from '../retry-policy.ts';
 
 export class Permissions {
-  /** Holds the largest directory. Bounded by size, since a bound by count would be allocated at once. */
+  /** Fits the largest directory. It is bounded by size, since `max` would allocate all slots at once. */
   private readonly proven = new LRUCache<string, true>({ maxSize: MAX_ENTRIES, sizeCalculation: () => 1 });
 
   /** Calls `ask` for each file whose version `signer` has not yet been allowed to read. */
@@ -22,7 +22,7 @@ export class Permissions {
     let proofs = 0;
     const proveOne = async (entry: FileEntry) => {
       const key = hash('sha256', JSON.stringify([signer, entry.file.identity, entry.file.version]), 'base64');
-      // One is always asked for, to notice a right that has been taken away from the whole prefix.
+      // One file is always checked, to notice when access to the whole prefix is revoked.
       if (entry === sample) this.proven.delete(key);
       else if (this.proven.get(key)) return;
       for (;;) {
@@ -33,7 +33,7 @@ export class Permissions {
           this.proven.set(key, true);
           return;
         } catch (error) {
-          // A large cluster is throttled, which is no failure while other keys get through.
+          // S3 throttles a large cluster, so this keeps trying while other keys get through.
           if (!(error instanceof TransientError) || proofs === proofsBefore) throw error;
         }
       }

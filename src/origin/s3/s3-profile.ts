@@ -40,7 +40,7 @@ export class Profile {
     return this.section(`services.${this.values.services}`);
   }
 
-  /** Whether it says anything about credentials, even if too little. */
+  /** Whether it has any setting for credentials, even an incomplete one. */
   get hasCredentials(): boolean {
     return Object.keys(this.values).some((name) => CREDENTIAL_SETTING.test(name));
   }
@@ -67,7 +67,7 @@ export class Profile {
           if (!hasCode(error, 'NOT_FOUND', 'FORBIDDEN', 'DISK')) throw error;
           throw new DcacheError('CONFIG', `AWS's settings could not be loaded: ${messageOf(error)}`);
         });
-      // A lost endpoint would lead to AWS's bucket of the same name. Text in UTF-16 has zero bytes.
+      // An ignored endpoint would lead to AWS's bucket of the same name. Zero bytes mean UTF-16.
       if (!CREDENTIAL_SETTING.test(text) && !/^\s*endpoint_url|\0/im.test(text)) return;
       const alone = { filepath: path, configFilepath: '/dev/null', ignoreCache: true };
       if (Object.keys(await mounts.run(path, signal, () => parseKnownFiles(alone))).length > 0) return;
