@@ -28,7 +28,11 @@ export function goneIsChanged(name: string): (error: unknown) => never {
   };
 }
 
-/** The origin may not have changed, but the fetch must start again from its probe, as it does on CHANGED. */
+export function stillChanging(name: string): DcacheError {
+  return new DcacheError('CHANGED', `${name} keeps changing; fetch it once it has been written`);
+}
+
+/** The origin may be unchanged, but the fetch must probe again. If it runs out of attempts, users see CHANGED. */
 export function mustRestart(reason: string): DcacheError {
   return new DcacheError('CHANGED', reason);
 }
@@ -38,8 +42,4 @@ export function ignoring(...codes: string[]): (error: unknown) => undefined {
   return (error) => {
     if (!hasCode(error, ...codes)) throw error;
   };
-}
-
-export function stillChanging(name: string): DcacheError {
-  return new DcacheError('CHANGED', `${name} keeps changing; fetch it once it has been written`);
 }

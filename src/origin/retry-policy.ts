@@ -34,7 +34,7 @@ export class TransientError extends DcacheError {
   }
 }
 
-/** Counts one operation's failures. */
+/** Counts an operation's failures since it last made progress. */
 export class BackOff {
   private failures = 0;
   private timeouts = 0;
@@ -53,12 +53,6 @@ export class BackOff {
     // Jitter keeps the nodes of a cluster from coming back in step.
     const backOffMs = this.retryPolicy.firstBackOffMs * 2 ** (this.failures - 1) * (0.5 + Math.random() / 2);
     await sleep(error.retryAfterMs + backOffMs, signal);
-  }
-
-  progressed(): void {
-    this.failures = 0;
-    this.timeouts = 0;
-    this.askedWaitMs = 0;
   }
 }
 

@@ -9,7 +9,7 @@ import type { OriginDirectory, OriginEntry } from '../origin.ts';
 /** This many calls at a time hide a server's latency without crowding out its other clients. */
 export const PARALLEL = { concurrency: 8 };
 
-export interface DirectorySource extends Pick<OriginDirectory, 'identity' | 'readWhole'> {
+interface DirectorySource extends Pick<OriginDirectory, 'identity' | 'readWhole'> {
   readonly name: string;
   /** Is called again to confirm the directory. */
   fill(listing: Listing, signal: AbortSignal): Promise<void>;

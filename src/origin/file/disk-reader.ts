@@ -39,17 +39,10 @@ interface DiskName {
   readonly type: 'file' | 'directory' | 'symlink';
 }
 
-export type DiskEntry = { readonly name: string } & (
-  | { readonly type: 'file'; readonly info: FileStat }
-  | { readonly type: 'directory' }
-  | { readonly type: 'symlink'; readonly target: string }
-);
-
+type Found = { readonly type: 'file'; readonly info: FileStat } | { readonly type: 'directory' };
+export type DiskEntry = { readonly name: string } & (Found | { readonly type: 'symlink'; readonly target: string });
 /** Where a path leads once all its symlinks have been followed. */
-export type Destination = { readonly path: string } & (
-  | { readonly type: 'file'; readonly info: FileStat }
-  | { readonly type: 'directory' }
-);
+export type Destination = { readonly path: string } & Found;
 
 /** A directory's path ends in "/". Methods that take a list may answer for only its start: see `batch`. */
 export class Disk {

@@ -58,9 +58,7 @@ export class FileOrigin {
     const readWhole = (files: readonly FileEntry[], signal: AbortSignal) => this.readWhole(root, files, signal);
     const directory = await listDirectory({ name, identity: `file://${root}`, fill, readWhole }, signal);
     // It is the same directory on another host only if each of its files is the same file.
-    const disks = new Set(
-      directory.entries.map((entry) => (entry.type === 'file' ? (entry.file as LocalFile).disk : '')),
-    );
+    const disks = new Set(directory.entries.map((entry) => ('file' in entry ? (entry.file as LocalFile).disk : '')));
     return { ...directory, identity: [...disks].sort().join('') + directory.identity };
   }
 

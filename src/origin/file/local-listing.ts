@@ -50,6 +50,8 @@ export class LocalListing {
     const list = async (listedPrefix: string) => {
       const below = listedPrefix.slice(tree.prefix.length);
       const entries: OriginEntry[] = [];
+      const addFile = async (path: string, info?: FileStat) =>
+        entries.push(await this.fileEntry(tree.prefix + path, tree.source + path, info));
       const young: string[] = [];
       for (const entry of await this.entriesOf(tree.source + below)) {
         const path = below + entry.name;
@@ -57,13 +59,11 @@ export class LocalListing {
         else if (entry.type === 'directory') {
           shape.directories.add(path);
           entries.push({ type: 'directory', path: tree.prefix + path });
-        } else if (isOldEnough(entry.info))
-          entries.push(await this.fileEntry(tree.prefix + path, tree.source + path, entry.info));
+        } else if (isOldEnough(entry.info)) await addFile(path, entry.info);
         else young.push(path);
       }
-      return entries.concat(
-        await pMap(young, (path) => this.fileEntry(tree.prefix + path, tree.source + path), PARALLEL),
-      );
+      await pMap(young, (path) => addFile(path), PARALLEL);
+      return entries;
     };
     await this.listing.walk(list).catch(goneIsChanged(this.root));
     const links: string[] = [];
@@ -77,8 +77,7 @@ export class LocalListing {
   private async replace(links: string[], tree: Subtree): Promise<void> {
     const follow = (some: string[]) =>
       this.onDisk(tree.source, (disk) => disk.follow(some.map((link) => tree.source + link)));
-    const destinations = await inBatches(links, follow);
-    for (const [index, destination] of destinations.entries()) {
+    for (const [index, destination] of (await inBatches(links, follow)).entries()) {
       const path = tree.prefix + links[index];
       if (destination.type === 'file') this.listing.add(await this.fileEntry(path, destination.path, destination.info));
       else await this.addDirectory(path, posix.join(destination.path, '/'), tree);

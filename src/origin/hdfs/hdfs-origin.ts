@@ -100,9 +100,7 @@ class HdfsFiles {
     return (await this.session.json(path, { op: 'GETFILESTATUS' }, StatusReply, signal)).FileStatus;
   }
 
-  /**
-   * Any user gets a file's status. A redirect proves the right to read, but only a read proves the right to decrypt.
-   */
+  /** A status needs no right to read. A redirect proves that right, and a read proves the right to decrypt. */
   private proveReadable(path: string, status: Status, signal: AbortSignal): Promise<void> {
     return this.remote.retrying(signal, async () => {
       if (needsKey(status)) for await (const _ of await this.dataNodes.open(path, 0, 1, signal));

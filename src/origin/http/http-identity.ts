@@ -32,8 +32,6 @@ export interface Reuse {
   readonly setsCookie: boolean;
 }
 
-export const FREE_REUSE: Reuse = { isPrivate: false, isSingleUse: false, isHostLocal: false, setsCookie: false };
-
 export function reuseOf(replies: readonly Reply[]): Reuse {
   const directives = replies.flatMap((reply) => reply.list('cache-control'));
   const varying = replies.flatMap((reply) => reply.list('vary'));

@@ -5,7 +5,7 @@ import { DcacheError } from '../../api/errors.ts';
 import type { Reply } from '../network/http-client.ts';
 import type { Stamped } from '../racy-timestamps.ts';
 import type { RangeReply } from '../ranges/range-reader.ts';
-import { FREE_REUSE, type Reuse, reuseOf } from './http-identity.ts';
+import { type Reuse, reuseOf } from './http-identity.ts';
 import { isFarAhead, isPlaceholderTime } from './placeholder-time.ts';
 import { withoutCredentials } from './signed-url.ts';
 
@@ -70,7 +70,7 @@ export function describe(reply: Reply, asked: URL): HttpStat {
     : DIGEST_ETAG.test(etag) && (isStored || modifiedMs === undefined);
   const hasValidator = isPlaceholder ? isDigest : strong || modifiedMs !== undefined;
   // Callers who get the same digest may share the bytes. Google marks all but public objects private.
-  const reuse = isDigest ? FREE_REUSE : reuseOf([reply]);
+  const reuse = reuseOf(isDigest ? [] : [reply]);
   const unversionedReuse = reuseOf([...reply.redirects, reply]);
   if (!hasValidator || reuse.isSingleUse) return { ...unversioned(unversionedReuse), sizeBytes };
 

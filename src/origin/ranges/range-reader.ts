@@ -147,7 +147,7 @@ export class RangeReader {
 
   /** Requests the missing bytes until the range is complete. */
   private async fill(range: Range): Promise<void> {
-    const backOff = new BackOff(this.retryPolicy);
+    let backOff = new BackOff(this.retryPolicy);
     const { signal } = range.stop;
     while (range.position < range.end) {
       if (range.position > 0 && !this.source.joinable) {
@@ -162,7 +162,7 @@ export class RangeReader {
         signal.throwIfAborted();
         const transient = error instanceof TransientError;
         if (transient && range.position === range.end) return;
-        if (range.position > from) backOff.progressed();
+        if (range.position > from) backOff = new BackOff(this.retryPolicy);
         else if (!wasFirst) {
           // Servers limit connections with all kinds of errors, so this one is fatal only if it recurs once the range
           // is first.

@@ -11,31 +11,29 @@ import { RangeReader, type RangeSource, ReadAheadBudget } from './range-reader.t
 const MAX_FILES_AHEAD = 32;
 
 /** What a protocol must supply. Each call is one attempt, and throws a TransientError if another may succeed. */
-export interface RemoteSource extends RangeSource, Pick<OriginFile, 'identity' | 'version'> {
+interface RemoteSource extends RangeSource, Pick<OriginFile, 'identity' | 'version'> {
   /** Whether each reply proves its own version, so that none need be asked for after the last byte. */
   readonly selfConfirming?: boolean;
   /** `readBytes` is the length that was read, if the read has ended. */
   currentVersion(signal: AbortSignal, readBytes?: number): Promise<string | undefined>;
 }
 
+export type RemoteFile = OriginFile & { readonly source: RemoteSource };
+
 export class RemoteFiles {
   private readonly budget = new ReadAheadBudget();
-  private readonly sources = new WeakMap<OriginFile, RemoteSource>();
 
   constructor(readonly retryPolicy: RetryPolicy) {}
 
-  file(source: RemoteSource): OriginFile {
+  file(source: RemoteSource): RemoteFile {
     const { identity, version, sizeBytes } = source;
-    const read = (offset: number, signal: AbortSignal) => this.read(source, offset, signal);
-    const file: OriginFile = { type: 'file', identity, version, sizeBytes, read };
-    this.sources.set(file, source);
-    return file;
+    return { type: 'file', identity, version, sizeBytes, source, read: (...args) => this.read(source, ...args) };
   }
 
-  /** Takes files that `file` made. It confirms none, since a second listing confirms them all at once. */
+  /** Confirms no file, since a second listing confirms them all at once. */
   readonly readWhole: OriginDirectory['readWhole'] = (files, signal) =>
     prefetch(files, MAX_FILES_AHEAD, signal, async ({ file, sizeBytes }, signal) => {
-      const source = { ...(this.sources.get(file) as RemoteSource), selfConfirming: true };
+      const source = { ...(file as RemoteFile).source, selfConfirming: true };
       const chunks: Uint8Array[] = [];
       if (sizeBytes > 0) for await (const chunk of this.read(source, 0, signal)) chunks.push(chunk);
       return Buffer.concat(chunks);

@@ -22,25 +22,20 @@ export async function accountFor(settings: Settings, mounts: Mounts, signal: Abo
   if (garbled) throw new DcacheError('CONFIG', `${garbled} holds a line break or another control character`);
   const profile = await Profile.load(settings, mounts, signal);
   const endpoint = endpointOf('S3', settings, profile);
-  const account = {
-    endpoint,
-    stsEndpoint: endpointOf('STS', settings, profile),
-    forcePathStyle: usesPathStyle(profile, endpoint),
-    // Any region will do to start with, since S3 names the bucket's own.
-    region: checkedRegion(settings.AWS_REGION ?? settings.AWS_DEFAULT_REGION ?? profile.values.region ?? 'us-east-1'),
-    credentials: configuredSource(settings, profile) ?? (await instanceSource(settings)),
-  };
-  if (account.credentials === undefined) await profile.checkFiles(settings, mounts, signal);
-  return account;
+  // Any region will do to start with, since S3 names the bucket's own.
+  const region = settings.AWS_REGION ?? settings.AWS_DEFAULT_REGION ?? profile.values.region ?? 'us-east-1';
+  if (!isRegion(region)) {
+    throw new DcacheError('CONFIG', `${JSON.stringify(region)} is not an S3 region; check AWS_REGION or the profile`);
+  }
+  const stsEndpoint = endpointOf('STS', settings, profile);
+  const forcePathStyle = usesPathStyle(profile, endpoint);
+  const credentials = configuredSource(settings, profile) ?? (await instanceSource(settings));
+  if (credentials === undefined) await profile.checkFiles(settings, mounts, signal);
+  return { endpoint, stsEndpoint, forcePathStyle, region, credentials };
 }
 
 export function isRegion(text: string): boolean {
   return /^[a-z\d]+(-+[a-z\d]+)*$/i.test(text);
-}
-
-function checkedRegion(region: string): string {
-  if (isRegion(region)) return region;
-  throw new DcacheError('CONFIG', `${JSON.stringify(region)} is not an S3 region; check AWS_REGION or the profile`);
 }
 
 function endpointOf(service: 'S3' | 'STS', settings: Settings, profile: Profile): string | undefined {

@@ -12,8 +12,9 @@ import { type Listing, listDirectory } from '../directory/listing.ts';
 import { changed, goneIsChanged, ignoring } from '../failures.ts';
 import { extentOf, parseRange, rangeHeader } from '../http/http-version.ts';
 import { checkedBody } from '../network/http-failures.ts';
-import type { FileEntry, OriginContext, OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
+import type { OriginContext, OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
 import type { RangeReply } from '../ranges/range-reader.ts';
+import type { RemoteFile } from '../ranges/remote-files.ts';
 import { allowManyListeners } from '../retry-policy.ts';
 import { accountFor } from './s3-account.ts';
 import { Bucket, RangeRefusal } from './s3-bucket.ts';
@@ -175,19 +176,12 @@ class S3Path {
   private async directory(permissions: Permissions, signal: AbortSignal, unlisted?: unknown): Promise<OriginDirectory> {
     const { name, identity } = this;
     const { remote } = this.bucket;
-    const keys = new WeakMap<OriginFile, S3Path>();
-    const fileOf = (object: ListedObject) => {
-      const key = new S3Path(this.bucket, object.key);
-      const file = key.file(object);
-      keys.set(file, key);
-      return file;
-    };
+    const fileOf = (object: ListedObject) => new S3Path(this.bucket, object.key).file(object);
     const fill = (listing: Listing, signal: AbortSignal) => this.prefix.fill(listing, fileOf, signal);
     const directory = await listDirectory({ name, identity, fill, readWhole: remote.readWhole }, signal).catch(
       (error) => Promise.reject(hasCode(error, 'NOT_FOUND', 'FORBIDDEN') ? (unlisted ?? error) : error),
     );
-    const ask = ({ file, sizeBytes }: FileEntry) =>
-      remote.retrying(signal, () => (keys.get(file) as S3Path).stat(signal, sizeBytes));
+    const ask = (file: OriginFile) => remote.retrying(signal, () => (file as RemoteFile).source.currentVersion(signal));
     await permissions.prove(await this.bucket.signer(name, signal), directory, ask).catch(goneIsChanged(name));
     return directory;
   }

@@ -8,7 +8,7 @@ import { LRUCache } from 'lru-cache';
 import pMap from 'p-map';
 import { PARALLEL } from '../directory/listing.ts';
 import { MAX_ENTRIES } from '../failures.ts';
-import type { FileEntry, OriginDirectory } from '../origin.ts';
+import type { FileEntry, OriginDirectory, OriginFile } from '../origin.ts';
 import { TransientError } from '../retry-policy.ts';
 
 export class Permissions {
@@ -16,19 +16,19 @@ export class Permissions {
   private readonly proven = new LRUCache<string, true>({ maxSize: MAX_ENTRIES, sizeCalculation: () => 1 });
 
   /** Calls `ask` for each file whose version `signer` has not yet been allowed to read. */
-  async prove(signer: string, { entries }: OriginDirectory, ask: (entry: FileEntry) => Promise<unknown>) {
+  async prove(signer: string, { entries }: OriginDirectory, ask: (file: OriginFile) => Promise<unknown>) {
     const files = entries.filter((entry) => entry.type === 'file');
     const sample = files.find(({ sizeBytes }) => sizeBytes > 0) ?? files[0];
     let proofs = 0;
-    const proveOne = async (entry: FileEntry) => {
-      const key = hash('sha256', JSON.stringify([signer, entry.file.identity, entry.file.version]), 'base64');
+    const proveOne = async ({ file }: FileEntry) => {
+      const key = hash('sha256', JSON.stringify([signer, file.identity, file.version]), 'base64');
       // One file is always checked, to notice when access to the whole prefix is revoked.
-      if (entry === sample) this.proven.delete(key);
+      if (file === sample?.file) this.proven.delete(key);
       else if (this.proven.get(key)) return;
       for (;;) {
         const proofsBefore = proofs;
         try {
-          await ask(entry);
+          await ask(file);
           proofs++;
           this.proven.set(key, true);
           return;
