@@ -123,6 +123,8 @@ const [, ...bundles] = await Promise.all([
     entryPoints: { worker: 'src/materialize/worker.ts', 'disk-worker': 'src/origin/file/disk-worker.ts' },
     format: 'esm',
     splitting: true,
+    // The zstd library would decode its own WebAssembly with `fetch`, which is slow to load. No worker makes requests.
+    define: { fetch: 'undefined' },
     // Some libraries are CommonJS, and load Node's own modules with `require`.
     banner: { js: "const require = process.getBuiltinModule('node:module').createRequire(import.meta.url);" },
   }),

@@ -11,44 +11,44 @@ const MAX_IDLE_THREADS = 4;
 const YOUNG_HEAP_MIB = 8;
 
 /** An object whose methods a thread runs. Every argument and result can be sent between threads. */
-export type TaskSet<Tasks> = Record<keyof Tasks, (...args: never[]) => unknown>;
+export type Methods<Api> = Record<keyof Api, (...args: never[]) => unknown>;
 
-export interface Request<Tasks> {
-  readonly task: keyof Tasks;
+export interface Call<Api> {
+  readonly method: keyof Api;
   readonly args: readonly unknown[];
 }
 
-export type Report =
-  | { readonly type: 'total'; readonly total: number }
+export type Reply =
+  | { readonly type: 'progress'; readonly total: number }
   | { readonly type: 'done'; readonly result: unknown }
   | { readonly type: 'failed'; readonly code: ErrorCode; readonly message: string; readonly cause: unknown };
 
-type Result<Task extends (...args: never[]) => unknown> = Awaited<ReturnType<Task>>;
+type Result<Method extends (...args: never[]) => unknown> = Awaited<ReturnType<Method>>;
 
-export class Thread<Tasks extends TaskSet<Tasks>> {
+export class Thread<Api extends Methods<Api>> {
   /** Called when the running task announces a total. */
-  onTotal: ((total: number) => void) | undefined;
+  onProgress: ((total: number) => void) | undefined;
   readonly #worker: Worker;
   #running: { resolve(result: unknown): void; reject(error: unknown): void } | undefined;
-  #death: Error | undefined;
+  #exitError: Error | undefined;
 
   constructor(url: URL, workerData: unknown) {
     this.#worker = new Worker(url, { workerData, resourceLimits: { maxYoungGenerationSizeMb: YOUNG_HEAP_MIB } })
-      .on('message', (report: Report) => this.#receive(report))
-      .on('error', (error) => this.#die(error))
-      .on('exit', () => this.#die(new Error('the worker thread ended')));
+      .on('message', (reply: Reply) => this.#receive(reply))
+      .on('error', (error) => this.#exit(error))
+      .on('exit', () => this.#exit(new Error('the worker thread ended')));
   }
 
   get alive(): boolean {
-    return this.#death === undefined;
+    return this.#exitError === undefined;
   }
 
-  run<Name extends keyof Tasks>(task: Name, ...args: Parameters<Tasks[Name]>): Promise<Result<Tasks[Name]>> {
+  run<Name extends keyof Api>(method: Name, ...args: Parameters<Api[Name]>): Promise<Result<Api[Name]>> {
     return new Promise<unknown>((resolve, reject) => {
-      if (this.#death !== undefined) throw this.#death;
+      if (this.#exitError !== undefined) throw this.#exitError;
       this.#running = { resolve, reject };
-      this.#worker.postMessage({ task, args } satisfies Request<Tasks>);
-    }) as Promise<Result<Tasks[Name]>>;
+      this.#worker.postMessage({ method, args } satisfies Call<Api>);
+    }) as Promise<Result<Api[Name]>>;
   }
 
   /** An idle thread does not keep the process alive. */
@@ -62,20 +62,20 @@ export class Thread<Tasks extends TaskSet<Tasks>> {
     await this.#worker.terminate();
   }
 
-  #receive(report: Report): void {
-    if (report.type === 'total') this.onTotal?.(report.total);
-    else if (report.type === 'done') this.#running?.resolve(report.result);
-    else this.#running?.reject(new DcacheError(report.code, report.message, { cause: report.cause }));
+  #receive(reply: Reply): void {
+    if (reply.type === 'progress') this.onProgress?.(reply.total);
+    else if (reply.type === 'done') this.#running?.resolve(reply.result);
+    else this.#running?.reject(new DcacheError(reply.code, reply.message, { cause: reply.cause }));
   }
 
-  #die(error: Error): void {
-    this.#death ??= error;
-    this.#running?.reject(this.#death);
+  #exit(error: Error): void {
+    this.#exitError ??= error;
+    this.#running?.reject(this.#exitError);
   }
 }
 
-export class ThreadPool<Tasks extends TaskSet<Tasks>> {
-  readonly #idle: { thread: Thread<Tasks>; timer: NodeJS.Timeout }[] = [];
+export class ThreadPool<Api extends Methods<Api>> {
+  readonly #idle: { thread: Thread<Api>; timer: NodeJS.Timeout }[] = [];
 
   /** `workerUrl` is that of a built module that calls `serve`. */
   constructor(
@@ -89,25 +89,25 @@ export class ThreadPool<Tasks extends TaskSet<Tasks>> {
 
   /** Starts threads that will be needed shortly. */
   warm(count: number): void {
-    while (this.#idle.length < count) this.#rest(new Thread(this.workerUrl, this.workerData));
+    while (this.#idle.length < count) this.#release(new Thread(this.workerUrl, this.workerData));
   }
 
   /** Runs one task to its end. */
-  run<Name extends keyof Tasks>(task: Name, ...args: Parameters<Tasks[Name]>): Promise<Result<Tasks[Name]>> {
-    return this.lend(new AbortController().signal, (take) => take().run(task, ...args));
+  run<Name extends keyof Api>(method: Name, ...args: Parameters<Api[Name]>): Promise<Result<Api[Name]>> {
+    return this.lend(new AbortController().signal, (take) => take().run(method, ...args));
   }
 
   /**
    * Runs `job`, which may `take` threads. If it fails or is aborted they have all stopped before this rejects, since
    * one may be blocked on another or hold a half-written file.
    */
-  async lend<T>(signal: AbortSignal, job: (take: () => Thread<Tasks>) => Promise<T>): Promise<T> {
+  async lend<T>(signal: AbortSignal, job: (take: () => Thread<Api>) => Promise<T>): Promise<T> {
     signal.throwIfAborted();
-    const lent: Thread<Tasks>[] = [];
+    const lent: Thread<Api>[] = [];
     const endAll = () => Promise.all(lent.map((thread) => thread.end()));
     const take = () => {
       signal.throwIfAborted();
-      const thread = this.#wake();
+      const thread = this.#acquire();
       lent.push(thread);
       return thread;
     };
@@ -115,7 +115,7 @@ export class ThreadPool<Tasks extends TaskSet<Tasks>> {
     try {
       const result = await job(take);
       signal.throwIfAborted();
-      for (const thread of lent.toReversed()) this.#rest(thread);
+      for (const thread of lent.toReversed()) this.#release(thread);
       return result;
     } catch (error) {
       const reason = signal.aborted ? signal.reason : error;
@@ -134,7 +134,7 @@ export class ThreadPool<Tasks extends TaskSet<Tasks>> {
   }
 
   /** The thread that worked last is taken first, so that spare ones time out. */
-  #wake(): Thread<Tasks> {
+  #acquire(): Thread<Api> {
     for (let idle = this.#idle.pop(); idle !== undefined; idle = this.#idle.pop()) {
       clearTimeout(idle.timer);
       idle.thread.setIdle(false);
@@ -143,9 +143,9 @@ export class ThreadPool<Tasks extends TaskSet<Tasks>> {
     return new Thread(this.workerUrl, this.workerData);
   }
 
-  #rest(thread: Thread<Tasks>): void {
+  #release(thread: Thread<Api>): void {
     const idle = { thread, timer: setTimeout(() => this.#retireOldest(), IDLE_TIMEOUT_MS).unref() };
-    thread.onTotal = undefined;
+    thread.onProgress = undefined;
     thread.setIdle(true);
     if (this.#idle.push(idle) > MAX_IDLE_THREADS) this.#retireOldest();
   }

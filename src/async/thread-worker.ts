@@ -1,26 +1,29 @@
-/** A worker thread's side of the pool: runs one task at a time, and reports how it went. */
+/** A worker thread's side of the pool: runs one call at a time, and replies with its result or its error. */
 
 import { parentPort } from 'node:worker_threads';
-import { classify } from '../api/errors.ts';
-import type { Report, Request, TaskSet } from './thread-pool.ts';
+import { classify, hasCode } from '../api/errors.ts';
+import { visible } from '../api/printable.ts';
+import type { Call, Methods, Reply } from './thread-pool.ts';
 
-/** Tells the main thread a running total, while a task goes on. */
-export function announce(total: number): void {
-  report({ type: 'total', total });
+/** Sends a running total to the main thread while a call goes on. */
+export function reportProgress(total: number): void {
+  reply({ type: 'progress', total });
 }
 
-export function serve<Tasks extends TaskSet<Tasks>>(tasks: Tasks): void {
-  parentPort?.on('message', async ({ task, args }: Request<Tasks>) => {
+export function serve<Api extends Methods<Api>>(api: Api): void {
+  parentPort?.on('message', async ({ method, args }: Call<Api>) => {
     try {
-      report({ type: 'done', result: await Reflect.apply(tasks[task], tasks, args) });
+      reply({ type: 'done', result: await Reflect.apply(api[method], api, args) });
     } catch (error) {
       const { code, message, cause } = classify(error);
+      // An Error loses its `code` between threads and a plain object keeps it. The main thread must know a full disk.
+      const fullDisk = hasCode(error, 'ENOSPC', 'EDQUOT') && { code: (error as NodeJS.ErrnoException).code };
       // A system error's message holds a path, which came from an archive or a listing.
-      report({ type: 'failed', code, message: message.replace(/\p{C}/gu, '?'), cause });
+      reply({ type: 'failed', code, message: visible(message), cause: fullDisk || cause });
     }
   });
 }
 
-function report(message: Report): void {
+function reply(message: Reply): void {
   parentPort?.postMessage(message);
 }

@@ -1,6 +1,6 @@
 /** Says what a file is, when it is not an archive that can be unpacked. */
 
-import { badArchive } from './refusal.ts';
+import { badArchive } from './bad-archive.ts';
 
 /** Enough to get past the blank lines and comments with which a page may open. */
 export const SAMPLE_BYTES = 64 * 2 ** 10;

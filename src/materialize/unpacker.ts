@@ -6,14 +6,14 @@ import pLimit, { type LimitFunction } from 'p-limit';
 import { DcacheError } from '../api/errors.ts';
 import { ThreadPool } from '../async/thread-pool.ts';
 import type { Undeleted } from '../store/erase.ts';
-import { Rings } from './input/ring-buffer.ts';
-import type { Tasks } from './tasks.ts';
-import { OPEN_MODE, Tree } from './tree/tree.ts';
+import { RingBufferPool } from './input/ring-buffer.ts';
+import { JobSupervisor, labelled, type UnpackJob } from './job-supervisor.ts';
 import { fingerprintOf } from './tree/tree-checksum.ts';
-import type { Written } from './tree/tree-writer.ts';
-import { labelled, Unpacking, type UnpackJob } from './unpacking.ts';
+import { OPEN_MODE, TreeFiles } from './tree/tree-files.ts';
+import type { WrittenTree } from './tree/tree-writer.ts';
+import type { WorkerMethods } from './worker-methods.ts';
 
-export type { ArchiveSource, UnpackJob } from './unpacking.ts';
+export type { UnpackJob } from './job-supervisor.ts';
 
 /** Jobs that may hold threads while their archives arrive. Any more wait for their last byte, holding none. */
 const MAX_ARRIVING_JOBS = 4;
@@ -34,8 +34,8 @@ export interface UnpackedTree {
 }
 
 export class Unpacker {
-  readonly #threads: ThreadPool<Tasks>;
-  readonly #rings = new Rings();
+  readonly #threads: ThreadPool<WorkerMethods>;
+  readonly #rings = new RingBufferPool();
   readonly #arriving = pLimit(MAX_ARRIVING_JOBS);
   readonly #complete = pLimit(MAX_COMPLETE_JOBS);
   readonly #checks = pLimit(MAX_WALKS);
@@ -56,12 +56,12 @@ export class Unpacker {
   /** Equals what `unpack` gave, unless a member has been added, removed or written to. */
   async fingerprint(treeDir: string, expectedEntries = Infinity): Promise<string> {
     if (expectedEntries <= MAX_ENTRIES_CHECKED_HERE) {
-      const tally = new Tree(treeDir).survey(MAX_ENTRIES_CHECKED_HERE);
-      if (tally.entryCount <= MAX_ENTRIES_CHECKED_HERE) return fingerprintOf(tally);
+      const checksum = new TreeFiles(treeDir).scan(MAX_ENTRIES_CHECKED_HERE);
+      if (checksum.entryCount <= MAX_ENTRIES_CHECKED_HERE) return fingerprintOf(checksum);
     }
     const { signal } = this.#closing;
-    const survey = () => this.#threads.lend(signal, (take) => take().run('survey', treeDir));
-    return fingerprintOf(await this.#track(this.#checks(survey)));
+    const scan = () => this.#threads.lend(signal, (take) => take().run('scan', treeDir));
+    return fingerprintOf(await this.#track(this.#checks(scan)));
   }
 
   /** Never follows a link. A tree that is already gone is success. Resolves with what could not be deleted. */
@@ -78,34 +78,34 @@ export class Unpacker {
   }
 
   async #unpack(job: UnpackJob): Promise<UnpackedTree> {
-    const unpacking = new Unpacking(job, this.#closing.signal);
+    const supervisor = new JobSupervisor(job, this.#closing.signal);
     try {
-      unpacking.signal.throwIfAborted();
+      supervisor.signal.throwIfAborted();
       // A thread starts while the first bytes arrive.
       this.#threads.warm(1);
       await chmod(job.treeDir, OPEN_MODE);
-      const { diskBytes, tally } = await this.#schedule(unpacking);
-      return { diskBytes, entryCount: tally.entryCount, fingerprint: fingerprintOf(tally) };
+      const { diskBytes, checksum } = await this.#schedule(supervisor);
+      return { diskBytes, entryCount: checksum.entryCount, fingerprint: fingerprintOf(checksum) };
     } catch (error) {
-      const failure = unpacking.signal.aborted && error === unpacking.signal.reason ? error : labelled(error, job);
-      await unpacking.stop();
+      const failure = supervisor.signal.aborted && error === supervisor.signal.reason ? error : labelled(error, job);
+      await supervisor.stop();
       await this.remove(job.treeDir);
       throw failure;
     }
   }
 
-  async #schedule(unpacking: Unpacking): Promise<Written> {
-    const format = await unpacking.detectFormat();
+  async #schedule(supervisor: JobSupervisor): Promise<WrittenTree> {
+    const format = await supervisor.detectFormat();
     if (format === 'zip') this.#threads.warm(THREADS_PER_ZIP);
     const write = () =>
-      this.#rings.lend((takeRing) =>
-        this.#threads.lend(unpacking.signal, (take) => unpacking.write(format, take, takeRing)),
+      this.#rings.lend((ring) =>
+        this.#threads.lend(supervisor.signal, (thread) => supervisor.write(format, { thread, ring })),
       );
     const placeIsFree = this.#arriving.activeCount + this.#arriving.pendingCount < MAX_ARRIVING_JOBS;
     // A zip's index is at its end.
-    if (format !== 'zip' && !unpacking.complete && placeIsFree) return this.#arriving(write);
-    await unpacking.download();
-    return inTurn(this.#complete, unpacking.signal, write);
+    if (format !== 'zip' && !supervisor.complete && placeIsFree) return this.#arriving(write);
+    await supervisor.download();
+    return inTurn(this.#complete, supervisor.signal, write);
   }
 
   #track<T>(work: Promise<T>): Promise<T> {

@@ -1,6 +1,6 @@
 /** The entry point of a thread that makes, checks and removes trees. */
 
-import { announce, serve } from '../async/thread-worker.ts';
-import { Tasks } from './tasks.ts';
+import { reportProgress, serve } from '../async/thread-worker.ts';
+import { WorkerMethods } from './worker-methods.ts';
 
-serve(new Tasks(announce));
+serve(new WorkerMethods(reportProgress));

@@ -3,9 +3,9 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { ByteReader } from '../../src/materialize/input/byte-reader.ts';
-import { Rings, RingWriter, ringChunks } from '../../src/materialize/input/ring-buffer.ts';
-import { newGauge, raise, sleepUntilBeyond } from '../../src/materialize/input/watermark.ts';
+import { ByteStream } from '../../src/materialize/input/byte-stream.ts';
+import { RingBufferPool, RingWriter, ringChunks } from '../../src/materialize/input/ring-buffer.ts';
+import { newWatermark, raise, sleepUntilBeyond } from '../../src/materialize/input/watermark.ts';
 import { packHead } from '../../src/materialize/pack/pack.ts';
 import { fields, pax, tarEntry, zipOf } from './builders.ts';
 import { file, useRig } from './rig.ts';
@@ -13,25 +13,25 @@ import { file, useRig } from './rig.ts';
 const rig = useRig();
 const SIZES = [2 ** 31, 3e9, 2 ** 32 - 1, 2 ** 32 + 1, 9 * 2 ** 30];
 
-test.each([...SIZES, 2 ** 53 - 1])('a gauge holds %i', (bytes) => {
-  const gauge = newGauge();
-  raise(gauge, bytes);
-  expect(sleepUntilBeyond(gauge, bytes - 1)).toBe(bytes);
+test.each([...SIZES, 2 ** 53 - 1])('a watermark holds %i', (bytes) => {
+  const watermark = newWatermark();
+  raise(watermark, bytes);
+  expect(sleepUntilBeyond(watermark, bytes - 1)).toBe(bytes);
 });
 
-test('a ring keeps its order, and a reader its position, past 2^32 bytes', () =>
-  new Rings().lend(async (take) => {
+test('a ring keeps its order, and a stream its position, past 2^32 bytes', () =>
+  new RingBufferPool().lend(async (take) => {
     const ring = take();
     const writer = new RingWriter(ring);
-    const reader = new ByteReader(ringChunks(ring));
+    const input = new ByteStream(ringChunks(ring));
+    const step = Buffer.alloc(250_000);
     for (let position = 0; position < 2 ** 32 + 2 ** 25; ) {
-      const step = writer.space().subarray(0, 250_000);
       step.writeDoubleLE(position);
       writer.write(step);
       position += step.length;
-      if (reader.exactly(step.length).readDoubleLE() !== position - step.length) expect.fail(`disorder at ${position}`);
+      if (input.exactly(step.length).readDoubleLE() !== position - step.length) expect.fail(`disorder at ${position}`);
     }
-    expect(reader.position).toBeGreaterThan(2 ** 32);
+    expect(input.position).toBeGreaterThan(2 ** 32);
   }));
 
 test.each(['gnu', 'posix --sparse-version=0.0', 'posix --sparse-version=0.1', 'posix --sparse-version=1.0'])(
@@ -94,7 +94,7 @@ test.each([...SIZES.map((offset) => [offset, true]), [3e9, false]])(
 );
 
 test('a zip whose offsets have wrapped is refused as such', () =>
-  rig.expectRefusal(farZip(5e9, { zip64: false }), /over 4 GiB but was written without zip64/));
+  rig.expectBadArchive(farZip(5e9, { zip64: false }), /over 4 GiB but was written without zip64/));
 
 test.each([-86_400, 2 ** 31 - 1, 2 ** 31 + 10])('a zip keeps the time %i', async (seconds) => {
   const { treeDir } = await rig.unpack(rig.shell(`touch -d @${seconds} a; zip -q a.zip a; cat a.zip`));

@@ -26,8 +26,8 @@ describe.each([
   ],
   ['nothing', '', /an empty file/],
 ])('%s', (_, content, cause) => {
-  test('is named', () => rig.expectRefusal(Buffer.from(content), cause));
-  test('is named when it comes compressed', () => rig.expectRefusal(gzipSync(content), cause));
+  test('is named', () => rig.expectBadArchive(Buffer.from(content), cause));
+  test('is named when it comes compressed', () => rig.expectBadArchive(gzipSync(content), cause));
 });
 
 test.each([
@@ -40,13 +40,13 @@ test.each([
 ])('%s is named, and a jar that it stores is not unpacked in its place', async (name, start) => {
   const magic = Buffer.from(start, 'latin1');
   for (const rest of [[], [noise(2 ** 21)], [noise(99), jar, noise(99)]]) {
-    await rig.expectRefusal(Buffer.concat([magic, ...rest]), `${name} .*not supported`);
+    await rig.expectBadArchive(Buffer.concat([magic, ...rest]), `${name} .*not supported`);
   }
 });
 
 test("a zip in an installer's tar is not unpacked in the installer's place", () => {
   const installer = Buffer.concat([Buffer.from('#!/bin/sh\nexit\n'), tarOf([{ name: 'last.conda', content: jar }])]);
-  return rig.expectRefusal(installer, /a tar behind other data/);
+  return rig.expectBadArchive(installer, /a tar behind other data/);
 });
 
 test('a page may be the stub of a zip', async () => {

@@ -1,4 +1,4 @@
-/** An Unpacker with its worker bundled as the product bundles it, sources to feed it, and a reader of trees. */
+/** An Unpacker with its worker bundled as the product bundles it, sources to feed it, and a way to read trees. */
 
 import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
@@ -51,6 +51,7 @@ export function useRig() {
       outExtension: { '.js': '.mjs' },
       bundle: true,
       splitting: true,
+      define: { fetch: 'undefined' },
       format: 'esm',
       platform: 'node',
       banner: { js: "import { createRequire } from 'node:module'; const require = createRequire(import.meta.url);" },
@@ -121,7 +122,7 @@ export function useRig() {
     return { ...result, treeDir, tree, reserved };
   }
 
-  async function expectRefusal(input, cause, options = {}) {
+  async function expectBadArchive(input, cause, options = {}) {
     const { treeDir, done } = start(input, options);
     await expect(done).rejects.toMatchObject({ code: 'BAD_ARCHIVE', message: expect.stringMatching(cause) });
     await expect(done).rejects.toThrow(/^cannot unpack the-label: /);
@@ -131,5 +132,5 @@ export function useRig() {
   /** Runs a shell script in a new directory, and gives what it prints. */
   const shell = (script, input) => execFileSync('sh', ['-ec', script], { cwd: newDir(), input, maxBuffer: 2 ** 28 });
 
-  return { unpacker, workerUrl, newDir, download, start, unpack, expectRefusal, shell };
+  return { unpacker, workerUrl, newDir, download, start, unpack, expectBadArchive, shell };
 }

@@ -3,8 +3,7 @@
  * 64 KiB window, two more distance codes, and 16 extra bits on the last length code.
  */
 
-import type { ByteReader } from '../input/byte-reader.ts';
-import type { Sink } from './inflater.ts';
+import type { ByteStream, Sink } from '../input/byte-stream.ts';
 
 const WINDOW_BYTES = 2 ** 16;
 const END_OF_BLOCK = 256;
@@ -25,7 +24,7 @@ export class Deflate64 {
   #heldCount = 0;
 
   constructor(
-    private readonly reader: ByteReader,
+    private readonly input: ByteStream,
     private readonly sink: Sink,
   ) {}
 
@@ -38,14 +37,14 @@ export class Deflate64 {
       else if (type === 2) this.#codedBlock(...this.#readCodes());
       else throw new Error('a bad block type');
     }
-    this.sink.write(this.#window.subarray(0, this.#at));
+    this.sink(this.#window.subarray(0, this.#at));
   }
 
   #storedBlock(): void {
     this.#bits(this.#heldCount);
     const length = this.#bits(16);
     if (length + this.#bits(16) !== 0xffff) throw new Error('a bad block length');
-    for (let left = length; left > 0; left--) this.#put(this.reader.byte());
+    for (let left = length; left > 0; left--) this.#put(this.input.byte());
   }
 
   #readCodes(): [Code, Code] {
@@ -100,7 +99,7 @@ export class Deflate64 {
   }
 
   #bits(count: number): number {
-    for (; this.#heldCount < count; this.#heldCount += 8) this.#heldBits |= this.reader.byte() << this.#heldCount;
+    for (; this.#heldCount < count; this.#heldCount += 8) this.#heldBits |= this.input.byte() << this.#heldCount;
     const value = this.#heldBits & ((1 << count) - 1);
     this.#heldBits >>= count;
     this.#heldCount -= count;
@@ -110,7 +109,7 @@ export class Deflate64 {
   #put(byte: number): void {
     this.#window[this.#at++] = byte;
     if (this.#at < WINDOW_BYTES) return;
-    this.sink.write(this.#window);
+    this.sink(this.#window);
     this.#at = 0;
     this.#windowIsFull = true;
   }

@@ -1,6 +1,6 @@
 /** LZMA's dictionary: the latest output, in a circular buffer from which matches are copied. */
 
-import { badArchive } from '../refusal.ts';
+import { badArchive } from '../bad-archive.ts';
 
 /** Four times that of `xz -9`. A job holds this much memory, once its archive has filled it. */
 const MAX_DICTIONARY_BYTES = 256 * 2 ** 20;

@@ -2,7 +2,7 @@
 
 import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
-import { badArchive } from '../refusal.ts';
+import { badArchive } from '../bad-archive.ts';
 
 export interface Check {
   update(bytes: Buffer): unknown;

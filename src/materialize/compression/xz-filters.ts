@@ -4,7 +4,7 @@
  * has those addresses wrap at 2^32, as the 32-bit operators here do.
  */
 
-import { badArchive } from '../refusal.ts';
+import { badArchive } from '../bad-archive.ts';
 
 /** Restores, in place, bytes that start at `address`. Returns how many are done; the rest come again with the next. */
 type Filter = (bytes: Buffer, address: number) => number;

@@ -1,7 +1,7 @@
 /** Reads xz's container: streams of blocks, each with its filters and its check, and then an index of those blocks. */
 
 import { crc32 } from 'node:zlib';
-import { ByteReader } from '../input/byte-reader.ts';
+import { ByteStream } from '../input/byte-stream.ts';
 import type { Dictionary } from './lzma-dictionary.ts';
 import { lzma2Output } from './lzma-streams.ts';
 import { newCheck } from './xz-checks.ts';
@@ -24,22 +24,22 @@ interface BlockHeader {
 }
 
 /** Each piece is valid until the next is asked for. */
-export function* xzOutput(reader: ByteReader, dictionary: Dictionary): Generator<Buffer> {
-  do yield* stream(reader, dictionary);
-  while (reader.skipZeros());
+export function* xzOutput(input: ByteStream, dictionary: Dictionary): Generator<Buffer> {
+  do yield* stream(input, dictionary);
+  while (input.skipZeros());
 }
 
-function* stream(reader: ByteReader, dictionary: Dictionary): Generator<Buffer> {
-  if (!reader.exactly(HEADER_MAGIC.length).equals(HEADER_MAGIC)) throw new Error('no stream header');
-  const flags = withoutCrc(reader.exactly(2 + CRC_BYTES), 'stream header').readUInt16BE();
+function* stream(input: ByteStream, dictionary: Dictionary): Generator<Buffer> {
+  if (!input.exactly(HEADER_MAGIC.length).equals(HEADER_MAGIC)) throw new Error('no stream header');
+  const flags = withoutCrc(input.exactly(2 + CRC_BYTES), 'stream header').readUInt16BE();
   // The index must list the blocks' sizes. Their CRC stands for them, so that memory does not grow with the blocks.
   let blockCount = 0;
   let sizesCrc = 0;
-  for (let first = reader.byte(); first !== 0; first = reader.byte(), blockCount++) {
-    sizesCrc = crc32(Float64Array.from(yield* block(reader, first, flags, dictionary)), sizesCrc);
+  for (let first = input.byte(); first !== 0; first = input.byte(), blockCount++) {
+    sizesCrc = crc32(Float64Array.from(yield* block(input, first, flags, dictionary)), sizesCrc);
   }
-  const indexBytes = checkIndex(reader, blockCount, sizesCrc);
-  const footer = reader.exactly(12);
+  const indexBytes = checkIndex(input, blockCount, sizesCrc);
+  const footer = input.exactly(12);
   const isSound =
     footer.readUInt32LE(0) === crc32(footer.subarray(4, 10)) &&
     (footer.readUInt32LE(4) + 1) * 4 === indexBytes &&
@@ -50,16 +50,16 @@ function* stream(reader: ByteReader, dictionary: Dictionary): Generator<Buffer> 
 
 /** Returns the two sizes that the index must give for it. */
 function* block(
-  reader: ByteReader,
+  input: ByteStream,
   first: number,
   checkType: number,
   dictionary: Dictionary,
 ): Generator<Buffer, number[]> {
-  const headerBytes = Buffer.concat([Buffer.of(first), reader.exactly(first * 4 + 3)]);
+  const headerBytes = Buffer.concat([Buffer.of(first), input.exactly(first * 4 + 3)]);
   const header = parseBlockHeader(withoutCrc(headerBytes, 'block header'));
   const check = newCheck(checkType);
-  const start = reader.position;
-  let pieces: Iterable<Buffer> = lzma2Output(reader, dictionary, header.dictionaryBytes);
+  const start = input.position;
+  let pieces: Iterable<Buffer> = lzma2Output(input, dictionary, header.dictionaryBytes);
   for (const { id, properties } of header.filters.toReversed()) pieces = unfiltered(id, properties, pieces);
   let sizeBytes = 0;
   for (const piece of pieces) {
@@ -67,18 +67,18 @@ function* block(
     sizeBytes += piece.length;
     yield piece;
   }
-  const packedBytes = reader.position - start;
+  const packedBytes = input.position - start;
   if ((header.packedBytes ?? packedBytes) !== packedBytes || (header.sizeBytes ?? sizeBytes) !== sizeBytes) {
     throw new Error('a block of the wrong size');
   }
-  for (let at = packedBytes; at % 4 !== 0; at++) if (reader.byte() !== 0) throw new Error('bad padding');
+  for (let at = packedBytes; at % 4 !== 0; at++) if (input.byte() !== 0) throw new Error('bad padding');
   const digest = check.digest();
-  if (!reader.exactly(digest.length).equals(digest)) throw new Error('a bad checksum');
+  if (!input.exactly(digest.length).equals(digest)) throw new Error('a bad checksum');
   return [headerBytes.length + packedBytes + digest.length, sizeBytes];
 }
 
 function parseBlockHeader(bytes: Buffer): BlockHeader {
-  const fields = new ByteReader([bytes.subarray(1)]);
+  const fields = new ByteStream([bytes.subarray(1)]);
   const number = () => readNumber(() => fields.byte());
   const filter = () => ({ id: number(), properties: fields.exactly(Math.min(number(), bytes.length)) });
   const flags = fields.byte();
@@ -95,20 +95,20 @@ function parseBlockHeader(bytes: Buffer): BlockHeader {
 }
 
 /** Its first byte, a zero, has been read. Returns its length. */
-function checkIndex(reader: ByteReader, blockCount: number, sizesCrc: number): number {
-  const start = reader.position - 1;
+function checkIndex(input: ByteStream, blockCount: number, sizesCrc: number): number {
+  const start = input.position - 1;
   let crc = crc32(Buffer.of(0));
   const byte = () => {
-    const read = reader.exactly(1);
+    const read = input.exactly(1);
     crc = crc32(read, crc);
     return read.readUInt8();
   };
   if (readNumber(byte) !== blockCount) throw new Error('a bad index');
   let listedCrc = 0;
   for (let left = 2 * blockCount; left > 0; left--) listedCrc = crc32(Float64Array.of(readNumber(byte)), listedCrc);
-  while ((reader.position - start) % 4 !== 0) if (byte() !== 0) throw new Error('bad padding');
-  if (listedCrc !== sizesCrc || reader.exactly(CRC_BYTES).readUInt32LE() !== crc) throw new Error('a bad index');
-  return reader.position - start;
+  while ((input.position - start) % 4 !== 0) if (byte() !== 0) throw new Error('bad padding');
+  if (listedCrc !== sizesCrc || input.exactly(CRC_BYTES).readUInt32LE() !== crc) throw new Error('a bad index');
+  return input.position - start;
 }
 
 /** Seven bits to a byte, the lowest first. */

@@ -1,7 +1,7 @@
 /** Walks zstd's framing, for a decoder that takes no padding (which bsdtar adds) and does not report its errors. */
 
-import type { ByteReader } from '../input/byte-reader.ts';
-import { badArchive } from '../refusal.ts';
+import { badArchive } from '../bad-archive.ts';
+import type { ByteStream } from '../input/byte-stream.ts';
 
 const FRAME_MAGIC = 0xfd2fb528;
 /** Less its last hex digit, which is free. */
@@ -14,21 +14,21 @@ const REPEATED_BYTE_BLOCK = 1;
 const MAX_WINDOW_BYTES = 128 * 2 ** 20;
 
 /** Yields every frame that holds data, a header or a block at a time. */
-export function* zstdFrames(reader: ByteReader): Generator<Buffer> {
-  while (reader.skipZeros()) {
-    const magic = Buffer.from(reader.exactly(4));
-    if (magic.readUInt32LE() >>> 4 === SKIPPABLE_MAGIC) reader.skip(reader.exactly(4).readUInt32LE());
-    else if (magic.readUInt32LE() === FRAME_MAGIC) yield* frame(reader, magic);
+export function* zstdFrames(input: ByteStream): Generator<Buffer> {
+  while (input.skipZeros()) {
+    const magic = Buffer.from(input.exactly(4));
+    if (magic.readUInt32LE() >>> 4 === SKIPPABLE_MAGIC) input.skip(input.exactly(4).readUInt32LE());
+    else if (magic.readUInt32LE() === FRAME_MAGIC) yield* frame(input, magic);
     else throw new Error('no frame header');
   }
 }
 
-function* frame(reader: ByteReader, magic: Buffer): Generator<Buffer> {
-  const flags = reader.byte();
+function* frame(input: ByteStream, magic: Buffer): Generator<Buffer> {
+  const flags = input.byte();
   const hasWindow = (flags & FLAG.singleSegment) === 0;
   const dictionaryIdBytes = (1 << (flags & 3)) >> 1;
   const contentSizeBytes = flags >> 6 === 0 && hasWindow ? 0 : 1 << (flags >> 6);
-  const rest = reader.exactly(Number(hasWindow) + dictionaryIdBytes + contentSizeBytes);
+  const rest = input.exactly(Number(hasWindow) + dictionaryIdBytes + contentSizeBytes);
   // A frame that states no window needs one as large as its content. That is how a file that fits in it is written.
   checkWindow(hasWindow ? windowBytes(rest.readUInt8()) : littleEndian(rest.subarray(dictionaryIdBytes)));
   if (littleEndian(rest.subarray(Number(hasWindow), rest.length - contentSizeBytes)) !== 0) {
@@ -36,12 +36,12 @@ function* frame(reader: ByteReader, magic: Buffer): Generator<Buffer> {
   }
   yield Buffer.concat([magic, Buffer.of(flags), rest]);
   for (let last = false; !last; ) {
-    const header = Buffer.from(reader.exactly(BLOCK_HEADER_BYTES));
+    const header = Buffer.from(input.exactly(BLOCK_HEADER_BYTES));
     const fields = header.readUIntLE(0, BLOCK_HEADER_BYTES);
     last = (fields & 1) === 1;
-    yield Buffer.concat([header, reader.exactly(((fields >> 1) & 3) === REPEATED_BYTE_BLOCK ? 1 : fields >> 3)]);
+    yield Buffer.concat([header, input.exactly(((fields >> 1) & 3) === REPEATED_BYTE_BLOCK ? 1 : fields >> 3)]);
   }
-  if (flags & FLAG.checksum) yield reader.exactly(CHECKSUM_BYTES);
+  if (flags & FLAG.checksum) yield input.exactly(CHECKSUM_BYTES);
 }
 
 function windowBytes(code: number): number {

@@ -1,9 +1,9 @@
 /** Blocking reads at any position of a complete file, with few system calls when they are close together. */
 
 import { readSync } from 'node:fs';
-import { truncated } from '../refusal.ts';
-import { CHUNK_BYTES } from './byte-reader.ts';
+import { truncated } from '../bad-archive.ts';
 
+const WINDOW_BYTES = 2 ** 20;
 /** Covers a run of small members, and wastes little when an index jumps about. */
 const MIN_READ_BYTES = 32 * 2 ** 10;
 
@@ -14,7 +14,7 @@ export interface CompleteFile {
 
 /** What a method gives is valid until the next read. */
 export class FileWindow {
-  #buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+  #buffer = Buffer.allocUnsafe(WINDOW_BYTES);
   #start = 0;
   #end = 0;
 
@@ -27,8 +27,8 @@ export class FileWindow {
   }
 
   *chunks(position: number, length: number): Generator<Buffer> {
-    for (let done = 0; done < length; done += CHUNK_BYTES) {
-      yield this.read(position + done, Math.min(CHUNK_BYTES, length - done));
+    for (let done = 0; done < length; done += WINDOW_BYTES) {
+      yield this.read(position + done, Math.min(WINDOW_BYTES, length - done));
     }
   }
 

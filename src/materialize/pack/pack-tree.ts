@@ -1,11 +1,11 @@
 /** Turns a pack into a tree as it arrives. A pack comes from a peer, so it is trusted no more than an archive. */
 
-import type { ByteReader } from '../input/byte-reader.ts';
-import { badArchive, checkEntryCount, quoted } from '../refusal.ts';
+import { badArchive, checkEntryCount, quoted } from '../bad-archive.ts';
+import type { ByteStream } from '../input/byte-stream.ts';
 import { byteString, memberPath } from '../tree/member-names.ts';
 import { fileDiskBytes, symlinkDiskBytes, TreeLayout } from '../tree/tree-layout.ts';
-import type { TreeWriter } from '../tree/tree-writer.ts';
-import type { Allowance } from '../tree/worker-reservation.ts';
+import type { TreeWriter, WrittenTree } from '../tree/tree-writer.ts';
+
 import {
   LENGTH_BYTES,
   listingLength,
@@ -18,18 +18,18 @@ import {
 } from './pack.ts';
 
 export function unpackPack(
-  reader: ByteReader,
+  input: ByteStream,
   writer: TreeWriter,
-  allowance: Allowance,
+
   storedPaths: Readonly<Record<string, string>>,
-): void {
-  if (!reader.upTo(PACK_MAGIC.length).equals(PACK_MAGIC)) throw badArchive('it is not a packed directory');
-  const nextListing = () => reader.exactly(listingLength(reader.exactly(LENGTH_BYTES)));
+): WrittenTree {
+  if (!input.upTo(PACK_MAGIC.length).equals(PACK_MAGIC)) throw badArchive('it is not a packed directory');
+  const nextListing = () => input.exactly(listingLength(input.exactly(LENGTH_BYTES)));
   const stored = parseListing(StoredListing, nextListing());
   const members = parseListing(MemberListing, nextListing());
   checkEntryCount(stored.length + members.length);
 
-  allowance.needExactly(treeBytesOf(stored, members));
+  writer.reservation.ensureFinal(treeBytesOf(stored, members));
 
   // Not a constant: tools that cache by time and size would take a changed file for the old one.
   const mtimeSeconds = Date.now() / 1000 - 1;
@@ -37,14 +37,15 @@ export function unpackPack(
     const name = byteString(member[1]);
     if (member[0] === 'd') writer.directory(name);
     else if (member[0] === 'l') writer.symlink(name, byteString(member[2]));
-    else writer.file(name, { sizeBytes: member[2], mtimeSeconds }, reader);
+    else writer.file(name, { sizeBytes: member[2], mtimeSeconds }, input);
   }
   for (const { path, cid, sizeBytes } of stored) {
     const storedPath = Object.hasOwn(storedPaths, cid) ? storedPaths[cid] : undefined;
     if (storedPath === undefined) throw badArchive(`the stored file for ${quoted(byteString(path))} was not supplied`);
     writer.stored(byteString(path), storedPath, sizeBytes);
   }
-  if (!reader.atEnd()) throw badArchive('it has bytes after its last file');
+  if (!input.atEnd()) throw badArchive('it has bytes after its last file');
+  return writer.finish();
 }
 
 /** The large files are hard links, which take no room. */
@@ -53,9 +54,9 @@ export function treeBytesOf(stored: readonly StoredEntry[], members: readonly Me
   for (const member of members) {
     const path = memberPath(byteString(member[1]));
     if (member[0] === 'd') layout.addDirectory(path);
-    else if (member[0] === 'f') layout.addLeaf(path, fileDiskBytes(member[2]));
-    else layout.addLeaf(path, symlinkDiskBytes(Buffer.byteLength(member[2])));
+    else if (member[0] === 'f') layout.addEntry(path, fileDiskBytes(member[2]));
+    else layout.addEntry(path, symlinkDiskBytes(Buffer.byteLength(member[2])));
   }
-  for (const { path } of stored) layout.addLeaf(memberPath(byteString(path)), 0);
+  for (const { path } of stored) layout.addEntry(memberPath(byteString(path)), 0);
   return layout.diskBytes;
 }

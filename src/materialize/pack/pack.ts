@@ -8,8 +8,8 @@
  */
 
 import * as v from 'valibot';
+import { badArchive, checkEntryCount, truncated } from '../bad-archive.ts';
 import { readAt } from '../input/read-at.ts';
-import { badArchive, checkEntryCount, truncated } from '../refusal.ts';
 
 export const PACK_MAGIC = Buffer.from('dcache-p2p pack 1\n');
 export const LENGTH_BYTES = 4;

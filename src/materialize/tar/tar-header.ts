@@ -1,6 +1,6 @@
 /** The fields of a tar header block, and the records of a pax header. Text comes out as byte strings. */
 
-import { badArchive } from '../refusal.ts';
+import { badArchive } from '../bad-archive.ts';
 
 export const TAR_BLOCK_BYTES = 512;
 

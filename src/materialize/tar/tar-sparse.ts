@@ -1,7 +1,7 @@
 /** Reads a sparse file's map in each of its four forms: old GNU, and pax 0.0, 0.1 and 1.0. */
 
-import type { ByteReader } from '../input/byte-reader.ts';
-import { badArchive } from '../refusal.ts';
+import { badArchive } from '../bad-archive.ts';
+import type { ByteStream } from '../input/byte-stream.ts';
 import type { Extent } from '../tree/tree-layout.ts';
 import { checkedSize, decimalSize, numberAt, type PaxRecord, TAR_BLOCK_BYTES } from './tar-header.ts';
 
@@ -16,7 +16,7 @@ export interface SparseMap {
 }
 
 /** `block` is the member's header. More of the map may follow it, outside the `storedBytes`. */
-export function readGnuMap(block: Buffer, reader: ByteReader, storedBytes: number): SparseMap {
+export function readGnuMap(block: Buffer, input: ByteStream, storedBytes: number): SparseMap {
   const sizeBytes = checkedSize(numberAt(block, 483, GNU_FIELD_BYTES));
   const numbers: number[] = [];
   /** Returns whether another block follows. */
@@ -27,18 +27,18 @@ export function readGnuMap(block: Buffer, reader: ByteReader, storedBytes: numbe
     checkExtentCount(numbers.length / 2);
     return from[end] !== 0;
   };
-  for (let more = collect(block, 386, 482); more; ) more = collect(reader.exactly(TAR_BLOCK_BYTES), 0, 504);
+  for (let more = collect(block, 386, 482); more; ) more = collect(input.exactly(TAR_BLOCK_BYTES), 0, 504);
   return checkedMap(numbers, sizeBytes, storedBytes);
 }
 
 /** Undefined if the member is not sparse. In version 1.0 the map is the first part of the `storedBytes`. */
-export function readPaxMap(records: PaxRecord[], reader: ByteReader, storedBytes: number): SparseMap | undefined {
+export function readPaxMap(records: PaxRecord[], input: ByteStream, storedBytes: number): SparseMap | undefined {
   const values = new Map(records);
   const size = values.get('GNU.sparse.realsize') ?? values.get('GNU.sparse.size');
   if (size === undefined) return undefined;
   const major = values.get('GNU.sparse.major') ?? '0';
   if (major === '1') {
-    const { numbers, mapBytes } = readMapLines(reader);
+    const { numbers, mapBytes } = readMapLines(input);
     return checkedMap(numbers, decimalSize(size), storedBytes - mapBytes);
   }
   if (major !== '0') throw badArchive('it has a sparse file of an unknown version');
@@ -48,11 +48,11 @@ export function readPaxMap(records: PaxRecord[], reader: ByteReader, storedBytes
   return checkedMap(texts.map(decimalSize), decimalSize(size), storedBytes);
 }
 
-function readMapLines(reader: ByteReader): { numbers: number[]; mapBytes: number } {
+function readMapLines(input: ByteStream): { numbers: number[]; mapBytes: number } {
   let textBytes = 0;
   const line = (): number => {
     let text = '';
-    for (let byte = reader.byte(); byte !== 0x0a; byte = reader.byte()) {
+    for (let byte = input.byte(); byte !== 0x0a; byte = input.byte()) {
       text += String.fromCharCode(byte);
       if (text.length > MAX_DIGITS) throw damaged();
     }
@@ -63,7 +63,7 @@ function readMapLines(reader: ByteReader): { numbers: number[]; mapBytes: number
   checkExtentCount(extentCount);
   const numbers = Array.from({ length: 2 * extentCount }, line);
   const mapBytes = Math.ceil(textBytes / TAR_BLOCK_BYTES) * TAR_BLOCK_BYTES;
-  reader.skip(mapBytes - textBytes);
+  input.skip(mapBytes - textBytes);
   return { numbers, mapBytes };
 }
 

@@ -3,7 +3,7 @@
  * each byte, as `latin1` gives.
  */
 
-import { badArchive, MAX_PATH_BYTES, MAX_SEGMENT_BYTES, quoted } from '../refusal.ts';
+import { badArchive, MAX_PATH_BYTES, MAX_SEGMENT_BYTES, quoted } from '../bad-archive.ts';
 
 /** The path of the tree's root. */
 export const ROOT = '';
@@ -44,7 +44,7 @@ function withoutDots(name: string): string {
   return segments.join('/');
 }
 
-export function parentOf(path: string): string {
+export function directoryOf(path: string): string {
   return path.slice(0, Math.max(0, path.lastIndexOf('/')));
 }
 

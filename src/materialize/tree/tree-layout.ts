@@ -1,9 +1,9 @@
 /** Which directories a tree has and how much disk it needs, worked out from its members with no I/O. */
 
-import { badArchive, checkEntryCount, MAX_TOTAL_NAME_BYTES } from '../refusal.ts';
-import { parentOf, ROOT } from './member-names.ts';
+import { badArchive, checkEntryCount, MAX_TOTAL_NAME_BYTES } from '../bad-archive.ts';
+import { directoryOf, ROOT } from './member-names.ts';
 
-const BLOCK_BYTES = 4096;
+const DISK_BLOCK_BYTES = 4096;
 /** A directory's record of one member, less the name. */
 const LISTING_RECORD_BYTES = 12;
 /** A directory that outgrows one block becomes a B-tree, whose blocks may be half empty. */
@@ -23,28 +23,30 @@ export interface Extent {
 }
 
 export function fileDiskBytes(sizeBytes: number): number {
-  return Math.ceil(sizeBytes / BLOCK_BYTES) * BLOCK_BYTES;
+  return Math.ceil(sizeBytes / DISK_BLOCK_BYTES) * DISK_BLOCK_BYTES;
 }
 
 export function extentsDiskBytes(extents: readonly Extent[]): number {
   return extents.reduce((sum, { offset, sizeBytes }) => {
-    return sizeBytes === 0 ? sum : sum + fileDiskBytes((offset % BLOCK_BYTES) + sizeBytes);
+    return sizeBytes === 0 ? sum : sum + fileDiskBytes((offset % DISK_BLOCK_BYTES) + sizeBytes);
   }, 0);
 }
 
 export function symlinkDiskBytes(targetBytes: number): number {
-  return targetBytes < INLINE_TARGET_BYTES ? 0 : BLOCK_BYTES;
+  return targetBytes < INLINE_TARGET_BYTES ? 0 : DISK_BLOCK_BYTES;
 }
 
 function listingDiskBytes(listingBytes: number): number {
-  return listingBytes < BLOCK_BYTES ? BLOCK_BYTES : fileDiskBytes(listingBytes * LISTING_SLACK) + BLOCK_BYTES;
+  return listingBytes < DISK_BLOCK_BYTES
+    ? DISK_BLOCK_BYTES
+    : fileDiskBytes(listingBytes * LISTING_SLACK) + DISK_BLOCK_BYTES;
 }
 
 export class TreeLayout {
   /** By path; a parent comes before its children. */
   readonly directories = new Map<string, Directory>([[ROOT, { mtimeSeconds: undefined, listingBytes: 0 }]]);
   /** Only grows: a member that is replaced stays counted. */
-  diskBytes = BLOCK_BYTES;
+  diskBytes = DISK_BLOCK_BYTES;
   #entryCount = 0;
   #nameBytes = 0;
 
@@ -55,21 +57,21 @@ export class TreeLayout {
       known.mtimeSeconds = mtimeSeconds ?? known.mtimeSeconds;
       return [];
     }
-    const added = this.addLeaf(path, BLOCK_BYTES);
+    const added = this.addEntry(path, DISK_BLOCK_BYTES);
     this.directories.set(path, { mtimeSeconds, listingBytes: 0 });
     added.push(path);
     return added;
   }
 
   /** Counts a file or link. Returns the directories that this adds, parents first. */
-  addLeaf(path: string, diskBytes: number): string[] {
+  addEntry(path: string, diskBytes: number): string[] {
     if (path === ROOT) throw badArchive('a member that is no directory has no name');
     checkEntryCount(++this.#entryCount);
     this.#nameBytes += path.length;
     if (this.#nameBytes > MAX_TOTAL_NAME_BYTES) {
       throw badArchive(`its names come to more than the limit of ${MAX_TOTAL_NAME_BYTES} bytes`);
     }
-    const parentPath = parentOf(path);
+    const parentPath = directoryOf(path);
     const added = this.addDirectory(parentPath);
     const parent = this.directories.get(parentPath) as Directory;
     const listedBefore = listingDiskBytes(parent.listingBytes);

@@ -1,11 +1,11 @@
 /** Takes a tar's members as a `TreeWriter` does, but only adds up the room that they need. */
 
-import type { ByteReader } from '../input/byte-reader.ts';
+import type { ByteStream } from '../input/byte-stream.ts';
 import { memberPath } from './member-names.ts';
 import { extentsDiskBytes, symlinkDiskBytes, TreeLayout } from './tree-layout.ts';
-import type { FileShape, TreeWriter } from './tree-writer.ts';
+import type { FileShape, MemberSink } from './tree-writer.ts';
 
-export class TreeSizer implements Pick<TreeWriter, 'directory' | 'file' | 'symlink' | 'hardLink'> {
+export class TreeSizer implements MemberSink {
   readonly #layout = new TreeLayout();
 
   /** `onGrowth` is told the running total before each file's bytes are passed over. */
@@ -19,23 +19,23 @@ export class TreeSizer implements Pick<TreeWriter, 'directory' | 'file' | 'symli
     this.#layout.addDirectory(memberPath(name));
   }
 
-  file(name: string, { sizeBytes, extents = [{ offset: 0, sizeBytes }] }: FileShape, content: ByteReader): void {
-    this.#leaf(name, extentsDiskBytes(extents));
+  file(name: string, { sizeBytes, extents = [{ offset: 0, sizeBytes }] }: FileShape, content: ByteStream): void {
+    this.#add(name, extentsDiskBytes(extents));
     this.onGrowth(this.diskBytes);
     for (const extent of extents) content.skip(extent.sizeBytes);
   }
 
   symlink(name: string, target: string): void {
-    this.#leaf(name, symlinkDiskBytes(target.length));
+    this.#add(name, symlinkDiskBytes(target.length));
   }
 
   hardLink(name: string, targetName: string): void {
-    if (memberPath(name) !== memberPath(targetName)) this.#leaf(name, 0);
+    if (memberPath(name) !== memberPath(targetName)) this.#add(name, 0);
   }
 
-  #leaf(name: string, diskBytes: number): void {
+  #add(name: string, diskBytes: number): void {
     const path = memberPath(name);
-    this.#layout.addLeaf(path, diskBytes);
+    this.#layout.addEntry(path, diskBytes);
     this.#layout.directories.delete(path);
   }
 }

@@ -2,13 +2,13 @@
 
 import { ftruncateSync, lstatSync, rmdirSync } from 'node:fs';
 import { hasCode } from '../../api/errors.ts';
-import type { ByteReader } from '../input/byte-reader.ts';
-import { badArchive, quoted } from '../refusal.ts';
-import { memberPath, parentOf } from './member-names.ts';
-import { notADirectory, type Tree, writeAt } from './tree.ts';
-import type { Tally } from './tree-checksum.ts';
+import { badArchive, quoted } from '../bad-archive.ts';
+import type { ByteStream } from '../input/byte-stream.ts';
+import { directoryOf, memberPath } from './member-names.ts';
+import type { TreeChecksum } from './tree-checksum.ts';
+import { notADirectory, type TreeFiles, writeAt } from './tree-files.ts';
 import { type Extent, extentsDiskBytes, symlinkDiskBytes, TreeLayout } from './tree-layout.ts';
-import type { Allowance } from './worker-reservation.ts';
+import type { WorkerReservation } from './worker-reservation.ts';
 
 export interface FileShape {
   readonly sizeBytes: number;
@@ -17,18 +17,20 @@ export interface FileShape {
   readonly extents?: readonly Extent[] | undefined;
 }
 
-export interface Written {
+export interface WrittenTree {
   readonly diskBytes: number;
-  readonly tally: Tally;
+  readonly checksum: TreeChecksum;
 }
+
+export type MemberSink = Pick<TreeWriter, 'directory' | 'file' | 'symlink' | 'hardLink'>;
 
 /** Takes names as the archive gives them, as byte strings. */
 export class TreeWriter {
   readonly #layout = new TreeLayout();
 
   constructor(
-    private readonly tree: Tree,
-    private readonly allowance: Allowance,
+    private readonly tree: TreeFiles,
+    readonly reservation: WorkerReservation,
   ) {}
 
   directory(name: string, mtimeSeconds?: number): void {
@@ -39,10 +41,10 @@ export class TreeWriter {
     this.#replacing(path, () => this.tree.makeDirectory(path));
   }
 
-  file(name: string, { sizeBytes, mtimeSeconds, extents }: FileShape, content: ByteReader): void {
+  file(name: string, { sizeBytes, mtimeSeconds, extents }: FileShape, content: ByteStream): void {
     const path = memberPath(name);
     const runs = extents ?? [{ offset: 0, sizeBytes }];
-    const fd = this.#leaf(path, extentsDiskBytes(runs), () => this.tree.createFile(path));
+    const fd = this.#add(path, extentsDiskBytes(runs), () => this.tree.createFile(path));
     for (const run of runs) {
       for (let done = 0; done < run.sizeBytes; ) {
         const bytes = content.some(run.sizeBytes - done);
@@ -56,35 +58,34 @@ export class TreeWriter {
 
   symlink(name: string, target: string, mtimeSeconds?: number): void {
     const path = memberPath(name);
-    this.#leaf(path, symlinkDiskBytes(target.length), () => this.tree.makeSymlink(path, target, mtimeSeconds));
+    this.#add(path, symlinkDiskBytes(target.length), () => this.tree.makeSymlink(path, target, mtimeSeconds));
   }
 
   hardLink(name: string, targetName: string): void {
     const path = memberPath(name);
     const target = memberPath(targetName);
-    const stats = this.#layout.directories.has(parentOf(target)) ? this.tree.stat(target) : undefined;
+    const stats = this.#layout.directories.has(directoryOf(target)) ? this.tree.stat(target) : undefined;
     if (stats === undefined || stats.isDirectory()) {
       throw badArchive(`the hard link ${quoted(name)} leads to ${quoted(targetName)}, which is no earlier file in it`);
     }
     // Given a file twice, tar writes the second as a link to itself.
-    if (path !== target) this.#leaf(path, 0, () => this.tree.makeHardLink(path, this.tree.locate(target)));
+    if (path !== target) this.#add(path, 0, () => this.tree.makeHardLink(path, this.tree.locate(target)));
   }
 
   /** Links a file that the store owns, and leaves its mode and times alone. */
   stored(name: string, storedPath: string, sizeBytes: number): void {
     const path = memberPath(name);
     if (lstatSync(storedPath).size !== sizeBytes) throw badArchive(`it gives the wrong size for ${quoted(name)}`);
-    this.#leaf(path, 0, () => this.tree.makeHardLink(path, storedPath));
+    this.#add(path, 0, () => this.tree.makeHardLink(path, storedPath));
   }
 
-  finish(): Written {
+  finish(): WrittenTree {
     this.#prepare([]);
-    this.tree.seal(this.#layout.directories);
-    return { diskBytes: this.#layout.diskBytes, tally: this.tree.tally };
+    return { diskBytes: this.#layout.diskBytes, checksum: this.tree.seal(this.#layout.directories) };
   }
 
-  #leaf<T>(path: string, diskBytes: number, create: () => T): T {
-    this.#prepare(this.#layout.addLeaf(path, diskBytes));
+  #add<T>(path: string, diskBytes: number, create: () => T): T {
+    this.#prepare(this.#layout.addEntry(path, diskBytes));
     if (this.#layout.directories.delete(path)) {
       try {
         rmdirSync(this.tree.locate(path));
@@ -96,7 +97,7 @@ export class TreeWriter {
   }
 
   #prepare(newParents: readonly string[]): void {
-    this.allowance.need(this.#layout.diskBytes);
+    this.reservation.ensure(this.#layout.diskBytes);
     for (const path of newParents) {
       try {
         this.tree.makeDirectory(path);
@@ -112,7 +113,7 @@ export class TreeWriter {
       return create();
     } catch (error) {
       if (!hasCode(error, 'EEXIST')) throw error;
-      this.tree.removeLeaf(path);
+      this.tree.unlink(path);
       return create();
     }
   }

@@ -1,24 +1,24 @@
 /** A worker's side of the quota: asks for room a little ahead of need, and blocks until it has been granted. */
 
-import { type Gauge, sleepUntilBeyond } from '../input/watermark.ts';
-import { badArchive } from '../refusal.ts';
+import { badArchive } from '../bad-archive.ts';
+import { sleepUntilBeyond, type Watermark } from '../input/watermark.ts';
 
 /** Asking ahead saves a wait for each file, but a tree that would just fit must not be refused by much. */
 const MIN_LEAD_BYTES = 64 * 1024;
 const LEAD_SHARE = 0.03;
 
-export class Allowance {
+export class WorkerReservation {
   #askedBytes = 0;
   #grantedBytes = 0;
   #totalKnown = false;
 
   constructor(
-    private readonly granted: Gauge,
+    private readonly granted: Watermark,
     private readonly ask: (totalBytes: number) => void,
   ) {}
 
   /** Returns once the tree may take `totalBytes`. */
-  need(totalBytes: number): void {
+  ensure(totalBytes: number): void {
     const leadBytes = this.#totalKnown ? 0 : Math.max(MIN_LEAD_BYTES, Math.floor(totalBytes * LEAD_SHARE));
     // Asked while some of the lead is left, so that the answer is usually there before it is needed.
     if (totalBytes + leadBytes / 4 > this.#askedBytes) {
@@ -30,8 +30,8 @@ export class Allowance {
   }
 
   /** Asks once, for a tree whose whole size is known. */
-  needExactly(totalBytes: number): void {
+  ensureFinal(totalBytes: number): void {
     this.#totalKnown = true;
-    this.need(totalBytes);
+    this.ensure(totalBytes);
   }
 }

@@ -1,8 +1,8 @@
 /** Finds a zip's index (its central directory), whatever comes before or after the zip. */
 
+import { badArchive, checkEntryCount } from '../bad-archive.ts';
 import type { FileWindow } from '../input/file-window.ts';
 import { describeContent, SAMPLE_BYTES, unsupportedFormat } from '../not-an-archive.ts';
-import { badArchive, checkEntryCount } from '../refusal.ts';
 import { isTarHeader, TAR_BLOCK_BYTES } from '../tar/tar-header.ts';
 
 export const LOCAL_SIGNATURE = 0x04034b50;

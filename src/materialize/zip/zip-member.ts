@@ -3,9 +3,9 @@
 import { isUtf8 } from 'node:buffer';
 import { constants } from 'node:fs';
 import { crc32 } from 'node:zlib';
+import { badArchive, quoted } from '../bad-archive.ts';
 import type { Method } from '../compression/decoders.ts';
 import type { FileWindow } from '../input/file-window.ts';
-import { badArchive, quoted } from '../refusal.ts';
 import { byteString, isAscii, memberPath } from '../tree/member-names.ts';
 import { LOCAL_HEADER_BYTES, LOCAL_SIGNATURE, localHeaderBytes, MEMBER_SIGNATURE, uint64At } from './zip-index.ts';
 

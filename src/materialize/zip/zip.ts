@@ -2,14 +2,18 @@
 
 import { crc32 } from 'node:zlib';
 import { DcacheError } from '../../api/errors.ts';
-import { Decoders } from '../compression/decoders.ts';
-import { CHUNK_BYTES } from '../input/byte-reader.ts';
+import { badArchive, checkEntryCount, MAX_TARGET_BYTES, quoted } from '../bad-archive.ts';
+import { decode } from '../compression/decoders.ts';
+import { free } from '../compression/inflate.ts';
+import { Dictionary } from '../compression/lzma-dictionary.ts';
+import { ByteStream } from '../input/byte-stream.ts';
 import { type CompleteFile, FileWindow } from '../input/file-window.ts';
-import { badArchive, checkEntryCount, MAX_TARGET_BYTES, quoted } from '../refusal.ts';
 import { ROOT } from '../tree/member-names.ts';
-import { badTarget, notADirectory, type Tree, writeAt } from '../tree/tree.ts';
+import type { TreeChecksum } from '../tree/tree-checksum.ts';
+import { badTarget, notADirectory, type TreeFiles, writeAt } from '../tree/tree-files.ts';
 import { type Directory, fileDiskBytes, symlinkDiskBytes, TreeLayout } from '../tree/tree-layout.ts';
-import type { Allowance } from '../tree/worker-reservation.ts';
+import type { WorkerReservation } from '../tree/worker-reservation.ts';
+import { inflateTogether } from './zip-batch.ts';
 import { findIndex } from './zip-index.ts';
 import { damagedIndex, findData, readMember, type ZipMember } from './zip-member.ts';
 
@@ -43,11 +47,11 @@ export interface ZipPlan {
   readonly diskBytes: number;
 }
 
-export function planZip(file: CompleteFile, tree: Tree, allowance: Allowance): ZipPlan {
+export function planZip(file: CompleteFile, tree: TreeFiles, reservation: WorkerReservation): ZipPlan {
   const window = new FileWindow(file);
   const index = findIndex(window);
   const layout = new TreeLayout();
-  const leaves = new Map<string, number>();
+  const positions = new Map<string, number>();
   const superseded = new Set<number>();
   const batches: Batch[] = [];
   let recordCount = 0;
@@ -55,14 +59,14 @@ export function planZip(file: CompleteFile, tree: Tree, allowance: Allowance): Z
     checkEntryCount(++recordCount);
     const { kind, path, sizeBytes, mtimeSeconds, next } = readMember(window, position);
     if (next > index.end) throw damagedIndex();
-    const earlier = leaves.get(path);
+    const earlier = positions.get(path);
     if (earlier !== undefined) superseded.add(earlier);
     if (kind === 'directory') {
-      leaves.delete(path);
+      positions.delete(path);
       layout.addDirectory(path, mtimeSeconds);
     } else {
-      leaves.set(path, position);
-      layout.addLeaf(path, kind === 'file' ? fileDiskBytes(sizeBytes) : symlinkDiskBytes(sizeBytes));
+      positions.set(path, position);
+      layout.addEntry(path, kind === 'file' ? fileDiskBytes(sizeBytes) : symlinkDiskBytes(sizeBytes));
       if (layout.directories.get(path)?.listingBytes === 0) layout.directories.delete(path);
     }
     extendBatches(batches, { start: position, end: next, work: sizeBytes + WORK_PER_FILE });
@@ -73,8 +77,8 @@ export function planZip(file: CompleteFile, tree: Tree, allowance: Allowance): Z
     throw damagedIndex();
   }
   const { directories, diskBytes } = layout;
-  for (const path of directories.keys()) if (leaves.has(path)) throw notADirectory(path);
-  allowance.needExactly(diskBytes);
+  for (const path of directories.keys()) if (positions.has(path)) throw notADirectory(path);
+  reservation.ensureFinal(diskBytes);
   for (const path of directories.keys()) if (path !== ROOT) tree.makeDirectory(path);
   batches.sort((a, b) => b.work - a.work);
   const taken = new Int32Array(new SharedArrayBuffer(4));
@@ -91,49 +95,70 @@ function extendBatches(batches: Batch[], record: Batch): void {
   }
 }
 
+type Put = (bytes: Uint8Array, position: number) => void;
+
 /** One thread's part in writing a zip's files and symlinks. */
 export class ZipWriter {
   readonly #index: FileWindow;
   readonly #data: FileWindow;
-  readonly #decoders = new Decoders();
-  readonly #space = Buffer.allocUnsafe(CHUNK_BYTES);
+  readonly #dictionary = new Dictionary();
+  readonly #scratch = Buffer.allocUnsafe(WORK_PER_BATCH);
 
   constructor(
     private readonly work: ZipWork,
-    private readonly tree: Tree,
+    private readonly tree: TreeFiles,
   ) {
     this.#index = new FileWindow(work.file);
     this.#data = new FileWindow(work.file);
   }
 
   /** Takes batches until none is left. */
-  async run(): Promise<void> {
+  async run(): Promise<TreeChecksum> {
     const { batches, taken, superseded } = this.work;
     const take = () => batches[Atomics.add(taken, 0, 1)];
     for (let batch = take(); batch !== undefined; batch = take()) {
+      const members: ZipMember[] = [];
       for (let position = batch.start; position < batch.end; ) {
         const member = readMember(this.#index, position);
-        if (member.kind !== 'directory' && !superseded.has(position)) await this.#write(member);
+        if (member.kind !== 'directory' && !superseded.has(position)) members.push(member);
         position = member.next;
       }
+      await this.#writeBatch(members);
     }
+    return this.tree.checksum;
   }
 
-  async #write(member: ZipMember): Promise<void> {
-    const { kind, path, sizeBytes, mtimeSeconds } = member;
+  async #writeBatch(members: readonly ZipMember[]): Promise<void> {
+    const isDeflated = ({ method, packedBytes }: ZipMember) => method === 'deflate' && packedBytes > 0;
+    const read = (member: ZipMember) => this.#data.read(this.#findData(member), member.packedBytes);
+    const inflated = inflateTogether(members.filter(isDeflated), read, this.#scratch);
+    let offset = 0;
+    for (const member of members) {
+      const content = isDeflated(member) ? inflated?.subarray(offset, offset + member.sizeBytes) : undefined;
+      offset += content?.length ?? 0;
+      await this.#write(member, (put) => (content ? put(content, 0) : this.#decode(member, put)));
+    }
+    if (inflated) free(inflated);
+  }
+
+  async #write({ kind, path, sizeBytes, mtimeSeconds }: ZipMember, fill: (put: Put) => unknown): Promise<void> {
     if (kind === 'file') {
       const fd = this.tree.createFile(path);
-      await this.#decode(member, (bytes, position) => writeAt(fd, bytes, position));
+      await fill((bytes, position) => writeAt(fd, bytes, position));
       this.tree.finishFile(path, fd, sizeBytes, mtimeSeconds);
     } else {
       if (sizeBytes > MAX_TARGET_BYTES) throw badTarget(path);
       const target = Buffer.alloc(sizeBytes);
-      await this.#decode(member, (bytes, position) => target.set(bytes, position));
+      await fill((bytes, position) => target.set(bytes, position));
       this.tree.makeSymlink(path, target.toString('latin1'), mtimeSeconds);
     }
   }
 
-  async #decode(member: ZipMember, put: (bytes: Uint8Array, position: number) => void): Promise<void> {
+  #findData(member: ZipMember): number {
+    return findData(this.#data, member, this.work.shiftBytes);
+  }
+
+  async #decode(member: ZipMember, put: Put): Promise<void> {
     let position = 0;
     let crc = 0;
     const write = (bytes: Uint8Array) => {
@@ -144,9 +169,8 @@ export class ZipWriter {
       position += bytes.length;
     };
     try {
-      const chunks = this.#data.chunks(findData(this.#data, member, this.work.shiftBytes), member.packedBytes);
-      if (member.packedBytes > 0)
-        await this.#decoders.decode(member.method, chunks, { space: () => this.#space, write });
+      const input = new ByteStream(this.#data.chunks(this.#findData(member), member.packedBytes));
+      if (member.packedBytes > 0) await decode(member.method, input, write, this.#dictionary);
       if (position < member.sizeBytes) throw badArchive('it is damaged (shorter than its stated size)');
       if (crc !== member.crc) throw badArchive('it is damaged (a bad CRC)');
     } catch (error) {

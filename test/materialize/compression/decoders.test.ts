@@ -1,7 +1,7 @@
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { flipped, noise, tarOf } from './builders.ts';
-import { file, useRig } from './rig.ts';
+import { flipped, noise, tarOf } from '../builders.ts';
+import { file, useRig } from '../rig.ts';
 
 const rig = useRig();
 const text = 'a line of text\n'.repeat(30_000);
@@ -34,11 +34,11 @@ describe.each([
   });
 
   test('refuses a bad checksum, bad data, a cut and trailing junk', async () => {
-    await rig.expectRefusal(flipped(whole, checksumAt), /damaged/);
-    await rig.expectRefusal(flipped(whole, 150_000), /damaged/);
-    await rig.expectRefusal(whole.subarray(0, -1), /truncated|damaged/);
-    await rig.expectRefusal(whole.subarray(0, 150_000), /truncated|damaged/);
-    await rig.expectRefusal(Buffer.concat([whole, Buffer.from('some junk at the end')]), /damaged/);
+    await rig.expectBadArchive(flipped(whole, checksumAt), /damaged/);
+    await rig.expectBadArchive(flipped(whole, 150_000), /damaged/);
+    await rig.expectBadArchive(whole.subarray(0, -1), /truncated|damaged/);
+    await rig.expectBadArchive(whole.subarray(0, 150_000), /truncated|damaged/);
+    await rig.expectBadArchive(Buffer.concat([whole, Buffer.from('some junk at the end')]), /damaged/);
   });
 });
 
@@ -62,12 +62,12 @@ test.each([
   ['a pipe', 'zstd --long=28', 256],
   ['a file that fits in the window', 'cat > a; truncate -s 130M a; zstd -1 --long=30 -c a', 130],
 ])('says that a zstd window is over the limit, for %s', (_, script, sizeMiB) =>
-  rig.expectRefusal(rig.shell(script, tar), `zstd window of ${sizeMiB} MiB is over the limit of 128 MiB`),
+  rig.expectBadArchive(rig.shell(script, tar), `zstd window of ${sizeMiB} MiB is over the limit of 128 MiB`),
 );
 
 test('says that zstd data needs a dictionary', () => {
   const train = 'seq 20000 | split -l 200; zstd -q --train --maxdict=2000 x* -o dictionary';
-  return rig.expectRefusal(rig.shell(`${train}; zstd -D dictionary`, tar), /needs a separate dictionary/);
+  return rig.expectBadArchive(rig.shell(`${train}; zstd -D dictionary`, tar), /needs a separate dictionary/);
 });
 
 test('passes on more data than the ring between the threads holds', async () => {

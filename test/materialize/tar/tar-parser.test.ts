@@ -2,8 +2,8 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { flipped, noise, pax, tarEntry, tarOf, zipOf } from './builders.ts';
-import { DIR, file, symlink, useRig } from './rig.ts';
+import { flipped, noise, pax, tarEntry, tarOf, zipOf } from '../builders.ts';
+import { DIR, file, symlink, useRig } from '../rig.ts';
 
 const rig = useRig();
 
@@ -88,13 +88,13 @@ test.each([
   ['with a later volume', tarOf([{ name: 'a', type: 'M' }]), /one volume/],
   ['with an overlong segment', tarOf([pax({ path: 'a'.repeat(256) }), { name: 'a' }]), /limit of 255/],
   ['with an overlong path', tarOf([pax({ path: 'a/'.repeat(2000) }), { name: 'a' }]), /limit of 3072/],
-  ['with a NUL in a name', tarOf([pax({ path: 'a\0b' }), { name: 'a' }]), /"a\\u\{0\}b" has a NUL/],
+  ['with a NUL in a name', tarOf([pax({ path: 'a\0b' }), { name: 'a' }]), /"a\\x00b" has a NUL/],
   ['with an empty symlink', tarOf([{ name: 'a', type: 'symlink' }]), /target of the symlink/],
   ['that is only text', gzipSync('just text'), /not an archive/],
   ['that is a disk image', Buffer.concat([Buffer.alloc(32768), noise(100)]), /not an archive/],
-])('refuses a tar %s', (_, bytes, cause) => rig.expectRefusal(bytes, cause));
+])('refuses a tar %s', (_, bytes, cause) => rig.expectBadArchive(bytes, cause));
 
 test('refuses more entries than the limit', async () => {
   const thousands = gzipSync(Buffer.concat(Array(10_000).fill(tarEntry({ name: 'pipe', type: '6' }))));
-  await rig.expectRefusal(Buffer.concat(Array(101).fill(thousands)), /limit of 1000000 entries/);
+  await rig.expectBadArchive(Buffer.concat(Array(101).fill(thousands)), /limit of 1000000 entries/);
 });

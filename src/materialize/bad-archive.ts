@@ -1,6 +1,7 @@
 /** The limits on an archive, and the wording of a refusal. */
 
 import { DcacheError } from '../api/errors.ts';
+import { visible } from '../api/printable.ts';
 
 /** Empty files cost no quota, so inodes and the time to make them need a bound of their own. */
 export const MAX_ENTRIES = 1_000_000;
@@ -32,5 +33,5 @@ export function checkEntryCount(count: number): void {
 export function quoted(name: string): string {
   const text = Buffer.from(name, 'latin1').toString();
   const shown = text.length > MAX_QUOTED_CHARS ? `${text.slice(0, MAX_QUOTED_CHARS)}...` : text;
-  return `"${shown.replace(/\p{C}/gu, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`)}"`;
+  return `"${visible(shown)}"`;
 }

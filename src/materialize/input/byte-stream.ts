@@ -1,22 +1,26 @@
 /** Blocking reads for worker threads: of a file that may still be arriving, and of exact lengths out of chunks. */
 
 import { readSync } from 'node:fs';
-import { truncated } from '../refusal.ts';
-import { type Gauge, sleepUntilBeyond } from './watermark.ts';
+import { truncated } from '../bad-archive.ts';
+import { sleepUntilBeyond, type Watermark } from './watermark.ts';
 
 /** Small enough to stay in the processor's cache between the read and its use. */
 export const CHUNK_BYTES = 256 * 2 ** 10;
 
-export interface ArrivingFile {
+/** Takes a decoder's output. The bytes are valid only during the call. */
+export type Sink = (bytes: Uint8Array) => void;
+
+/** A file that may still be arriving. */
+export interface PartialFile {
   readonly fd: number;
-  readonly available: Gauge;
+  readonly available: Watermark;
 }
 
 /** Each chunk is valid until the next is asked for. */
-export function* fileChunks({ fd, available }: ArrivingFile): Generator<Buffer> {
-  const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
+export function* fileChunks({ fd, available }: PartialFile, chunkBytes = CHUNK_BYTES): Generator<Buffer> {
+  const buffer = Buffer.allocUnsafe(chunkBytes);
   for (let position = 0; ; ) {
-    const wanted = Math.min(sleepUntilBeyond(available, position) - position, CHUNK_BYTES);
+    const wanted = Math.min(sleepUntilBeyond(available, position) - position, chunkBytes);
     if (wanted === 0) return;
     const length = readSync(fd, buffer, 0, wanted, position);
     if (length === 0) throw truncated();
@@ -26,7 +30,7 @@ export function* fileChunks({ fd, available }: ArrivingFile): Generator<Buffer> 
 }
 
 /** What a method returns is valid until the next call. Reading past the end throws BAD_ARCHIVE. */
-export class ByteReader {
+export class ByteStream {
   readonly #chunks: Iterator<Buffer>;
   #chunk: Buffer = Buffer.alloc(0);
   #offset = 0;
@@ -82,6 +86,15 @@ export class ByteReader {
 
   skip(length: number): void {
     for (let left = length; left > 0; ) left -= this.some(left).length;
+  }
+
+  /** Puts back the last `length` bytes that `some` gave. */
+  unread(length: number): void {
+    this.#offset -= length;
+  }
+
+  drain(sink: (bytes: Buffer) => void): void {
+    while (!this.atEnd()) sink(this.some(Infinity));
   }
 
   /** Passes over zero padding, and says whether anything follows it. */

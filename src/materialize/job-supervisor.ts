@@ -4,18 +4,27 @@ import { classify, DcacheError } from '../api/errors.ts';
 import type { Thread } from '../async/thread-pool.ts';
 import { Condition } from '../async/waiting.ts';
 import { type Compression, type Format, formatOf, HEAD_BYTES } from './format.ts';
-import type { ArrivingFile } from './input/byte-reader.ts';
+import type { PartialFile } from './input/byte-stream.ts';
+import type { CompleteFile } from './input/file-window.ts';
 import { readAt } from './input/read-at.ts';
-import type { Ring } from './input/ring-buffer.ts';
-import { newGauge, raise } from './input/watermark.ts';
-import type { Destination, Tasks } from './tasks.ts';
+import type { RingBuffer } from './input/ring-buffer.ts';
+import { newWatermark, raise } from './input/watermark.ts';
 import { combine } from './tree/tree-checksum.ts';
-import type { Written } from './tree/tree-writer.ts';
+import type { WrittenTree } from './tree/tree-writer.ts';
+import type { Destination, TarInput, WorkerMethods } from './worker-methods.ts';
 
-/** About 200 Mbit/s. One thread easily keeps up with a slower or smaller tgz, and takes less CPU and memory than two. */
-const BRISK = { bytes: 2 * 2 ** 20, withinMs: 80 };
+/** A tgz that is this small, and is complete this soon, is unpacked in less time than a second thread takes to start. */
+const SMALL_TGZ = { bytes: 2 * 2 ** 20, withinMs: 80 };
 
-export interface ArchiveSource {
+/** Lends a job its threads and ring buffers. */
+interface Lender {
+  thread(): Thread<WorkerMethods>;
+  ring(): RingBuffer;
+}
+
+type TarFormat = Compression | 'tar';
+
+interface ArchiveSource {
   /** Read at explicit positions, and never closed here. */
   readonly fd: number;
   /** Resolves once the file has more than `bytes` verified bytes or is complete; rejects if the download fails. */
@@ -42,11 +51,11 @@ export interface UnpackJob {
   readonly signal: AbortSignal;
 }
 
-export class Unpacking {
+export class JobSupervisor {
   /** Aborts with the caller's own error: that of the job's signal, its download or its `reserve`. */
   readonly signal: AbortSignal;
   readonly #stop = new AbortController();
-  readonly #file: ArrivingFile;
+  readonly #file: PartialFile;
   readonly #to: Destination;
   readonly #arrived = new Condition();
   #availableBytes = 0;
@@ -60,8 +69,8 @@ export class Unpacking {
     closing: AbortSignal,
   ) {
     this.signal = AbortSignal.any([job.signal, closing, this.#stop.signal]);
-    this.#file = { fd: job.source.fd, available: newGauge() };
-    this.#to = { treeDir: job.treeDir, granted: newGauge() };
+    this.#file = { fd: job.source.fd, available: newWatermark() };
+    this.#to = { treeDir: job.treeDir, granted: newWatermark() };
   }
 
   get complete(): boolean {
@@ -91,9 +100,9 @@ export class Unpacking {
     }
   }
 
-  async write(format: Format, take: () => Thread<Tasks>, takeRing: () => Ring): Promise<Written> {
+  async write(format: Format, take: Lender): Promise<WrittenTree> {
     try {
-      const [written] = await Promise.all([this.#deal(format, take, takeRing), this.download()]);
+      const [written] = await Promise.all([this.#dispatch(format, take), this.download()]);
       await this.#reserving;
       return written;
     } catch (error) {
@@ -108,55 +117,54 @@ export class Unpacking {
     await this.#reserving;
   }
 
-  async #deal(format: Format, take: () => Thread<Tasks>, takeRing: () => Ring): Promise<Written> {
-    const writer = take();
-    writer.onTotal = (totalBytes) => this.#reserve(totalBytes);
+  async #dispatch(format: Format, take: Lender): Promise<WrittenTree> {
+    const writer = take.thread();
+    writer.onProgress = (totalBytes) => this.#reserve(totalBytes);
     if (format === 'zip') return this.#writeZip(writer, take);
     if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
-    const measure: Measure = (maxBytes) => this.#measure(format, maxBytes, take, takeRing);
-    writer.onTotal = (totalBytes) => this.#reserve(totalBytes, measure);
-    if (format === 'tar') return writer.run('unpackTar', this.#file, this.#to);
-    if (format === 'gzip' && (await this.#isSlowOrSmall())) return writer.run('unpackTgz', this.#file, this.#to);
-    const ring = takeRing();
-    const decompressing = take().run('decompress', format, this.#file, ring);
-    const [written] = await Promise.all([writer.run('unpackTar', ring, this.#to), decompressing]);
-    return written;
+    writer.onProgress = (totalBytes) => this.#reserve(totalBytes, (maxBytes) => this.#measure(format, maxBytes, take));
+    if (format === 'gzip' && (await this.#isSmall())) {
+      const written = await writer.run('unpackSmallTgz', this.#completeFile, this.#to);
+      if (written) return written;
+    }
+    return this.#readTar(format, take, (input) => writer.run('unpackTar', input, this.#to));
   }
 
-  #measure(
-    format: Compression | 'tar',
-    maxBytes: number,
-    take: () => Thread<Tasks>,
-    takeRing: () => Ring,
-  ): Promise<number> {
+  #measure(format: TarFormat, maxBytes: number, take: Lender): Promise<number> {
     return new Promise((resolve, reject) => {
-      const sizer = take();
-      sizer.onTotal = resolve;
-      const ring = format === 'tar' ? undefined : takeRing();
-      Promise.all([
-        sizer.run('measureTar', ring ?? this.#file, maxBytes),
-        ring && format !== 'tar' && take().run('decompress', format, this.#file, ring),
-      ]).then(
-        ([diskBytes]) => resolve(diskBytes),
-        (error) => reject(labelled(error, this.job)),
-      );
+      const sizer = take.thread();
+      sizer.onProgress = resolve;
+      const measured = this.#readTar(format, take, (input) => sizer.run('measureTar', input, maxBytes));
+      measured.then(resolve, (error) => reject(labelled(error, this.job)));
     });
   }
 
-  async #isSlowOrSmall(): Promise<boolean> {
-    const isBrisk = () => this.#availableBytes >= BRISK.bytes;
-    // Only the timeout rejects this. An aborted job has its threads ended, and fails at their next use.
-    await this.#arrived.until(() => this.#complete || isBrisk(), AbortSignal.timeout(BRISK.withinMs)).catch(() => {});
-    return !isBrisk();
+  /** If the tar is compressed, this starts a thread that decompresses it while `read` runs. */
+  async #readTar<T>(format: TarFormat, take: Lender, read: (input: TarInput) => Promise<T>): Promise<T> {
+    if (format === 'tar') return read(this.#file);
+    const ring = take.ring();
+    return (await Promise.all([take.thread().run('decompress', format, this.#file, ring), read(ring)]))[1];
   }
 
-  async #writeZip(first: Thread<Tasks>, take: () => Thread<Tasks>): Promise<Written> {
+  async #isSmall(): Promise<boolean> {
+    const isLarge = () => this.#availableBytes >= SMALL_TGZ.bytes;
+    // Only the timeout rejects this. If the job is aborted, its threads are ended, and it fails at their next use.
+    await this.#arrived
+      .until(() => this.#complete || isLarge(), AbortSignal.timeout(SMALL_TGZ.withinMs))
+      .catch(() => {});
+    return this.#complete && !isLarge();
+  }
+
+  get #completeFile(): CompleteFile {
+    return { fd: this.#file.fd, sizeBytes: this.#availableBytes };
+  }
+
+  async #writeZip(first: Thread<WorkerMethods>, take: Lender): Promise<WrittenTree> {
     const { treeDir } = this.job;
-    const file = { fd: this.#file.fd, sizeBytes: this.#availableBytes };
-    const { work, directories, diskBytes } = await first.run('planZip', file, this.#to);
-    const threads = work.batches.length > 1 ? [first, take()] : [first];
-    const tallies = await Promise.all(threads.map((thread) => thread.run('writeZip', work, treeDir)));
-    return { diskBytes, tally: combine([...tallies, await first.run('seal', treeDir, directories)]) };
+    const { work, directories, diskBytes } = await first.run('planZip', this.#completeFile, this.#to);
+    const threads = work.batches.length > 1 ? [first, take.thread()] : [first];
+    const checksums = await Promise.all(threads.map((thread) => thread.run('writeZip', work, treeDir)));
+    return { diskBytes, checksum: combine([...checksums, await first.run('seal', treeDir, directories)]) };
   }
 
   #reserve(totalBytes: number, measure?: Measure): void {

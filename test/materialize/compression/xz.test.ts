@@ -4,11 +4,11 @@ import { execFileSync } from 'node:child_process';
 import { crc32 } from 'node:zlib';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { Dictionary } from '../../src/materialize/compression/lzma-dictionary.ts';
-import { lzmaFileOutput } from '../../src/materialize/compression/lzma-streams.ts';
-import { xzOutput } from '../../src/materialize/compression/xz.ts';
-import { ByteReader } from '../../src/materialize/input/byte-reader.ts';
-import { flipped, noise } from './builders.ts';
+import { Dictionary } from '../../../src/materialize/compression/lzma-dictionary.ts';
+import { lzmaFileOutput } from '../../../src/materialize/compression/lzma-streams.ts';
+import { xzOutput } from '../../../src/materialize/compression/xz.ts';
+import { ByteStream } from '../../../src/materialize/input/byte-stream.ts';
+import { flipped, noise } from '../builders.ts';
 
 const xz = (options, input) => execFileSync('xz', options.split(/ +/), { input, maxBuffer: 2 ** 26 });
 
@@ -18,7 +18,7 @@ function decode(packed, { output = xzOutput, pieceBytes = 9973, dictionary = new
     const memory = Buffer.alloc(pieceBytes);
     for (let at = 0; at < packed.length; at += pieceBytes) yield memory.subarray(0, packed.copy(memory, 0, at));
   }
-  return Buffer.concat(Array.from(output(new ByteReader(pieces()), dictionary), (bytes) => Buffer.from(bytes)));
+  return Buffer.concat(Array.from(output(new ByteStream(pieces()), dictionary), (bytes) => Buffer.from(bytes)));
 }
 
 /** Half of it is bytes of the instructions that the filters look for, so those often overlap and straddle pieces. */

@@ -1,9 +1,9 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { packHead, readStoredEntries } from '../../src/materialize/pack/pack.ts';
-import { flipped } from './builders.ts';
-import { DIR, file, symlink, useRig } from './rig.ts';
+import { packHead, readStoredEntries } from '../../../src/materialize/pack/pack.ts';
+import { flipped } from '../builders.ts';
+import { DIR, file, symlink, useRig } from '../rig.ts';
 
 const rig = useRig();
 
@@ -55,7 +55,7 @@ test('a pack is deterministic, and lists its stored files', async () => {
 
 test('refuses what is no sound pack', async () => {
   const pack = packOf([small('a', 'hello')]);
-  const refuses = (bytes, cause) => rig.expectRefusal(bytes, cause, { format: 'pack' });
+  const refuses = (bytes, cause) => rig.expectBadArchive(bytes, cause, { format: 'pack' });
   await refuses(Buffer.from('text'), /not a packed directory/);
   await refuses(pack.subarray(0, -1), /truncated/);
   await refuses(Buffer.concat([pack, Buffer.of(0)]), /after its last file/);

@@ -2,8 +2,8 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { crc32, deflateRawSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { fields, flipped, noise, zipOf } from './builders.ts';
-import { DIR, file, symlink, useRig } from './rig.ts';
+import { fields, flipped, noise, zipOf } from '../builders.ts';
+import { DIR, file, symlink, useRig } from '../rig.ts';
 
 const rig = useRig();
 
@@ -87,4 +87,4 @@ test.each([
   ['too many entries', overLimit, /limit of 1000000 entries/],
   ['encryption', zipOf([{ name: 'a', flags: 1 }]), /encrypted/],
   ['LZMA', zipOf([{ name: 'a', method: 14 }]), /LZMA/],
-])('refuses %s', (_, bytes, cause) => rig.expectRefusal(bytes, cause));
+])('refuses %s', (_, bytes, cause) => rig.expectBadArchive(bytes, cause));

@@ -1,9 +1,9 @@
 /** Unpacks a tar as it arrives: v7, ustar, GNU, star, Solaris and pax. */
 
-import type { ByteReader } from '../input/byte-reader.ts';
+import { badArchive, checkEntryCount, quoted, truncated } from '../bad-archive.ts';
+import type { ByteStream } from '../input/byte-stream.ts';
 import { describeContent, SAMPLE_BYTES } from '../not-an-archive.ts';
-import { badArchive, checkEntryCount, quoted, truncated } from '../refusal.ts';
-import type { TreeWriter } from '../tree/tree-writer.ts';
+import type { MemberSink } from '../tree/tree-writer.ts';
 import {
   decimalSize,
   hasTarMagic,
@@ -24,7 +24,7 @@ const MAX_EXTENDED_BYTES = 16 * 2 ** 20;
 /** Bytes that make no file cost no quota, so a small compressed file could otherwise keep a thread busy for hours. */
 const MAX_UNWRITTEN_BYTES = 4 * 2 ** 30;
 
-export class TarUnpacker {
+export class TarParser {
   /** From the extended headers since the last member. */
   #records: PaxRecord[] = [];
   #extendedBytes = 0;
@@ -33,16 +33,16 @@ export class TarUnpacker {
   #memberCount = 0;
 
   constructor(
-    private readonly reader: ByteReader,
-    private readonly writer: Pick<TreeWriter, 'directory' | 'file' | 'symlink' | 'hardLink'>,
+    private readonly input: ByteStream,
+    private readonly writer: MemberSink,
     private readonly wasCompressed: boolean,
   ) {}
 
   /** Reads to the very end, since that is where a compressed file has its checksum. */
   run(): void {
-    let block = this.reader.upTo(TAR_BLOCK_BYTES);
+    let block = this.input.upTo(TAR_BLOCK_BYTES);
     const hasNoHeader = !isTarHeader(block);
-    for (; isTarHeader(block); block = this.reader.upTo(TAR_BLOCK_BYTES)) this.#entry(block);
+    for (; isTarHeader(block); block = this.input.upTo(TAR_BLOCK_BYTES)) this.#entry(block);
     this.#end(block, hasNoHeader);
   }
 
@@ -50,7 +50,7 @@ export class TarUnpacker {
     const notTar = 'it is not an archive: what it holds is no tar';
     const whole = block.length === TAR_BLOCK_BYTES;
     if (first && !hasTarMagic(block) && !(whole && isZeros(block))) {
-      const content = describeContent(Buffer.concat([Buffer.from(block), this.reader.upTo(SAMPLE_BYTES)]));
+      const content = describeContent(Buffer.concat([Buffer.from(block), this.input.upTo(SAMPLE_BYTES)]));
       throw badArchive(content === undefined ? notTar : `it is not an archive: what it holds is ${content}`);
     }
     if (!isZeros(block)) throw whole ? badArchive('a tar header is damaged (a bad checksum)') : truncated();
@@ -59,15 +59,14 @@ export class TarUnpacker {
     if (block.length === 0 && !this.wasCompressed) {
       throw badArchive("the tar's end marker is missing: its writer left it out, or it was cut between two members");
     }
-    const second = this.reader.upTo(TAR_BLOCK_BYTES);
+    const second = this.input.upTo(TAR_BLOCK_BYTES);
     if (second.length === TAR_BLOCK_BYTES && !isZeros(second)) {
       throw badArchive(first ? notTar : 'a tar header is damaged (it is all zeros)');
     }
-    while (!this.reader.atEnd()) {
-      const trailer = this.reader.some(Number.POSITIVE_INFINITY);
+    this.input.drain((trailer) => {
       if (first && !isZeros(trailer)) throw badArchive(notTar);
       this.#countUnwritten(trailer.length);
-    }
+    });
   }
 
   #entry(block: Buffer): void {
@@ -102,7 +101,7 @@ export class TarUnpacker {
       throw badArchive(`a member's extended headers are over the limit of ${MAX_EXTENDED_BYTES} bytes`);
     }
     this.#countUnwritten(TAR_BLOCK_BYTES + sizeBytes);
-    const parsed = parse(this.reader.exactly(sizeBytes));
+    const parsed = parse(this.input.exactly(sizeBytes));
     this.#skipPadding(sizeBytes);
     return parsed;
   }
@@ -157,21 +156,21 @@ export class TarUnpacker {
   }
 
   #file({ type, name, sizeBytes, mtimeSeconds }: TarHeader, block: Buffer): void {
-    let sparse = type === 'S' ? readGnuMap(block, this.reader, sizeBytes) : undefined;
-    if (this.#records.length > 0) sparse ??= readPaxMap(this.#records, this.reader, sizeBytes);
+    let sparse = type === 'S' ? readGnuMap(block, this.input, sizeBytes) : undefined;
+    if (this.#records.length > 0) sparse ??= readPaxMap(this.#records, this.input, sizeBytes);
     const shape = { sizeBytes: sparse?.sizeBytes ?? sizeBytes, mtimeSeconds, extents: sparse?.extents };
-    this.writer.file(name, shape, this.reader);
+    this.writer.file(name, shape, this.input);
     this.#skipPadding(sizeBytes);
   }
 
   #skipBody(sizeBytes: number): void {
     this.#countUnwritten(sizeBytes);
-    this.reader.skip(sizeBytes);
+    this.input.skip(sizeBytes);
     this.#skipPadding(sizeBytes);
   }
 
   #skipPadding(sizeBytes: number): void {
-    this.reader.skip((TAR_BLOCK_BYTES - (sizeBytes % TAR_BLOCK_BYTES)) % TAR_BLOCK_BYTES);
+    this.input.skip((TAR_BLOCK_BYTES - (sizeBytes % TAR_BLOCK_BYTES)) % TAR_BLOCK_BYTES);
   }
 
   #countUnwritten(bytes: number): void {

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { Rings, RingWriter } from '../../src/materialize/input/ring-buffer.ts';
+import { RingBufferPool, RingWriter } from '../../../src/materialize/input/ring-buffer.ts';
 
 test("a failed job's ring is lent again, empty, but never to two jobs at once", async () => {
-  const rings = new Rings();
+  const rings = new RingBufferPool();
   let first;
   const failing = rings.lend(async (take) => {
     first = take();

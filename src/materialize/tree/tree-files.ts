@@ -4,9 +4,10 @@
  */
 
 import * as fs from 'node:fs';
-import { badArchive, MAX_TARGET_BYTES, quoted } from '../refusal.ts';
+import { isInPythonCache } from '../../api/python-cache.ts';
+import { badArchive, MAX_TARGET_BYTES, quoted } from '../bad-archive.ts';
 import { byteString, childOf, forSystem, ROOT } from './member-names.ts';
-import { count, directoryMark, emptyTally, fileMark, symlinkMark, type Tally } from './tree-checksum.ts';
+import { count, directoryCrc, emptyChecksum, fileCrc, symlinkCrc, type TreeChecksum } from './tree-checksum.ts';
 import type { Directory } from './tree-layout.ts';
 
 const SEALED_MODE = 0o555;
@@ -16,9 +17,9 @@ const CREATE_NEW = fs.constants.O_WRONLY | fs.constants.O_CREAT | fs.constants.O
 /** An archive made by a build or an installer has a few hundred different times at most. */
 const MAX_KEPT_TIMES = 4096;
 
-export class Tree {
+export class TreeFiles {
   /** What has been added and removed through this object. */
-  readonly tally = emptyTally();
+  readonly checksum = emptyChecksum();
   readonly #root: string;
   /** Whether the umask and any default ACL leave a new member the mode that it asks for. The first of each shows. */
   #keepsFileMode: boolean | undefined;
@@ -58,7 +59,7 @@ export class Tree {
     const mtimeMs = this.#keptTimesMs.get(mtimeSeconds) ?? fs.fstatSync(fd).mtimeMs;
     if (this.#keptTimesMs.size < MAX_KEPT_TIMES) this.#keptTimesMs.set(mtimeSeconds, mtimeMs);
     fs.closeSync(fd);
-    count(this.tally, path, fileMark(path, { mode: fs.constants.S_IFREG | SEALED_MODE, size: sizeBytes, mtimeMs }));
+    count(this.checksum, path, fileCrc(path, { mode: fs.constants.S_IFREG | SEALED_MODE, size: sizeBytes, mtimeMs }));
   }
 
   makeSymlink(path: string, target: string, mtimeSeconds?: number): void {
@@ -66,55 +67,56 @@ export class Tree {
     const location = this.locate(path);
     fs.symlinkSync(forSystem(target), location);
     if (mtimeSeconds !== undefined) fs.lutimesSync(location, timestamp(mtimeSeconds), timestamp(mtimeSeconds));
-    count(this.tally, path, symlinkMark(path, target));
+    count(this.checksum, path, symlinkCrc(path, target));
   }
 
   /** If `existing` is a symlink, Linux links the symlink itself. */
   makeHardLink(path: string, existing: string | Buffer): void {
     fs.linkSync(existing, this.locate(path));
-    count(this.tally, path, this.#mark(path, fs.lstatSync(this.locate(path))));
+    count(this.checksum, path, this.#crcOf(path, fs.lstatSync(this.locate(path))));
   }
 
-  removeLeaf(path: string): void {
-    count(this.tally, path, this.#mark(path, fs.lstatSync(this.locate(path))), -1);
+  unlink(path: string): void {
+    count(this.checksum, path, this.#crcOf(path, fs.lstatSync(this.locate(path))), -1);
     fs.unlinkSync(this.locate(path));
   }
 
   /** Makes the directories read-only and dates them, which must wait until nothing more is put in them. */
-  seal(directories: ReadonlyMap<string, Directory>): void {
+  seal(directories: ReadonlyMap<string, Directory>): TreeChecksum {
     for (const [path, { mtimeSeconds }] of directories) {
       if (path === ROOT) continue;
       const location = this.locate(path);
       if (mtimeSeconds !== undefined) fs.utimesSync(location, timestamp(mtimeSeconds), timestamp(mtimeSeconds));
       fs.chmodSync(location, SEALED_MODE);
-      count(this.tally, path, directoryMark(path, SEALED_MODE));
+      count(this.checksum, path, directoryCrc(path, SEALED_MODE));
     }
+    return this.checksum;
   }
 
-  /** The tally of what is on disk now. It stops short once it has counted more than `maxEntries`. */
-  survey(maxEntries = Infinity): Tally {
-    const tally = emptyTally();
+  /** The checksum of what is on disk now. It stops short once it has counted more than `maxEntries`. */
+  scan(maxEntries = Infinity): TreeChecksum {
+    const checksum = emptyChecksum();
     const directories = [ROOT];
     for (const directory of directories) {
       for (const path of this.#children(directory)) {
         const stats = fs.lstatSync(this.locate(path));
-        count(tally, path, this.#mark(path, stats));
-        if (tally.entryCount > maxEntries) return tally;
+        count(checksum, path, this.#crcOf(path, stats));
+        if (checksum.entryCount > maxEntries) return checksum;
         // What Python caches is no part of the fingerprint, and root may have made it unreadable.
-        if (stats.isDirectory() && !/(^|\/)__pycache__$/.test(path)) directories.push(path);
+        if (stats.isDirectory() && !isInPythonCache(path)) directories.push(path);
       }
     }
-    return tally;
+    return checksum;
   }
 
   #children(directory: string): string[] {
     return fs.readdirSync(this.locate(directory), 'latin1').map((segment) => childOf(directory, segment));
   }
 
-  #mark(path: string, stats: fs.Stats): number {
-    if (stats.isDirectory()) return directoryMark(path, stats.mode);
-    if (stats.isSymbolicLink()) return symlinkMark(path, fs.readlinkSync(this.locate(path), 'latin1'));
-    return fileMark(path, stats);
+  #crcOf(path: string, stats: fs.Stats): number {
+    if (stats.isDirectory()) return directoryCrc(path, stats.mode);
+    if (stats.isSymbolicLink()) return symlinkCrc(path, fs.readlinkSync(this.locate(path), 'latin1'));
+    return fileCrc(path, stats);
   }
 }
 

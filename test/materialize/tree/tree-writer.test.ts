@@ -5,9 +5,9 @@ import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { packHead } from '../../src/materialize/pack/pack.ts';
-import { flipped, noise, tarOf, zipOf } from './builders.ts';
-import { DIR, file, readTree, symlink, useRig } from './rig.ts';
+import { packHead } from '../../../src/materialize/pack/pack.ts';
+import { flipped, noise, tarOf, zipOf } from '../builders.ts';
+import { DIR, file, readTree, symlink, useRig } from '../rig.ts';
 
 const rig = useRig();
 const SEED = 20240607;
