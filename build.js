@@ -2,10 +2,10 @@
 // bin/dcache-p2p.cjs loads. Large libraries that few agents need are files of their own, which load on first use.
 // Libraries are bundled too, so the package depends on nothing, and carries their licences.
 import { execFile } from 'node:child_process';
-import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
-import { setFlagsFromString } from 'node:v8';
-import { Script } from 'node:vm';
 import { build } from 'esbuild';
 
 const common = {
@@ -17,36 +17,31 @@ const common = {
   metafile: true,
 };
 
-/** By the file that they go in. */
+/** The libraries that load on first use, by the name of the file that they go in. */
 const LATE_LIBRARIES = {
   aws: /^@(aws-sdk|smithy)\//,
   xml: /^fast-xml-parser$/,
   prometheus: /^prom-client$/,
 };
 
-/** Puts `contentsFor(path)` in the place of an import whose path matches, if its importer does. */
-function standIn(name, filter, importer, contentsFor) {
+/** A plugin that replaces each import whose path matches with the module `contentsFor(path)`. */
+function redirect(name, filter, contentsFor) {
   const setup = (bundler) => {
-    bundler.onResolve({ filter }, (found) =>
-      importer.test(found.importer) ? { path: found.path, namespace: name } : null,
-    );
+    bundler.onResolve({ filter }, ({ path }) => ({ path, namespace: name }));
     bundler.onLoad({ filter: /./, namespace: name }, ({ path }) => ({ contents: contentsFor(path) }));
   };
   return { name, setup };
 }
 
-const agentStaysApart = standIn(
+const loadAgentLate = redirect(
   'agent',
   /agent\/main\.ts$/,
-  /./,
   () => "export const runAgent = (...args) => loadScript('agent.js').runAgent(...args);",
 );
-// Commander loads it at once, for subcommands that are programs of their own. There are none here.
-const noSubprograms = standIn('no-subprograms', /^node:child_process$/, /node_modules\/commander\//, () => '');
 
-async function buildScript(name, entry, plugins) {
+function buildScript(name, entry, plugins) {
   const opening = `(function (require, __dirname, loadScript) {\n'use strict';`;
-  const bundle = await build({
+  return build({
     ...common,
     entryPoints: { [name]: entry },
     format: 'iife',
@@ -58,19 +53,17 @@ async function buildScript(name, entry, plugins) {
     supported: { 'dynamic-import': false },
     plugins,
   });
-  writeBytecode(`dist/${name}.js`);
-  return bundle;
 }
 
 async function buildAgent() {
   const libraries = Object.entries(LATE_LIBRARIES).map(([name, filter]) => ({ name, filter, exports: [] }));
-  const standIns = libraries.map(({ name, filter, exports }) =>
-    standIn(name, filter, /./, (path) => {
+  const redirects = libraries.map(({ name, filter, exports }) =>
+    redirect(name, filter, (path) => {
       exports.push(`exports['${path}'] = require('${path}');`);
       return `module.exports = require(__dirname + '/${name}.cjs')['${path}'];`;
     }),
   );
-  const agent = await buildScript('agent', 'src/agent/main.ts', standIns);
+  const agent = await buildScript('agent', 'src/agent/main.ts', redirects);
   const buildLibrary = ({ name, exports }) => {
     const stdin = { contents: exports.sort().join('\n'), resolveDir: '.' };
     return build({ ...common, stdin, format: 'cjs', outdir: undefined, outfile: `dist/${name}.cjs` });
@@ -78,15 +71,20 @@ async function buildAgent() {
   return [agent, ...(await Promise.all(libraries.map(buildLibrary)))];
 }
 
-function writeBytecode(filename) {
-  // V8 would otherwise leave each function's body until its first call.
-  setFlagsFromString('--no-lazy');
-  const script = new Script(readFileSync(filename, 'utf8'), { filename });
-  setFlagsFromString('--lazy');
-  writeFileSync(`${filename}.cache`, script.createCachedData());
+/** The warm-up gets an environment of its own, so that the builder's settings and Node options do not affect it. */
+async function writeBytecode() {
+  const home = mkdtempSync(join(tmpdir(), 'dcache-p2p-build-'));
+  const env = { HOME: home, PATH: '/usr/bin:/bin', LD_LIBRARY_PATH: process.env.LD_LIBRARY_PATH };
+  try {
+    const { stderr } = await promisify(execFile)(process.execPath, [resolve('warm-up.js')], { cwd: home, env });
+    if (!stderr.includes('warmed up\n')) console.warn(`The warm-up ended early, so starts will be slower:\n${stderr}`);
+  } finally {
+    await promisify(execFile)('chmod', ['-R', 'u+w', home]);
+    rmSync(home, { recursive: true });
+  }
 }
 
-/** Checking them is left to `npm run typecheck`. */
+/** Checking the types is left to `npm run typecheck`. */
 function writeTypes(entry) {
   const emit = '--ignoreConfig --declaration --emitDeclarationOnly --noCheck --rootDir src --outDir dist/types';
   const language = '--strict --target es2023 --module nodenext --types node --allowImportingTsExtensions';
@@ -116,7 +114,7 @@ rmSync('dist', { recursive: true, force: true });
 const [, ...bundles] = await Promise.all([
   writeTypes('src/client/index.ts'),
   build({ ...common, entryPoints: ['src/client/index.ts'], format: 'esm' }),
-  buildScript('cli', 'src/cli/main.ts', [agentStaysApart, noSubprograms]),
+  buildScript('cli', 'src/cli/main.ts', [loadAgentLate]),
   buildAgent(),
   build({
     ...common,
@@ -132,3 +130,4 @@ const [, ...bundles] = await Promise.all([
 // What DCACHE_P2P_RESOURCES names for a run that has none.
 writeFileSync('dist/no-resources.json', '{"resources":[]}');
 writeLicences('dist/THIRD-PARTY-LICENSES.txt', bundles.flat());
+await writeBytecode();

@@ -1,0 +1,36 @@
+// Writes the bytecode that bin/dcache-p2p.cjs loads. `createCachedData` includes the functions that have been called, so
+// this first runs a single-node agent, a fetch and a run, all in one process. build.js starts it in an empty directory.
+import { readFileSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { Script } from 'node:vm';
+
+const TIMEOUT_MS = 60_000;
+const dist = join(import.meta.dirname, 'dist');
+const scripts = new Map(
+  ['cli.js', 'agent.js'].map((name) => {
+    const filename = join(dist, name);
+    return [name, new Script(readFileSync(filename, 'utf8'), { filename })];
+  }),
+);
+const loadScript = (name) => scripts.get(name).runInThisContext()(createRequire(import.meta.url), dist, loadScript);
+
+// A warm-up that fails, as where /tmp is a network file system, costs only speed. So it does not fail the build.
+process.on('exit', () => {
+  for (const [name, script] of scripts) writeFileSync(join(dist, `${name}.cache`), script.createCachedData());
+  process.exitCode = 0;
+});
+setTimeout(() => process.exit(), TIMEOUT_MS);
+
+writeFileSync('file', 'content');
+writeFileSync('config.toml', 'socket = "agent.sock"\ncache-dir = "cache"');
+process.env.DCACHE_P2P_CONFIG = 'config.toml';
+const { main } = loadScript('cli.js');
+main(['agent']);
+await main(['fetch', 'file', '--dir', 'fetched']);
+await main(['fetch', 'file', '--dir', 'fetched', '--json']);
+await main(['run', 'file', '--dir', 'task', '--', 'true']);
+if (!process.exitCode) console.error('warmed up');
+// This only prints the lines for a launcher, and then exits.
+await main(['--launcher', `${process.pid}`, 'run', '--', 'true']);
+process.exit();
