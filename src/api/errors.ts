@@ -1,6 +1,6 @@
 /** The stable error codes, and the exit status that each one gives. */
 
-/** Each code's exit status, and what it says where the message itself cannot be passed on. */
+/** Each code's exit status, and the text to show where an error's own message cannot be passed on. */
 const CODES = {
   USAGE: [64, 'the request was refused as malformed'],
   DIGEST_MISMATCH: [65, 'the bytes do not have the demanded digest'],
@@ -30,6 +30,10 @@ export function describeCode(code: ErrorCode): string {
   return CODES[code][1];
 }
 
+export function exitStatusOf(code: ErrorCode): number {
+  return CODES[code][0];
+}
+
 /** A failure with a stable code. Its message names the resource and, where there is one, the remedy. */
 export class DcacheError extends Error {
   override readonly name = 'DcacheError';
@@ -43,7 +47,7 @@ export class DcacheError extends Error {
   }
 
   get exitStatus(): number {
-    return CODES[this.code][0];
+    return exitStatusOf(this.code);
   }
 
   get retryable(): boolean {
@@ -53,6 +57,11 @@ export class DcacheError extends Error {
   toJSON(): { code: ErrorCode; message: string; retryable: boolean } {
     return { code: this.code, message: this.message, retryable: this.retryable };
   }
+}
+
+/** The inverse of `toJSON`. */
+export function errorFrom({ code, message }: { code: ErrorCode; message: string }): DcacheError {
+  return new DcacheError(code, message);
 }
 
 export function hasCode(error: unknown, ...codes: string[]): boolean {
@@ -65,7 +74,7 @@ export function messageOf(error: unknown): string {
 
 /** Gives any thrown value a code. `doing` says what was being done, as in "cannot write /x". */
 export function classify(error: unknown, doing?: string): DcacheError {
-  // By name, since the client's bundle and the agent's each have a copy of the class.
+  // The test is by name, since the client's bundle and the agent's each have a copy of the class.
   if (error instanceof Error && error.name === 'DcacheError') return error as DcacheError;
   const message = doing === undefined ? messageOf(error) : `${doing}: ${messageOf(error)}`;
   return new DcacheError(codeFor(error), message, { cause: error });

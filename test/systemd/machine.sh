@@ -73,7 +73,7 @@ if [ "${1:-}" = --boot ] && [ $$ = 1 ]; then
   make_users
   make_units
   exec env -i container=test SYSTEMD_GENERATOR_PATH=/run/machine/empty \
-    SYSTEMD_UNIT_PATH="/run/systemd/transient:/etc/systemd/system:$units" /lib/systemd/systemd --system
+    SYSTEMD_UNIT_PATH="/run/systemd/transient:/etc/systemd/system:/run/systemd/system:$units" /lib/systemd/systemd --system
 fi
 
 cgroup=$(findmnt --noheadings --first-only -t cgroup2 -o TARGET)$(sed -n 's/^0:://p' /proc/self/cgroup)/dcache-p2p-test-$$

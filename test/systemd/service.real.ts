@@ -104,7 +104,7 @@ describe.each([
       `${prepare}; export DCACHE_P2P_QUOTA=3MiB; ${how === 'unit' ? permanent : `${service.start} ${options}`}`,
       ...[key, secrets, cache, socket],
     );
-    // A reload makes systemd read back what it wrote down of a transient unit.
+    // A reload makes systemd read the unit again.
     for (const then of [':', `${service.systemctl} daemon-reload; ${service.systemctl} restart odd-${how}`]) {
       await user.sh(then);
       expect(await user.json('dcache-p2p status --json --socket "$1"', socket)).toMatchObject({
@@ -222,6 +222,27 @@ test("a user's service is found with no runtime directory, and waited for while 
   expect(after.pid).not.toBe(pid);
   expect(after.cache.quotaBytes).toBe(3 * 2 ** 20);
   await alice.sh('dcache-p2p service stop --user');
+});
+
+test('a service that systemctl has stopped starts again with new options, and its unit goes at the next stop', async () => {
+  const service = serviceOf('system', 'again');
+  await root.sh(`${service.start} --quota 3MiB; systemctl stop again; ${service.start} --quota 4MiB`);
+  expect((await service.client('status')).cache.quotaBytes).toBe(4 * 2 ** 20);
+  await root.sh(`${service.stop}; test ! -e /run/systemd/system/again.service`);
+});
+
+test('a unit that systemd cannot load leaves its name free', async () => {
+  const service = serviceOf('system', 'unloadable');
+  expect((await root.attempt(`${service.start} --run-as 65535`)).stderr).toContain('bad unit file setting');
+  await root.sh(`${service.start}; ${service.stop}`);
+});
+
+test("somebody else's runtime unit is neither replaced nor removed", async () => {
+  const service = serviceOf('system', 'foreign');
+  const path = '/run/systemd/system/foreign.service';
+  await root.sh(`${service.unit} > ${path}; systemctl daemon-reload`);
+  expect((await root.attempt(service.start)).status).toBe(73);
+  await root.sh(`${service.stop}; rm ${path}`);
 });
 
 test("a user who asks for the system's service is told about --user", async () => {

@@ -1,4 +1,4 @@
-/** The agent as a systemd unit: one list of properties, written as a unit file or as arguments for `systemd-run`. */
+/** Writes the text of the agent's systemd unit. */
 import { DcacheError } from '../../api/errors.ts';
 import { KEY_CREDENTIAL } from '../options/agent-options.ts';
 
@@ -68,17 +68,6 @@ export function unitFile(service: Service): string {
   ].join('\n');
 }
 
-/** `systemd-run` takes `%` as it is. */
-export function runArguments(service: Service): string[] {
-  const properties = [...unitProperties(service), ...serviceProperties(service)];
-  return [
-    `--unit=${service.name}.service`,
-    ...properties.map(([name, value]) => `--property=${name}=${value}`),
-    '--',
-    ...withoutVariables(service.command),
-  ];
-}
-
 function unitProperties({ ofUser }: Service): Property[] {
   const network = 'network-online.target';
   return given([
@@ -94,16 +83,16 @@ function serviceProperties(service: Service): Property[] {
   return given([
     ['ExecReload', commandLine(['/bin/sh', '-c', 'kill -HUP $MAINPID'])],
     ['Type', 'notify'],
-    // It is a child of the agent, systemd-notify, that reports.
+    // Readiness is reported by systemd-notify, which is a child of the agent.
     ['NotifyAccess', 'all'],
     ['Restart', 'on-failure'],
     // Clients wait ten seconds for an agent.
     ['RestartSec', '1s'],
-    // Bad arguments and bad configuration do not mend themselves.
+    // Bad arguments and bad configuration would fail again.
     ['RestartPreventExitStatus', '64 78'],
-    // The agent cuts its own stop short five seconds after its drain.
+    // The agent exits at most five seconds after its drain.
     ['TimeoutStopSec', `${Math.ceil(drainTimeoutMs / 1000) + 15}s`],
-    // This tells the agent that it will be back, and need hand nothing on.
+    // This tells the agent that it will be back, so it need not drain.
     ['RestartKillSignal', 'SIGUSR2'],
     ['SyslogIdentifier', name],
     ['StandardOutput', report && `file:${report}`],
@@ -111,7 +100,7 @@ function serviceProperties(service: Service): Property[] {
     ['CacheDirectory', name],
     ['StateDirectory', name],
     ['RuntimeDirectory', name],
-    // The agent guards what is inside. Had it to change these two's group, systemd would chown the cache at each start.
+    // The agent restricts what is inside. If it changed the group of these two, systemd would chown them at each start.
     ['CacheDirectoryMode', '0711'],
     ['RuntimeDirectoryMode', '0711'],
     ['StateDirectoryMode', '0700'],
@@ -126,8 +115,8 @@ function serviceProperties(service: Service): Property[] {
 }
 
 /**
- * Where mounts do not propagate, as in some containers, systemd hands over an empty directory without a word. The
- * variable keeps the agent from then running alone: a user's agent reads the key itself, and the system's fails.
+ * Where mounts do not propagate, as in some containers, systemd silently passes an empty credentials directory.
+ * The variable keeps the agent from then running alone: a user's agent reads the key itself, and the system's fails.
  */
 function keyProperties({ name, ofUser, keyFile }: Service): Property[] {
   if (!keyFile) return [];
@@ -158,13 +147,9 @@ function given(properties: [string, string | false | undefined][]): Property[] {
   return properties.filter((property): property is Property => typeof property[1] === 'string');
 }
 
+/** systemd expands variables everywhere but in the program's path. */
 function commandLine(command: readonly string[]): string {
-  return withoutVariables(command).map(quoted).join(' ');
-}
-
-/** systemd fills in variables everywhere but in the program's path. */
-function withoutVariables(command: readonly string[]): string[] {
-  return command.map((word, index) => (index === 0 ? word : word.replaceAll('$', () => '$$')));
+  return command.map((word, index) => quoted(index === 0 ? word : word.replaceAll('$', () => '$$'))).join(' ');
 }
 
 function quoted(word: string): string {
