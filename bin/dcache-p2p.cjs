@@ -3,7 +3,7 @@
 # This file is both a shell script and JavaScript. The shell reads only this comment, and Node only what follows it.
 #
 # Node changes limits, signals and descriptors as it starts, so it can never pass on to a command what it was given.
-# For `run` it therefore only prepares, as a child, and prints the lines by which this process becomes the command.
+# For `run`, Node therefore only prepares, as a child, and prints the lines by which this shell execs the command.
 # The other half of this is src/client/run/launcher.ts.
 # Process 1 adopts every orphan, such as an agent, so a command in its place would have children that it did not make.
 [ "${1-}" = run ] && [ $$ != 1 ] || exec node "$0" "$@"

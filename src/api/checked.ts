@@ -1,4 +1,4 @@
-/** Holds what a caller has sent to its schema, and names the field that is wrong. */
+/** Validates a caller's input against a schema, and names the field that is wrong. */
 import { distance } from 'fastest-levenshtein';
 import * as v from 'valibot';
 import { DcacheError } from './errors.ts';
@@ -16,7 +16,7 @@ interface Shape {
 export function checked<T>(schema: v.GenericSchema<unknown, T>, input: unknown, what: string): T {
   const parsed = v.safeParse(schema, input);
   if (parsed.success) return parsed.output;
-  // A misspelt field also leaves the right one missing, which is the less useful thing to hear.
+  // A misspelt field also leaves the right one missing, but the misspelling is the more useful error.
   const unknown = parsed.issues.find(({ type, expected }) => type === 'strict_object' && expected === 'never');
   const issue = unknown ?? parsed.issues[0];
   const problem = unknown
@@ -44,7 +44,7 @@ function childOf(shape: Shape | undefined, key: string): Shape | undefined {
   return shape?.wrapped ? childOf(shape.wrapped, key) : (shape?.entries?.[key] ?? shape?.item ?? shape?.value);
 }
 
-/** Each as the keys that lead to it. */
+/** Returns each field as the keys that lead to it. */
 function fieldsOf(shape: Shape | undefined): string[][] {
   const inner = shape?.wrapped ?? shape?.item;
   if (inner) return fieldsOf(inner);

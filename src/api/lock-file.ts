@@ -1,17 +1,17 @@
 /** The lock file, which ties a job to one version of each resource. */
-import { DcacheError, messageOf } from './errors.ts';
+import { DcacheError } from './errors.ts';
 import { redact } from './redact.ts';
-import { checkName, KINDS, type Resource } from './resource.ts';
+import { checkName, KINDS, type LockRecord } from './resource.ts';
 
 export const LOCK_VERSION = 1;
 
 export interface LockFile {
   lockVersion: typeof LOCK_VERSION;
-  /** Names the promise that the cluster has made. Unset if it has made none. */
+  /** Identifies the cluster's promise to keep the bytes. Unset if there is none. */
   id?: string;
   /** When that promise ends, in ISO 8601. */
   expiresAt?: string;
-  resources: Resource[];
+  resources: LockRecord[];
 }
 
 export const LOCK_ID = /^[\da-f]{16}$/;
@@ -32,23 +32,24 @@ export function parseLockFile(text: string, path: string): LockFile {
   let lock: Partial<Record<keyof LockFile, unknown>> | null;
   try {
     lock = JSON.parse(text);
-  } catch (error) {
-    // The parser quotes the text, which may be a key file given by mistake.
-    throw unusable(`it is not JSON${/ at position \d+/.exec(messageOf(error))?.[0] ?? ''}`);
+  } catch {
+    // The parser's message quotes the text, which may be a key file given by mistake.
+    throw unusable('it is not JSON');
   }
   if (lock?.lockVersion === undefined || !Array.isArray(lock.resources))
     throw unusable('it lacks lockVersion or resources');
   if (lock.lockVersion !== LOCK_VERSION) {
     throw unusable(`its lockVersion is ${JSON.stringify(lock.lockVersion)}, and this release reads ${LOCK_VERSION}`);
   }
-  const resources = lock.resources.map((resource: Partial<Resource> | null, index) => {
+  const resources = lock.resources.map((resource: Partial<LockRecord> | null, index) => {
     const { uri, name, kind, sha256, version, cid, sizeBytes, directory, redacted } = resource ?? {};
     const lacks = (what: string) => unusable(`resource ${index + 1} needs ${what}`);
     if (typeof uri !== 'string' || uri === '') throw lacks('a uri');
     if (typeof name !== 'string' || name === '') throw lacks('a name');
     if (!kind || !KINDS.includes(kind)) throw lacks(`a kind that is one of ${KINDS.join(', ')}`);
     if (!cid && !version) throw lacks('a cid or a version');
-    return { uri, name: checkName(name), kind, sha256, version, cid, sizeBytes, directory, redacted };
+    const record = { uri, name: checkName(name), kind, sha256, version, cid, sizeBytes, directory, redacted };
+    return record satisfies Record<keyof LockRecord, unknown>;
   });
   return { ...(lock as LockFile), resources };
 }

@@ -1,4 +1,4 @@
-/** Escapes text from users, origins and peers, so that it cannot control a terminal. */
+/** Escapes text from users, origins and peers, so that it cannot control a terminal or a shell. */
 
 /** Escapes control characters only, so a printed path in any script can still be used. */
 export function printable(text: string): string {
@@ -8,6 +8,10 @@ export function printable(text: string): string {
 /** Also escapes the characters that are invisible or that reorder text. Use it for a name in an error message. */
 export function visible(text: string): string {
   return text.replace(/\p{C}/gu, escapeOf);
+}
+
+export function shellQuoted(word: string): string {
+  return `'${word.replaceAll("'", "'\\''")}'`;
 }
 
 function escapeOf(character: string): string {

@@ -1,4 +1,4 @@
-/** How a resource is written, `URI[#NAME]`, and the rules for names. */
+/** Defines a resource, parses its written form `URI[#NAME]`, and checks its name. */
 import { existsSync, realpathSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
@@ -9,13 +9,14 @@ import { redact } from './redact.ts';
 /** The kernel's limits on one name and on a path. */
 const MAX_SEGMENT_BYTES = 255;
 const MAX_NAME_BYTES = 4000;
-/** Some hundreds are the most that a job is known to name. */
+/** The largest known jobs name some hundreds. */
 export const MAX_RESOURCES = 10_000;
 
 export const KINDS = ['file', 'archive', 'libjar'] as const;
 export type Kind = (typeof KINDS)[number];
 
-export interface Resource {
+/** A resource as a job names it. */
+export interface ResourceSpec {
   /** Absolute, and without a fragment. */
   readonly uri: string;
   /** The link's path, relative to the task's directory. */
@@ -23,17 +24,22 @@ export interface Resource {
   readonly kind: Kind;
   /** Of the whole file, in lower-case hex. */
   readonly sha256?: string;
-  /** From a lock file: the version to insist on, unless there is a CID. */
+}
+
+/** A resource as a lock file records it. It has a CID, a version or both. */
+export interface LockRecord extends ResourceSpec {
+  /** The origin's version, which a fetch demands unless there is a CID. */
   readonly version?: string;
-  /** From a lock file: the content to insist on. */
   readonly cid?: string;
-  /** From a lock file: the size of that content, or of a directory's pack. The first release recorded none. */
+  /** The size of the content, or of a directory's pack. Older lock files lack it. */
   readonly sizeBytes?: number;
-  /** From a lock file. */
   readonly directory?: boolean;
-  /** From a lock file: the URI had a password or query, without which it may name something else. */
+  /** The URI had a password or query, without which it may name something else. */
   readonly redacted?: boolean;
 }
+
+/** A resource in a request, which may or may not come from a lock file. */
+export type Resource = ResourceSpec & Partial<LockRecord>;
 
 /** A URI's fragment begins at its first `#`. A path is taken as it is typed, up to its last. */
 export function uriOf(text: string, cwd: string): { uri: string; fragment: string } {
@@ -44,7 +50,7 @@ export function uriOf(text: string, cwd: string): { uri: string; fragment: strin
   const advice = adviceOnScheme(location, cwd);
   if (advice) throw new DcacheError('USAGE', advice);
   if (isUri && !URL.canParse(location)) {
-    // What does not parse cannot be redacted either, and a password with a bare "#", "?", "/" or "," is the usual reason.
+    // The usual cause is a bare "#", "?", "/" or "," in a password. That cannot be redacted, so it is not quoted.
     const problem = `a resource that begins "${text.slice(0, text.indexOf(':'))}:" is not a valid URI`;
     throw new DcacheError(
       'USAGE',
@@ -55,7 +61,7 @@ export function uriOf(text: string, cwd: string): { uri: string; fragment: strin
   return { uri, fragment: hashAt < 0 ? '' : text.slice(hashAt + 1) };
 }
 
-/** Says how a URI begins, if the text is a try at one. It quotes nothing past the slashes, where a password may be. */
+/** Corrects a mistyped start of a URI. The advice quotes nothing past the slashes, where a password may be. */
 function adviceOnScheme(location: string, cwd: string): string | undefined {
   const [start, blank, written, separator] =
     /^(\s*)(https?|s3[an]?|s?webhdfs|hdfs|file)(:[:/\\]*|;?\/\/+)/i.exec(location) ?? [];
@@ -82,7 +88,7 @@ function absolute(path: string, cwd: string): string {
   }
 }
 
-export function parseResource(text: string, kind: Kind, cwd: string): Resource {
+export function parseResource(text: string, kind: Kind, cwd: string): ResourceSpec {
   const { uri, fragment } = uriOf(text, cwd);
   const { given, sha256 } = parseFragment(fragment);
   const name = given === '' ? fileNameOf(uri) : percentDecode(given);
@@ -91,7 +97,7 @@ export function parseResource(text: string, kind: Kind, cwd: string): Resource {
 }
 
 function parseFragment(fragment: string): { given: string; sha256?: string } {
-  // Anything that looks like a try at a digest is one. Taking it for a name would skip the check without a word.
+  // Anything that resembles a digest is parsed as one. Taking it for a name would silently skip the check.
   const attempt = /(^|[^a-z\d]|%26)(sha-?\d*|md5)(sum)?\s*([=:]|%3d)|&sha-?\d|(^|&)sha-?256\W?[\da-f]{64}$/i.exec(
     fragment,
   );
@@ -130,7 +136,7 @@ export function checkName(name: string): string {
   return segments.join('/');
 }
 
-/** Joins repeats, and refuses names that would get in each other's way. */
+/** Merges repeats, and refuses names that conflict. */
 export function distinct<R extends Resource>(resources: readonly R[]): R[] {
   if (resources.length > MAX_RESOURCES) {
     throw new DcacheError('USAGE', `${resources.length} resources are too many; the limit is ${MAX_RESOURCES}`);
@@ -144,7 +150,7 @@ export function distinct<R extends Resource>(resources: readonly R[]): R[] {
     }
     // A jar's place on the classpath is where it is first named as one.
     if (other?.kind === 'file' && resource.kind === 'libjar') byName.delete(resource.name);
-    byName.set(resource.name, other ? joined(other, resource) : resource);
+    byName.set(resource.name, other ? merged(other, resource) : resource);
   }
   for (const name of byName.keys()) {
     for (let end = name.indexOf('/'); end > 0; end = name.indexOf('/', end + 1)) {
@@ -155,13 +161,13 @@ export function distinct<R extends Resource>(resources: readonly R[]): R[] {
   return [...byName.values()];
 }
 
-/** One mention may demand more than another, and a file may be a libjar too. */
+/** Two mentions agree even if only one has a digest, version or CID, or only one is a libjar. */
 function agree(a: Resource, b: Resource): boolean {
   const demandsAgree = (['sha256', 'version', 'cid'] as const).every((key) => !a[key] || !b[key] || a[key] === b[key]);
   return a.uri === b.uri && (a.kind === 'archive') === (b.kind === 'archive') && demandsAgree;
 }
 
-function joined<R extends Resource>(a: R, b: R): R {
+function merged<R extends Resource>(a: R, b: R): R {
   const given = Object.entries(b).filter(([, value]) => value);
   return { ...a, ...Object.fromEntries(given), kind: a.kind === 'file' ? b.kind : a.kind };
 }

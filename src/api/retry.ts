@@ -1,4 +1,4 @@
-/** `--retry`: repeats a fetch after failures that are worth it. */
+/** `--retry`: repeats a fetch after a retryable failure. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { classify, type DcacheError } from './errors.ts';
 

@@ -1,4 +1,4 @@
-/** Lays a caller's own variables over the agent's environment. */
+/** Says which of a caller's variables reach origins, and how they override the agent's own. */
 
 export type Settings = Readonly<Record<string, string | undefined>>;
 
@@ -25,7 +25,7 @@ export function isCallerSetting(name: string): boolean {
   return /^(AWS|HADOOP)_/.test(name) || isNetworkSetting(name);
 }
 
-/** Tells apart settings that differ in the chosen variables. It holds their secrets. */
+/** Returns a map key made of the chosen variables. The key contains their secrets. */
 export function keyOf(settings: Settings, chosen: (name: string) => boolean): string {
   const entries = Object.entries(settings).filter(([name]) => chosen(name));
   return JSON.stringify(entries.sort());

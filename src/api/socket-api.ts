@@ -1,8 +1,8 @@
-/** What client and agent say to each other over the socket. */
+/** The requests and replies on the agent's socket. */
 import type { ErrorCode } from './errors.ts';
 import type { Kind, Resource } from './resource.ts';
 
-/** A client that accepts this gets progress lines before the reply, and so can tell a slow agent from a stuck one. */
+/** A client that accepts this type gets progress lines before the reply, and so can tell a slow agent from a stuck one. */
 export const JSON_LINES = 'application/x-ndjson';
 
 export const LEASE_NAME = /^\P{Cc}{1,255}$/u;
@@ -22,7 +22,7 @@ export interface FetchRequest extends ResourcesRequest {
   dirId?: string;
   /** Existing directories below it that links go into, by their relative names. Each may be a link or a mount. */
   subdirs?: Record<string, { path: string; id: string }>;
-  /** The client's user, whose later clients look after links that a shared agent cannot see. */
+  /** The client's user, whose later clients report on links that a shared agent cannot see. */
   uid?: number;
   lease?: NamedLease;
   /** The client will ask for a lease once its links are made, so they need not be where the agent can see them. */
@@ -48,7 +48,7 @@ export interface LockRequest extends ResourcesRequest {
   /** How long the cluster is to keep the bytes. */
   ttlMs?: number;
   minCopies?: number;
-  /** A request that is put again under the same id makes no second promise. */
+  /** A request that is repeated under the same id makes no second promise. */
   id?: string;
 }
 
@@ -69,9 +69,9 @@ export interface WarmReply {
 
 export interface PurgeReply {
   purged: Listing['entries'];
-  /** What matched, but is in use. */
+  /** The entries that matched, but are in use. */
   kept: Listing['entries'];
-  /** What was given, but matched nothing in the cache. */
+  /** The URIs that matched nothing in the cache. */
   unmatched: string[];
   freedBytes: number;
 }
@@ -152,6 +152,7 @@ export interface Listing {
   }[];
 }
 
+/** A link that a shared agent cannot see, and that it asks its user's client to check. */
 export interface HiddenLink {
   path: string;
   target: string;

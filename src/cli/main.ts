@@ -1,25 +1,25 @@
 /** The command line: declares the commands, and turns any failure into a message and an exit status. */
 import { Command, CommanderError } from 'commander';
 import packageJson from '../../package.json' with { type: 'json' };
-import { classify, DcacheError } from '../api/errors.ts';
+import { classify, DcacheError, exitStatusOf } from '../api/errors.ts';
 import { serveWatcher, WATCHER_FLAG } from '../client/run/watcher.ts';
 import { configPath, readConfigFile } from '../config/config-file.ts';
-import { addAgent } from './commands/agent.ts';
-import { addDoctor } from './commands/doctor.ts';
-import { addFetch } from './commands/fetch.ts';
-import { addKeygen } from './commands/keygen.ts';
-import { addLock } from './commands/lock.ts';
-import { addLs } from './commands/ls.ts';
-import { addPurge } from './commands/purge.ts';
-import { addRelease } from './commands/release.ts';
-import { addRun } from './commands/run.ts';
-import { addService } from './commands/service.ts';
-import { addStatus } from './commands/status.ts';
-import { addVerify } from './commands/verify.ts';
-import { addWarm } from './commands/warm.ts';
+import { addAgent } from './commands/agent-command.ts';
+import { addDoctor } from './commands/doctor-command.ts';
+import { addFetch } from './commands/fetch-command.ts';
+import { addKeygen } from './commands/keygen-command.ts';
+import { addLock } from './commands/lock-command.ts';
+import { addLs } from './commands/ls-command.ts';
+import { addPurge } from './commands/purge-command.ts';
+import { addRelease } from './commands/release-command.ts';
+import { addRun } from './commands/run-command.ts';
+import { addService } from './commands/service-command.ts';
+import { addStatus } from './commands/status-command.ts';
+import { addVerify } from './commands/verify-command.ts';
+import { addWarm } from './commands/warm-command.ts';
 import { isOn } from './options/common-options.ts';
 import { CLIENT_KEYS, valuesFrom } from './options/config-overlay.ts';
-import { respell } from './options/resource-options.ts';
+import { fromHadoopSpelling } from './options/resource-options.ts';
 import { printJson, printLines, say } from './output.ts';
 
 /** Tells a failure of `run` itself from any status of its command, as `env` and `timeout` do. */
@@ -38,10 +38,10 @@ export async function main(args: string[]): Promise<void> {
   // Schedulers send this as a warning, and Node would open its debugger to every local user.
   process.on('SIGUSR1', () => {});
   if (args[0] === WATCHER_FLAG) return serveWatcher(args.slice(1));
-  return args[0] === LAUNCHER_FLAG ? obey(args.slice(2), Number(args[1])) : obey(args);
+  return args[0] === LAUNCHER_FLAG ? runCommand(args.slice(2), Number(args[1])) : runCommand(args);
 }
 
-async function obey(args: string[], launcherPid?: number): Promise<void> {
+async function runCommand(args: string[], launcherPid?: number): Promise<void> {
   const program = new Command('dcache-p2p')
     .description("Brings read-only files to a cluster's nodes from one read of their origin.")
     .addHelpText('after', EXAMPLES)
@@ -49,7 +49,7 @@ async function obey(args: string[], launcherPid?: number): Promise<void> {
     .exitOverride()
     .configureOutput({ outputError() {}, writeOut: (text) => printLines([text.trimEnd()]) });
   const dashesAt = args.includes('--') ? args.indexOf('--') : args.length;
-  const [options, literal] = [args.slice(0, dashesAt).map(respell), args.slice(dashesAt)];
+  const [options, literal] = [args.slice(0, dashesAt).map(fromHadoopSpelling), args.slice(dashesAt)];
   const isRun = args[0] === 'run';
   const commands = new Map<string | undefined, (program: Command) => void>([
     ['fetch', addFetch],
@@ -66,7 +66,7 @@ async function obey(args: string[], launcherPid?: number): Promise<void> {
     ['service', addService],
     ['keygen', addKeygen],
   ]);
-  // Declaring them all would add a tenth to every task's start, and only help and suggestions need that.
+  // Declaring every command would slow each task's start, and only help and suggestions need them all.
   const named = commands.get(args[0]);
   for (const add of named ? [named] : commands.values()) add(program);
 
@@ -87,7 +87,7 @@ async function obey(args: string[], launcherPid?: number): Promise<void> {
   }
 }
 
-function usageError({ code, message }: CommanderError): DcacheError {
+function usageError({ code, message, exitCode }: CommanderError): DcacheError {
   const problem = code === 'commander.help' ? 'name a command' : message.replace(/^error: /, '').replaceAll('\n', ' ');
-  return new DcacheError(/ from env '/.test(problem) ? 'CONFIG' : 'USAGE', problem);
+  return new DcacheError(exitCode === exitStatusOf('CONFIG') ? 'CONFIG' : 'USAGE', problem);
 }

@@ -3,11 +3,11 @@ import { classify, hasCode } from '../api/errors.ts';
 import { printable } from '../api/printable.ts';
 
 export function say(message: string): void {
-  writeAside(`dcache-p2p: ${printable(message)}\n`);
+  writeStderr(`dcache-p2p: ${printable(message)}\n`);
 }
 
-/** Writes to standard error. That nobody reads it fails nothing. */
-export function writeAside(text: string): void {
+/** A closed standard error does not fail the command. */
+export function writeStderr(text: string): void {
   if (process.stderr.listenerCount('error') === 0) process.stderr.on('error', () => {});
   process.stderr.write(text);
 }

@@ -3,7 +3,7 @@
 import { printable } from '../api/printable.ts';
 import type { Progress } from '../api/socket-api.ts';
 import { formatSize } from '../config/units.ts';
-import { say, writeAside } from './output.ts';
+import { say, writeStderr } from './output.ts';
 
 const LINE_EVERY_MS = 10_000;
 const BAR_CELLS = 24;
@@ -34,7 +34,7 @@ export async function withProgress<T>(
 }
 
 function drawOver(line: string): void {
-  writeAside(`\r${line}\x1b[K`);
+  writeStderr(`\r${line}\x1b[K`);
 }
 
 function bar({ doneBytes, totalBytes }: Progress): string {

@@ -4,7 +4,7 @@ import { checked } from '../api/checked.ts';
 import type { LockFile } from '../api/lock-file.ts';
 import type { ReleaseReply } from '../api/socket-api.ts';
 import type { ClientOptions } from './connection/session.ts';
-import { fetch as fetchUnchecked } from './fetch.ts';
+import { fetch as fetchUnchecked } from './fetch-and-place.ts';
 import * as queries from './queries.ts';
 
 /** No message quotes a value, which may be a URI with its password. */
@@ -32,32 +32,32 @@ const JOB = {
   maxAgeMs: finiteDuration,
 };
 
-export const fetch: typeof fetchUnchecked = taking(
+export const fetch: typeof fetchUnchecked = withCheckedOptions(
   { ...JOB, dir: text, lease: text, ttlMs: finiteDuration, copy: flag, retryMs: finiteDuration },
   fetchUnchecked,
 );
-export const lock: typeof queries.lock = taking(
+export const lock: typeof queries.lock = withCheckedOptions(
   { ...JOB, read: flag, ttlMs: finiteDuration, minCopies: v.number('expected a number') },
   queries.lock,
 );
-export const warm: typeof queries.warm = taking({ ...JOB, nodes: texts }, queries.warm);
-export const status: typeof queries.status = taking({ ...CLIENT, cluster: flag }, queries.status);
-export const list: typeof queries.list = taking(CLIENT, queries.list);
+export const warm: typeof queries.warm = withCheckedOptions({ ...JOB, nodes: texts }, queries.warm);
+export const status: typeof queries.status = withCheckedOptions({ ...CLIENT, cluster: flag }, queries.status);
+export const list: typeof queries.list = withCheckedOptions(CLIENT, queries.list);
 /** Ends a lease, given its name; or a lock, given its file's path, its id or what `lock` returned. */
 export async function release(
   what: string | { lock: string | LockFile },
   options?: ClientOptions,
 ): Promise<ReleaseReply> {
-  if (typeof what === 'object')
+  if (typeof what === 'object') {
     checked(v.strictObject({ lock: oneLock }, 'expected a name or { lock }'), what, 'release');
-  else checked(text, what, 'lease name');
-  const call = () =>
-    typeof what === 'object' ? queries.releaseLock(what.lock, options) : queries.release(what, options);
-  return taking(CLIENT, call)(options);
+    return withCheckedOptions(CLIENT, () => queries.releaseLock(what.lock, options))(options);
+  }
+  checked(text, what, 'lease name');
+  return withCheckedOptions(CLIENT, () => queries.release(what, options))(options);
 }
 
-/** Refuses any other option too: a misspelt `lock` or `lease` would otherwise do the wrong thing without a word. */
-function taking<Options, Reply>(fields: v.ObjectEntries, call: (options: Options) => Promise<Reply>) {
+/** Unknown options are refused, since a misspelt `lock` or `lease` would otherwise be silently ignored. */
+function withCheckedOptions<Options, Reply>(fields: v.ObjectEntries, call: (options: Options) => Promise<Reply>) {
   const schema = v.partial(v.strictObject(fields, 'expected an object'));
   return async (options = {} as Options): Promise<Reply> => {
     checked(schema, options, 'options');

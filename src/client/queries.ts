@@ -1,26 +1,26 @@
-/** The requests that take one question and one answer. */
+/** The client's operations that consist of one request to the agent. */
 
 import { DcacheError, hasCode, messageOf } from '../api/errors.ts';
 import { LOCK_ID, type LockFile, newLockId } from '../api/lock-file.ts';
 import { uriOf } from '../api/resource.ts';
 import type { Finding, Listing, PurgeReply, ReleaseReply, Status, VerifyReply, WarmReply } from '../api/socket-api.ts';
 import { type ClientOptions, withAgent } from './connection/session.ts';
-import { type JobResources, originSettings, readLock, requestFor } from './resources.ts';
+import { type JobResources, originSettings, readLock, requestFor } from './job-resources.ts';
 
-/** As `ls` prints one, in either case, or in version 0. A file of such a name can be given as `./NAME`. */
+/** A CID as `ls` prints it, in either letter case, or a CIDv0. A file of such a name can be given as `./NAME`. */
 const BARE_CID = /^(baf[a-z2-7]{56}|BAF[A-Z2-7]{56}|Qm[1-9A-HJ-NP-Za-km-z]{44})$/;
 
 /** With `cluster`, every node is asked for its figures too. */
 export function status(options: ClientOptions & { cluster?: boolean } = {}): Promise<Status> {
-  return ask(options.cluster ? '/v1/status?cluster' : '/v1/status', undefined, options);
+  return send(options.cluster ? '/v1/status?cluster' : '/v1/status', undefined, options);
 }
 
 export function doctor(options: ClientOptions = {}): Promise<{ findings: Finding[] }> {
-  return ask('/v1/doctor', { settings: originSettings() }, options);
+  return send('/v1/doctor', { settings: originSettings() }, options);
 }
 
 export function list(options: ClientOptions = {}): Promise<Listing> {
-  return ask('/v1/entries', undefined, options);
+  return send('/v1/entries', undefined, options);
 }
 
 export interface LockOptions extends JobResources, ClientOptions {
@@ -52,32 +52,32 @@ export async function lock(options: LockOptions): Promise<LockFile> {
 
 /** `nodes` are ids, hosts or HOST:PORT. Unset means every member. */
 export async function warm(options: JobResources & ClientOptions & { nodes?: readonly string[] }): Promise<WarmReply> {
-  return ask('/v1/warm', { ...requestFor(options), nodes: options.nodes }, options);
+  return send('/v1/warm', { ...requestFor(options), nodes: options.nodes }, options);
 }
 
 /** An unknown lease is success. */
 export function release(lease: string, options: ClientOptions = {}): Promise<ReleaseReply> {
-  return ask('/v1/release', { lease }, options);
+  return send('/v1/release', { lease }, options);
 }
 
 /** Takes a lock file's path, what `lock` has returned, or a lock's id. An unknown lock is success. */
 export async function releaseLock(lock: string | LockFile, options: ClientOptions = {}): Promise<ReleaseReply> {
   const { id, expiresAt }: Partial<LockFile> =
     typeof lock === 'string' && LOCK_ID.test(lock) ? { id: lock } : readLock(lock);
-  return ask('/v1/release', { lock: { id, expiresAt } }, options);
+  return send('/v1/release', { lock: { id, expiresAt } }, options);
 }
 
 /** With no URIs, drops everything that is not in use. */
 export async function purge(specs: readonly string[], options: ClientOptions = {}): Promise<PurgeReply> {
   const uris = specs.map((spec) => (BARE_CID.test(spec.trim()) ? spec.trim() : uriOf(spec, '.').uri));
-  return ask('/v1/purge', { uris }, options);
+  return send('/v1/purge', { uris }, options);
 }
 
 /** Rehashes the node's cache. */
 export function verify(options: ClientOptions & { repair?: boolean } = {}): Promise<VerifyReply> {
-  return ask('/v1/verify', { repair: options.repair }, options);
+  return send('/v1/verify', { repair: options.repair }, options);
 }
 
-function ask<Reply>(path: string, body: object | undefined, options: ClientOptions): Promise<Reply> {
+function send<Reply>(path: string, body: object | undefined, options: ClientOptions): Promise<Reply> {
   return withAgent(options, ({ call }) => call(path, body));
 }

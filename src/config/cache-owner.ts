@@ -1,9 +1,11 @@
 /**
- * Whose a cache is between one agent's run and the next. Clients start an automatic agent where there is none, and that
- * one knows neither the quota, the key nor the group of an agent that somebody has configured.
+ * Records which kind of agent owns a cache. Clients must not start an automatic agent on a configured agent's cache,
+ * since it would not know that agent's quota, key or group.
  */
 import { existsSync, mkdirSync, opendirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { shellQuoted } from '../api/printable.ts';
+import { ignoreErrors } from '../os/ignore-errors.ts';
 import { isListening } from '../os/unix-socket.ts';
 
 export type CacheOwner =
@@ -21,10 +23,10 @@ export function recordOwner(cacheDir: string, owner: CacheOwner): void {
   const text = JSON.stringify(owner);
   if (text === JSON.stringify(recordedOwnerOf(cacheDir))) return;
   const path = recordPathOf(cacheDir);
-  const draft = `${path}.${process.pid}`;
+  const temp = `${path}.${process.pid}`;
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
-  writeFileSync(draft, text, { mode: 0o600, flush: true });
-  renameSync(draft, path);
+  writeFileSync(temp, text, { mode: 0o600, flush: true });
+  renameSync(temp, path);
 }
 
 /** Whether the owner is a configured agent that answers at its socket. */
@@ -33,23 +35,20 @@ export async function isRunning(owner: CacheOwner | undefined): Promise<boolean>
 }
 
 export function howToReset(cacheDir: string): string {
-  const word = /^[\w/.-]+$/.test(cacheDir) ? cacheDir : `'${cacheDir.replaceAll("'", "'\\''")}'`;
+  const word = /^[\w/.-]+$/.test(cacheDir) ? cacheDir : shellQuoted(cacheDir);
   const command = `dcache-p2p agent --reset --cache-dir ${word}`;
   return `If you have given it up, "${command}" lets commands start a single-node agent there, which evicts what exceeds its own quota`;
 }
 
 /** A record that is damaged, or is another user's, counts as none. */
 function recordedOwnerOf(cacheDir: string): CacheOwner | undefined {
-  try {
-    const { kind, socket, quotaBytes } = JSON.parse(readFileSync(recordPathOf(cacheDir), 'utf8'));
-    if (kind === 'configured' && typeof socket === 'string') return { kind, socket };
-    return kind === 'automatic' ? { kind, quotaBytes: Number(quotaBytes) || undefined } : undefined;
-  } catch {
-    return undefined;
-  }
+  const { kind, socket, quotaBytes } =
+    ignoreErrors(() => JSON.parse(readFileSync(recordPathOf(cacheDir), 'utf8'))) ?? {};
+  if (kind === 'configured' && typeof socket === 'string') return { kind, socket };
+  return kind === 'automatic' ? { kind, quotaBytes: Number(quotaBytes) || undefined } : undefined;
 }
 
-/** Only a cluster's agent remembers members, only a shared one has an audience, and every automatic one has a log. */
+/** Only a cluster's agent remembers members, only a shared one has an access policy, and an automatic one has a log. */
 function wasLeftByConfiguredAgent(cacheDir: string): boolean {
   const has = (name: string) => existsSync(join(cacheDir, name));
   if (has('v1/members') || has('v1/audience.json')) return true;

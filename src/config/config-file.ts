@@ -17,14 +17,14 @@ export interface ConfigValue {
 
 export type ConfigFile = ReadonlyMap<string, ConfigValue>;
 
-/** The named file, or else the user's, or else the system's. With none, no values. */
+/** Returns the named file, or else the user's, or else the system's. */
 export function configPath(named: string | undefined, env: NodeJS.ProcessEnv): string | undefined {
   return named || env.DCACHE_P2P_CONFIG || [userConfig(env), SYSTEM_CONFIG].find((path) => existsSync(path));
 }
 
 export async function readConfigFile(path: string | undefined): Promise<ConfigFile> {
   if (path === undefined) return new Map();
-  const text = readTextFile(path, () => 'CONFIG');
+  const text = readTextFile(path);
   const { parse, TomlError } = await import('smol-toml');
   let table: Record<string, unknown>;
   try {
@@ -48,7 +48,7 @@ export async function readConfigFile(path: string | undefined): Promise<ConfigFi
     if (values.has(key)) throw new DcacheError('CONFIG', `${place}: "${key}" is set twice`);
     const asPath = (text: string) => resolve(dirname(path), text.replace(/^~(?=\/|$)/, homedir));
     const texts = items.map(String).filter(Boolean);
-    // As for a variable, empty is unset.
+    // An empty value counts as unset, as it does for a variable.
     if (texts.length > 0) values.set(key, { texts: NAMES_A_PATH.test(key) ? texts.map(asPath) : texts, place });
   }
   return values;

@@ -1,4 +1,4 @@
-/** Where the socket and the cache are when nobody says. */
+/** The default paths of the socket, the cache and the configuration. */
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 
@@ -21,7 +21,7 @@ export function userConfig(env: NodeJS.ProcessEnv): string {
   return join(env.XDG_CONFIG_HOME || join(env.HOME || homedir(), '.config'), NAME, 'config.toml');
 }
 
-/** Batch jobs and cron often have no runtime directory, so the cache directory stands in. */
+/** Batch jobs and cron often have no runtime directory, so the socket then goes in the cache. */
 export function defaultSocket(env: NodeJS.ProcessEnv, cacheDir: string): string {
   return env.RUNTIME_DIRECTORY ? socketIn(env.RUNTIME_DIRECTORY) : (loginSocket(env) ?? socketIn(cacheDir));
 }

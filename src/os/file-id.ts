@@ -1,4 +1,4 @@
-/** What tells a file or a directory from every other on its machine, by whichever path or mount it is reached. */
+/** Identifies a file or directory on its machine, by whichever path or mount it is reached. */
 import type { BigIntStats } from 'node:fs';
 
 export function fileIdOf({ dev, ino }: BigIntStats): string {

@@ -16,7 +16,7 @@ export class MountTable {
   private typesByDevice = new Map<bigint, string | undefined>();
   private readAtMs = -Infinity;
 
-  /** Goes by the name alone. Undefined only in a chroot, whose root need not be a mount. */
+  /** Looks only at the path's text. Undefined only in a chroot, whose root need not be a mount. */
   mountOf(path: string): Mount | undefined {
     this.renewIfOld();
     let point = path;

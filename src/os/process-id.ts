@@ -1,5 +1,6 @@
-/** Names for a boot and for a process that are never reused, as a process's number is. */
+/** Identifies a process by its number and its start time, since the number alone is reused. */
 import { readFileSync } from 'node:fs';
+import { ignoreErrors } from './ignore-errors.ts';
 
 export interface ProcessId {
   readonly pid: number;
@@ -29,11 +30,7 @@ export function processStart(pid: number): string | undefined {
 
 /** The fields of /proc/PID/stat, from the third on. */
 export function statusFieldsOf(pid: number): string[] | undefined {
-  try {
-    const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
-    // The command's name comes before these fields, and may hold spaces and brackets itself.
-    return stat.slice(stat.lastIndexOf(')') + 2).split(' ');
-  } catch {
-    return undefined;
-  }
+  const stat = ignoreErrors(() => readFileSync(`/proc/${pid}/stat`, 'utf8'));
+  // The command's name comes before these fields, and may hold spaces and brackets itself.
+  return stat?.slice(stat.lastIndexOf(')') + 2).split(' ');
 }

@@ -5,7 +5,7 @@ import { connect, type Server, type Socket } from 'node:net';
 import { basename, dirname } from 'node:path';
 import { hasCode } from '../api/errors.ts';
 
-/** The kernel's limit. Node cuts a longer path short without a word. */
+/** The kernel's limit. Node silently truncates a longer path. */
 const MAX_PATH_BYTES = 107;
 /** A whole node's tasks may connect in one instant. */
 const BACKLOG = 4096;

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { parseLockFile } from '../../src/api/lock-file.ts';
-import { requestFor } from '../../src/client/resources.ts';
+import { requestFor } from '../../src/client/job-resources.ts';
 import { useDesks } from '../cli/rig.ts';
 
 const newDesk = useDesks({ shareAgent: false });

@@ -55,7 +55,7 @@ test.each([
   expect(() => parse(text)).not.toThrow(/password|secret/);
 });
 
-test('a path that exists is no try at a URI', async () => {
+test('a path that exists is not taken for a mistyped URI', async () => {
   const cwd = await directoryOf({ 'file:1': '', 'http/index.html': '' });
   const uris = ['file:1', 'http//index.html'].map((text) => parseResource(text, 'file', cwd).uri);
   expect(uris).toEqual([`file://${cwd}/file:1`, `file://${cwd}/http/index.html`]);
@@ -87,7 +87,7 @@ test('an accepted name stays inside the directory, and has one spelling', () =>
     expect(checkName(name)).toBe(name);
   }));
 
-test('a try at a digest is never taken for a name', () =>
+test('a mistyped digest is never taken for a name', () =>
   holds(
     fc.constantFrom('', 'n&', 'n#', 'n?', 'n;', 'n ', 'n%26'),
     fc.constantFrom('sha256', 'SHA256', 'sha-256', 'sha', 'sha512', 'md5', 'sha256sum'),
@@ -101,7 +101,7 @@ test('a try at a digest is never taken for a name', () =>
     },
   ));
 
-test('repeats are joined, and keep every demand', () => {
+test('repeats are merged, and keep every demand', () => {
   const all = [
     parse('a.jar'),
     parse('b.jar', 'libjar'),

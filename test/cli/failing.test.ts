@@ -23,7 +23,7 @@ async function slowCopy(command = 'fetch') {
       ...names,
       ...(command === 'run' ? ['--', 'true'] : []),
     ]);
-    await child.until('a draft', async () => left().some((name) => name.startsWith('.dcache-p2p-')));
+    await child.until('a temporary copy', async () => left().some((name) => name.startsWith('.dcache-p2p-')));
     return child;
   };
   return { desk, left, start };
@@ -46,7 +46,7 @@ test.each(['fetch', 'run'])(
   },
 );
 
-test.each([[[]], [['--copy']]])('the drafts of a killed copy go at the next fetch %j', async (options) => {
+test.each([[[]], [['--copy']]])('the temporary files of a killed copy go at the next fetch %j', async (options) => {
   const { desk, left, start } = await slowCopy();
   const child = await start();
   child.kill('SIGKILL');

@@ -7,7 +7,7 @@ import { parseAddress } from '../../cluster/address.ts';
 import { type ConfigFile, configPath, readConfigFile } from '../../config/config-file.ts';
 import { parseCount, parseDurationMs, parseRate, parseSize } from '../../config/units.ts';
 import { commaList, setting } from './common-options.ts';
-import { refuseMisspeltVariables, refuseUnknownKeys, valuesFrom } from './config-overlay.ts';
+import { isSet, refuseMisspeltVariables, refuseUnknownKeys, valuesFrom } from './config-overlay.ts';
 
 /** The name under which systemd hands the key over. */
 export const KEY_CREDENTIAL = 'cluster-key';
@@ -44,9 +44,7 @@ export async function agentOptionsOf(command: Command): Promise<AgentOptions> {
 
 function roleOf(command: Command, file: ConfigFile, settings: readonly Option[]): Role {
   if (command.opts().automatic) return 'automatic';
-  const isGiven = (option: Option) =>
-    file.has(option.name()) || (command.getOptionValueSource(option.attributeName()) ?? 'default') !== 'default';
-  return settings.some(isGiven) ? 'configured' : 'plain';
+  return settings.some((option) => file.has(option.name()) || isSet(command, option)) ? 'configured' : 'plain';
 }
 
 function agentSettings(): Option[] {

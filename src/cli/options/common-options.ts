@@ -1,6 +1,6 @@
 /** The options that commands share, and how any option is declared. */
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { messageOf } from '../../api/errors.ts';
+import { exitStatusOf, messageOf } from '../../api/errors.ts';
 import type { ClientOptions } from '../../client/connection/session.ts';
 import { parseDurationMs } from '../../config/units.ts';
 import { say } from '../output.ts';
@@ -31,7 +31,9 @@ export function flag<T>(flags: string, description: string, parse?: Parse<T>): O
     try {
       return parse(text, previous);
     } catch (error) {
-      throw new InvalidArgumentError(messageOf(error));
+      const invalid = new InvalidArgumentError(messageOf(error));
+      if (option.envVar && text === process.env[option.envVar]) invalid.exitCode = exitStatusOf('CONFIG');
+      throw invalid;
     }
   });
 }
@@ -46,13 +48,11 @@ export function isOn(value = ''): boolean {
 
 /** For an option that may be repeated, and that takes `A,B`. */
 export function commaList(text: string, previous: string[] = []): string[] {
-  return [
-    ...previous,
-    ...text
-      .split(',')
-      .map((item) => item.trim())
-      .filter(Boolean),
-  ];
+  return [...previous, ...text.split(',').flatMap((item) => item.trim() || [])];
+}
+
+export function repeatable(text: string, previous: string[] = []): string[] {
+  return [...previous, text];
 }
 
 export function clientCommand(program: Command, name: string): Command {

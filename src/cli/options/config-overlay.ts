@@ -1,4 +1,4 @@
-/** Lays `config.toml` under a command's flags and variables, by the same definitions. */
+/** Takes from `config.toml` the options that no flag or variable has set, and parses them as it would a flag. */
 import type { Command, Option, OptionValues } from 'commander';
 import { DcacheError, messageOf } from '../../api/errors.ts';
 import type { ConfigFile, ConfigValue } from '../../config/config-file.ts';
@@ -7,14 +7,17 @@ import { isOn, variableOf } from './common-options.ts';
 /** What clients take from the file, beside the socket. One job's own options, such as its lease, have no place there. */
 export const CLIENT_KEYS = ['timeout', 'max-age', 'retry'];
 
-/** The values that the file gives for those of `options` that neither a flag nor a variable has set. */
+/** Whether a flag or a variable has set the option. */
+export function isSet(command: Command, option: Option): boolean {
+  return (command.getOptionValueSource(option.attributeName()) ?? 'default') !== 'default';
+}
+
 export function valuesFrom(file: ConfigFile, command: Command, options: readonly Option[]): OptionValues {
   const values: OptionValues = {};
   for (const option of options) {
     const value = file.get(option.name());
     const parsed = value && parseValue(option, value);
-    if (value && (command.getOptionValueSource(option.attributeName()) ?? 'default') === 'default')
-      values[option.attributeName()] = parsed;
+    if (value && !isSet(command, option)) values[option.attributeName()] = parsed;
   }
   return values;
 }
@@ -28,7 +31,7 @@ export async function refuseUnknownKeys(file: ConfigFile, options: readonly Opti
   }
 }
 
-/** Other variables with the prefix are a client's, or none of ours, so only near misses are refused. */
+/** Other variables with the prefix may be a client's or another program's, so only near misses are refused. */
 export async function refuseMisspeltVariables(options: readonly Option[]): Promise<void> {
   const known = options.map((option) => variableOf(option.name()));
   for (const name of Object.keys(process.env)) {

@@ -1,9 +1,9 @@
 /** The options by which `fetch`, `run`, `lock` and `warm` name resources, and Hadoop's spellings of them. */
 import type { Command } from 'commander';
-import type { FetchOptions } from '../../client/fetch.ts';
-import type { JobResources } from '../../client/resources.ts';
+import type { FetchOptions } from '../../client/fetch-and-place.ts';
+import type { JobResources } from '../../client/job-resources.ts';
 import { parseDurationMs } from '../../config/units.ts';
-import { type ClientFlags, clientCommand, clientOptions, commaList, setting } from './common-options.ts';
+import { type ClientFlags, clientCommand, clientOptions, commaList, repeatable, setting } from './common-options.ts';
 
 const HADOOP_SPELLINGS: [RegExp, string][] = [
   [/^(-files|-file|-cacheFile|--?cache)(?==|$)/, '--files'],
@@ -23,7 +23,7 @@ export interface PlacingFlags extends ResourceFlags {
   retry?: number;
 }
 
-export function respell(arg: string): string {
+export function fromHadoopSpelling(arg: string): string {
   return HADOOP_SPELLINGS.reduce((text, [theirs, ours]) => text.replace(theirs, ours), arg);
 }
 
@@ -33,7 +33,7 @@ export function resourceCommand(program: Command, name: string): Command {
     .option('--files <a,b>', 'linked as they are (-files, -file, -cacheFile, -cache)', commaList)
     .option('--archives <a,b>', 'unpacked (-archives, -cacheArchive, -cache-archive)', commaList)
     .option('--libjars <a,b>', 'linked and put on the classpath; DIR/* is the jars in DIR (-libjars)', commaList)
-    .option('--lock <file>', 'the resources of a lock file', (file, earlier: string[] = []) => [...earlier, file])
+    .option('--lock <file>', 'the resources of a lock file', repeatable)
     .addOption(setting('--max-age <duration>', 'trust a version that was checked this recently', parseDurationMs));
 }
 

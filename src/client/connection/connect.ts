@@ -14,18 +14,19 @@ import {
   userCacheDir,
 } from '../../config/places.ts';
 import { connectUnix } from '../../os/unix-socket.ts';
+import { startAutomaticAgent } from './automatic-agent.ts';
 import { Connection } from './connection.ts';
 
 /** An agent may be starting together with the job, or restarting. */
 const AGENT_WAIT_MS = 10_000;
 const RETRY_MS = 50;
-/** A cache is taken by an agent that will soon listen, or by one that is stopping and whose place must be taken. */
+/** If another agent has the cache, it will soon either listen or stop. A start is tried again after this long. */
 const START_AGAIN_MS = 2000;
 
 export interface ConnectOptions {
   socket?: string;
   signal?: AbortSignal;
-  /** Told when an agent has been started. */
+  /** Receives messages for the user, such as that an agent has been started. */
   onNotice?: (notice: string) => void;
 }
 
@@ -37,7 +38,7 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
   const cacheDir = named
     ? ''
     : resolve(env.DCACHE_P2P_CACHE_DIR || file.get('cache-dir')?.texts[0] || userCacheDir(env));
-  // Somebody who has set up a cluster means to use it, and a lone agent would read the origin behind its back.
+  // Where a cluster is set up, an automatic agent would bypass it and read the origin.
   const isSetUp =
     named ||
     existsSync(SYSTEM_CONFIG) ||
@@ -50,7 +51,7 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
   let deadlineMs = Date.now() + AGENT_WAIT_MS;
   for (;;) {
     signal?.throwIfAborted();
-    // Read at each try, since a configured agent may claim the cache meanwhile.
+    // The owner is read at each try, since a configured agent may take the cache meanwhile.
     const owner = named ? undefined : ownerOf(cacheDir);
     const paths = named ? [named] : usualSockets(cacheDir, owner);
     const connection = await connectToAny(paths);
@@ -64,8 +65,7 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
       await sleep(RETRY_MS);
       continue;
     }
-    const { startOwnAgent } = await import('./own-agent.ts');
-    refusal = await startOwnAgent(cacheDir, signal);
+    refusal = await startAutomaticAgent(cacheDir, signal);
     if (refusal && refusal.code !== 'CACHE_TAKEN') throw refusal;
     if (!refusal) onNotice?.(`started a single-node agent, with its cache in ${cacheDir}; it stops when idle`);
     // The first start may be slow on a busy node, and is no part of the wait.
@@ -74,13 +74,13 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
   }
 }
 
-/** An automatic agent that has yet to leave a configured one's cache is passed over. */
+/** If the cache has a configured owner, its socket is used, even while an automatic agent is still running there. */
 function usualSockets(cacheDir: string, owner: CacheOwner | undefined): string[] {
   const ofCache = (owner?.kind === 'configured' && owner.socket) || socketIn(cacheDir);
   return [...new Set([loginSocket(process.env) ?? ofCache, SYSTEM_SOCKET, ofCache])];
 }
 
-/** An agent that was configured by flags leaves only these signs while it is down. */
+/** Looks for an agent that was configured by flags alone, and is down just now. */
 function reasonToWait(cacheDir: string, owner: CacheOwner | undefined): string | undefined {
   if (owner?.kind === 'configured')
     return `the cache ${cacheDir} belongs to a configured agent, so start that one. ${howToReset(cacheDir)}`;

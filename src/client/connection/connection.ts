@@ -1,12 +1,12 @@
-/** A connection to the agent, for one call at a time. What the last has fetched stays pinned until the connection ends. */
+/** A connection to the agent, for one call at a time. The last fetch's entries stay pinned until it closes. */
 import type { Socket } from 'node:net';
 import { setImmediate } from 'node:timers/promises';
-import { DcacheError } from '../../api/errors.ts';
+import { DcacheError, errorFrom } from '../../api/errors.ts';
 import { type Failure, JSON_LINES, type Progress } from '../../api/socket-api.ts';
 
 /** The agent reports four times a second, so this much silence means that it is stuck or stopped. */
 const MAX_SILENT_SECONDS = 20;
-/** The lines that follow a chunked reply's last message. A call ends at that message, so they may reach the next one. */
+/** The lines that follow a chunked reply's last message. A call ends at that message, so the next call may get them. */
 const END_OF_CHUNKS = /^0?\r?$/;
 
 export interface CallOptions {
@@ -25,7 +25,7 @@ export class Connection {
     private readonly socket: Socket,
     readonly path: string,
   ) {
-    socket.on('error', () => {}); // The close that follows is what gets reported.
+    socket.on('error', () => {}); // The close that follows is reported instead.
   }
 
   async requireOpen(): Promise<void> {
@@ -36,7 +36,7 @@ export class Connection {
   }
 
   /**
-   * Speaks HTTP itself, since node:http would add a tenth to every task's start. That takes little: the agent sends each
+   * This writes and parses HTTP itself, since loading node:http would slow every task's start. The agent sends each
    * message as one whole line of JSON, and no header or chunk size begins with a brace.
    */
   call<Reply>(path: string, body: object | undefined, { signal, onProgress }: CallOptions): Promise<Reply> {
@@ -49,16 +49,16 @@ export class Connection {
       let unfinished = '';
       let hasBegun = false;
       let isAgent = false;
-      const stranger = () => new DcacheError('CONFIG', `what listens at ${this.path} is not a dcache-p2p agent`);
+      const notAnAgent = () => new DcacheError('CONFIG', `what listens at ${this.path} is not a dcache-p2p agent`);
       const onLine = (line: string) => {
         hasBegun ||= !END_OF_CHUNKS.test(line);
         if (!hasBegun) return;
         if (line.toLowerCase() === `content-type: ${JSON_LINES}\r`) isAgent = true;
-        if (!isAgent && (line === '\r' || !line.endsWith('\r'))) throw stranger();
+        if (!isAgent && (line === '\r' || !line.endsWith('\r'))) throw notAnAgent();
         if (!line.startsWith('{')) return;
         const message: Partial<Failure> & { progress?: Progress } = JSON.parse(line);
         if (message.progress) onProgress?.(message.progress);
-        else if (message.error) reject(new DcacheError(message.error.code, message.error.message));
+        else if (message.error) reject(errorFrom(message.error));
         else resolve(message as Reply);
       };
       const onData = (text: string) => {
@@ -74,7 +74,7 @@ export class Connection {
       };
       const onClose = () => reject(new AgentGone(this.path));
       const onAbort = () => reject(signal?.reason);
-      // Counting ticks, so that a client that was itself suspended does not blame the agent.
+      // This counts ticks and not time, so that a client that was itself suspended does not blame the agent.
       const watchdog = setInterval(() => {
         if (++silentSeconds < MAX_SILENT_SECONDS) return;
         reject(new DcacheError('TIMEOUT', `the agent at ${this.path} has said nothing for ${silentSeconds} seconds`));

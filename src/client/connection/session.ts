@@ -1,13 +1,12 @@
-/** A conversation with the agent, within the caller's time limit. */
-
+/** Runs a series of calls to the agent within the caller's time limit, and repeats it if the agent restarts. */
 import { DcacheError } from '../../api/errors.ts';
 import { type RetryOptions, retrying } from '../../api/retry.ts';
 import type { Progress } from '../../api/socket-api.ts';
-import { reportGoneLinks } from '../task-directory/gone-links.ts';
 import { type ConnectOptions, connect } from './connect.ts';
 import { AgentGone, type CallOptions, type Connection } from './connection.ts';
+import { reportRemovedLinks } from './report-removed-links.ts';
 
-/** Any request may be put again, so a restart of the agent fails no task. One that kills the agent each time must end. */
+/** Requests are idempotent, so a restart fails no task. The limit ends a request that crashes the agent each time. */
 const MAX_AGENT_RESTARTS = 3;
 /** The longest that a timer can be set to. */
 const MAX_TIMEOUT_MS = 2 ** 31 - 1;
@@ -21,19 +20,19 @@ export type Call = <Reply>(path: string, body?: object) => Promise<Reply>;
 export interface Session {
   readonly call: Call;
   readonly connection: Connection;
-  /** Aborts with the caller's, or at the time limit. */
+  /** Aborts with the caller's signal, or at the time limit. */
   readonly signal: AbortSignal | undefined;
 }
 
-type Talk<T> = (session: Session) => Promise<T>;
+type Work<T> = (session: Session) => Promise<T>;
 
 /** The time limit is for each attempt. */
-export function withAgent<T>(options: ClientOptions & RetryOptions, talk: Talk<T>): Promise<T> {
+export function withAgent<T>(options: ClientOptions & RetryOptions, work: Work<T>): Promise<T> {
   const notify = ({ message }: DcacheError) => options.onNotice?.(`${message}; trying again`);
-  return retrying(options, () => converse(options, talk), notify);
+  return retrying(options, () => runSession(options, work), notify);
 }
 
-async function converse<T>(options: ClientOptions, talk: Talk<T>): Promise<T> {
+async function runSession<T>(options: ClientOptions, work: Work<T>): Promise<T> {
   const { timeoutMs } = options;
   let { signal } = options;
   let waitingFor = 'the agent';
@@ -60,8 +59,8 @@ async function converse<T>(options: ClientOptions, talk: Talk<T>): Promise<T> {
             waitingFor = 'its links or copies to be made';
           });
         };
-        await reportGoneLinks(call, connection.path);
-        return await talk({ call, connection, signal });
+        await reportRemovedLinks(call, connection.path);
+        return await work({ call, connection, signal });
       } catch (error) {
         if (!(error instanceof AgentGone) || attempt === MAX_AGENT_RESTARTS) throw error;
       } finally {

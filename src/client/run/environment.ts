@@ -2,6 +2,7 @@
 import { readFileSync, realpathSync } from 'node:fs';
 import { delimiter } from 'node:path';
 import { DcacheError } from '../../api/errors.ts';
+import { ignoreErrors } from '../../os/ignore-errors.ts';
 import type { Placed } from '../task-directory/placing.ts';
 
 /** Names and values need not be UTF-8, so each character in them stands for one byte. */
@@ -15,7 +16,7 @@ export function textOf(bytes: string): string {
   return Buffer.from(bytes, 'latin1').toString();
 }
 
-/** What the process was started with, before any shell or Node had its way with it. */
+/** The environment that the process was started with, before a shell or Node changed it. */
 export function environmentOf(pid: number | 'self'): Environment {
   const environment = new Map<string, string>();
   for (const entry of readFileSync(`/proc/${pid}/environ`, 'latin1').split('\0')) {
@@ -45,14 +46,6 @@ export function environmentFor(
   setList('PYTHONPATH', base, inherited.get('PYTHONPATH'));
   if (jars.length > 0)
     setList('CLASSPATH', inherited.get('CLASSPATH') || '.', ...jars.map((name) => `${base}/${bytesOf(name)}`));
-  if (!isCurrentDirectory(dir)) environment.set('PWD', bytesOf(dir));
+  if (ignoreErrors(() => realpathSync.native('.')) !== dir) environment.set('PWD', bytesOf(dir));
   return environment.set('DCACHE_P2P_RESOURCES', bytesOf(resourcesFile));
-}
-
-function isCurrentDirectory(dir: string): boolean {
-  try {
-    return realpathSync.native('.') === dir;
-  } catch {
-    return false;
-  }
 }

@@ -1,31 +1,31 @@
 /**
- * The watcher: a small shell that outlives a run's command, since the command has taken the place of `run` itself.
- * It keeps the run's notice and lease fresh, and has the links removed afterwards. It shares no descriptor, terminal
- * or process group with the command. Nothing else relies on it: a scheduler may kill it together with the command,
- * and the next task in the directory then does its work.
+ * The watcher is a small shell that cleans up after a run, since `run` itself has been replaced by the command. It renews
+ * the run's marker and lease, and has the links removed afterwards. It shares no descriptor, terminal or process group
+ * with the command. A scheduler may kill it together with the command; the next task in the directory then cleans up.
  */
-import { closeSync, existsSync, readFileSync, readlinkSync, statSync } from 'node:fs';
+import { spawn } from 'node:child_process';
+import { existsSync, readlinkSync, statSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { ownCommand } from '../../config/installation.ts';
+import { ignoreErrors, namesIn } from '../../os/ignore-errors.ts';
 import { isRunning, type ProcessId } from '../../os/process-id.ts';
 import { RENEW_MS } from '../task-directory/marker-files.ts';
-import { namesIn, quietly } from '../task-directory/placing.ts';
 import { runsRemoveLinks } from '../task-directory/sweep.ts';
-import { giveUp, type Holdings, renew } from './run-leases.ts';
+import { endRun, type RunState, renewLease } from './run-state.ts';
 
 /** The first argument by which the shell calls this program back. */
 export const WATCHER_FLAG = '--watcher';
-const O_CLOEXEC = 0o2000000;
-/** A program may keep a directory open for good. */
+/** The wait for other programs is bounded, since one may keep the directory open for good. */
 const MAX_WALK_MS = 60_000;
 const WALK_POLL_MS = 200;
 
 /**
- * Nothing tells a shell that another's child has ended, so it looks: often at first, and then once a second. Time is
- * counted in tenths of a second. The test of the process is that of `processStart`.
+ * A shell can wait only for its own children, so it polls: often at first, and then once a second. `age` is in tenths
+ * of a second. `is_running` makes the same test as `processStart`.
  */
 const SCRIPT = `trap '' HUP INT QUIT TERM USR1 USR2
-pid=$1 start=$2 notice=$3 has_lease=$4 age=0
+pid=$1 start=$2 marker=$3 has_lease=$4 age=0
 shift 4
 is_running() {
   stat=
@@ -35,30 +35,32 @@ is_running() {
 }
 while is_running; do
   if [ $age -lt 50 ]; then sleep 0.2; age=$((age + 2)); else sleep 1; age=$((age + 10)); fi
-  [ $((age % ${RENEW_MS / 100})) = 0 ] && touch -c "$notice"
+  [ $((age % ${RENEW_MS / 100})) = 0 ] && touch -c "$marker"
   [ $((age % ${(3 * RENEW_MS) / 100})) = 0 ] && [ "$has_lease" ] && "$@" renew
 done
 exec "$@" end`;
 
-interface Watch extends Holdings {
+interface Watch extends RunState {
   /** The command, where it is not the owner itself. It must not outlive the owner. */
   readonly child?: ProcessId;
 }
 
-/** Every command loads this file, and only a run needs this module. */
-export function loadSpawn() {
-  return process.getBuiltinModule('node:child_process').spawn;
-}
-
-/** Returns the way to stop it. */
+/** Returns a function that stops it. */
 export function startWatcher(watch: Watch): () => void {
-  const { owner, notice = '', lease } = watch;
-  const callback = [process.execPath, join(import.meta.dirname, '../bin/dcache-p2p.cjs'), WATCHER_FLAG];
-  const args = [`${owner.pid}`, owner.start, notice, lease ? 'yes' : '', ...callback, JSON.stringify(watch)];
-  const watcher = loadSpawn()('/bin/sh', ['-c', 'eval "$SCRIPT"', 'dcache-p2p-watcher', ...args], {
-    // The caller's shell options, functions and hooks for Node have no business there, but Node may need its libraries.
+  const { owner, marker = '', lease } = watch;
+  const args = [
+    `${owner.pid}`,
+    owner.start,
+    marker,
+    lease ? 'yes' : '',
+    ...ownCommand(),
+    WATCHER_FLAG,
+    JSON.stringify(watch),
+  ];
+  const watcher = spawn('/bin/sh', ['-c', 'eval "$SCRIPT"', 'dcache-p2p-watcher', ...args], {
+    // The caller's shell options, functions and NODE_OPTIONS must not apply, but Node may need its libraries.
     env: { SCRIPT, PATH: `/usr/bin:/bin:${process.env.PATH}`, LD_LIBRARY_PATH: process.env.LD_LIBRARY_PATH },
-    // By this it finds the directory even if that is renamed, as a script does to commit its output.
+    // The working directory follows a rename, by which a script may commit its output.
     cwd: runsRemoveLinks(watch.dir) ? watch.dir : '/',
     detached: true,
     stdio: 'ignore',
@@ -67,48 +69,25 @@ export function startWatcher(watch: Watch): () => void {
   return () => watcher.kill('SIGKILL');
 }
 
-/** What the shell calls back. */
+/** Handles the shell's call to renew the lease, or to clean up. */
 export async function serveWatcher([json = '', step]: readonly string[]): Promise<void> {
   const watch: Watch = JSON.parse(json);
-  const { child, notice } = watch;
-  if (step === 'renew') return renew(watch);
+  const { child, marker } = watch;
+  if (step === 'renew') return renewLease(watch);
   if (child && isRunning(child)) process.kill(child.pid, 'SIGKILL');
-  const dir = whereIsNow(watch.dir);
+  const cwd = readlinkSync('/proc/self/cwd');
+  const dir = cwd === '/' ? watch.dir : cwd;
   process.chdir('/');
   // `run` has returned by now, and `rm -r` or `tar` would fail if a name that it has listed went away.
   const deadlineMs = Date.now() + MAX_WALK_MS;
   while (isBeingWalked(dir) && Date.now() < deadlineMs) await sleep(WALK_POLL_MS);
-  await giveUp({ ...watch, dir, notice: notice && join(dir, relative(watch.dir, notice)) });
-}
-
-function whereIsNow(dir: string): string {
-  const own = readlinkSync('/proc/self/cwd');
-  return own === '/' ? dir : own;
-}
-
-/**
- * Node keeps only the first few inherited descriptors from its children. Any other, such as the lock of
- * `exec 200>file; flock 200`, would stay open in the watcher, or in an agent that this process starts.
- */
-export function closeInheritedDescriptors(ownerPid: number): void {
-  for (const fd of namesIn(`/proc/${ownerPid}/fd`).map(Number)) {
-    if (fd <= 2) continue;
-    quietly(() => {
-      const [, flags = ''] = /^flags:\s*(\d+)/m.exec(readFileSync(`/proc/self/fdinfo/${fd}`, 'utf8')) ?? [];
-      if ((Number.parseInt(flags, 8) & O_CLOEXEC) === 0) closeSync(fd);
-    });
-  }
+  await endRun({ ...watch, dir, marker: marker && join(dir, relative(watch.dir, marker)) });
 }
 
 /** Whether some process has the directory open, or one below it. */
 function isBeingWalked(dir: string): boolean {
-  const isInside = (descriptor: string) => {
-    try {
-      return `${readlinkSync(descriptor)}/`.startsWith(`${dir}/`) && statSync(descriptor).isDirectory();
-    } catch {
-      return false;
-    }
-  };
+  const isInside = (descriptor: string) =>
+    ignoreErrors(() => `${readlinkSync(descriptor)}/`.startsWith(`${dir}/`) && statSync(descriptor).isDirectory());
   const pids = existsSync(dir) ? namesIn('/proc').filter(Number) : [];
   return pids.some((pid) => namesIn(`/proc/${pid}/fd`).some((fd) => isInside(`/proc/${pid}/fd/${fd}`)));
 }

@@ -1,15 +1,15 @@
 /**
- * The notices by which tasks that share a directory hear of each other, on one node or across a network file system.
- * Each is a file in `.dcache-p2p/` that lists some links, and whose suffix says what it means:
+ * The marker files by which tasks that share a directory learn of each other, on one node or over a network file system.
+ * Each is a file in `.dcache-p2p/` that lists some links. Its suffix gives its kind:
  *
- * - `run`: a command is using them.
+ * - `run`: a command is using the links.
  * - `changing`: some link is being removed or replaced just now.
- * - `copying`: these are drafts of copies. If their writer is killed, the next task removes them.
- * - `left`: a run made them. Whoever finds that no run uses one any more removes it.
- * - `keep`: a plain fetch relies on them, so no run may remove them.
+ * - `copying`: the names are unfinished copies. If their writer is killed, the next task removes them.
+ * - `left`: a run made the links. Any task that finds one unused removes it.
+ * - `keep`: a plain fetch relies on the links, so no run may remove them.
  *
- * A task that relies on a link posts, and then waits out the changes. A task that changes one posts, and then reads.
- * So one of the two always sees the other, and tasks that only share links never queue.
+ * A task that relies on a link writes its marker, and then waits for changes to end. A task that changes a link writes
+ * its marker, and then reads the others. So one of the two always sees the other, and tasks that only share never wait.
  */
 import {
   chmodSync,
@@ -30,136 +30,138 @@ import {
 import { extname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { classify, DcacheError, hasCode } from '../../api/errors.ts';
+import { ignoreErrors } from '../../os/ignore-errors.ts';
 import { bootId, isRunning, type ProcessId, processIdOf } from '../../os/process-id.ts';
-import { quietly, uniqueName } from './placing.ts';
+import { uniqueName } from './placing.ts';
 
-export const NOTICES_DIRECTORY = '.dcache-p2p';
-/** A process on another node or in another container cannot be looked at, so it keeps its notice's time fresh. */
+export const MARKERS_DIRECTORY = '.dcache-p2p';
+/** Tasks cannot see a process on another node or in another container, so each one touches its marker this often. */
 export const RENEW_MS = 10_000;
-/** Clocks differ between nodes, so a notice counts for long by its time alone. One that is watched is judged sooner. */
+/** A remote marker is dead once a task has watched it for this long without a renewal. */
 const MAX_SILENCE_MS = 3.5 * RENEW_MS;
 const SILENCE_POLL_MS = 250;
-const FOREIGN_LIFE_MS = { run: 10 * 60_000, copying: 10 * 60_000, changing: 10_000, left: 0, keep: 0 };
-/** A change takes milliseconds, so whoever takes this long has been suspended. */
+/** It is also dead at this age, which is generous because clocks differ between nodes. */
+const REMOTE_LIFE_MS = { run: 10 * 60_000, copying: 10 * 60_000, changing: 10_000, left: 0, keep: 0 };
+/** A change takes milliseconds, so a task that takes this long has been suspended. */
 const CHANGE_TIMEOUT_MS = 15_000;
 const POLL_MS = 5;
 /** An attempt fails only if another task removes the empty directory in that very instant. */
-const MAX_POST_ATTEMPTS = 100;
+const MAX_WRITE_ATTEMPTS = 100;
 
-export type Meaning = keyof typeof FOREIGN_LIFE_MS;
+export type MarkerKind = keyof typeof REMOTE_LIFE_MS;
 
 export interface Link {
   readonly name: string;
-  /** Its target. */
+  /** The link's target. */
   readonly path: string;
 }
 
-export interface Notice {
+export interface Marker {
   readonly file: string;
-  readonly meaning: Meaning;
-  /** Unset if it cannot be read, as another user's cannot. It may then be about any link. */
+  readonly kind: MarkerKind;
+  /** Unset if the file cannot be read, as when it is another user's. It may then list any link. */
   readonly links?: readonly Link[];
-  /** Whether it tells of a run, a copy or a change that may still be going on. */
+  /** Whether its run, copy or change may still be going on. */
   readonly isLive: boolean;
-  /** Whether its process is one that cannot be looked at, so that only `renewedAtMs` speaks for it. */
+  /** Whether this task cannot see its process, and must go by `renewedAtMs`. */
   readonly isRemote: boolean;
   readonly renewedAtMs: number;
-  /** The user who posted it. */
+  /** The user who wrote it. */
   readonly uid: number;
   /** The directories that were made for the links. */
   readonly parents: readonly string[];
 }
 
-export class Notices {
+export class MarkerFiles {
   private readonly directory: string;
 
   constructor(private readonly taskDir: string) {
-    this.directory = join(taskDir, NOTICES_DIRECTORY);
+    this.directory = join(taskDir, MARKERS_DIRECTORY);
   }
 
   get exist(): boolean {
     return existsSync(this.directory);
   }
 
-  /** Returns the notice's file, which is also the JSON of a fetch. */
-  post(
-    meaning: Meaning,
+  /** Returns the marker's path. A run's command reads that file as the JSON of its fetch. */
+  write(
+    kind: MarkerKind,
     resources: readonly Link[],
     { owner = processIdOf(process.pid), parents }: { owner?: ProcessId; parents?: string[] } = {},
   ): string {
-    const draft = join(this.directory, uniqueName());
-    const text = JSON.stringify({ resources, owner: { place: placeOfProcess(), ...owner }, parents });
+    const temp = join(this.directory, uniqueName());
+    const text = JSON.stringify({ resources, owner: { place: pidNamespace(), ...owner }, parents });
     for (let attempt = 1; ; attempt++) {
       try {
         if (!this.exist) this.makeDirectory();
-        writeFileSync(draft, text, { flag: 'wx' });
-        renameSync(draft, `${draft}.${meaning}`);
-        return `${draft}.${meaning}`;
+        writeFileSync(temp, text, { flag: 'wx' });
+        renameSync(temp, `${temp}.${kind}`);
+        return `${temp}.${kind}`;
       } catch (error) {
-        if (hasCode(error, 'ENOENT', 'EEXIST', 'ESTALE') && attempt < MAX_POST_ATTEMPTS) continue;
-        this.remove([draft]);
+        if (hasCode(error, 'ENOENT', 'EEXIST', 'ESTALE') && attempt < MAX_WRITE_ATTEMPTS) continue;
+        this.remove([temp]);
         throw classify(error, `cannot write in ${this.taskDir}`);
       }
     }
   }
 
-  /** Keeps the notice live for tasks that cannot see this process, until the returned function is called. */
-  keepFresh(file: string): () => void {
+  /** Keeps the marker live for tasks that cannot see this process, until the returned function is called. */
+  keepRenewing(file: string): () => void {
     const renewal = setInterval(() => utimes(file, new Date(), new Date(), () => {}), RENEW_MS).unref();
     return () => clearInterval(renewal);
   }
 
-  /** The notices as they stood at one moment. */
-  read(only?: Meaning): Notice[] {
-    const known = new Map<string, Notice | undefined>();
+  /** Returns a consistent snapshot. */
+  read(only?: MarkerKind): Marker[] {
+    const known = new Map<string, Marker | undefined>();
     for (;;) {
       const files = this.list(only);
       const fresh = files.filter((file) => !known.has(file));
-      for (const file of fresh) known.set(file, readNotice(file));
-      // One that has gone since the listing may have a successor that is not in it.
+      for (const file of fresh) known.set(file, readMarker(file));
+      // A marker that has gone since the listing may have been replaced by one that the listing lacks.
       if (fresh.every((file) => known.get(file))) return files.flatMap((file) => known.get(file) ?? []);
     }
   }
 
-  /** Some neighbours in the listing, from a random place in it. */
-  sample(meaning: Meaning, count: number): Notice[] {
-    const files = this.list(meaning);
+  /** Returns up to `count` markers, starting at a random place in the listing. */
+  sample(kind: MarkerKind, count: number): Marker[] {
+    const files = this.list(kind);
     const from = Math.floor(Math.random() * files.length);
-    return [...files.slice(from), ...files.slice(0, from)].slice(0, count).flatMap((file) => readNotice(file) ?? []);
+    return [...files.slice(from), ...files.slice(0, from)].slice(0, count).flatMap((file) => readMarker(file) ?? []);
   }
 
   /**
-   * A scheduler that ends a task kills whatever would have taken its notice down. So this waits until one of the notices
-   * proves to be live, and marks them all as dead if none does.
+   * A scheduler that ends a task also kills the process that would remove its marker. So this waits until one of the
+   * remote markers is renewed, and marks them all as dead if none is.
    */
-  async awaitSignsOfLife(notices: readonly Notice[], signal?: AbortSignal): Promise<void> {
-    if (!notices.every(({ isRemote }) => isRemote)) return;
+  async expireIfSilent(markers: readonly Marker[], signal?: AbortSignal): Promise<void> {
+    if (!markers.every(({ isRemote }) => isRemote)) return;
     const deadlineMs = performance.now() + MAX_SILENCE_MS;
-    let silent = notices;
+    let silent = markers;
     while (silent.length > 0 && performance.now() < deadlineMs) {
       await sleep(SILENCE_POLL_MS);
       signal?.throwIfAborted();
       const renewedAtMs = new Map(silent.map(({ file, renewedAtMs }) => [file, renewedAtMs]));
-      silent = silent.flatMap(({ file }) => readNotice(file) ?? []).filter(({ isLive }) => isLive);
-      if (silent.some((notice) => notice.renewedAtMs !== renewedAtMs.get(notice.file))) return;
+      silent = silent.flatMap(({ file }) => readMarker(file) ?? []).filter(({ isLive }) => isLive);
+      if (silent.some((marker) => marker.renewedAtMs !== renewedAtMs.get(marker.file))) return;
     }
-    for (const { file } of silent) quietly(() => utimesSync(file, 0, 0));
+    for (const { file } of silent) ignoreErrors(() => utimesSync(file, 0, 0));
   }
 
-  changing(change: () => void): void {
-    const notice = this.post('changing', []);
+  whileChanging(change: () => void): void {
+    const marker = this.write('changing', []);
     try {
       change();
     } finally {
-      this.remove([notice]);
+      this.remove([marker]);
     }
   }
 
-  /** Waits for the changes that have begun. Later ones will read what the caller has posted. */
-  async waitOutChanges(signal?: AbortSignal): Promise<void> {
+  /** Waits for the changes that have begun. Later ones will see the caller's marker. */
+  async waitForChanges(signal?: AbortSignal): Promise<void> {
     const deadlineMs = Date.now() + CHANGE_TIMEOUT_MS;
     for (const { file } of this.read('changing')) {
-      while (readNotice(file)?.isLive) {
+      while (readMarker(file)?.isLive) {
         signal?.throwIfAborted();
         if (Date.now() > deadlineMs)
           throw new DcacheError('TIMEOUT', `another task has stalled while changing the links in ${this.taskDir}`);
@@ -168,40 +170,40 @@ export class Notices {
     }
   }
 
-  /** Removes the notices in this order, and the directory if they were the last. */
+  /** Removes the markers in this order, and the directory if they were the last. */
   remove(files: readonly string[]): void {
-    for (const file of files) quietly(() => unlinkSync(file));
-    quietly(() => rmdirSync(this.directory));
+    for (const file of files) ignoreErrors(() => unlinkSync(file));
+    ignoreErrors(() => rmdirSync(this.directory));
   }
 
-  private list(only?: Meaning): string[] {
+  private list(only?: MarkerKind): string[] {
     return (orIfGone(() => readdirSync(this.directory)) ?? [])
-      .filter((name) => (only ? meaningOf(name) === only : Object.hasOwn(FOREIGN_LIFE_MS, meaningOf(name))))
+      .filter((name) => (only ? kindOf(name) === only : Object.hasOwn(REMOTE_LIFE_MS, kindOf(name))))
       .map((name) => join(this.directory, name));
   }
 
-  /** Whoever may make links in the task's directory may post there. */
+  /** Any user who may make links in the task's directory may also write markers. */
   private makeDirectory(): void {
     mkdirSync(this.directory);
     const { mode } = statSync(this.taskDir);
-    quietly(() => chmodSync(this.directory, (mode & 0o7777) | 0o700));
+    ignoreErrors(() => chmodSync(this.directory, (mode & 0o7777) | 0o700));
   }
 }
 
-function meaningOf(file: string): Meaning {
-  return extname(file).slice(1) as Meaning;
+function kindOf(file: string): MarkerKind {
+  return extname(file).slice(1) as MarkerKind;
 }
 
-function readNotice(file: string): Notice | undefined {
-  const meaning = meaningOf(file);
+function readMarker(file: string): Marker | undefined {
+  const kind = kindOf(file);
   const stats = orIfGone(() => lstatSync(file));
   if (!stats?.isFile()) return undefined;
-  const lifeMs = FOREIGN_LIFE_MS[meaning];
+  const lifeMs = REMOTE_LIFE_MS[kind];
   const isFresh = Date.now() - stats.mtimeMs < lifeMs;
-  const known = { file, meaning, renewedAtMs: stats.mtimeMs, uid: stats.uid };
+  const known = { file, kind, renewedAtMs: stats.mtimeMs, uid: stats.uid };
   try {
     const { resources, owner, parents = [] } = JSON.parse(readFileSync(file, 'utf8'));
-    const isRemote = owner.place !== placeOfProcess();
+    const isRemote = owner.place !== pidNamespace();
     const isLive = lifeMs > 0 && (isRemote ? isFresh : isRunning({ pid: Number(owner.pid), start: `${owner.start}` }));
     const links = resources.map(({ name, path }: Link) => ({ name, path }));
     return { ...known, links, parents: parents.map(String), isLive, isRemote };
@@ -211,14 +213,14 @@ function readNotice(file: string): Notice | undefined {
   }
 }
 
-/** Process numbers mean the same only within one boot of one machine, and one namespace. */
-function placeOfProcess(): string {
+/** A process id is valid only within one PID namespace, in one boot of one machine. */
+function pidNamespace(): string {
   return `${bootId()} ${readlinkSync('/proc/self/ns/pid')}`;
 }
 
-function orIfGone<T>(look: () => T): T | undefined {
+function orIfGone<T>(read: () => T): T | undefined {
   try {
-    return look();
+    return read();
   } catch (error) {
     if (hasCode(error, 'ENOENT', 'ESTALE', 'ENOTDIR')) return undefined;
     throw error;

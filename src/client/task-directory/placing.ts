@@ -5,32 +5,40 @@ import {
   existsSync,
   lstatSync,
   mkdirSync,
-  readdirSync,
   readlinkSync,
   realpathSync,
   rmdirSync,
+  rmSync,
 } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { classify, DcacheError, hasCode, messageOf } from '../../api/errors.ts';
+import type { Resource } from '../../api/resource.ts';
 import type { Fetched } from '../../api/socket-api.ts';
+import { ignoreErrors } from '../../os/ignore-errors.ts';
+import type { TaskDirectory } from './task-directory.ts';
+
+const TEMP_PREFIX = '.dcache-p2p-';
 
 /** `link` is the absolute path in the task's directory. */
 export type Placed = Fetched & { link: string };
-export type Undo = () => void;
-/** Calls `replace`, which takes the name from a link of ours, or throws if that link must stay. */
+type Undo = () => void;
+/** Calls `replace` to take the name from an existing link into the cache, or throws if that link must stay. */
 export type Guard = (resource: Placed, replace: () => void) => void;
 
-/** What the agent has made local, and where it is to go. */
-export interface Delivery {
+/** The resources that the agent has fetched, and where they are to go. */
+export interface Placement {
+  readonly directory: TaskDirectory;
   readonly resources: Placed[];
+  /** What the job asked for, by name. */
+  readonly requested?: ReadonlyMap<string, Resource>;
   readonly cacheDir: string;
+  readonly copy?: boolean;
+  readonly signal?: AbortSignal;
 }
 
-/** Throws if a resource cannot be placed. Returns those whose names links of ours have already. */
-export function survey({ resources, cacheDir }: Delivery): Placed[] {
+export function requirePlaceable({ resources, cacheDir }: Placement): void {
   for (const { path } of resources) requireReadable(path, cacheDir);
   for (const parent of new Set(resources.map(({ link }) => dirname(link)))) requireOutsideCache(parent, cacheDir);
-  return resources.filter(({ link }) => ownTargetOf(link, cacheDir) !== undefined);
 }
 
 /** Calls `place` for each resource once its parent directory exists. On a failure, undoes everything. */
@@ -41,20 +49,17 @@ export function placeAll(resources: readonly Placed[], place: (resource: Placed,
       makeDirectory(dirname(resource.link), undo);
       place(resource, undo);
     } catch (error) {
-      undo.reverse().forEach(quietly);
+      undo.reverse().forEach(ignoreErrors);
       throw classify(error, `cannot make ${resource.link}`);
     }
   }
 }
 
-/** For tidying up, where a command or another task may have removed the thing or put it to use. */
-export function quietly(step: () => void): void {
-  try {
-    step();
-  } catch {}
+export function removeCopy(path: string): void {
+  ignoreErrors(() => rmSync(path, { recursive: true, force: true }));
 }
 
-/** Undefined if nothing has the name. Throws if something that is no link has it. */
+/** Returns the link's target, or undefined if the name is free. Throws if something other than a link has the name. */
 export function targetOf(link: string): string | undefined {
   try {
     const stats = lstatSync(link, { throwIfNoEntry: false });
@@ -66,55 +71,36 @@ export function targetOf(link: string): string | undefined {
   }
 }
 
-/** Undefined unless the path is a link. */
-export function linkTargetOf(path: string): string | undefined {
-  try {
-    return lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink() ? readlinkSync(path) : undefined;
-  } catch {
-    return undefined;
-  }
-}
-
-/** Whether something has the name that is no link of ours. */
-export function isForeign(link: string, cacheDir: string): boolean {
-  try {
+/** Whether the name is taken by something other than a link into the cache. */
+export function isForeign(link: string, cacheDir: string): boolean | undefined {
+  return ignoreErrors(() => {
     const stats = lstatSync(link, { throwIfNoEntry: false });
-    return stats !== undefined && !(stats.isSymbolicLink() && isInside(readlinkSync(link), cacheDir));
-  } catch {
-    return false;
-  }
+    return stats && !(stats.isSymbolicLink() && isInside(readlinkSync(link), cacheDir));
+  });
 }
 
-/** None if the directory cannot be read. */
-export function namesIn(directory: string): string[] {
-  try {
-    return readdirSync(directory);
-  } catch {
-    return [];
-  }
-}
-
-/** As `targetOf`, and throws unless the link is one of ours. */
+/** Like `targetOf`, but also throws if the link points outside the cache. */
 export function ownTargetOf(link: string, cacheDir: string): string | undefined {
   const target = targetOf(link);
   if (target !== undefined && !isInside(target, cacheDir)) throw taken(link, `a link to ${target}`);
   return target;
 }
 
-const ASIDE_PREFIX = '.dcache-p2p-';
-
-export function isAside(path: string): boolean {
-  return basename(path).startsWith(ASIDE_PREFIX);
+export function isTempPath(path: string): boolean {
+  return basename(path).startsWith(TEMP_PREFIX);
 }
 
-/** A name beside the path, from which a rename can put something in its place. */
-export function asideOf(path: string): string {
-  return join(dirname(path), ASIDE_PREFIX + uniqueName());
+export function tempPathBeside(path: string): string {
+  return join(dirname(path), TEMP_PREFIX + uniqueName());
 }
 
 /** Loading node:crypto for this would slow every start. */
 export function uniqueName(): string {
   return `${process.pid}-${Math.random().toString(36).slice(2)}`;
+}
+
+export function childPath(directory: Buffer, name: Buffer): Buffer {
+  return Buffer.concat([directory, Buffer.from('/'), name]);
 }
 
 function taken(path: string, what: string): DcacheError {
@@ -131,7 +117,7 @@ function requireReadable(path: string, cacheDir: string): void {
   }
 }
 
-/** Root could write there, and every other task would see it. */
+/** Root could write a link into a cached tree, where every other task would see it. */
 function requireOutsideCache(directory: string, cacheDir: string): void {
   if (existsSync(directory)) {
     if (isInside(realpathSync.native(directory), cacheDir)) throw taken(directory, 'in the cache');

@@ -2,8 +2,8 @@ import * as fs from 'node:fs';
 import { constants } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { processStart, statusFieldsOf } from '../../src/os/process-id.ts';
-import { eventually, finish, holding, LAUNCHER, processes, useDesks, watcherOf } from '../cli/rig.ts';
+import { processStart, statusFieldsOf } from '../../../src/os/process-id.ts';
+import { eventually, finish, holding, LAUNCHER, processes, useDesks, watcherOf } from '../../cli/rig.ts';
 
 const desks = useDesks();
 

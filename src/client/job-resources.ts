@@ -7,7 +7,7 @@ import { isCallerSetting } from '../api/settings.ts';
 import type { ResourcesRequest } from '../api/socket-api.ts';
 import { readTextFile } from '../config/text-file.ts';
 
-/** The agent has another working directory. */
+/** These variables are made absolute, since the agent has another working directory. */
 const NAMES_A_PATH = /_(FILE|DIR|HOME|BUNDLE|CA_CERTS)$/;
 
 /** Each resource is written `URI[#NAME]`. */
@@ -32,17 +32,17 @@ export function requestFor(job: JobResources, { mayBeEmpty = false } = {}): Reso
     ...parseAll(job.libjars, 'libjar'),
   ];
   const locked = [job.lock ?? []].flat().flatMap((lock) => readLock(lock).resources);
-  // A lock holds no password or query. Naming the resource beside it supplies them, and the lock still binds.
-  const completing = new Set<Resource>();
+  // A lock file holds no password or query. A job supplies them by naming the resource too, and the lock still applies.
+  const merged = new Set<Resource>();
   const completed = locked.map((resource) => {
-    const twin = named.find(
+    const match = named.find(
       ({ name, kind, uri }) => name === resource.name && kind === resource.kind && lockedUri(uri) === resource.uri,
     );
-    if (!twin) return resource;
-    completing.add(twin);
-    return { ...resource, uri: twin.uri, sha256: twin.sha256 ?? resource.sha256, redacted: undefined };
+    if (!match) return resource;
+    merged.add(match);
+    return { ...resource, uri: match.uri, sha256: match.sha256 ?? resource.sha256, redacted: undefined };
   });
-  const all = [...completed, ...named.filter((resource) => !completing.has(resource))];
+  const all = [...completed, ...named.filter((resource) => !merged.has(resource))];
   if (all.length === 0 && !mayBeEmpty) throw new DcacheError('USAGE', 'name at least one resource, as URI[#NAME]');
   // The names of `DIR/*` are known only once the agent has listed DIR.
   distinct(all.filter((resource) => !isJarWildcard(resource)));

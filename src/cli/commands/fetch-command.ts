@@ -1,6 +1,6 @@
 /** `fetch`: makes resources local, and links them. */
 import type { Command } from 'commander';
-import { fetch } from '../../client/fetch.ts';
+import { fetch } from '../../client/fetch-and-place.ts';
 import { interruptibly } from '../interruption.ts';
 import { fetchOptions, type PlacingFlags, placingCommand } from '../options/resource-options.ts';
 import { print } from '../output.ts';

@@ -1,6 +1,6 @@
 /** `doctor`: checks the node and its peers, and says what to mend. */
 import type { Command } from 'commander';
-import { DcacheError } from '../../api/errors.ts';
+import { exitStatusOf } from '../../api/errors.ts';
 import type { Finding } from '../../api/socket-api.ts';
 import { doctor } from '../../client/queries.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
@@ -12,8 +12,7 @@ export function addDoctor(program: Command): void {
     .action(async (flags: ClientFlags) => {
       const result = await doctor(clientOptions(flags));
       print(result, flags.json, ({ findings }) => table(findings.flatMap(rowsOf)));
-      if (result.findings.some(({ level }) => level === 'problem'))
-        process.exitCode = new DcacheError('CONFIG', '').exitStatus;
+      if (result.findings.some(({ level }) => level === 'problem')) process.exitCode = exitStatusOf('CONFIG');
     });
 }
 

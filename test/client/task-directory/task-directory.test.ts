@@ -3,20 +3,21 @@ import { dirname, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
-import { makeLinks } from '../../src/client/task-directory/links.ts';
-import { Notices } from '../../src/client/task-directory/marker-files.ts';
-import { TaskDirectory } from '../../src/client/task-directory/task-directory.ts';
-import { networkFileSystemOf } from '../../src/os/network-file-system.ts';
-import { processIdOf } from '../../src/os/process-id.ts';
-import { useDesks } from '../cli/rig.ts';
+import { linkForFetch, linkForRun, makeLinks } from '../../../src/client/task-directory/links.ts';
+import { TaskDirectory } from '../../../src/client/task-directory/task-directory.ts';
+import { networkFileSystemOf } from '../../../src/os/network-file-system.ts';
+import { processIdOf } from '../../../src/os/process-id.ts';
+import { useDesks } from '../../cli/rig.ts';
 
-vi.mock('../../src/os/network-file-system.ts');
+vi.mock('../../../src/os/network-file-system.ts');
 const ME = processIdOf(process.pid);
 const desks = useDesks({ shareAgent: false });
 
 async function setUp() {
   const desk = await desks();
-  const delivery = (version, ...names) => ({
+  const directory = TaskDirectory.open(desk.task);
+  const placement = (version, ...names) => ({
+    directory,
     cacheDir: join(desk.dir, 'cache'),
     resources: names.map((name) => ({
       name,
@@ -24,87 +25,90 @@ async function setUp() {
       path: desk.write(`cache/v1/${version}`, version),
     })),
   });
-  return { desk, delivery, directory: TaskDirectory.open(desk.task), notices: new Notices(desk.task) };
+  return { desk, placement, directory, markers: directory.markers };
 }
 
 test('a failure midway undoes new links, new directories and replacements', async () => {
-  const { desk, delivery, directory } = await setUp();
-  await directory.link(delivery('old', 'a', 'b'));
+  const { desk, placement } = await setUp();
+  await linkForFetch(placement('old', 'a', 'b'));
   const guard = ({ name }, replace) => {
     if (name === 'b') throw new Error(`refused, with a ${desk.read('task/a')}`);
     replace();
   };
-  expect(() => makeLinks(delivery('new', 'a', 'x/y/z', 'b'), guard)).toThrow('refused, with a new');
+  expect(() => makeLinks(placement('new', 'a', 'x/y/z', 'b'), guard)).toThrow('refused, with a new');
   expect([fs.readdirSync(desk.task).sort(), desk.read('task/a')]).toEqual([['a', 'b'], 'old']);
 });
 
 test('a target that cannot be opened, as in a container, fails and names the mount', async () => {
-  const { desk, delivery, directory } = await setUp();
-  const unmounted = delivery('one', 'a');
+  const { desk, placement } = await setUp();
+  const unmounted = placement('one', 'a');
   fs.rmSync(unmounted.cacheDir, { recursive: true });
-  await expect(directory.link(unmounted)).rejects.toThrow(`must mount ${unmounted.cacheDir}`);
+  await expect(linkForFetch(unmounted)).rejects.toThrow(`must mount ${unmounted.cacheDir}`);
   expect(fs.readdirSync(desk.task)).toEqual([]);
 });
 
-test.each(['link', 'enter'])('%s waits out a removal that has begun, and makes the link again', async (method) => {
-  const { desk, delivery, directory, notices } = await setUp();
-  const wanted = delivery('one', 'a');
-  await directory.link(wanted);
-  const change = notices.post('changing', wanted.resources);
-  const arrival = method === 'link' ? directory.link(wanted) : directory.enter(wanted, ME);
+test.each(['fetch', 'run'])('a %s waits for a removal that has begun, and makes the link again', async (method) => {
+  const { desk, placement, markers } = await setUp();
+  const wanted = placement('one', 'a');
+  await linkForFetch(wanted);
+  const change = markers.write('changing', wanted.resources);
+  const arrival = method === 'fetch' ? linkForFetch(wanted) : linkForRun(wanted, ME);
   await sleep(20);
   fs.unlinkSync(join(desk.task, 'a'));
-  notices.remove([change]);
+  markers.remove([change]);
   await arrival;
   expect(desk.read('task/a')).toBe('one');
 });
 
-test('a run on another node counts for as long as it renews its notice', async ({ onTestFinished }) => {
-  const { desk, delivery, directory } = await setUp();
-  const old = delivery('old', 'a');
-  const stay = await directory.enter(old, ME);
-  const foreign = join(dirname(stay), 'far.run');
+test('a run on another node counts for as long as it renews its marker', async ({ onTestFinished }) => {
+  const { desk, placement, directory } = await setUp();
+  const old = placement('old', 'a');
+  const marker = await linkForRun(old, ME);
+  const foreign = join(dirname(marker), 'far.run');
   fs.writeFileSync(foreign, JSON.stringify({ resources: old.resources, owner: { place: 'another boot', pid: 1 } }));
-  directory.leave(stay);
+  directory.endRun(marker);
   const renewal = setInterval(() => fs.utimesSync(foreign, new Date(), new Date()), 20);
-  const refused = directory.link(delivery('new', 'a')).finally(() => clearInterval(renewal));
+  const refused = linkForFetch(placement('new', 'a')).finally(() => clearInterval(renewal));
   await expect(refused).rejects.toMatchObject({ code: 'NAME_TAKEN' });
 
-  // Its notice is fresh, but nobody renews it. Each look at the clock is now 20 seconds later.
+  // Its marker is fresh, but nobody renews it. Each look at the clock is now 20 seconds later.
   let nowMs = 0;
   const clock = vi.spyOn(performance, 'now').mockImplementation(() => (nowMs += 20_000));
   onTestFinished(() => clock.mockRestore());
-  await directory.link(delivery('new', 'a'));
+  await linkForFetch(placement('new', 'a'));
   expect([fs.readdirSync(desk.task), desk.read('task/a')]).toEqual([['a'], 'new']);
 });
 
-test('a run whose notice cannot be read may be using any link', async () => {
-  const { desk, delivery, directory } = await setUp();
-  const stay = await directory.enter(delivery('one', 'a'), ME);
+test('a run whose marker cannot be read may be using any link', async () => {
+  const { desk, placement, directory } = await setUp();
+  const marker = await linkForRun(placement('one', 'a'), ME);
   desk.write('task/.dcache-p2p/other.run', 'no JSON');
-  directory.leave(stay);
+  directory.endRun(marker);
   expect(desk.read('task/a')).toBe('one');
 });
 
 test('on a network file system a run leaves its links', async ({ onTestFinished }) => {
-  const { desk, delivery, directory } = await setUp();
+  const { desk, placement, directory } = await setUp();
   networkFileSystemOf.mockReturnValue('NFS');
   onTestFinished(() => networkFileSystemOf.mockReset());
-  directory.leave(await directory.enter(delivery('one', 'a'), ME));
+  directory.endRun(await linkForRun(placement('one', 'a'), ME));
   expect(fs.readdirSync(desk.task)).toEqual(['a']);
 });
 
-test('on a network file system the notices of killed runs do not pile up', async ({ onTestFinished }) => {
-  const { desk, delivery } = await setUp();
+test('on a network file system the markers of killed runs do not pile up', async ({ onTestFinished }) => {
+  const { desk, placement } = await setUp();
   networkFileSystemOf.mockReturnValue('NFS');
   onTestFinished(() => networkFileSystemOf.mockReset());
   for (let run = 0; run < 20; run++)
-    await TaskDirectory.open(desk.task).enter(delivery('one', 'a'), { pid: process.pid, start: 'long ago' });
+    await linkForRun(
+      { ...placement('one', 'a'), directory: TaskDirectory.open(desk.task) },
+      { pid: process.pid, start: 'long ago' },
+    );
   expect(fs.readdirSync(join(desk.task, '.dcache-p2p'))).toHaveLength(1);
 });
 
 test('in any order of runs and fetches, links last while they are needed, and only fetched ones stay', async () => {
-  const { desk, delivery, directory } = await setUp();
+  const { desk, placement, directory } = await setUp();
   const step = fc.record({
     does: fc.constantFrom('enter', 'enter', 'leave', 'leave', 'fetch'),
     names: fc.subarray(['a', 'b', 'c'], { minLength: 1 }),
@@ -114,13 +118,13 @@ test('in any order of runs and fetches, links last while they are needed, and on
   const property = fc.asyncProperty(fc.array(step, { maxLength: 12 }), async (steps) => {
     const [runs, fetched] = [[], new Set()];
     for (const { does, names, which } of steps) {
-      if (does === 'enter') runs.push({ names, stay: await directory.enter(delivery('one', ...names), ME) });
-      if (does === 'leave') for (const { stay } of runs.splice(which % runs.length, 1)) directory.leave(stay);
-      if (does === 'fetch') await directory.link(delivery('one', ...names));
+      if (does === 'enter') runs.push({ names, marker: await linkForRun(placement('one', ...names), ME) });
+      if (does === 'leave') for (const { marker } of runs.splice(which % runs.length, 1)) directory.endRun(marker);
+      if (does === 'fetch') await linkForFetch(placement('one', ...names));
       if (does === 'fetch') for (const name of names) fetched.add(name);
       expect(new Set(linked())).toEqual(new Set([...fetched, ...runs.flatMap((run) => run.names)]));
     }
-    for (const { stay } of runs) directory.leave(stay);
+    for (const { marker } of runs) directory.endRun(marker);
     expect(new Set(fs.readdirSync(desk.task))).toEqual(fetched);
     for (const name of fetched) fs.unlinkSync(join(desk.task, name));
   });

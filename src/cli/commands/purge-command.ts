@@ -5,7 +5,7 @@ import { purge } from '../../client/queries.ts';
 import { formatSize } from '../../config/units.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
 import { print, say } from '../output.ts';
-import { holdersOf } from './ls.ts';
+import { holdersOf } from './ls-command.ts';
 
 export function addPurge(program: Command): void {
   clientCommand(program, 'purge')

@@ -31,7 +31,7 @@ export function addLock(program: Command): void {
           onProgress,
         }),
       );
-      // A lock whose file could not be written would hold its room with nobody to release it.
+      // Without its file, nobody could release the lock, so it is released here.
       process.stdout.once('error', () =>
         releaseLock(result, clientOptions(flags)).catch((error) => say(messageOf(error))),
       );

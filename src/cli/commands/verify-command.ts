@@ -1,6 +1,6 @@
 /** `verify`: rehashes the cache. */
 import type { Command } from 'commander';
-import { DcacheError } from '../../api/errors.ts';
+import { exitStatusOf } from '../../api/errors.ts';
 import type { VerifyReply } from '../../api/socket-api.ts';
 import { verify } from '../../client/queries.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
@@ -24,7 +24,7 @@ export function addVerify(program: Command): void {
       );
       print(result, flags.json, describe);
       const remains = result.damaged.some(({ outcome }) => outcome === 'found' || outcome === 'lost');
-      if (remains) process.exitCode = new DcacheError('DAMAGED', '').exitStatus;
+      if (remains) process.exitCode = exitStatusOf('DAMAGED');
     });
 }
 

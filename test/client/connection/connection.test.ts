@@ -4,8 +4,8 @@ import { connect, createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { JSON_LINES } from '../../src/api/socket-api.ts';
-import { Connection } from '../../src/client/connection/connection.ts';
+import { JSON_LINES } from '../../../src/api/socket-api.ts';
+import { Connection } from '../../../src/client/connection/connection.ts';
 
 const HEAD = `HTTP/1.1 200 OK\r\ncontent-type: ${JSON_LINES}\r\ntransfer-encoding: chunked\r\n\r\n`;
 const TAIL = '\r\n0\r\n\r\n';

@@ -4,17 +4,14 @@ import { DcacheError } from '../../api/errors.ts';
 import type { ReleaseReply } from '../../api/socket-api.ts';
 import type { ClientOptions } from '../../client/connection/session.ts';
 import { release, releaseLock } from '../../client/queries.ts';
-import { type ClientFlags, clientCommand, clientOptions, setting } from '../options/common-options.ts';
+import { type ClientFlags, clientCommand, clientOptions, repeatable, setting } from '../options/common-options.ts';
 import { print } from '../output.ts';
 
 export function addRelease(program: Command): void {
   const command = clientCommand(program, 'release')
     .description('end a named lease on this node, or a lock on every node; an unknown one is success')
     .addOption(setting('--lease <name>', 'the name that "fetch" was given'))
-    .option('--lock <file>', 'a lock file, or the id that "ls" shows; repeatable', (lock, locks: string[] = []) => [
-      ...locks,
-      lock,
-    ])
+    .option('--lock <file>', 'a lock file, or the id that "ls" shows; repeatable', repeatable)
     .action(async (flags: ClientFlags & { lease?: string; lock?: string[] }) => {
       const { lease, lock } = flags;
       const options = clientOptions(flags);

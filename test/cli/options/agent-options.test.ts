@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { Command } from 'commander';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { loadConfig } from '../../src/agent/agent-config.ts';
-import { agentOptionsOf, withAgentOptions } from '../../src/cli/options/agent-options.ts';
-import { newKeyFile } from '../../src/transport/cluster-key.ts';
-import { directoryOf } from '../agent/rig.ts';
+import { loadConfig } from '../../../src/agent/agent-config.ts';
+import { agentOptionsOf, withAgentOptions } from '../../../src/cli/options/agent-options.ts';
+import { newKeyFile } from '../../../src/transport/cluster-key.ts';
+import { directoryOf } from '../../agent/rig.ts';
 
 async function configOf({ flags = [], env = {}, toml = '' }) {
   const dir = await directoryOf({ key: newKeyFile(), 'config.toml': `key-file = "key"\n${toml}` });

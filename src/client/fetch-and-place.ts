@@ -1,12 +1,15 @@
-/** Has the agent make resources local, and places them in a directory. */
+/** Asks the agent to fetch a job's resources, and places them in the task's directory. */
 import { join } from 'node:path';
 import { DcacheError } from '../api/errors.ts';
 import { isJarWildcard } from '../api/resource.ts';
 import { type FetchReply, type FetchRequest, LEASE_NAME, type LeaseRequest } from '../api/socket-api.ts';
 import { AgentGone } from './connection/connection.ts';
-import { type Call, type ClientOptions, withAgent } from './connection/session.ts';
-import { type JobResources, requestFor } from './resources.ts';
-import type { Delivery, Placed } from './task-directory/placing.ts';
+import { type Call, type ClientOptions, type Session, withAgent } from './connection/session.ts';
+import { type JobResources, requestFor } from './job-resources.ts';
+import { copyForFetch } from './task-directory/copies.ts';
+import { requireUsableName } from './task-directory/in-place.ts';
+import { linkForFetch, linksOutlastRun } from './task-directory/links.ts';
+import type { Placed, Placement } from './task-directory/placing.ts';
 import { TaskDirectory } from './task-directory/task-directory.ts';
 
 export interface FetchOptions extends JobResources, ClientOptions {
@@ -22,18 +25,18 @@ export interface FetchOptions extends JobResources, ClientOptions {
 }
 
 export async function fetch(options: FetchOptions): Promise<{ resources: Placed[] }> {
-  const { directory, ask, takeLease } = prepareFetch(options);
-  return withAgent(options, async ({ call, connection, signal }) => {
-    const delivery = await ask(call);
+  const { askAgent, takeLease } = prepareFetch(options);
+  return withAgent(options, async (session) => {
+    const placement = await askAgent(session);
     if (options.copy) {
-      await directory.copy(delivery, signal);
+      await copyForFetch(placement);
     } else {
-      await directory.link(delivery, signal);
-      // An agent that restarted before the links were there may have taken them for removed.
-      await connection.requireOpen();
+      await linkForFetch(placement);
+      // An agent that restarted before the links were made may think that they were removed.
+      await session.connection.requireOpen();
     }
-    await takeLease(call, delivery);
-    return { resources: delivery.resources };
+    await takeLease(session.call, placement);
+    return { resources: placement.resources };
   });
 }
 
@@ -52,34 +55,30 @@ export function prepareFetch(options: FetchOptions, owner?: FetchRequest['proces
   };
   if (lease !== undefined) request.leasesLater = true;
   const directory = TaskDirectory.open(options.dir ?? '.');
-  const copying = isRun ? 'sharedCopy' : 'copy';
-  for (const resource of request.resources)
-    if (!isJarWildcard(resource)) directory.expect(resource, copy ? copying : 'link');
+  const named = request.resources.filter((resource) => !isJarWildcard(resource));
+  for (const resource of named) requireUsableName(directory.path, resource, copy, isRun);
+  const requested = new Map(named.map((resource) => [resource.name, resource]));
   // The name of `DIR/*` is a directory for its jars.
   const names = request.resources.map((resource) =>
     isJarWildcard(resource) && resource.name !== '*' ? `${resource.name}/*` : resource.name,
   );
-  // A link that goes with its run must hold nothing by itself, since a scheduler may kill what would have removed it.
-  const linksStay = !copy && (!isRun || directory.keepsLinksOfRun(names));
-  if (linksStay)
-    Object.assign(request, { dir: directory.path, dirId: directory.id, subdirs: directory.subdirsOf(names) });
+  // A link that ends with its run must not prevent eviction, since a scheduler may kill the process that removes it.
+  if (!copy && (!isRun || linksOutlastRun(directory, names))) Object.assign(request, directory.identifyFor(names));
 
-  const ask = async (call: Call): Promise<Delivery & FetchReply> => {
-    const { resources, ...rest } = await call<FetchReply>('/v1/fetch', request);
-    return {
-      resources: resources.map((resource) => ({ ...resource, link: join(directory.path, resource.name) })),
-      ...rest,
-    };
+  const askAgent = async ({ call, signal }: Session): Promise<Placement & FetchReply> => {
+    const reply = await call<FetchReply>('/v1/fetch', request);
+    const resources = reply.resources.map((resource) => ({ ...resource, link: join(directory.path, resource.name) }));
+    return { ...reply, resources, directory, requested, copy, signal };
   };
-  /** Comes last. A fetch that failed could not take it back, since other tasks may hold the same things by that name. */
-  const takeLease = async (call: Call, { resources }: Delivery): Promise<void> => {
+  /** The lease comes last. A failed fetch could not undo it, since other tasks may be using the same lease. */
+  const takeLease = async (call: Call, { resources }: Placement): Promise<void> => {
     if (lease === undefined) return;
     const body: LeaseRequest = { name: lease, ttlMs, cids: resources.map(({ cid }) => cid) };
     await call('/v1/lease', body).catch((error) => {
-      // After a restart the whole fetch is made again, but copies would then find their own names taken.
+      // After a restart the whole fetch would be repeated, and copies would find their own names taken.
       if (!(copy && error instanceof AgentGone)) throw error;
       return withAgent(options, ({ call }) => call('/v1/lease', body));
     });
   };
-  return { directory, isEmpty: names.length === 0, ask, takeLease };
+  return { directory, isEmpty: names.length === 0, askAgent, takeLease };
 }

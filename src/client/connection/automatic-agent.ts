@@ -2,22 +2,23 @@
 import { spawn } from 'node:child_process';
 import { closeSync, mkdirSync, openSync } from 'node:fs';
 import { join } from 'node:path';
-import { DcacheError, messageOf } from '../../api/errors.ts';
+import { DcacheError, errorFrom, messageOf } from '../../api/errors.ts';
 import { isCallerSetting } from '../../api/settings.ts';
 import type { Failure } from '../../api/socket-api.ts';
 import { unlessAborted } from '../../async/waiting.ts';
+import { ownCommand } from '../../config/installation.ts';
 import { socketIn } from '../../config/places.ts';
 
 const IDLE_EXIT = '5m';
-/** Settings that would make it a member of some cluster, or of the caller's own service. */
+/** These would make the agent a member of a cluster, or part of the caller's systemd service. */
 const NOT_INHERITED =
   /^(DCACHE_P2P_(KEY_FILE|PEERS|PEERS_FILE|SHARE_GROUP|ALLOW|METRICS_LISTEN)|NOTIFY_SOCKET|CREDENTIALS_DIRECTORY)$/;
-/** In NODE_OPTIONS, what a program that uses the library loads for itself. The agent could not even find it. */
+/** The modules and the debugger that the calling program asks for in NODE_OPTIONS. The agent must not load them. */
 const CALLERS_HOOKS = /(^|\s)((-r|--require|--import|--(experimental-)?loader)(=|\s+)("[^"]*"|\S)+|--inspect\S*)/g;
 const START_TIMEOUT_MS = 30_000;
 
 /** Resolves once the agent is ready, or with the reason why it would not start. */
-export async function startOwnAgent(cacheDir: string, signal?: AbortSignal): Promise<DcacheError | undefined> {
+export async function startAutomaticAgent(cacheDir: string, signal?: AbortSignal): Promise<DcacheError | undefined> {
   const logPath = join(cacheDir, 'agent.log');
   let log: number;
   try {
@@ -27,13 +28,13 @@ export async function startOwnAgent(cacheDir: string, signal?: AbortSignal): Pro
     const remedy = 'set DCACHE_P2P_CACHE_DIR to a directory on a local disk';
     return new DcacheError('CONFIG', `cannot use ${cacheDir} as the cache (${messageOf(cause)}); ${remedy}`, { cause });
   }
-  const command = join(import.meta.dirname, '../bin/dcache-p2p.cjs');
+  const [node, script] = ownCommand();
   const env = Object.fromEntries(
     Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name) && !isCallerSetting(name)),
   );
   // Its socket is in its cache, so that logins with and without a runtime directory find the same agent.
   const args = ['agent', '--automatic', '--cache-dir', cacheDir, '--socket', socketIn(cacheDir)];
-  const agent = spawn(process.execPath, [command, ...args], {
+  const agent = spawn(node, [script, ...args], {
     env: { DCACHE_P2P_EXIT_WHEN_IDLE: IDLE_EXIT, ...env, NODE_OPTIONS: env.NODE_OPTIONS?.replace(CALLERS_HOOKS, '') },
     cwd: '/',
     detached: true,
@@ -46,9 +47,7 @@ export async function startOwnAgent(cacheDir: string, signal?: AbortSignal): Pro
     const failed = () => resolve(new DcacheError('NO_AGENT', `the agent did not start; see ${logPath}`));
     timer = setTimeout(failed, START_TIMEOUT_MS);
     agent.once('error', failed).once('close', failed);
-    agent.once('message', ({ error }: Partial<Failure>) =>
-      resolve(error && new DcacheError(error.code, error.message)),
-    );
+    agent.once('message', ({ error }: Partial<Failure>) => resolve(error && errorFrom(error)));
   });
   try {
     return await (signal ? unlessAborted(outcome, signal) : outcome);

@@ -1,11 +1,11 @@
-/** `run`: fetches, and has a command run among the links. */
+/** `run`: fetches, and then runs a command in the task's directory. */
 import type { Command } from 'commander';
 import { DcacheError, messageOf } from '../../api/errors.ts';
-import type { Ending } from '../../client/run/child-command.ts';
-import { exitLauncher, handToLauncher, isLauncherOver, signalsSparing } from '../../client/run/launcher.ts';
-import { whyNotRunnable } from '../../client/run/program.ts';
-import { prepareRun } from '../../client/run/run.ts';
-import { giveUp } from '../../client/run/run-leases.ts';
+import { runAsChild } from '../../client/run/child-command.ts';
+import { whyNotRunnable } from '../../client/run/find-program.ts';
+import { exitLauncher, handToLauncher, hasLauncherEnded, signalsIgnoredBy } from '../../client/run/launcher.ts';
+import { prepareRun } from '../../client/run/prepare-run.ts';
+import { endRun } from '../../client/run/run-state.ts';
 import { startWatcher } from '../../client/run/watcher.ts';
 import { processIdOf } from '../../os/process-id.ts';
 import { interruptibly } from '../interruption.ts';
@@ -13,8 +13,8 @@ import { fetchOptions, type PlacingFlags, placingCommand } from '../options/reso
 import { say } from '../output.ts';
 import { withProgress } from '../progress.ts';
 
-/** Any other signal is ignored by Node, starts its debugger, or would dump its core over the command's. */
-const DIED_OF_TOO = ['SIGHUP', 'SIGINT', 'SIGTERM', 'SIGKILL', 'SIGALRM', 'SIGUSR2'];
+/** If one of these kills the command, `run` dies of it too. Node would ignore others, debug, or dump its own core. */
+const RERAISED_SIGNALS = ['SIGHUP', 'SIGINT', 'SIGTERM', 'SIGKILL', 'SIGALRM', 'SIGUSR2'];
 
 /** `command` is what follows `--`, which the parser would take for more resources. */
 export function addRun(program: Command, command: readonly string[], launcherPid?: number): void {
@@ -35,7 +35,7 @@ async function run(resources: string[], flags: PlacingFlags, command: readonly s
   const launcher =
     launcherPid === undefined
       ? undefined
-      : { spares: signalsSparing(launcherPid), isOver: () => isLauncherOver(owner) };
+      : { ignoredSignals: signalsIgnoredBy(launcherPid), hasEnded: () => hasLauncherEnded(owner) };
   const options = fetchOptions(resources, flags);
   const task = await withProgress(flags.quiet, (onProgress) =>
     interruptibly(flags.copy, (signal) => prepareRun({ ...options, onProgress, signal }, owner), launcher),
@@ -43,17 +43,16 @@ async function run(resources: string[], flags: PlacingFlags, command: readonly s
 
   const refusal = whyNotRunnable(program, task);
   if (launcher && !refusal) {
-    if (task.holdings.notice) startWatcher(task.holdings);
+    if (task.state.marker) startWatcher(task.state);
     return handToLauncher(task, command);
   }
-  const { status, signal, problem }: Ending =
-    refusal ?? (await (await import('../../client/run/child-command.ts')).runAsChild(command, task));
+  const { status, signal, problem } = refusal ?? (await runAsChild(command, task));
   if (problem) say(problem);
   // The exit status is the command's, whatever it has done to its directory.
-  await giveUp(task.holdings).catch((error) =>
+  await endRun(task.state).catch((error) =>
     options.onNotice?.(`cannot remove the links in ${task.dir}: ${messageOf(error)}`),
   );
   if (launcher) return exitLauncher(status);
   process.exitCode = status;
-  if (signal && DIED_OF_TOO.includes(signal)) process.kill(process.pid, signal);
+  if (signal && RERAISED_SIGNALS.includes(signal)) process.kill(process.pid, signal);
 }

@@ -1,6 +1,6 @@
 /** `warm`: has nodes take and unpack resources ahead of a job. */
 import type { Command } from 'commander';
-import { DcacheError } from '../../api/errors.ts';
+import { DcacheError, exitStatusOf } from '../../api/errors.ts';
 import { warm } from '../../client/queries.ts';
 import { commaList } from '../options/common-options.ts';
 import { jobOptions, type ResourceFlags, resourceCommand } from '../options/resource-options.ts';
@@ -22,6 +22,6 @@ export function addWarm(program: Command): void {
         table(result.nodes.map(({ address, error }) => [address, error?.message ?? 'ready'])),
       );
       const failure = result.nodes.find(({ error }) => error)?.error;
-      if (failure) process.exitCode = new DcacheError(failure.code, failure.message).exitStatus;
+      if (failure) process.exitCode = exitStatusOf(failure.code);
     });
 }

@@ -2,13 +2,13 @@
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import { classify, DcacheError } from '../../api/errors.ts';
-import { closeInheritedDescriptors } from '../../client/run/watcher.ts';
 import { isRunning, ownerOf, recordOwner } from '../../config/cache-owner.ts';
 import { defaultCacheDir } from '../../config/places.ts';
+import { closeInheritedDescriptors } from '../../os/descriptors.ts';
 import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';
 import { print } from '../output.ts';
 
-/** Node's four would let a few slow file calls hold up all the others. */
+/** Node's default of four threads would let a few slow file calls hold up all the others. */
 const FILE_THREADS = '16';
 
 export function addAgent(program: Command): void {
@@ -24,7 +24,7 @@ export function addAgent(program: Command): void {
       process.env.UV_THREADPOOL_SIZE ??= FILE_THREADS;
       const { runAgent } = await import('../../agent/main.ts');
       await runAgent(() => agentOptionsOf(command)).catch((error) => {
-        // Whoever started this process over an IPC channel is waiting to hear.
+        // A client that started this agent is waiting for the outcome.
         process.send?.({ error: classify(error) }, () => {});
         // A port or a socket that was opened before the failure would keep the process alive.
         setImmediate(() => process.exit());

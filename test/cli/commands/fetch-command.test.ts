@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import * as fs from 'node:fs';
 import { basename, isAbsolute, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { useDesks } from './rig.ts';
+import { useDesks } from '../rig.ts';
 
 const newDesk = useDesks();
 
@@ -201,6 +201,12 @@ test('a flag beats its variable, and a variable that is empty or false is not se
   expect((await desk.start(['fetch', '--dir', 'task', 'f'], env).exited).status).toBe(78);
   await desk.start(['fetch', '--dir', 'task', 'f', '--timeout', '1m'], env).output();
   expect(fs.lstatSync(join(desk.task, 'f')).isSymbolicLink()).toBe(true);
+});
+
+test('a bad value is a usage error in a flag, and a configuration error in a variable', async () => {
+  const desk = await newDesk();
+  expect((await desk.cli('ls', '--timeout', 'soon')).status).toBe(64);
+  expect((await desk.start(['ls'], { DCACHE_P2P_TIMEOUT: 'soon' }).exited).status).toBe(78);
 });
 
 test('output that cannot be written is a failure, unless its reader has merely gone', async () => {

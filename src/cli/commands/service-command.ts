@@ -4,12 +4,14 @@ import { type Command, Option } from 'commander';
 import { requireConsistent } from '../../agent/config-rules.ts';
 import { DcacheError } from '../../api/errors.ts';
 import { configPath } from '../../config/config-file.ts';
+import { ownCommand } from '../../config/installation.ts';
 import { SYSTEM_CONFIG, socketIn, userConfig } from '../../config/places.ts';
 import { readTextFile } from '../../config/text-file.ts';
 import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';
 import { setting } from '../options/common-options.ts';
 import { print } from '../output.ts';
-import type { Service } from '../systemd/service-unit.ts';
+import { runtimeRootOf, startService, stopService } from '../systemd/service-manager.ts';
+import { type Service, unitFile } from '../systemd/service-unit.ts';
 
 interface ServiceFlags {
   user?: boolean;
@@ -29,14 +31,12 @@ Examples:
 export function addService(program: Command): void {
   const service = program.command('service').description('run the agent under systemd').addHelpText('after', EXAMPLES);
 
-  serviceCommand(service, 'start', 'start the agent with systemd-run, and wait until it is ready', async (describe) => {
-    const { runtimeRootOf, startService } = await import('../systemd/service-manager.ts');
+  serviceCommand(service, 'start', 'start the agent under systemd, and wait until it is ready', async (describe) => {
     const { parseKeyFile } = await import('../../transport/cluster-key.ts');
     const unit = await describe();
-    // systemd reads these two, and its own complaint would name neither.
-    const read = (path: string) => readTextFile(path, () => 'CONFIG');
-    if (unit.keyFile) parseKeyFile(read(unit.keyFile), unit.keyFile);
-    if (!unit.environmentFile.startsWith('-')) read(unit.environmentFile);
+    // These two files are checked here, since systemd's own error would name neither.
+    if (unit.keyFile) parseKeyFile(readTextFile(unit.keyFile), unit.keyFile);
+    if (!unit.environmentFile.startsWith('-')) readTextFile(unit.environmentFile);
     startService(unit);
     const socket = unit.socket ?? socketIn(join(runtimeRootOf(unit), unit.name));
     return { result: { unit: `${unit.name}.service`, socket }, lines: [`${unit.name}.service is ready at ${socket}`] };
@@ -44,14 +44,12 @@ export function addService(program: Command): void {
 
   // It takes the agent's options too, so that a script can pass both commands the same ones.
   serviceCommand(service, 'stop', 'stop the agent; its cache and leases stay', async (_, flags) => {
-    const { stopService } = await import('../systemd/service-manager.ts');
     const stopped = stopService({ name: flags.unit, ofUser: flags.user ?? false });
     const unit = `${flags.unit}.service`;
     return { result: { unit, stopped }, lines: [`${unit} ${stopped ? 'has stopped' : 'was not running'}`] };
   });
 
   serviceCommand(service, 'unit', 'print a permanent unit', async (describe, flags) => {
-    const { unitFile } = await import('../systemd/service-unit.ts');
     const text = unitFile(await describe());
     return { result: { unit: `${flags.unit}.service`, text }, lines: text.split('\n') };
   });
@@ -93,7 +91,7 @@ function recordArguments(command: Command): string[] {
   return recorded;
 }
 
-/** `config.toml` is named rather than spelt out, so that a reload sees changes to it. */
+/** `config.toml` is passed by its path, and not as flags, so that a reload sees changes to it. */
 async function serviceOf(command: Command, agentArguments: string[]): Promise<Service & { socket?: string }> {
   const flags = command.opts<ServiceFlags>();
   const options = await agentOptionsOf(command);
@@ -101,12 +99,11 @@ async function serviceOf(command: Command, agentArguments: string[]): Promise<Se
   const absolute = (path?: string) => (path ? resolve(path) : undefined);
   const config = absolute(configPath(flags.config, process.env));
   const socket = absolute(options.socket);
-  const program = [process.execPath, join(import.meta.dirname, '../bin/dcache-p2p.cjs')];
   const usualEnvironment = resolve(flags.user ? userConfig(process.env) : SYSTEM_CONFIG, '../environment');
   return {
     name: flags.unit,
     ofUser: flags.user ?? false,
-    command: [...program, 'agent', ...(config ? ['--config', config] : []), ...agentArguments],
+    command: [...ownCommand(), 'agent', ...(config ? ['--config', config] : []), ...agentArguments],
     keyFile: absolute(options.keyFile),
     environmentFile: absolute(flags.environmentFile) ?? `-${usualEnvironment}`,
     drainTimeoutMs: options.drainTimeout,

@@ -1,10 +1,10 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { SYSTEM_CONFIG, SYSTEM_RUNTIME_DIR } from '../../src/config/places.ts';
-import { processStart } from '../../src/os/process-id.ts';
-import { isListening } from '../../src/os/unix-socket.ts';
-import { eventually, useDesks } from '../cli/rig.ts';
+import { SYSTEM_CONFIG, SYSTEM_RUNTIME_DIR } from '../../../src/config/places.ts';
+import { processStart } from '../../../src/os/process-id.ts';
+import { isListening } from '../../../src/os/unix-socket.ts';
+import { eventually, useDesks } from '../../cli/rig.ts';
 
 const desks = useDesks({ shareAgent: false });
 const STARTED = /^dcache-p2p: started a single-node agent.*\n$/;

@@ -1,17 +1,12 @@
-/** Looks for a command's program as an exec will, to say why it cannot start while there is still someone to say so. */
+/** Looks for a command's program as exec will, so that `run` can explain a failure before the command replaces it. */
 import { accessSync, constants, type Stats, statSync } from 'node:fs';
 import { delimiter, isAbsolute, relative, resolve } from 'node:path';
 import { hasCode } from '../../api/errors.ts';
+import type { Outcome } from './child-command.ts';
 import { bytesOf } from './environment.ts';
-import type { Task } from './run.ts';
+import type { Task } from './prepare-run.ts';
 
-export interface Refusal {
-  /** As a shell would give it. */
-  status: 126 | 127;
-  problem: string;
-}
-
-export function whyNotRunnable(program: string, { dir, environment, resources }: Task): Refusal | undefined {
+export function whyNotRunnable(program: string, { dir, environment, resources }: Task): Outcome | undefined {
   // Node cannot read an argument that is not UTF-8, so only the exec can tell.
   if (program.includes('\ufffd')) return undefined;
   const name = relative(dir, resolve(dir, program));

@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { eventually, finish, holding, useDesks, watcherOf } from './rig.ts';
+import { eventually, finish, holding, useDesks, watcherOf } from '../rig.ts';
 
 const desks = useDesks();
 
