@@ -1,8 +1,10 @@
 /** The URI schemes of origins, and all that the program knows of them without loading an origin's code. */
 
 export interface Scheme {
-  /** The folder of src/origin that reads such URIs, and its key in src/origin/origin-table.ts. */
-  readonly origin: 'http' | 's3' | 'hdfs' | 'file';
+  /** The NAME in src/origin/NAME/NAME-origin.ts, which exports `createOrigin`. */
+  readonly origin: string;
+  /** Whether NAME-settings.ts, in the same folder, exports `examine` for `doctor`. */
+  readonly hasSettings?: boolean;
   /** What follows "://". A form that begins with a slash needs no host. */
   readonly form: 'HOST/PATH' | 'BUCKET/KEY' | '/PATH';
   /** The scheme that names the same resources. */
@@ -16,8 +18,8 @@ export interface Scheme {
 }
 
 const HTTP: Scheme = { origin: 'http', form: 'HOST/PATH', resolvesDots: true };
-const S3: Scheme = { origin: 's3', form: 'BUCKET/KEY', aliasOf: 's3', publicParameter: 'versionId' };
-const HDFS: Scheme = { origin: 'hdfs', form: 'HOST/PATH', queryAuthenticates: true };
+const S3: Scheme = { origin: 's3', hasSettings: true, form: 'BUCKET/KEY', aliasOf: 's3', publicParameter: 'versionId' };
+const HDFS: Scheme = { origin: 'hdfs', hasSettings: true, form: 'HOST/PATH', queryAuthenticates: true };
 
 export const SCHEMES: Readonly<Record<string, Scheme>> = {
   http: HTTP,

@@ -13,6 +13,8 @@ export interface Origin {
   close?(): Promise<void>;
 }
 
+export type CreateOrigin = (context: OriginContext) => Origin;
+
 /** An origin's check for `doctor`. It asks no server, and gives a note if nothing is set. */
 export type Examine = (settings: Settings, options: Pick<OriginsOptions, 'hdfsHttp'>) => Omit<Finding, 'check'>;
 

@@ -6,8 +6,7 @@ import { SCHEMES, schemeOf } from '../api/schemes.ts';
 import { overlay, type Settings } from '../api/settings.ts';
 import { Mounts } from './mounts.ts';
 import type { HttpClients } from './network/http-client.ts';
-import type { Origin, OriginContext, OriginResource, OriginsOptions } from './origin.ts';
-import { ORIGINS } from './origin-table.ts';
+import type { CreateOrigin, Origin, OriginContext, OriginResource, OriginsOptions } from './origin.ts';
 import { RemoteFiles } from './ranges/remote-files.ts';
 import { DEFAULT_RETRY_POLICY } from './retry-policy.ts';
 
@@ -65,7 +64,9 @@ export class Origins {
       const known = `${Object.keys(SCHEMES).join(', ')} or a path`;
       throw new DcacheError('USAGE', `${redact(uri)} has the unknown scheme "${protocol}"; use ${known}`);
     }
-    this.loaded[name] ??= ORIGINS[name].load().then((Loaded) => new Loaded(this.context));
+    this.loaded[name] ??= import(`./${name}/${name}-origin.ts`).then((module: { createOrigin: CreateOrigin }) =>
+      module.createOrigin(this.context),
+    );
     return this.loaded[name];
   }
 }

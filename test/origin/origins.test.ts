@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { SCHEMES } from '../../src/api/schemes.ts';
 import { failure, originsWith, signal } from './harness.ts';
 
 test.each([
@@ -13,6 +14,12 @@ test.each([
   'hdfs:///x?op=hush',
 ])('%s is a usage error', async (uri) => {
   await failure(originsWith().probe(uri, signal), 'USAGE');
+});
+
+test.each(Object.entries(SCHEMES))('the row for %s names a folder with the exports that it needs', async (_, row) => {
+  const load = (part) => import(`../../src/origin/${row.origin}/${row.origin}-${part}.ts`);
+  expect((await load('origin')).createOrigin).toBeTypeOf('function');
+  if (row.hasSettings) expect((await load('settings')).examine).toBeTypeOf('function');
 });
 
 test('an unknown scheme is named', async () => {

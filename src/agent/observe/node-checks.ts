@@ -3,11 +3,13 @@
 import { existsSync, statSync } from 'node:fs';
 import { access, constants, rm, statfs, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import pMap from 'p-map';
 import { hasCode, messageOf } from '../../api/errors.ts';
+import { SCHEMES } from '../../api/schemes.ts';
 import { overlay, type Settings } from '../../api/settings.ts';
 import type { Finding } from '../../api/socket-api.ts';
 import { formatSize } from '../../config/units.ts';
-import { ORIGINS } from '../../origin/origin-table.ts';
+import type { Examine } from '../../origin/origin.ts';
 import { canPass } from '../../store/access-policy.ts';
 import { RESERVE_INODES } from '../../store/disk.ts';
 import type { Store } from '../../store/store.ts';
@@ -24,8 +26,8 @@ export async function doctor(
 ): Promise<{ findings: Finding[] }> {
   const settings = overlay(env, config.sharing ? {} : callerSettings);
   const [disk, cluster] = await Promise.all([examineDisk(store), examineCluster(swarm)]);
-  const local = [...examineTrash(store), ...examinePermissions(config), ...examineOrigins(settings, config)];
-  return { findings: [...cluster, ...disk, ...local] };
+  const origins = await examineOrigins(settings, config);
+  return { findings: [...cluster, ...disk, ...examineTrash(store), ...examinePermissions(config), ...origins] };
 }
 
 function finding(check: string, level: Finding['level'], message: string, remedy?: string): Finding {
@@ -90,11 +92,12 @@ function examinePermissions({ keyFile, sharing, cacheDir, socket }: AgentConfig)
 }
 
 /** Missing settings are only a note, since the origin may never be used, unless the allow list names it. */
-function examineOrigins(settings: Settings, config: AgentConfig): Finding[] {
-  return Object.entries(ORIGINS).flatMap(([check, { examine }]) => {
-    if (!examine) return [];
+function examineOrigins(settings: Settings, config: AgentConfig): Promise<Finding[]> {
+  const names = new Set(Object.values(SCHEMES).flatMap(({ origin, hasSettings }) => (hasSettings ? origin : [])));
+  return pMap(names, async (name) => {
+    const { examine }: { examine: Examine } = await import(`../../origin/${name}/${name}-settings.ts`);
     const { level, message, remedy } = examine(settings, config);
-    const isNamed = config.sharing?.allow.prefixes.some((prefix) => prefix.startsWith(`${check}:`));
-    return finding(check, level === 'note' && isNamed ? 'warning' : level, message, remedy);
+    const isNamed = config.sharing?.allow.prefixes.some((prefix) => prefix.startsWith(`${name}:`));
+    return finding(name, level === 'note' && isNamed ? 'warning' : level, message, remedy);
   });
 }

@@ -9,7 +9,7 @@ import { type Listing, listDirectory } from '../directory/listing.ts';
 import { prefetch } from '../directory/prefetch.ts';
 import { goneIsChanged } from '../failures.ts';
 import type { Mounts } from '../mounts.ts';
-import type { FileEntry, OriginContext, OriginDirectory, OriginResource } from '../origin.ts';
+import type { CreateOrigin, FileEntry, OriginContext, OriginDirectory, OriginResource } from '../origin.ts';
 import { type BulkDisk, batchesOf, untilAllDone } from './disk-batches.ts';
 import { Disk, FILE_FLAGS } from './disk-reader.ts';
 import { type LocalFile, LocalFiles } from './local-files.ts';
@@ -20,6 +20,8 @@ import { POOLED_CALLS } from './system-calls.ts';
 const ENTRIES_WORTH_A_THREAD = 200;
 /** One batch is read while another is sent. */
 const BATCHES_AHEAD = 2;
+
+export const createOrigin: CreateOrigin = (context) => new FileOrigin(context);
 
 export class FileOrigin {
   readonly mounts: Mounts;

@@ -8,7 +8,7 @@ import { DcacheError, hasCode, messageOf } from '../../api/errors.ts';
 import { redact } from '../../api/redact.ts';
 import type { Settings } from '../../api/settings.ts';
 import type { Mounts } from '../mounts.ts';
-import { configDirectory } from './hadoop-settings.ts';
+import { configDirectory } from './hdfs-settings.ts';
 
 /** A property's value, with its variables filled in. */
 export type HadoopConfig = (name: string) => string | undefined;

@@ -11,7 +11,7 @@ import { redact } from '../../api/redact.ts';
 import type { Settings } from '../../api/settings.ts';
 import { type Listing, listDirectory, PARALLEL } from '../directory/listing.ts';
 import { checkEntryCount, goneIsChanged, ignoring } from '../failures.ts';
-import type { OriginContext, OriginEntry, OriginFile, OriginResource } from '../origin.ts';
+import type { CreateOrigin, OriginContext, OriginEntry, OriginFile, OriginResource } from '../origin.ts';
 import type { RemoteFiles } from '../ranges/remote-files.ts';
 import { DataNodes } from './datanodes.ts';
 import { loadHadoopConfig } from './hadoop-config.ts';
@@ -44,7 +44,9 @@ const BatchReply = v.object({
   DirectoryListing: v.object({ partialListing: ListReply, remainingEntries: v.number() }),
 });
 
-export class HdfsOrigin {
+export const createOrigin: CreateOrigin = (context) => new HdfsOrigin(context);
+
+class HdfsOrigin {
   private readonly active = new LRUCache<string, string>({ max: MAX_NAME_SERVICES });
 
   constructor(private readonly context: OriginContext) {}

@@ -4,7 +4,7 @@ import { LRUCache } from 'lru-cache';
 import { hasCode } from '../../api/errors.ts';
 import type { Settings } from '../../api/settings.ts';
 import { stillChanging } from '../failures.ts';
-import type { OriginContext, OriginFile } from '../origin.ts';
+import type { CreateOrigin, OriginContext, OriginFile } from '../origin.ts';
 import { RacyTimestamps } from '../racy-timestamps.ts';
 import { Identities } from './http-identity.ts';
 import { HttpResource } from './http-resource.ts';
@@ -16,7 +16,9 @@ const MISMATCHES = { max: 1024, ttl: 5 * 60_000 };
 /** More than the attempts of one fetch. */
 const MAX_MISMATCHES = 8;
 
-export class HttpOrigin {
+export const createOrigin: CreateOrigin = (context) => new HttpOrigin(context);
+
+class HttpOrigin {
   private readonly timestamps = new RacyTimestamps();
   private readonly identities: Identities;
   /** For each URL, versions that a probe gave and a read did not find: the file changed, or the server is wrong. */

@@ -12,7 +12,7 @@ import { type Listing, listDirectory } from '../directory/listing.ts';
 import { changed, goneIsChanged, ignoring } from '../failures.ts';
 import { extentOf, parseRange, rangeHeader } from '../http/http-version.ts';
 import { checkedBody } from '../network/http-failures.ts';
-import type { OriginContext, OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
+import type { CreateOrigin, OriginContext, OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
 import type { RangeReply } from '../ranges/range-reader.ts';
 import type { RemoteFile } from '../ranges/remote-files.ts';
 import { allowManyListeners } from '../retry-policy.ts';
@@ -24,7 +24,9 @@ import { Permissions } from './s3-permissions.ts';
 /** One client for each bucket and set of settings. They expire so that edited credential files are read again. */
 const CLIENTS = { max: 64, ttl: 5 * 60_000 };
 
-export class S3Origin {
+export const createOrigin: CreateOrigin = (context) => new S3Origin(context);
+
+class S3Origin {
   private readonly buckets = new LRUCache<string, Promise<Bucket>>(CLIENTS);
   private readonly permissions = new Permissions();
 

@@ -42,7 +42,7 @@ export function profileFiles(settings: Settings) {
   };
 }
 
-export const examineS3: Examine = (settings) => {
+export const examine: Examine = (settings) => {
   const problem = (message: string) => ({ level: 'problem', message, remedy: 'Correct or unset it.' }) as const;
   const missing = FILE_VARIABLES.find((name) => settings[name] && !existsSync(settings[name]));
   if (missing) return problem(`${missing} names a file that the agent cannot see`);

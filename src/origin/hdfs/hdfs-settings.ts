@@ -9,7 +9,7 @@ export function configDirectory({ HADOOP_CONF_DIR, HADOOP_HOME }: Settings): str
   return HADOOP_CONF_DIR ?? (HADOOP_HOME && join(HADOOP_HOME, 'etc/hadoop'));
 }
 
-export const examineHdfs: Examine = (settings, { hdfsHttp }) => {
+export const examine: Examine = (settings, { hdfsHttp }) => {
   const directory = configDirectory(settings);
   const source = hdfsHttp ? '--hdfs-http' : directory && existsSync(join(directory, 'core-site.xml')) && directory;
   if (source) return { level: 'ok', message: `the NameNode for hdfs:// comes from ${source}` };
