@@ -1,7 +1,7 @@
 /** Sends the SDK's requests for one bucket and account through our HTTP client, and translates its errors. */
 
 import { S3Client, type S3ClientConfig, type S3ServiceException } from '@aws-sdk/client-s3';
-import { buildQueryString, type HttpRequest, HttpResponse } from '@smithy/core/protocols';
+import { type HttpRequest, HttpResponse } from '@smithy/core/protocols';
 import { DcacheError, hasCode } from '../../api/errors.ts';
 import { changed } from '../failures.ts';
 import type { HttpClient } from '../network/http-client.ts';
@@ -111,12 +111,11 @@ export class Bucket {
   }
 
   private async handle(request: HttpRequest, { abortSignal }: { abortSignal?: AbortSignal } = {}) {
-    const query = buildQueryString(request.query);
     const origin = `${request.protocol}//${request.hostname}${request.port ? `:${request.port}` : ''}`;
     this.via = this.http.via(new URL(origin));
     const response = await this.http.raw({
       origin,
-      path: query === '' ? request.path : `${request.path}?${query}`,
+      path: pathOf(request),
       method: request.method,
       headers: request.headers,
       body: request.body,
@@ -126,6 +125,13 @@ export class Bucket {
     const body = response.body.on('error', () => {});
     return { response: new HttpResponse({ statusCode: response.statusCode, headers, body }) };
   }
+}
+
+/** A signature covers the query as RFC 3986 encodes it, which differs from a form's encoding in three characters. */
+function pathOf({ path, query }: HttpRequest): string {
+  const form = new URLSearchParams(query as Record<string, string>);
+  form.sort();
+  return path + (form.size > 0 ? `?${form}` : '').replaceAll('+', '%20').replaceAll('*', '%2A').replaceAll('%7E', '~');
 }
 
 /** The bucket's region, if a refusal names it in a header or in its body. */

@@ -2,33 +2,32 @@
 
 import { access, readFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { parseKnownFiles } from '@smithy/core/config';
 import { DcacheError, hasCode, messageOf } from '../../api/errors.ts';
 import type { Settings } from '../../api/settings.ts';
 import type { Mounts } from '../mounts.ts';
+import { parseIni, sectionsIn } from './aws-ini.ts';
 import { profileFiles } from './s3-settings.ts';
 
 /** A line or a name that belongs to some source of credentials, and is not a comment. */
 const CREDENTIAL_SETTING = /^\s*(aws_|role_arn|source_profile|credential_|web_identity_|sso_|login_session)/im;
 
-type Sections = Awaited<ReturnType<typeof parseKnownFiles>>;
-
 export class Profile {
-  /** By name in lower case, as the AWS CLI reads them. A nested one is named like "s3.addressing_style". */
+  /** The names are in lower case, since the AWS CLI ignores their case. */
   readonly values: Settings;
 
   private constructor(
     /** What the SDK needs to find the same profile. */
     readonly files: { filepath: string; configFilepath: string; profile: string; ignoreCache: boolean },
-    private readonly sections: Sections,
+    private readonly sections: Map<string, Settings>,
   ) {
     this.values = this.section(files.profile);
   }
 
   static async load(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<Profile> {
     const files = { ...profileFiles(settings), profile: settings.AWS_PROFILE ?? 'default', ignoreCache: true };
-    const sections = await mounts.run(files.filepath, signal, () => parseKnownFiles(files));
-    if (files.profile !== 'default' && sections[files.profile] === undefined) {
+    const read = (path: string) => mounts.run(path, signal, () => readFile(path, 'utf8').catch(() => ''));
+    const sections = sectionsIn(await read(files.configFilepath), await read(files.filepath));
+    if (files.profile !== 'default' && !sections.has(files.profile)) {
       const where = `neither ${files.configFilepath} nor ${files.filepath}`;
       throw new DcacheError('CONFIG', `AWS_PROFILE names ${JSON.stringify(files.profile)}, which is in ${where}`);
     }
@@ -52,7 +51,7 @@ export class Profile {
     return [...chain].some((name) => Object.keys(this.section(name)).some((key) => /^(sso|login)_/.test(key)));
   }
 
-  /** The SDK takes a file that it cannot open or parse for an empty one. This throws CONFIG for such a file. */
+  /** Throws CONFIG for a file that cannot be opened or parsed, which `load` takes for an empty one, as the SDK does. */
   async checkFiles(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<void> {
     const check = async (path: string, isNamed: boolean) => {
       const isThere = () =>
@@ -69,8 +68,7 @@ export class Profile {
         });
       // An ignored endpoint would lead to AWS's bucket of the same name. Zero bytes mean UTF-16.
       if (!CREDENTIAL_SETTING.test(text) && !/^\s*endpoint_url|\0/im.test(text)) return;
-      const alone = { filepath: path, configFilepath: '/dev/null', ignoreCache: true };
-      if (Object.keys(await mounts.run(path, signal, () => parseKnownFiles(alone))).length > 0) return;
+      if (parseIni(text).size > 0) return;
       throw new DcacheError(
         'CONFIG',
         `${path} holds no profile; write "name = value" under "[default]", in UTF-8 with LF or CRLF`,
@@ -81,7 +79,7 @@ export class Profile {
   }
 
   private section(name: string): Settings {
-    const entries = Object.entries(this.sections[name] ?? {});
+    const entries = Object.entries(this.sections.get(name) ?? {});
     return Object.fromEntries(entries.map(([key, value]) => [key.toLowerCase(), value]));
   }
 }

@@ -28,6 +28,13 @@ test("a bucket's region is learnt once, and each range is conditional", async ()
   expect(wire.requests[2].headers['if-match']).toBe(files.get('a').etag);
 });
 
+test('a query is sent in the encoding that its signature covers', async () => {
+  const { env, uri, put, wire } = await fakeS3();
+  await put("a b+*~!'()é/x", 'text');
+  await originsWith(env).probe(uri("a b+*~!'()é/"), signal);
+  expect(wire.requests[0].url.split(/[?&]/)).toContain('prefix=a%20b%2B%2A~%21%27%28%29%C3%A9%2F');
+});
+
 test('folder markers are directories', async () => {
   const { probe } = await given(['d/', 'd/new/', 'd/old_$folder$', 'd/old/a', 'empty/']);
   const listed = (await probe('d/')).entries.map(({ type, path }) => `${type} ${path}`);
