@@ -2,7 +2,7 @@
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { first, seatOf } from '../../src/cluster/rendezvous.ts';
-import { keyOfStaging } from '../../src/store/staging.ts';
+import { keyOfStaging } from '../../src/store/downloads/staging.ts';
 import { compared, type Figure } from '../report.ts';
 import { pick, shuffled } from '../rig/chance.ts';
 import { type ClusterNode, planCluster } from '../rig/cluster.ts';

@@ -5,7 +5,7 @@ import { setImmediate } from 'node:timers/promises';
 import { pino } from 'pino';
 import { BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
 import { keyOf } from '../../src/scheduler/keys.ts';
-import { ArrivingFile } from '../../src/store/arriving-file.ts';
+import { ArrivingFile } from '../../src/store/downloads/arriving-file.ts';
 import { Store } from '../../src/store/store.ts';
 
 export async function fillCache(cacheDir: string, entryCount: number, sizeBytes: number): Promise<void> {

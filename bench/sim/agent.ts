@@ -9,7 +9,7 @@ import type { Content } from '../../src/content/manifest.ts';
 import { ControlPlane } from '../../src/scheduler/control-plane.ts';
 import { isCidKey } from '../../src/scheduler/keys.ts';
 import type { ErrandDone } from '../../src/scheduler/replication/replicate-requests.ts';
-import { type LockRecord, Locks } from '../../src/store/locks.ts';
+import { type LockRecord, Locks } from '../../src/store/retention/locks.ts';
 import { insert } from './column.ts';
 import { EventLoop } from './event-loop.ts';
 import { SimLinks } from './links.ts';

@@ -7,11 +7,11 @@ import { readTextFile } from '../config/text-file.ts';
 import { type ClusterKey, parseKeyFile } from '../transport/cluster-key.ts';
 import type { NetworkOptions } from '../transport/network.ts';
 import { requireConsistent } from './config-rules.ts';
-import { loadSharing, type Sharing, termsOf } from './group-sharing.ts';
+import { loadSharing, termsOf } from './group-sharing.ts';
 
 export const DEFAULT_QUOTA_BYTES = 10 * 2 ** 30;
 
-/** A client starts an automatic agent. Somebody starts the others, a plain one with no setting at all. */
+/** A client starts an automatic agent. A person or a service starts the others, and a plain one has no settings. */
 export type Role = 'automatic' | 'plain' | 'configured';
 
 export interface AgentOptions {
@@ -36,28 +36,9 @@ export interface AgentOptions {
   drainTimeout: number;
 }
 
-export interface AgentConfig {
-  role: Role;
-  cacheDir: string;
-  /** The cache in which clients with no settings look for word of this agent, if they are its clients. */
-  clientsCacheDir: string | undefined;
-  socket: string;
-  /** A second socket, in the cache, if the first is in a runtime directory that goes when its user logs out. */
-  spareSocket: string | undefined;
-  /** Unset if none was given. */
-  quotaBytes: number | undefined;
-  keyFile: string | undefined;
-  /** Unset for a single-node cache. */
-  network: NetworkOptions | undefined;
-  /** Unset for a private agent. */
-  sharing: Sharing | undefined;
-  hdfsHttp: string | undefined;
-  metricsListen: Address | undefined;
-  idleExitMs: number | undefined;
-  drainTimeoutMs: number;
-}
+export type AgentConfig = ReturnType<typeof loadConfig>;
 
-export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): AgentConfig {
+export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv) {
   requireConsistent(options);
   const cacheDir = resolve(options.cacheDir || defaultCacheDir(env));
   const keyText = options.keyFile ? readText(options.keyFile) : undefined;
@@ -68,12 +49,16 @@ export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv): Agent
   return {
     role: options.role,
     cacheDir,
+    /** Where clients with no settings look for the record of this agent, if it is the one that serves them. */
     clientsCacheDir: servesLogins ? resolve(userCacheDir(env)) : undefined,
     socket,
+    /** A second socket, in the cache, if the first is in a runtime directory that goes when its user logs out. */
     spareSocket: servesLogins && !sharing && socket !== socketIn(cacheDir) ? socketIn(cacheDir) : undefined,
     quotaBytes: options.quota,
     keyFile: options.keyFile,
+    /** Unset for a single-node cache. */
     network: loadNetwork(options, key),
+    /** Unset for a private agent. */
     sharing,
     metricsListen: options.metricsListen ? parseAddress(options.metricsListen) : undefined,
     hdfsHttp: options.hdfsHttp,

@@ -1,4 +1,4 @@
-/** Which agent gets a cache. One that a client started is a stopgap, and makes way for one that is started on purpose. */
+/** Decides which agent gets a cache. An automatic agent gives it up to one that somebody started on purpose. */
 import { once } from 'node:events';
 import { request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -12,7 +12,7 @@ import type { Store } from '../store/store.ts';
 import { type AgentConfig, DEFAULT_QUOTA_BYTES } from './agent-config.ts';
 
 /** An agent holds its cache without answering while it starts, and for up to five seconds while it stops. */
-const SILENT_HOLDER_TIMEOUT_MS = 15_000;
+const SILENT_OWNER_TIMEOUT_MS = 15_000;
 const RETRY_MS = 100;
 
 type OpenStore = (quotaBytes: number) => Promise<Store>;
@@ -24,7 +24,7 @@ export class Ownership {
   ) {}
 
   takeCache(open: OpenStore, signal: AbortSignal): Promise<Store> {
-    return this.config.role === 'automatic' ? this.takeIfUnclaimed(open) : this.takeFromAutomatic(open, signal);
+    return this.config.role === 'automatic' ? this.takeIfUnowned(open) : this.takeFromAutomatic(open, signal);
   }
 
   /** From now on clients look for this agent, and wait for it whenever it is down. */
@@ -35,12 +35,12 @@ export class Ownership {
       this.record(directory, { kind: 'configured', socket: spareSocket ?? socket });
   }
 
-  /** An automatic agent can do all that one with no settings did. */
+  /** An automatic agent can replace one that had no settings, so clients need not wait for that one. */
   leave(): void {
     if (this.config.role === 'plain') this.record(this.config.cacheDir, { kind: 'automatic' });
   }
 
-  private async takeIfUnclaimed(open: OpenStore): Promise<Store> {
+  private async takeIfUnowned(open: OpenStore): Promise<Store> {
     const { cacheDir } = this.config;
     const taken = (why: string) => new DcacheError('CACHE_TAKEN', `${why}, so start that one. ${howToReset(cacheDir)}`);
     const owner = ownerOf(cacheDir);
@@ -59,7 +59,7 @@ export class Ownership {
 
   private async takeFromAutomatic(open: OpenStore, signal: AbortSignal): Promise<Store> {
     const { cacheDir, quotaBytes = DEFAULT_QUOTA_BYTES } = this.config;
-    let deadline = AbortSignal.timeout(SILENT_HOLDER_TIMEOUT_MS);
+    let deadline = AbortSignal.timeout(SILENT_OWNER_TIMEOUT_MS);
     for (let hasAgreed = false; ; await sleep(RETRY_MS, undefined, { signal })) {
       try {
         return await open(quotaBytes);
@@ -71,8 +71,8 @@ export class Ownership {
           hasAgreed = true;
           // Its clients are about to ask again, and must not start another.
           this.announce();
-          // One of the first release finishes its transfers first.
-          deadline = AbortSignal.timeout(SILENT_HOLDER_TIMEOUT_MS);
+          // An agent of the first release finishes its transfers before it leaves.
+          deadline = AbortSignal.timeout(SILENT_OWNER_TIMEOUT_MS);
           continue;
         }
         const owner = ownerOf(cacheDir);

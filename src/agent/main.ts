@@ -35,7 +35,7 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
   const draining = new AbortController();
   let signalledAtMs = Infinity;
   const onSignal = (signal: NodeJS.Signals) => {
-    // One Ctrl-C reaches the agent twice if its parent passes signals on, so only a later one is impatience.
+    // One Ctrl-C arrives twice if a parent process forwards signals, so only a later signal cuts the drain short.
     if (signal === RESTART_SIGNAL || performance.now() - signalledAtMs > REPEATED_SIGNAL_MS) draining.abort();
     signalledAtMs = Math.min(signalledAtMs, performance.now());
     stop(signal);
@@ -86,7 +86,7 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
     await sleep(STOP_TIMEOUT_MS);
   };
   await Promise.race([closed, timeIsUp()]);
-  // A failure, so that a service manager starts it afresh.
+  // The agent exits with a failure, so that a service manager restarts it.
   if (reason === cacheLost)
     throw new DcacheError('DISK', `the cache ${config.cacheDir} was deleted while the agent ran`);
 }

@@ -8,11 +8,11 @@ import { type Address, formatAddress, parseAddress } from '../cluster/address.ts
 import type { Swarm } from '../transfer/swarm.ts';
 
 const MAX_REMEMBERED = 8;
-/** Any one acquaintance will do, so once there are some, the list need not be fresh. */
-const CHECK_MS = { alone: 1000, acquainted: 15_000 };
+/** Any one live peer is enough to rejoin, so a list that has some need not be fresh. */
+const CHECK_MS = { alone: 1000, withPeers: 15_000 };
 
 export class PeerCache {
-  /** Other seeds may mean another cluster, which the old one must not be joined to. */
+  /** The list is used only with the seeds that it was written under, since other seeds may mean another cluster. */
   private readonly heading: string;
 
   constructor(
@@ -22,8 +22,8 @@ export class PeerCache {
     this.heading = seeds.map(formatAddress).sort().join();
   }
 
-  /** They are only a hint, so a file that is missing or torn gives none. */
-  recall(): Address[] {
+  /** The list is only a hint, so a missing or torn file counts as empty. */
+  read(): Address[] {
     try {
       const [heading, ...addresses] = readFileSync(this.path, 'utf8').split('\n');
       return heading === this.heading ? addresses.map(parseAddress) : [];
@@ -32,11 +32,11 @@ export class PeerCache {
     }
   }
 
-  /** Returns the way to stop. */
-  keepUp(swarm: Swarm): () => void {
+  /** Writes the list whenever it has changed, until the returned function is called. */
+  keepUpdated(swarm: Swarm): () => void {
     let written = '';
     const alarm = new Alarm(systemClock);
-    const note = () => {
+    const write = () => {
       const others = swarm.members().filter(({ id }) => id !== swarm.self.id);
       const text = [this.heading, ...others.slice(0, MAX_REMEMBERED).map(formatAddress)].join('\n');
       if (others.length === 0 || text === written) return;
@@ -46,13 +46,13 @@ export class PeerCache {
       } catch {} // A full disk fails fetches with its own message.
     };
     const check = () => {
-      note();
-      alarm.set(written ? CHECK_MS.acquainted : CHECK_MS.alone, check);
+      write();
+      alarm.set(written ? CHECK_MS.withPeers : CHECK_MS.alone, check);
     };
     check();
     return () => {
       alarm.clear();
-      note();
+      write();
     };
   }
 }

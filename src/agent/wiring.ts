@@ -1,4 +1,5 @@
 /** Wires one agent together, and takes it apart again. */
+
 import { setMaxListeners } from 'node:events';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
@@ -6,7 +7,6 @@ import type { Logger } from 'pino';
 import { DcacheError } from '../api/errors.ts';
 import type { Address } from '../cluster/address.ts';
 import { BlockPool } from '../content/block.ts';
-import { Pipeline } from '../fetch/pipeline.ts';
 import { Totals } from '../fetch/totals.ts';
 import { Versions } from '../fetch/versions.ts';
 import { Trees } from '../materialize/trees.ts';
@@ -14,13 +14,14 @@ import { Unpacker } from '../materialize/unpacker.ts';
 import { Origins } from '../origin/origins.ts';
 import { Store } from '../store/store.ts';
 import { Swarm } from '../transfer/swarm.ts';
+import type { NetworkOptions } from '../transport/network.ts';
 import type { AgentConfig } from './agent-config.ts';
 import { Ownership } from './cache-ownership.ts';
 import { PeerCache } from './peer-cache.ts';
 import { routesOf } from './routes/route-table.ts';
 import { SocketServer } from './routes/socket-server.ts';
-import { figuresOf, statusOf } from './routes/status.ts';
-import { runErrand } from './routes/warm.ts';
+import { figuresOf, statusOf } from './routes/status-route.ts';
+import { handleTake } from './routes/warm-route.ts';
 
 export interface Agent {
   /** Whether it has had no client and no transfer for as long as it was asked to wait. */
@@ -44,36 +45,28 @@ export async function startAgent(
   const unpacker = new Unpacker(builtUrl('worker.js'));
   const removeTree = (path: string) => unpacker.remove(path);
   const { cacheDir, sharing } = config;
-  const audience = sharing && { gid: sharing.gid, prefixes: sharing.allow.prefixes };
+  const accessPolicy = sharing && { gid: sharing.gid, prefixes: sharing.allow.prefixes };
   const ownership = new Ownership(config, log);
-  const openStore = (quotaBytes: number) => Store.open({ cacheDir, quotaBytes, audience, pool, removeTree, log });
+  const openStore = (quotaBytes: number) => Store.open({ cacheDir, quotaBytes, accessPolicy, pool, removeTree, log });
   const store = await ownership.takeCache(openStore, stop.signal);
   const workerUrl = builtUrl('disk-worker.js');
   const secret = config.network?.key.identities;
   const origins = new Origins(env, { workerUrl, secret, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
-  // A member's first fetch holds up a whole job. A single-node agent is started by a fetch that is already waiting.
+  // A member's first fetch holds up a whole job, so it loads the origins' code now. A lone agent already has a fetch
+  // waiting.
   if (config.network) await origins.preload();
-  const acquaintances = new PeerCache(store.layout.members, config.network?.seeds ?? []);
-  const network = config.network && { ...config.network, knownPeers: acquaintances.recall() };
+  const peerCache = new PeerCache(store.layout.members, config.network?.seeds ?? []);
+  const network = config.network && ({ ...config.network, knownPeers: peerCache.read() } satisfies NetworkOptions);
   const swarm = await Swarm.start(network, store, pool, log);
-  const stopRemembering = network && acquaintances.keepUp(swarm);
+  const stopUpdatingPeers = network && peerCache.keepUpdated(swarm);
   const trees = new Trees(store, unpacker);
   const versions = new Versions(origins, sharing?.allow, stopping.signal);
   const totals = new Totals(log);
-  const services = {
-    config,
-    env,
-    store,
-    swarm,
-    trees,
-    versions,
-    totals,
-    pipeline: new Pipeline(versions, store, swarm, trees, totals),
-  };
+  const services = { config, env, store, swarm, trees, versions, totals };
   swarm.figures = () => figuresOf(services);
-  swarm.handleTake = (errand, pins) => runErrand(errand, pins, services, stopping.signal);
+  swarm.handleTake = (request, pins) => handleTake(request, pins, services, stopping.signal);
 
-  // It does not wait until it is idle: its clients ask its successor, which resumes the partial files.
+  // An automatic agent retires at once. Its clients ask the next agent, which resumes the partial files.
   const retire = () => {
     if (config.role !== 'automatic') throw new DcacheError('FORBIDDEN', 'this agent was started to stay');
     setImmediate(() => stop.abort('another agent wants the cache'));
@@ -98,7 +91,7 @@ export async function startAgent(
       if (!store.isGone) ownership.leave();
       server.close();
       metrics?.close();
-      stopRemembering?.();
+      stopUpdatingPeers?.();
       stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
       store.keepPartialFiles();
       await swarm.close(draining);

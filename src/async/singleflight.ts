@@ -1,103 +1,78 @@
 /** Work that several callers wait for, and that is done once for them all. */
 import { unlessAborted } from './waiting.ts';
 
-/** At most one running job for each key. A job runs to its end, whoever still waits. */
-export class SingleFlight<Key, T> {
-  private readonly jobs = new Map<Key, { running: Promise<T>; next?: Promise<T> }>();
+/** The signal aborts once every caller has given up. */
+type Work<T> = (unwanted: AbortSignal) => Promise<T>;
 
-  /** Shares the job that is running, or else starts one. */
-  join(key: Key, work: () => Promise<T>): Promise<T> {
-    return this.jobs.get(key)?.running ?? this.start(key, work);
-  }
-
-  /** For an answer that must be newer than the question: shares only the one job that follows the running one. */
-  joinNext(key: Key, work: () => Promise<T>): Promise<T> {
-    const current = this.jobs.get(key);
-    if (!current) return this.start(key, work);
-    const startNext = () => this.start(key, work);
-    current.next ??= current.running.then(startNext, startNext);
-    return current.next;
-  }
-
-  private start(key: Key, work: () => Promise<T>): Promise<T> {
-    const job: { running: Promise<T>; next?: Promise<T> } = { running: work() };
-    this.jobs.set(key, job);
-    const forget = () => {
-      if (!job.next) this.jobs.delete(key);
-    };
-    job.running.then(forget, forget);
-    return job.running;
-  }
-}
-
-/** A caller that gives up stops nothing, and when the last does, the work is aborted. */
-export class SharedJob {
-  /** Never rejects. */
-  readonly ended: Promise<void>;
-  private readonly result: Promise<void>;
-  private readonly stop = new AbortController();
-  private callerCount = 0;
-
-  constructor(work: (signal: AbortSignal) => Promise<void>) {
-    this.result = work(this.stop.signal);
-    const end = () => this.stop.abort();
-    this.ended = this.result.then(end, end);
-  }
-
-  /** Whether a new caller may still join. */
-  get isRunning(): boolean {
-    return !this.stop.signal.aborted;
-  }
-
-  async wait(signal: AbortSignal): Promise<void> {
-    this.callerCount++;
-    try {
-      await unlessAborted(this.result, signal);
-    } finally {
-      if (--this.callerCount === 0) this.stop.abort();
-    }
-  }
-}
-
-interface QueuedJob<T> {
-  readonly answer: Promise<T>;
+interface Job<T> {
+  readonly result: Promise<T>;
   readonly stop: AbortController;
   callerCount: number;
-  hasBegun: boolean;
+  /** Set until a job of `joinNext` begins. */
+  isQueued?: boolean;
 }
 
-/** As `JobsByKey.joinNext`, but a job is aborted, or never begun, once no caller waits for it. */
-export class AbortableSingleFlight<Key, T> {
-  private readonly newest = new Map<Key, QueuedJob<T>>();
+/** Runs one job at a time for each key. A caller gives up when its signal aborts, and never if it passes none. */
+export class SingleFlight<Key, T> {
+  private readonly newest = new Map<Key, Job<T>>();
 
-  /** `stopping` aborts every job. */
-  constructor(private readonly stopping: AbortSignal) {}
+  /** `stopping` makes every caller that has a signal give up. */
+  constructor(private readonly stopping?: AbortSignal) {}
 
-  async joinNext(key: Key, signal: AbortSignal, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-    signal.throwIfAborted();
-    const newest = this.newest.get(key);
-    const job = newest && !newest.hasBegun && newest.callerCount > 0 ? newest : this.queue(key, newest, work);
-    job.callerCount++;
-    try {
-      return await unlessAborted(unlessAborted(job.answer, signal), this.stopping);
-    } finally {
-      const reason = signal.reason ?? this.stopping.reason;
-      if (--job.callerCount === 0 && reason) job.stop.abort(reason);
-    }
+  has(key: Key): boolean {
+    return this.wanted(key) !== undefined;
   }
 
-  private queue(key: Key, previous: QueuedJob<T> | undefined, work: (signal: AbortSignal) => Promise<T>): QueuedJob<T> {
+  /** Shares the key's job, or else starts one. */
+  join(key: Key, work: Work<T>, signal?: AbortSignal): Promise<T> {
+    return this.wait(this.wanted(key) ?? this.start(key, work), signal);
+  }
+
+  /** Shares only a job that has yet to begin, for an answer that must be newer than the question. */
+  async joinNext(key: Key, work: Work<T>, signal?: AbortSignal): Promise<T> {
+    signal?.throwIfAborted();
+    const previous = this.newest.get(key);
+    if (previous?.isQueued && this.has(key)) return this.wait(previous, signal);
+    const job: Job<T> = this.start(key, async (unwanted) => {
+      await previous?.result.catch(() => {});
+      unwanted.throwIfAborted();
+      job.isQueued = false;
+      return work(unwanted);
+    });
+    job.isQueued = true;
+    return this.wait(job, signal);
+  }
+
+  /** Lets callers join the key's job by another key too. */
+  alias(key: Key, otherKey: Key): void {
+    const job = this.wanted(key);
+    if (job) this.register(otherKey, job);
+  }
+
+  private wanted(key: Key): Job<T> | undefined {
+    const job = this.newest.get(key);
+    return job?.stop.signal.aborted ? undefined : job;
+  }
+
+  private start(key: Key, work: Work<T>): Job<T> {
     const stop = new AbortController();
-    const begin = () => {
-      stop.signal.throwIfAborted();
-      job.hasBegun = true;
-      return work(stop.signal);
-    };
-    const answer = Promise.resolve(previous?.answer).then(begin, begin);
-    const job: QueuedJob<T> = { answer, stop, callerCount: 0, hasBegun: false };
+    return this.register(key, { result: work(stop.signal), stop, callerCount: 0 });
+  }
+
+  private register(key: Key, job: Job<T>): Job<T> {
     this.newest.set(key, job);
     const forget = () => this.newest.get(key) === job && this.newest.delete(key);
-    answer.then(forget, forget);
+    job.result.then(forget, forget);
     return job;
+  }
+
+  private wait(job: Job<T>, signal: AbortSignal | undefined): Promise<T> {
+    job.callerCount++;
+    if (!signal) return job.result;
+    const result = unlessAborted(job.result, signal);
+    return (this.stopping ? unlessAborted(result, this.stopping) : result).catch((error) => {
+      if (--job.callerCount === 0) job.stop.abort(error);
+      throw error;
+    });
   }
 }

@@ -1,6 +1,6 @@
 /** Blocks: the unit in which files are hashed and sent. */
 import { hash } from 'node:crypto';
-import { slicer } from '../async/in-turns.ts';
+import { slicer } from '../async/time-slices.ts';
 
 export const BLOCK_BYTES = 256 * 1024;
 export const DIGEST_BYTES = 32;

@@ -39,12 +39,12 @@ export class Step {
     this.phaseBeganAtMs = nowMs;
   }
 
-  /** Moves on only if nothing else has meanwhile, as another file of the same directory may. */
+  /** Changes the phase unless something else has changed it, as another file of the same directory may. */
   advance(from: Phase, to: Phase): void {
     if (this.phase === from) this.enter(to);
   }
 
-  /** Of the phases that have ended. */
+  /** The time spent in the phases that have ended. */
   get totalMs(): number {
     return this.phaseBeganAtMs - this.beganAtMs;
   }
@@ -75,7 +75,7 @@ export class Activity {
 
   progress(): Progress {
     const transfers = [...new Set(this.steps.flatMap((step) => [...step.transfers]))];
-    const doneBytes = transfers.reduce((sum, tally) => sum + tally.doneBytes, 0);
+    const doneBytes = transfers.reduce((sum, stats) => sum + stats.doneBytes, 0);
     const totalBytes = transfers.reduce((sum, { sizeBytes }) => sum + (sizeBytes ?? Number.NaN), 0);
     const unfinished = this.steps.find(({ waitingFor }) => waitingFor);
     return {

@@ -1,9 +1,9 @@
 /** A directory as files that the swarm can carry: each large file by itself, and one pack for all the rest. */
 import { type PackEntry, packHead } from '../materialize/pack/pack.ts';
 import type { FileEntry, OriginDirectory, OriginFile } from '../origin/origin.ts';
-import type { Entry } from '../store/entry.ts';
+import type { Entry } from '../store/entries/entry.ts';
 
-/** Below this, a transfer of its own would be mostly overhead. From here on, an unchanged file is worth reusing. */
+/** A smaller file is not worth a transfer of its own. A larger one is worth reusing when it has not changed. */
 const LARGE_FILE_BYTES = 1024 * 1024;
 
 export function largeFilesOf(directory: OriginDirectory): FileEntry[] {

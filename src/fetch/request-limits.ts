@@ -1,43 +1,44 @@
-/** How much of one request goes on at once. Small files cost little, and the more travel together, the fewer the writes. */
+/** Limits how much of one request runs at once. More small files may run, since together they need fewer writes. */
 import pLimit, { type LimitFunction } from 'p-limit';
 import type { OriginFile } from '../origin/origin.ts';
 
 /** Each may hold 6 MiB of blocks, or a connection to its origin. */
 export const CONCURRENT_RESOURCES = 16;
-/** Counting the files of one block that are under way. */
+/** The limit when files of a single block are counted too. */
 export const CONCURRENT_WITH_SMALL_FILES = 256;
 
-export interface Turn {
-  /** Lets the next resource begin. Returns the file with reads that wait in a line of their own. */
-  yieldAsSmall(file: OriginFile): OriginFile;
-  end(): void;
+/** One resource's permit to be under way. */
+export interface Permit {
+  /** Releases the permit early, and returns the file with its reads under a limit of their own. */
+  releaseForSmall(file: OriginFile): OriginFile;
+  release(): void;
 }
 
-export class Turns {
+export class RequestLimits {
   private readonly resources = pLimit(CONCURRENT_RESOURCES);
   private readonly smallReads = pLimit(CONCURRENT_RESOURCES);
 
-  async next(): Promise<Turn> {
-    const end = await placeIn(this.resources);
-    const yieldAsSmall = (file: OriginFile): OriginFile => {
-      end();
-      return { ...file, read: (offset, signal) => this.readInLine(file, offset, signal) };
+  async acquire(): Promise<Permit> {
+    const release = await acquireFrom(this.resources);
+    const releaseForSmall = (file: OriginFile): OriginFile => {
+      release();
+      return { ...file, read: (offset, signal) => this.readLimited(file, offset, signal) };
     };
-    return { yieldAsSmall, end };
+    return { releaseForSmall, release };
   }
 
-  private async *readInLine(file: OriginFile, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
-    const leave = await placeIn(this.smallReads);
+  private async *readLimited(file: OriginFile, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
+    const release = await acquireFrom(this.smallReads);
     try {
       signal.throwIfAborted();
       yield* file.read(offset, signal);
     } finally {
-      leave();
+      release();
     }
   }
 }
 
-/** Resolves with the way to give the place up. Those ahead end when their signals do, and so does this wait. */
-function placeIn(line: LimitFunction): Promise<() => void> {
-  return new Promise((admit) => void line(() => new Promise<void>(admit)));
+/** Resolves with a function that releases the permit. The wait needs no signal, since those ahead end with theirs. */
+function acquireFrom(limit: LimitFunction): Promise<() => void> {
+  return new Promise((admit) => void limit(() => new Promise<void>(admit)));
 }

@@ -54,7 +54,7 @@ export class Totals extends EventEmitter<{
     );
   }
 
-  /** The slowest fetches are those that fail, or whose callers give up. */
+  /** Logs a slow fetch that failed or was given up. These are often the slowest of all. */
   unfinished(step: Step, code: ErrorCode): void {
     const { label: uri, waitingFor } = step;
     step.enter();
@@ -64,8 +64,8 @@ export class Totals extends EventEmitter<{
   }
 }
 
-function plus(sum: { originBytes: number; peerBytes: number }, { stats: tally }: Transfer) {
-  const { origin = 0, ...peers } = tally.bytesFrom;
+function plus(sum: { originBytes: number; peerBytes: number }, { stats }: Transfer) {
+  const { origin = 0, ...peers } = stats.bytesFrom;
   return {
     originBytes: sum.originBytes + origin,
     peerBytes: Object.values(peers).reduce((a, b) => a + b, sum.peerBytes),

@@ -1,7 +1,7 @@
-/** Asks origins what their resources are now, on behalf of many callers. */
+/** Asks origins for the current versions of their resources, once for all the callers that ask together. */
 import { LRUCache } from 'lru-cache';
 import type { Settings } from '../api/settings.ts';
-import { AbortableSingleFlight } from '../async/singleflight.ts';
+import { SingleFlight } from '../async/singleflight.ts';
 import type { AllowList } from '../origin/allow-list.ts';
 import { MAX_ENTRIES } from '../origin/failures.ts';
 import type { OriginResource } from '../origin/origin.ts';
@@ -9,17 +9,17 @@ import type { Origins } from '../origin/origins.ts';
 
 /** Resources remembered for `--max-age`. */
 const MAX_REMEMBERED = 20_000;
-/** The same with the entries of directories, at about a kilobyte each. The largest directory fits beside others. */
+/** Counts directories' entries too, at about a kilobyte each. The largest directory fits beside others. */
 const MAX_REMEMBERED_FILES = MAX_ENTRIES + 50_000;
 
-export interface Asker {
+export interface ProbeOptions {
   readonly settings: Settings;
   readonly maxAgeMs: number;
   readonly signal: AbortSignal;
 }
 
 export class Versions {
-  private readonly probes: AbortableSingleFlight<string, OriginResource>;
+  private readonly probes: SingleFlight<string, OriginResource>;
   private readonly recent = new LRUCache<string, { origin: OriginResource; askedAtMs: number }>({
     max: MAX_REMEMBERED,
     maxSize: MAX_REMEMBERED_FILES,
@@ -32,17 +32,17 @@ export class Versions {
     private readonly allow: AllowList | undefined,
     stopping: AbortSignal,
   ) {
-    this.probes = new AbortableSingleFlight(stopping);
+    this.probes = new SingleFlight(stopping);
   }
 
   requireAllowed(uri: string): void {
     this.allow?.check(uri);
   }
 
-  /** The answer to a question that was put after this call, or at most `maxAgeMs` before it, with these settings. */
-  async current(uri: string, asker: Asker): Promise<OriginResource> {
-    const { maxAgeMs, signal } = asker;
-    const settings = this.allow ? undefined : asker.settings;
+  /** Resolves with the result of a probe that began after this call, or at most `maxAgeMs` before it. */
+  async current(uri: string, options: ProbeOptions): Promise<OriginResource> {
+    const { maxAgeMs, signal } = options;
+    const settings = this.allow ? undefined : options.settings;
     this.requireAllowed(uri);
     const id = JSON.stringify([uri, settings]);
     const known = this.recent.get(id);
@@ -56,6 +56,6 @@ export class Versions {
       this.recent.set(id, origin.version === undefined ? undefined : { origin, askedAtMs });
       return origin;
     };
-    return this.probes.joinNext(id, signal, probe);
+    return this.probes.joinNext(id, probe, signal);
   }
 }

@@ -1,24 +1,21 @@
-/** The store's trees: unpacked once for each CID however many ask, checked before reuse, and published by renaming. */
-import { chmodSync, mkdirSync, renameSync, symlinkSync } from 'node:fs';
+/** Unpacks each CID's tree once however many ask for it, and checks a tree before it is reused. */
 import { open } from 'node:fs/promises';
-import { join } from 'node:path';
-import { DcacheError, hasCode } from '../api/errors.ts';
-import { SharedJob, SingleFlight } from '../async/singleflight.ts';
+import { SingleFlight } from '../async/singleflight.ts';
 import { unlessAborted } from '../async/waiting.ts';
 import { bootId } from '../os/process-id.ts';
-import type { ArrivingFile, GrowingFile } from '../store/arriving-file.ts';
-import type { Entry, Tree } from '../store/entry.ts';
-import type { Reservation } from '../store/quota.ts';
-import { diskBytesOf } from '../store/staging.ts';
+import type { ArrivingFile, GrowingFile } from '../store/downloads/arriving-file.ts';
+import { diskBytesOf, type Entry, type Tree } from '../store/entries/entry.ts';
+import { WRAPPER_BYTES } from '../store/entries/stored-trees.ts';
+import type { Reservation } from '../store/space/quota.ts';
 import type { Store } from '../store/store.ts';
 import type { Unpacker, UnpackJob } from './unpacker.ts';
+
+export { WRAPPER_BYTES };
 
 /** Root can write to a read-only tree. Looking at every member at every hit would cost more than the hit. */
 const MAX_RECHECK_MS = 10_000;
 /** Over a hundred times what looking at a member costs, so a small tree is checked often and yet cheaply. */
 const RECHECK_MS_PER_MEMBER = 1;
-/** The directory that holds a tree under its names. */
-export const WRAPPER_BYTES = 4096;
 /** A tar up to this size is read through in a fraction of a second. */
 const QUICKLY_MEASURED_BYTES = 16 * 2 ** 20;
 /** An archive and its tree seldom take more than this many times the archive's size. */
@@ -39,11 +36,9 @@ export interface TreeSpec {
 export class Trees {
   private readonly bootId = bootId();
   /** By CID, or by the file that is still arriving and has none yet. */
-  private readonly jobs = new Map<string | ArrivingFile, SharedJob>();
+  private readonly jobs = new SingleFlight<string | ArrivingFile, void>();
   private readonly checks = new SingleFlight<Tree, boolean>();
   private readonly intactAtMs = new WeakMap<Tree, number>();
-  /** When a request was last given each tree. */
-  private readonly givenAtMs = new WeakMap<Tree, number>();
 
   constructor(
     private readonly store: Store,
@@ -55,42 +50,35 @@ export class Trees {
     const { tree } = entry;
     const isReady = tree?.format === spec.format && (await this.isIntact(entry.cid, tree, signal));
     // Another request may have put a new tree there meanwhile.
-    if (!entry.tree || (!isReady && entry.tree === tree)) {
-      await this.share(entry.cid, (signal) =>
-        this.unpack(() => this.openComplete(entry), Promise.resolve(entry), spec, signal),
-      ).wait(signal);
-    }
-    const path = await this.store.disk.withRoom(spec.label, () => this.nameTree(entry, spec.name));
-    if (entry.tree) this.givenAtMs.set(entry.tree, performance.now());
-    return path;
+    if (!entry.tree || (!isReady && entry.tree === tree))
+      await this.jobs.join(entry.cid, (stop) => this.unpackStored(entry, spec, stop), signal);
+    return this.store.disk.withRoom(spec.label, () => this.store.trees.pathOf(entry, spec.name));
   }
 
   /**
    * Gives `pathOf` a head start by unpacking a file while it arrives. Rejects if the file cannot be unpacked. If it is
    * the download that fails or proves needless, this just ends, and `published` says why.
    */
-  async unpackEarly(file: ArrivingFile, published: Promise<Entry>, spec: TreeSpec, signal: AbortSignal): Promise<void> {
-    const job = this.share(file, async (signal) => {
+  unpackEarly(file: ArrivingFile, published: Promise<Entry>, spec: TreeSpec, signal: AbortSignal): Promise<void> {
+    const work = async (unwanted: AbortSignal) => {
       const needless = new AbortController();
-      // From then on the job goes by its CID, unless equal content under another URI got there first.
-      published.then(
-        ({ cid, tree }) =>
-          tree || this.jobs.get(cid)?.isRunning || file.hasFailed ? needless.abort() : this.register(cid, job),
-        () => {},
-      );
-      const stop = AbortSignal.any([signal, needless.signal]);
+      const stop = AbortSignal.any([unwanted, needless.signal]);
+      // Once the file has a CID, `pathOf` joins this job by it, unless equal content under another URI got there first.
+      const onPublished = ({ cid, tree }: Entry) =>
+        stop.aborted || tree || this.jobs.has(cid) || file.hasFailed ? needless.abort() : this.jobs.alias(file, cid);
+      published.then(onPublished, () => {});
       try {
-        await this.unpack(() => file.openGrowing(stop), published, spec, stop);
+        await this.unpack(await file.openGrowing(stop), published, spec, stop);
       } catch (error) {
         if (!file.hasFailed && !needless.signal.aborted) throw error;
       }
-    });
-    await job.wait(signal);
+    };
+    return this.jobs.join(file, work, signal);
   }
 
   /** Looks at every member now, and returns false if the entry has a tree that was altered. */
   async inspect({ cid, tree }: Entry): Promise<boolean> {
-    // One from before a reboot is not damaged, but merely due to be unpacked again.
+    // A tree from before a reboot is not damaged. It is unpacked again at its next use.
     return tree?.bootId !== this.bootId || this.checks.joinNext(tree, () => this.check(cid, tree));
   }
 
@@ -99,6 +87,7 @@ export class Trees {
     if (tree.bootId !== this.bootId) return false;
     const ageMs = performance.now() - (this.intactAtMs.get(tree) ?? -Infinity);
     if (ageMs < Math.min(MAX_RECHECK_MS, tree.entryCount * RECHECK_MS_PER_MEMBER)) return true;
+    // A check cannot be stopped, so it is shared even after its callers have given up.
     const checked = this.checks.join(tree, () => this.check(cid, tree));
     return unlessAborted(checked, signal);
   }
@@ -112,144 +101,54 @@ export class Trees {
     return isIntact;
   }
 
-  private share(id: string | ArrivingFile, work: (signal: AbortSignal) => Promise<void>): SharedJob {
-    const running = this.jobs.get(id);
-    return running?.isRunning ? running : this.register(id, new SharedJob(work));
-  }
-
-  private register(id: string | ArrivingFile, job: SharedJob): SharedJob {
-    this.jobs.set(id, job);
-    void job.ended.then(() => this.jobs.get(id) === job && this.jobs.delete(id));
-    return job;
-  }
-
-  private async openComplete(entry: Entry): Promise<GrowingFile> {
-    // A damaged tree that no task is using makes room for its replacement.
-    if (entry.tree && !(await this.store.isLeased(entry.cid))) this.store.catalog.dropTree(entry);
+  private async unpackStored(entry: Entry, spec: TreeSpec, stop: AbortSignal): Promise<void> {
+    await this.store.trees.dropUnlessLeased(entry);
     const file = await open(this.store.files.pathOf(entry));
     const waitBeyond = async () => ({ availableBytes: entry.sizeBytes, complete: true });
-    return { fd: file.fd, sizeBytes: () => entry.sizeBytes, waitBeyond, close: () => file.close() };
+    const source = { fd: file.fd, sizeBytes: () => entry.sizeBytes, waitBeyond, close: () => file.close() };
+    await this.unpack(source, Promise.resolve(entry), spec, stop);
   }
 
-  private async unpack(
-    openSource: () => Promise<GrowingFile>,
-    published: Promise<Entry>,
-    spec: TreeSpec,
-    stop: AbortSignal,
-  ): Promise<void> {
-    const { disk } = this.store;
-    const source = await openSource();
+  private async unpack(source: GrowingFile, published: Promise<Entry>, spec: TreeSpec, stop: AbortSignal) {
+    const { disk, files, trees } = this.store;
+    const { format, name, label, parts } = spec;
+    const fill = async (treeDir: string, reservation: Reservation) => {
+      const signal = AbortSignal.any([stop, reservation.revoked]);
+      const reserve = this.reserverFor(reservation, source, spec);
+      // A pack from the first release may name a file by a CID that is now only a key of its entry.
+      const paths = parts.flatMap((part) => [part.cid, ...part.keys].map((key) => [key, files.pathOf(part)]));
+      const job = { source, format, treeDir, label, reserve, storedPaths: Object.fromEntries(paths), signal };
+      const { diskBytes, fingerprint, entryCount } = await this.unpacker.unpack(job);
+      // The tree is published only after this node's own digests have given the CID.
+      const entry = await unlessAborted(published, signal);
+      return { entry, tree: { format, diskBytes, fingerprint, entryCount, bootId: this.bootId } };
+    };
     try {
-      await disk.withRoom(`${spec.label}, unpacked,`, () => this.tryToUnpack(source, published, spec, stop));
+      const roomLabel = format === 'pack' ? label : `${label}, with its unpacked tree,`;
+      const tree = await disk.withRoom(`${label}, unpacked,`, () => trees.create(name, roomLabel, parts, fill));
+      this.intactAtMs.set(tree, performance.now());
       await disk.keepInodesFree();
     } finally {
       await source.close();
     }
   }
 
-  private async tryToUnpack(
-    source: GrowingFile,
-    published: Promise<Entry>,
-    spec: TreeSpec,
-    stop: AbortSignal,
-  ): Promise<void> {
-    const { layout, quota, files, catalog } = this.store;
-    const needs = [...new Set(spec.parts.map(({ cid }) => cid))];
-    const endRelinking = files.beginRelinking(needs);
-    const claim = quota.reserve(spec.format === 'pack' ? spec.label : `${spec.label}, with its unpacked tree,`);
-    const signal = AbortSignal.any([stop, claim.revoked]);
-    const wrapper = layout.scratch();
-    try {
-      await claim.growTo(WRAPPER_BYTES);
-      const treeDir = join(wrapper, spec.name);
-      mkdirSync(treeDir, { recursive: true });
-      const { diskBytes, fingerprint, entryCount } = await this.unpacker.unpack({
-        source,
-        format: spec.format,
-        treeDir,
-        label: spec.label,
-        reserve: this.reserverFor(claim, source, spec),
-        // A pack from the first release may name a file by a CID that is now only a key of its entry.
-        storedPaths: Object.fromEntries(
-          spec.parts.flatMap((part) => [part.cid, ...part.keys].map((key) => [key, files.pathOf(part)])),
-        ),
-        signal,
-      });
-      chmodSync(treeDir, 0o555);
-      // Nothing is shown until this node's own digests have given the CID.
-      const entry = await unlessAborted(published, signal);
-      const tree: Tree = {
-        format: spec.format,
-        diskBytes: WRAPPER_BYTES + diskBytes,
-        names: [spec.name],
-        fingerprint,
-        entryCount,
-        needs,
-        bootId: this.bootId,
-      };
-      this.publish(entry, wrapper, tree);
-      claim.keep(tree.diskBytes);
-    } catch (error) {
-      catalog.discardTreeAt(wrapper, claim.keep(), needs);
-      throw error;
-    } finally {
-      claim.release();
-      endRelinking();
-    }
-  }
-
   /** A tar tells its size only at its end. One that may not fit is read through before anything is evicted for it. */
-  private reserverFor(claim: Reservation, source: GrowingFile, { parts }: TreeSpec): UnpackJob['reserve'] {
-    const { limitBytes } = this.store.quota;
+  private reserverFor(reservation: Reservation, source: GrowingFile, { parts }: TreeSpec): UnpackJob['reserve'] {
+    const { quota } = this.store;
     const partsBytes = [...new Set(parts)].reduce((sum, { sizeBytes }) => sum + diskBytesOf(sizeBytes), 0);
     let measuredBytes: number | undefined;
     return async (totalBytes, measure) => {
       const archiveBytes = source.sizeBytes();
       const usualBytes = USUAL_EXPANSION * archiveBytes;
-      const mayNotFit = usualBytes > limitBytes || archiveBytes + totalBytes > usualBytes;
-      if ((mayNotFit || archiveBytes <= QUICKLY_MEASURED_BYTES) && !claim.hasRoomFor(WRAPPER_BYTES + totalBytes))
-        measuredBytes ??= await measure?.(2 * limitBytes + EXTRA_MEASURED_BYTES);
-      await claim.growTo(WRAPPER_BYTES + (measuredBytes ?? totalBytes), diskBytesOf(source.sizeBytes()) + partsBytes);
+      const mayNotFit = usualBytes > quota.limitBytes || archiveBytes + totalBytes > usualBytes;
+      const isWorthMeasuring = mayNotFit || archiveBytes <= QUICKLY_MEASURED_BYTES;
+      if (isWorthMeasuring && quota.shortfallBytes(reservation, WRAPPER_BYTES + totalBytes) > 0)
+        measuredBytes ??= await measure?.(2 * quota.limitBytes + EXTRA_MEASURED_BYTES);
+      await reservation.growTo(
+        WRAPPER_BYTES + (measuredBytes ?? totalBytes),
+        diskBytesOf(source.sizeBytes()) + partsBytes,
+      );
     };
   }
-
-  private publish(entry: Entry, wrapper: string, tree: Tree): void {
-    const { layout, catalog, replacedTrees } = this.store;
-    if (catalog.entries.get(entry.cid) !== entry) throw dropped(entry);
-    if (entry.tree) {
-      // A tree that replaces a damaged one takes over its names, so that the links to it work again.
-      for (const name of entry.tree.names) if (name !== tree.names[0]) symlinkSync(tree.names[0], join(wrapper, name));
-      tree.names = [tree.names[0], ...entry.tree.names.filter((name) => name !== tree.names[0])];
-      replacedTrees.add(entry.cid, entry.tree, this.givenAtMs.get(entry.tree));
-      catalog.note(entry, { tree: undefined });
-    }
-    const path = layout.path('trees', entry.cid);
-    renameSync(wrapper, path);
-    try {
-      catalog.update(entry, { tree });
-    } catch (error) {
-      renameSync(path, wrapper);
-      throw error;
-    }
-    this.intactAtMs.set(tree, performance.now());
-  }
-
-  private nameTree(entry: Entry, name: string): string {
-    const { tree } = entry;
-    if (!tree) throw dropped(entry);
-    const path = this.store.layout.path('trees', entry.cid, name);
-    if (this.store.catalog.hasName(tree.names, name)) return path;
-    try {
-      symlinkSync(tree.names[0], path);
-    } catch (error) {
-      if (!hasCode(error, 'EEXIST')) throw error; // An agent died between the link and the record.
-    }
-    this.store.catalog.addName(entry, tree.names, name);
-    return path;
-  }
-}
-
-/** CHANGED has the fetch start again. */
-function dropped({ cid }: Entry): DcacheError {
-  return new DcacheError('CHANGED', `the cached copy of ${cid} was damaged while it was being unpacked`);
 }

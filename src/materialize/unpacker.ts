@@ -5,7 +5,7 @@ import { availableParallelism } from 'node:os';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { DcacheError } from '../api/errors.ts';
 import { ThreadPool } from '../async/thread-pool.ts';
-import type { Undeleted } from '../store/erase.ts';
+import type { Undeleted } from '../store/io/erase.ts';
 import { RingBufferPool } from './input/ring-buffer.ts';
 import { JobSupervisor, labelled, type UnpackJob } from './job-supervisor.ts';
 import { fingerprintOf } from './tree/tree-checksum.ts';

@@ -1,6 +1,6 @@
 /** The methods that the main thread calls on a worker thread. Every argument and result can be sent between threads. */
 
-import { erase } from '../store/erase.ts';
+import { erase } from '../store/io/erase.ts';
 import { decode } from './compression/decoders.ts';
 import { free, tryGunzip, ZLIB_BUFFER_BYTES } from './compression/inflate.ts';
 import type { Compression } from './format.ts';

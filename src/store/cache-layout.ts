@@ -12,14 +12,14 @@ export type Area = (typeof AREAS)[number];
 
 export class CacheLayout {
   readonly lock: string;
-  readonly audience: string;
+  readonly accessPolicy: string;
   readonly members: string;
   readonly root: string;
 
   private constructor(readonly cacheDir: string) {
     this.root = join(cacheDir, FORMAT);
     this.lock = join(this.root, 'lock');
-    this.audience = join(this.root, 'audience.json');
+    this.accessPolicy = join(this.root, 'audience.json');
     this.members = join(this.root, 'members');
   }
 
@@ -34,12 +34,9 @@ export class CacheLayout {
     const layout = new CacheLayout(await realpath(cacheDir));
     await mkdir(layout.area('scratch'), { recursive: true, mode: 0o700 });
     for (const area of AREAS) await mkdir(layout.area(area), { recursive: true });
-    if ((await stat(layout.root)).uid !== process.geteuid?.()) {
-      throw new DcacheError(
-        'CONFIG',
-        `${layout.root} belongs to another user; give each user's agent its own --cache-dir`,
-      );
-    }
+    const remedy = "give each user's agent its own --cache-dir";
+    if ((await stat(layout.root)).uid !== process.geteuid?.())
+      throw new DcacheError('CONFIG', `${layout.root} belongs to another user; ${remedy}`);
     return layout;
   }
 
@@ -57,7 +54,7 @@ export class CacheLayout {
     return join(this.root, `${name}.jsonl`);
   }
 
-  /** A fresh name for something that is arriving or being deleted. Whatever has one at a start is rubbish. */
+  /** A new path for something that is arriving or being deleted. Recovery deletes any that it has no use for. */
   scratch(): string {
     return `${this.root}/scratch/${randomUUID()}`;
   }

@@ -9,7 +9,7 @@ import { join } from 'node:path';
 import { hasCode } from '../api/errors.ts';
 import { isListening, listenUnix } from '../os/unix-socket.ts';
 
-/** Resolves with the way to unlock, or with undefined if a live process holds the lock. */
+/** Resolves with a function that unlocks, or with undefined if a live process has the lock. */
 export async function tryLock(directory: string): Promise<(() => void) | undefined> {
   await mkdir(directory, { recursive: true, mode: 0o700 });
   const server = createServer((socket) => socket.destroy()).unref();

@@ -5,7 +5,7 @@ import type { MessageOf, Subscription } from '../cluster/messages.ts';
 import { type Block, fitsOneBlock } from '../content/block.ts';
 import type { Content } from '../content/manifest.ts';
 import type { EdgeSample, Sample } from '../scheduler/node/block-latency.ts';
-import type { ArrivingFile } from '../store/arriving-file.ts';
+import type { ArrivingFile } from '../store/downloads/arriving-file.ts';
 import type { BlockClient } from '../transport/blocks/block-client.ts';
 import { type Route, routesFor } from './stripes.ts';
 

@@ -3,8 +3,8 @@
 import { unlessAborted } from '../async/waiting.ts';
 import { fitsOneBlock } from '../content/block.ts';
 import { isCidKey } from '../scheduler/keys.ts';
-import type { Entry } from '../store/entry.ts';
-import type { PinSet } from '../store/pins.ts';
+import type { Entry } from '../store/entries/entry.ts';
+import type { PinSet } from '../store/retention/pins.ts';
 import { Admission, LIMITS } from './admission.ts';
 import { type FileRequest, nobodyHas, Transfer, type TransferContext } from './transfer.ts';
 

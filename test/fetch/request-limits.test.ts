@@ -1,21 +1,21 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { CONCURRENT_RESOURCES, Turns } from '../../src/fetch/request-limits.ts';
+import { CONCURRENT_RESOURCES, RequestLimits } from '../../src/fetch/request-limits.ts';
 
 const COUNT = 3 * CONCURRENT_RESOURCES;
 
-test('a resource waits for a turn to end', async () => {
-  const [turns, begun] = [new Turns(), []];
-  for (let index = 0; index < COUNT; index++) turns.next().then((turn) => begun.push(turn));
+test('a resource waits for a permit', async () => {
+  const [limits, begun] = [new RequestLimits(), []];
+  for (let index = 0; index < COUNT; index++) limits.acquire().then((permit) => begun.push(permit));
   await setImmediate();
   expect(begun).toHaveLength(CONCURRENT_RESOURCES);
-  begun[0].end();
+  begun[0].release();
   await setImmediate();
   expect(begun).toHaveLength(CONCURRENT_RESOURCES + 1);
 });
 
 test('small files all begin, but few read their origin at once, and a failed read gives up its place', async () => {
-  const turns = new Turns();
+  const limits = new RequestLimits();
   let [reading, most] = [0, 0];
   async function* read() {
     most = Math.max(most, ++reading);
@@ -24,7 +24,7 @@ test('small files all begin, but few read their origin at once, and a failed rea
     throw new Error('broke off');
   }
   const files = await Promise.all(
-    Array.from({ length: COUNT }, async () => (await turns.next()).yieldAsSmall({ read })),
+    Array.from({ length: COUNT }, async () => (await limits.acquire()).releaseForSmall({ read })),
   );
   const drain = async (file) => {
     for await (const _ of file.read(0, new AbortController().signal));

@@ -1,8 +1,8 @@
 /** A store with no agent around it. */
 import { pino } from 'pino';
 import { BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
-import { ArrivingFile } from '../../src/store/arriving-file.ts';
-import { erase } from '../../src/store/erase.ts';
+import { ArrivingFile } from '../../src/store/downloads/arriving-file.ts';
+import { erase } from '../../src/store/io/erase.ts';
 import { Store } from '../../src/store/store.ts';
 
 export const pool = new BlockPool();

@@ -5,9 +5,9 @@ import * as v from 'valibot';
 import { expect, test, vi } from 'vitest';
 import { BLOCK_BYTES, cutIntoBlocks } from '../../src/content/block.ts';
 import { letGroupPass } from '../../src/store/access-policy.ts';
-import { ArrivingFile } from '../../src/store/arriving-file.ts';
-import { totalDiskBytes } from '../../src/store/entry.ts';
-import { Journal } from '../../src/store/journal.ts';
+import { ArrivingFile } from '../../src/store/downloads/arriving-file.ts';
+import { Journal } from '../../src/store/durability/journal.ts';
+import { totalDiskBytes } from '../../src/store/entries/entry.ts';
 import { directoryOf, expectBytes, KiB } from '../agent/rig.ts';
 import { noise } from '../materialize/builders.ts';
 import { open, pool, put } from './rig.ts';
@@ -95,7 +95,7 @@ test('when two growing files cannot both fit, the younger fails', async () => {
     code: 'NO_ROOM',
     message: expect.stringContaining('still arriving (40 KiB)'),
   });
-  younger.revoked.addEventListener('abort', () => setImmediate(younger.release));
+  younger.revoked.addEventListener('abort', () => setImmediate(() => younger.release()));
   await older.growTo(70 * KiB);
   expect([younger.revoked.reason.code, store.quota.usedBytes]).toEqual(['NO_ROOM', 70 * KiB]);
   await store.close();
@@ -221,7 +221,7 @@ test('a journal stays small, and survives a torn line', async () => {
 
 test('a disk that is smaller than the quota is made room on like the quota', async () => {
   const store = await open(await directoryOf({}), 1e9);
-  store.diskFreeBytes = () => 700 * KiB - store.quota.usedBytes;
+  store.disk.freeBytes = () => 700 * KiB - store.quota.usedBytes;
   const pins = store.pins.open();
   await put(store, noise(400 * KiB, 1), pins);
   await expect(put(store, noise(400 * KiB, 2), pins)).rejects.toThrow(/disk has only 292 KiB free/);
@@ -235,7 +235,7 @@ test("a replica's room goes to a task that comes later", async () => {
   const store = await open(await directoryOf({}), 100 * KiB);
   const [replica, task] = [store.quota.reserve('replica'), store.quota.reserve('task')];
   replica.setYielding(true);
-  replica.revoked.addEventListener('abort', () => setImmediate(replica.release));
+  replica.revoked.addEventListener('abort', () => setImmediate(() => replica.release()));
   await replica.growTo(80 * KiB);
   await task.growTo(80 * KiB);
   expect(replica.revoked.aborted).toBe(true);

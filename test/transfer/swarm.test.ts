@@ -8,8 +8,8 @@ import { pino } from 'pino';
 import { expect, onTestFinished, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { BLOCK_BYTES, BlockPool } from '../../src/content/block.ts';
+import { stampOf } from '../../src/store/io/file-io.ts';
 import { Store } from '../../src/store/store.ts';
-import { stampOf } from '../../src/store/stored-file.ts';
 import { Swarm } from '../../src/transfer/swarm.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 

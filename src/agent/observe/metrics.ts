@@ -41,9 +41,9 @@ function registryOf({ store, swarm, totals }: Services): Registry {
   };
   gauge('members', 'Live members, this one included.', () => swarm.members().length);
   gauge('transfers', 'Files on their way to this node.', () => swarm.transfers.size);
-  gauge('cache_used_bytes', 'Of the quota.', () => store.quota.usedBytes);
-  gauge('cache_quota_bytes', 'The quota.', () => store.quota.limitBytes);
-  gauge('cache_entries', 'Complete files in the cache.', () => store.catalog.entries.size);
+  gauge('cache_used_bytes', 'Of the quota.', () => store.totals().usedBytes);
+  gauge('cache_quota_bytes', 'The quota.', () => store.totals().quotaBytes);
+  gauge('cache_entries', 'Complete files in the cache.', () => store.totals().entryCount);
 
   const received: Counter = new Counter({
     ...named('received_bytes_total', 'Fetched for callers. What came from peers spared the origin.'),
@@ -59,7 +59,7 @@ function registryOf({ store, swarm, totals }: Services): Registry {
     ...named('evictions_total', 'Entries dropped to make room.'),
     collect() {
       evictions.reset();
-      evictions.inc(store.evictionCount);
+      evictions.inc(store.evictor.evictedCount);
     },
   });
   const durations = new Histogram({

@@ -11,7 +11,7 @@ import type { Finding } from '../../api/socket-api.ts';
 import { formatSize } from '../../config/units.ts';
 import type { Examine } from '../../origin/origin.ts';
 import { canPass } from '../../store/access-policy.ts';
-import { RESERVE_INODES } from '../../store/disk.ts';
+import { RESERVE_INODES } from '../../store/space/disk.ts';
 import type { Store } from '../../store/store.ts';
 import type { AgentConfig } from '../agent-config.ts';
 import type { Services } from '../services.ts';

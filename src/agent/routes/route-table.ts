@@ -2,15 +2,15 @@
 import { retrying } from '../../api/retry.ts';
 import { doctor } from '../observe/node-checks.ts';
 import type { Services } from '../services.ts';
-import { extendLease, fetchAll } from './fetch.ts';
-import { forgetLinks, hiddenLinksOf } from './hidden-links.ts';
-import { lockAll, releaseLock } from './lock.ts';
-import { purge } from './purge.ts';
+import { extendLease, fetchAll } from './fetch-route.ts';
+import { forgetLinks, hiddenLinksOf } from './hidden-links-route.ts';
+import { lockAll, releaseLock } from './lock-route.ts';
+import { purge } from './purge-route.ts';
 import * as requests from './request-schemas.ts';
 import type { Routes } from './socket-server.ts';
-import { clusterStatusOf, listingOf, statusOf } from './status.ts';
-import { verify } from './verify.ts';
-import { warmAll } from './warm.ts';
+import { clusterStatusOf, listingOf, statusOf } from './status-route.ts';
+import { verify } from './verify-route.ts';
+import { warmAll } from './warm-route.ts';
 
 export function routesOf(services: Services): Routes {
   const { store } = services;

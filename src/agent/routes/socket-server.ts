@@ -11,7 +11,7 @@ import { JSON_LINES } from '../../api/socket-api.ts';
 import { Activity } from '../../fetch/activity.ts';
 import { isListening, listenUnix } from '../../os/unix-socket.ts';
 import { letGroupPass } from '../../store/access-policy.ts';
-import type { PinSet, Pins } from '../../store/pins.ts';
+import type { PinSet, Pins } from '../../store/retention/pins.ts';
 
 const PROGRESS_MS = 250;
 /** Room for the most resources that a request may name, each with a long signed URL. */
@@ -32,7 +32,9 @@ export interface Call {
 /** What lasts from one of a connection's requests to the next. */
 interface Client {
   pins?: PinSet;
-  /** Of a request that succeeded, and so left nothing to abort. A new one would be a tenth of the cost of a hit. */
+  /**
+   * The controller of a request that succeeded. It is reused, since a new one would add a tenth to the cost of a hit.
+   */
   spare?: AbortController;
 }
 
@@ -54,7 +56,7 @@ export class SocketServer {
     return this.clients.size > 0 ? 0 : performance.now() - this.lastActiveAtMs;
   }
 
-  /** Connecting takes the right to write, which the agent's umask gives to nobody else even for an instant. */
+  /** Connecting needs write permission, which the agent's umask withholds from others until the mode is set. */
   async listen(path: string, gid: number | undefined): Promise<void> {
     try {
       await mkdir(dirname(path), { recursive: true, mode: 0o700 });
@@ -108,7 +110,7 @@ export class SocketServer {
       : undefined;
     try {
       const text = await readBody(request);
-      // In the same step in which the route begins, so that a lease can take over from the last request's pins.
+      // The old pins end in the same tick in which the route begins, so that a lease can take over with no gap.
       client.pins?.release();
       client.pins = pins;
       if (!this.clients.has(request.socket)) throw CLIENT_GONE;
@@ -144,7 +146,7 @@ function newController(): AbortController {
   return controller;
 }
 
-/** By events, which cost a fraction of what `stream/consumers` does. */
+/** Listens for events, which costs a fraction of what `stream/consumers` does. */
 function readBody(request: IncomingMessage): Promise<string> {
   return new Promise((resolve, reject) => {
     if (request.headers['transfer-encoding'] || Number(request.headers['content-length']) > MAX_BODY_BYTES)

@@ -11,7 +11,7 @@ import type { MessageOf } from '../../cluster/messages.ts';
 import { Requests } from '../../cluster/rpc.ts';
 import type { Environment } from '../../cluster/view.ts';
 import type { Content } from '../../content/manifest.ts';
-import type { Lock, Locks } from '../../store/locks.ts';
+import type { Lock, Locks } from '../../store/retention/locks.ts';
 import { RECOUNT_DELAY_MS } from '../coordinator/replica-check.ts';
 import { retentionKeyOf } from '../keys.ts';
 import type { Announcer } from '../node/announcer.ts';

@@ -9,7 +9,7 @@ import type { Peer } from '../../cluster/address.ts';
 import type { TakeRequest } from '../../cluster/member-requests.ts';
 import type { Environment, View } from '../../cluster/view.ts';
 import type { Content } from '../../content/manifest.ts';
-import type { Lock } from '../../store/locks.ts';
+import type { Lock } from '../../store/retention/locks.ts';
 import { isReplicated, retentionKeyOf } from '../keys.ts';
 import type { Census } from './holder-lookup.ts';
 import type { Errands } from './replicate-requests.ts';

@@ -1,0 +1,33 @@
+/** Answers a purge, which drops the entries that are not in use. */
+
+import { percentDecode } from '../../api/percent.ts';
+import { redact } from '../../api/redact.ts';
+import { cidOfUri } from '../../api/resource.ts';
+import type { PurgeReply } from '../../api/socket-api.ts';
+import { canonicalCid } from '../../content/manifest.ts';
+import type { Entry } from '../../store/entries/entry.ts';
+import type { Store } from '../../store/store.ts';
+import { describeEntries } from './status-route.ts';
+
+/** An empty list matches everything. A URI matches all its versions and whatever is below it. A CID needs no `cid:`. */
+export async function purge(uris: readonly string[], store: Store): Promise<PurgeReply> {
+  const targets = uris.map((uri) => ({ uri, matches: matcherOf(uri) }));
+  const unmatched = new Set(uris);
+  const result = await store.evictor.purge((entry) => {
+    const hits = targets.filter(({ matches }) => matches(entry));
+    for (const { uri } of hits) unmatched.delete(uri);
+    return uris.length === 0 || hits.length > 0;
+  });
+  const [purged, kept] = [describeEntries(result.purged, store), describeEntries(result.kept, store)];
+  if (uris.length === 0) store.partialDownloads.discardAll();
+  await store.trash.emptied();
+  return { purged, kept, unmatched: [...unmatched].map(redact), freedBytes: result.freedBytes };
+}
+
+function matcherOf(uri: string): (entry: Entry) => boolean {
+  const cid = canonicalCid(cidOfUri(uri) ?? uri);
+  if (cid !== undefined) return (entry) => entry.cid === cid || entry.keys.includes(cid);
+  const asPrefix = (text: string) => percentDecode(text).replace(/\/*$/, '/');
+  const prefix = asPrefix(redact(uri));
+  return (entry) => entry.uris.some((known) => asPrefix(known).startsWith(prefix));
+}

@@ -1,0 +1,89 @@
+/** Partial files that an earlier run of the agent left, kept for a while so that their transfers can resume. */
+
+import { existsSync, fstatSync, readdirSync, statSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { SingleFlight } from '../../async/singleflight.ts';
+import { BLOCK_BYTES, type BlockPool, DIGEST_BYTES } from '../../content/block.ts';
+import { Manifest } from '../../content/manifest.ts';
+import { diskBytesOf } from '../entries/entry.ts';
+import { readBlock } from '../io/file-io.ts';
+import { OpenFile } from '../io/open-file.ts';
+import type { Store } from '../store.ts';
+import { keyOfStaging, manifestPathOf, type Resumed } from './staging.ts';
+
+interface PartialFile extends Omit<Resumed, 'manifest' | 'blocks'> {
+  verified?: Pick<Resumed, 'manifest' | 'blocks'>;
+}
+
+export class PartialDownloads {
+  private readonly byKey = new Map<string, PartialFile>();
+  private readonly checks = new SingleFlight<PartialFile, void>();
+
+  constructor(
+    private readonly store: Store,
+    private readonly pool: BlockPool,
+  ) {}
+
+  get bytes(): number {
+    return [...this.byKey.values()].reduce((sum, { chargedBytes }) => sum + chargedBytes, 0);
+  }
+
+  /** Finds the partial files in the scratch area, and returns the paths that must not be deleted. */
+  recover(): string[] {
+    const scratch = this.store.layout.area('scratch');
+    for (const item of readdirSync(scratch)) {
+      const key = keyOfStaging(item);
+      const directory = join(scratch, item);
+      if (!key || this.byKey.has(key) || !existsSync(manifestPathOf(directory))) continue;
+      const [name] = readdirSync(directory);
+      if (name === undefined) continue;
+      const chargedBytes = diskBytesOf(statSync(join(directory, name)).size);
+      this.store.quota.charge(chargedBytes);
+      this.byKey.set(key, { directory, name, chargedBytes });
+    }
+    return [...this.byKey.values()].flatMap(({ directory }) => [directory, manifestPathOf(directory)]);
+  }
+
+  /** Hashes the key's partial file, if there is one, so that `take` can hand it over. */
+  verify(key: string): Promise<void> | undefined {
+    const partial = this.byKey.get(key);
+    if (!partial || partial.verified) return undefined;
+    // What cannot be read is simply fetched again.
+    return this.checks.join(partial, () => this.check(partial)).catch(() => {});
+  }
+
+  /** The caller takes over the files, and the room that they are charged for. */
+  take(key: string): Resumed | undefined {
+    const partial = this.byKey.get(key);
+    if (!partial?.verified) return undefined;
+    this.byKey.delete(key);
+    return { ...partial, ...partial.verified };
+  }
+
+  discardAll(): void {
+    for (const { directory, chargedBytes } of this.byKey.values()) {
+      this.store.trash.discard([directory, manifestPathOf(directory)], chargedBytes);
+    }
+    this.byKey.clear();
+  }
+
+  /** The digests were recorded without a sync, so only blocks that still match them count. */
+  private async check(partial: PartialFile): Promise<void> {
+    const digests = await readFile(manifestPathOf(partial.directory));
+    const manifest = new Manifest(digests);
+    const file = new OpenFile(join(partial.directory, partial.name));
+    try {
+      const wholeBlocks = Math.floor(Math.min(digests.length / DIGEST_BYTES, fstatSync(file.fd).size / BLOCK_BYTES));
+      let blocks = 0;
+      for (; blocks < wholeBlocks; blocks++) {
+        const block = await readBlock(file, manifest, this.pool.take(blocks, BLOCK_BYTES));
+        if (!block.isIntact()) break;
+        block.release();
+      }
+      partial.verified = { manifest, blocks };
+    } finally {
+      await file.close();
+    }
+  }
+}

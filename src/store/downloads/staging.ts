@@ -1,0 +1,159 @@
+/** A file that is not yet published: its scratch directory, made on first use, and its share of the quota. */
+
+import { fchmodSync, futimesSync, mkdirSync } from 'node:fs';
+import { appendFile, chmod, rm, truncate, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { BLOCK_BYTES, DIGEST_BYTES } from '../../content/block.ts';
+import type { Manifest } from '../../content/manifest.ts';
+import { diskBytesOf, needsManifest } from '../entries/entry.ts';
+import { OpenFile } from '../io/open-file.ts';
+import type { Disk } from '../space/disk.ts';
+import type { Reservation } from '../space/quota.ts';
+
+/** 8 MiB, which is the most that a restart fetches again. */
+const CHECKPOINT_BLOCKS = 32;
+const READ_ONLY_EXECUTABLE = 0o555;
+
+/** A staging directory's name ends in its key, by which a later run finds it. */
+export function keyOfStaging(directoryName: string): string | undefined {
+  return /^[\da-f-]+_([\da-zA-Z]+)$/.exec(directoryName)?.[1];
+}
+
+export function manifestPathOf(stagingDirectory: string): string {
+  return `${stagingDirectory}.manifest`;
+}
+
+/** A partial file from an earlier run, whose first `blocks` have been verified. */
+export interface Resumed {
+  readonly directory: string;
+  readonly name: string;
+  readonly chargedBytes: number;
+  readonly manifest: Manifest;
+  readonly blocks: number;
+}
+
+interface StagingOptions {
+  readonly directory: string;
+  readonly name: string;
+  /** Zero if the size is not known. */
+  readonly expectedBytes: number;
+  readonly reservation: Reservation;
+  readonly disk: Disk;
+  readonly resumed: Resumed | undefined;
+  /** Whether an abandoned file should stay for the agent's next run. */
+  isWorthKeeping(): boolean;
+}
+
+export class Staging {
+  readonly directory: string;
+  readonly name: string;
+  readonly expectedBytes: number;
+  readonly reservation: Reservation;
+  readonly resumed: Resumed | undefined;
+  readonly manifestPath: string;
+  private handles: Promise<{ writer: OpenFile; reader: OpenFile }> | undefined;
+  private owners = 1;
+  private ended = false;
+  private recordedBlocks: number;
+
+  constructor(private readonly options: StagingOptions) {
+    this.resumed = options.resumed;
+    this.directory = options.resumed?.directory ?? options.directory;
+    this.name = options.resumed?.name ?? options.name;
+    this.expectedBytes = options.expectedBytes;
+    this.reservation = options.reservation;
+    this.manifestPath = manifestPathOf(this.directory);
+    this.recordedBlocks = options.resumed?.blocks ?? 0;
+  }
+
+  /** The file, with room in the quota for it to reach `extentBytes`. */
+  async writer(extentBytes: number): Promise<OpenFile> {
+    const { writer } = await this.create();
+    await this.reservation.growTo(diskBytesOf(extentBytes));
+    return writer;
+  }
+
+  async write(buffers: Buffer[], position: number, extentBytes: number): Promise<void> {
+    const writer = await this.writer(extentBytes);
+    await this.withRoom(() => writer.write(buffers, position));
+  }
+
+  async reader(): Promise<OpenFile> {
+    return (await this.create()).reader;
+  }
+
+  /** Keeps the reader open until the returned function is called. */
+  retain(): () => Promise<void> {
+    this.owners++;
+    return () => this.release();
+  }
+
+  /** Now and then records the digests of the first `writtenBlocks`, so that a later run can resume. */
+  async checkpoint(manifest: Manifest, writtenBlocks: number): Promise<void> {
+    if (writtenBlocks < this.recordedBlocks + CHECKPOINT_BLOCKS) return;
+    const digests = manifest.bytes(writtenBlocks * BLOCK_BYTES).subarray(this.recordedBlocks * DIGEST_BYTES);
+    await this.withRoom(() => appendFile(this.manifestPath, digests));
+    this.recordedBlocks = writtenBlocks;
+  }
+
+  /** Makes the file fit to publish. A program cannot be run while anyone has it open for writing. */
+  async finish(manifest: Manifest, sizeBytes: number): Promise<void> {
+    const writer = await this.writer(sizeBytes);
+    // Backdated, so that even a write in this same clock tick changes the time.
+    const past = new Date(Date.now() - 1000);
+    futimesSync(writer.fd, past, past);
+    fchmodSync(writer.fd, READ_ONLY_EXECUTABLE);
+    if (needsManifest(sizeBytes)) await this.withRoom(() => writeFile(this.manifestPath, manifest.bytes(sizeBytes)));
+    await writer.close();
+  }
+
+  /** Removes whatever was not published, and gives its room back. */
+  async end(published: boolean): Promise<void> {
+    if (this.ended) return;
+    this.ended = true;
+    const handles = await this.handles?.catch(() => undefined);
+    try {
+      await handles?.writer.close();
+      await this.release();
+      if (published || !(this.handles || this.resumed)) return;
+      if (this.recordedBlocks > 0 && this.options.isWorthKeeping()) return;
+      await Promise.all([this.directory, this.manifestPath].map((path) => rm(path, { recursive: true, force: true })));
+    } finally {
+      this.reservation.release();
+    }
+  }
+
+  private create(): Promise<{ writer: OpenFile; reader: OpenFile }> {
+    if (this.ended && !this.handles) throw new Error('the file was given up');
+    this.handles ??= (async () => {
+      await this.reservation.growTo(diskBytesOf(this.expectedBytes));
+      await this.options.disk.keepInodesFree();
+      const path = join(this.directory, this.name);
+      if (this.resumed) await this.cutBack(path, this.resumed.blocks);
+      else await this.withRoom(() => mkdirSync(this.directory));
+      const writer = await this.withRoom(() => new OpenFile(path, this.resumed ? 'r+' : 'wx'));
+      try {
+        return { writer, reader: new OpenFile(path) };
+      } catch (error) {
+        await writer.close();
+        throw error;
+      }
+    })();
+    return this.handles;
+  }
+
+  /** Evicts and tries again for as long as `write` finds the disk full. */
+  withRoom<T>(write: () => T | Promise<T>): Promise<T> {
+    return this.options.disk.withRoom(this.reservation.label, write);
+  }
+
+  private async cutBack(path: string, blocks: number): Promise<void> {
+    await chmod(path, 0o600);
+    await truncate(path, blocks * BLOCK_BYTES);
+    await truncate(this.manifestPath, blocks * DIGEST_BYTES);
+  }
+
+  private async release(): Promise<void> {
+    if (--this.owners === 0) await (await this.handles?.catch(() => undefined))?.reader.close();
+  }
+}

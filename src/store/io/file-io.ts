@@ -1,0 +1,78 @@
+/** Reading blocks from a file on disk, and noticing when such a file has been touched. */
+import { createHash } from 'node:crypto';
+import { createReadStream, linkSync, statSync, symlinkSync } from 'node:fs';
+import { open } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { hasCode } from '../../api/errors.ts';
+import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../../content/block.ts';
+import type { Content, Manifest } from '../../content/manifest.ts';
+import type { BlockSource } from '../../content/source.ts';
+import { OpenFile } from './open-file.ts';
+
+/** Changes whenever the file is written to, replaced or linked. Undefined if it is gone. */
+export function stampOf(path: string): string | undefined {
+  const stats = statSync(path, { bigint: true, throwIfNoEntry: false });
+  return stats && `${stats.ino}:${stats.size}:${stats.mtimeNs}:${stats.ctimeNs}`;
+}
+
+/** The part of a stamp that a new hard link does not change. */
+export function withoutCtime(stamp: string): string {
+  return stamp.slice(0, stamp.lastIndexOf(':'));
+}
+
+/** Gives a file another name in its directory, unless it has that one. */
+export function addFileName(path: string, name: string): void {
+  const other = join(dirname(path), name);
+  try {
+    linkSync(path, other);
+  } catch (error) {
+    // A file system allows a file only so many hard links, and ext4 only 65,000.
+    if (hasCode(error, 'EMLINK')) symlinkSync(basename(path), other);
+    else if (!hasCode(error, 'EEXIST')) throw error;
+  }
+}
+
+export async function sha256OfFile(path: string): Promise<string> {
+  const hash = createHash('sha256');
+  for await (const chunk of createReadStream(path, { highWaterMark: 4 * BLOCK_BYTES })) hash.update(chunk);
+  return hash.digest('hex');
+}
+
+/** The digest is the manifest's, not a fresh one, so whoever checks the block also checks this disk. */
+export async function readBlock(file: OpenFile, manifest: Manifest, block: Block): Promise<Block> {
+  const bytesRead = await file.read(block.data, block.index * BLOCK_BYTES);
+  if (bytesRead < block.lengthBytes) throw new Error(`the cached file ends inside block ${block.index}`);
+  block.digest.set(manifest.get(block.index));
+  return block;
+}
+
+export function openStoredFile(path: string, content: Content, manifest: Manifest, pool: BlockPool): BlockSource {
+  const file = new OpenFile(path);
+  const { cid, sizeBytes } = content;
+  return {
+    read: async (index) =>
+      index < blockCount(sizeBytes)
+        ? readBlock(file, manifest, pool.take(index, blockLength(index, sizeBytes)))
+        : { cid, sizeBytes },
+    close: () => file.close(),
+  };
+}
+
+/** Hashes every block, and closes the source. */
+export async function isIntact(source: BlockSource): Promise<boolean> {
+  try {
+    for (let index = 0; ; index++) {
+      const block = await source.read(index);
+      if (!(block instanceof Block)) return true;
+      if (!block.isIntact()) return false;
+      block.release();
+    }
+  } finally {
+    await source.close();
+  }
+}
+
+export async function syncFile(path: string): Promise<void> {
+  const file = await open(path);
+  await file.sync().finally(() => file.close());
+}

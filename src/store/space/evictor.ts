@@ -1,0 +1,155 @@
+/** Makes room in the cache by dropping the entries that were used longest ago. */
+import { inSlices } from '../../async/time-slices.ts';
+import { diskBytesOf, type Entry, totalDiskBytes } from '../entries/entry.ts';
+import type { PinSet } from '../retention/pins.ts';
+import type { DirectoryNeed, Store } from '../store.ts';
+
+/** Each handoff of a locked copy takes a round trip to another node. */
+const CONCURRENT_HANDOFFS = 16;
+
+export class Evictor {
+  evictedCount = 0;
+
+  constructor(private readonly store: Store) {}
+
+  /**
+   * Evicts without a new `refresh`, which would look at every lease. An entry that a refresh would find released was in
+   * use at the last one, so it would go after these anyway.
+   */
+  evictLongUnused(wantedBytes: number): boolean {
+    return this.evict(wantedBytes, wantedBytes, this.store.refreshedAtMs);
+  }
+
+  /** Starts deleting `wantedBytes`. If it cannot free even `leastBytes`, it deletes nothing and returns false. */
+  evict(wantedBytes: number, leastBytes: number, usedBeforeMs = Infinity): boolean {
+    const partialBytes = this.store.partialDownloads.bytes;
+    const { victims, freed } = this.choose(wantedBytes - partialBytes, { usedBeforeMs });
+    if (partialBytes + freed < leastBytes) return false;
+    this.evictAll([...victims]);
+    return true;
+  }
+
+  /** Evicts locked copies that other nodes will keep, if that can free `wantedBytes`. Resolves with whether any went. */
+  async evictLocked(wantedBytes: number): Promise<boolean> {
+    const { store } = this;
+    const { giveUpPromises } = store;
+    const missingBytes = (ignoresLocks: boolean) =>
+      wantedBytes - store.partialDownloads.bytes - this.choose(wantedBytes, { ignoresLocks }).freed;
+    if (!giveUpPromises || missingBytes(true) > 0) return false;
+    const neededBytes = missingBytes(false);
+    const queue = [...store.catalog.leastRecentlyUsedFirst()].filter(({ cid }) => store.locks.has(cid)).values();
+    // Handoffs that are under way count as successes, so that no more copies are given up than are needed.
+    let expectedBytes = 0;
+    const handOffWhileNeeded = async () => {
+      while (expectedBytes < neededBytes) {
+        const entry = queue.next().value;
+        if (!entry) return;
+        if (store.isInUse(entry.cid)) continue;
+        expectedBytes += diskBytesOf(entry.sizeBytes);
+        const victims = (await giveUpPromises(entry.cid)) ? this.victimsFor(entry) : [];
+        if (victims.length === 0) expectedBytes -= diskBytesOf(entry.sizeBytes);
+        this.evictAll(victims);
+      }
+    };
+    await Promise.all(Array.from({ length: CONCURRENT_HANDOFFS }, handOffWhileNeeded));
+    return expectedBytes > 0;
+  }
+
+  /** Frees what the quota does not count, such as inodes. Resolves, after the deletions, with whether there were any. */
+  async evictOldest(count: number): Promise<boolean> {
+    const oldest = (usedBeforeMs: number) => this.choose(count, { usedBeforeMs, weight: 1 }).victims;
+    if (oldest(this.store.refreshedAtMs).size < count) await this.store.refresh();
+    const victims = [...oldest(Infinity)];
+    this.evictAll(victims);
+    await this.store.trash.emptied();
+    return victims.length > 0;
+  }
+
+  /** Drops the matching entries that are not in use. */
+  async purge(matches: (entry: Entry) => boolean): Promise<{ purged: Entry[]; kept: Entry[]; freedBytes: number }> {
+    const { catalog } = this.store;
+    await this.store.refresh();
+    const [matching, purged]: [Entry[], Entry[]] = [[], []];
+    let freedBytes = 0;
+    await inSlices([...catalog.entries.values()], (entry) => {
+      if (!matches(entry) || !catalog.has(entry)) return;
+      matching.push(entry);
+      for (const victim of this.victimsFor(entry)) {
+        freedBytes += this.evictableBytes(victim);
+        this.drop(victim);
+        if (!catalog.has(victim)) purged.push(victim);
+      }
+    });
+    return { purged, kept: matching.filter((entry) => catalog.has(entry)), freedBytes };
+  }
+
+  /** Drops an entry that could not be unpacked, once no request has it pinned, unless it is in use by then. */
+  dropIfUnused(entry: Entry): void {
+    this.store.pins.whenFree(entry.cid, () => {
+      if (!entry.tree && !this.store.isInUse(entry.cid)) this.drop(entry);
+    });
+  }
+
+  /**
+   * Throws NO_ROOM, having evicted nothing, if a directory cannot fit. Its files reserve room one by one, and would find
+   * that out only after evicting all that they could. Pins the files that are cached, so that the rest do not evict them.
+   */
+  async requireRoom(label: string, { pack, parts, treeBytes }: DirectoryNeed, pins: PinSet): Promise<void> {
+    const { catalog, quota, leases, partialDownloads, giveUpPromises } = this.store;
+    for (let isFresh = false; ; isFresh = true) {
+      const sizes = new Map([pack, ...parts].map(({ key, sizeBytes }) => [catalog.currentCid(key), sizeBytes]));
+      // A new version of a directory may have the bytes of one that is in use, and would then share its files.
+      const leasedSizes = new Set(catalog.entriesFor(isFresh ? leases.leased.cids() : []).map((e) => e.sizeBytes));
+      let [totalBytes, missingBytes] = [treeBytes, catalog.byKey(pack.key)?.tree ? 0 : treeBytes];
+      for (const [cid, sizeBytes] of sizes) {
+        totalBytes += diskBytesOf(sizeBytes);
+        if (catalog.entries.has(cid)) pins.add(cid);
+        else if (!leasedSizes.has(sizeBytes)) missingBytes += diskBytesOf(sizeBytes);
+      }
+      if (missingBytes === 0 && !isFresh) return;
+      if (totalBytes > quota.limitBytes) throw quota.noRoom(label, totalBytes);
+      // Another request may be fetching the same files, so what is arriving counts as room.
+      const shortBytes = missingBytes - quota.unstoredBytes() - partialDownloads.bytes;
+      if (this.choose(shortBytes, { ignoresLocks: giveUpPromises !== undefined }).freed >= shortBytes) return;
+      if (isFresh) throw quota.noRoom(label, totalBytes);
+      await this.store.refresh();
+    }
+  }
+
+  /** Picks the oldest unused entries until they add up to `wanted`. Each counts as its bytes, or as a given `weight`. */
+  private choose(wanted: number, { usedBeforeMs = Infinity, ignoresLocks = false, weight = 0 }) {
+    const victims = new Set<Entry>();
+    let freed = 0;
+    for (const entry of this.store.catalog.leastRecentlyUsedFirst()) {
+      if (freed >= wanted || entry.usedAtMs >= usedBeforeMs) break;
+      for (const victim of this.victimsFor(entry, ignoresLocks)) {
+        if (!victims.has(victim)) freed += weight || this.evictableBytes(victim, ignoresLocks);
+        victims.add(victim);
+      }
+    }
+    return { victims, freed };
+  }
+
+  /** Deleting a file frees nothing while a tree has a hard link to it, so such trees' entries go with it. */
+  private victimsFor(entry: Entry, ignoresLocks = false): Entry[] {
+    const { store } = this;
+    if (store.isInUse(entry.cid) || this.evictableBytes(entry, ignoresLocks) === 0) return [];
+    return [...store.catalog.dependentsOf(entry.cid).filter(({ cid }) => !store.isInUse(cid)), entry];
+  }
+
+  /** A lock keeps the file but not its tree, which can be unpacked again. */
+  private evictableBytes(entry: Entry, ignoresLocks = false): number {
+    return !ignoresLocks && this.store.locks.has(entry.cid) ? (entry.tree?.diskBytes ?? 0) : totalDiskBytes(entry);
+  }
+
+  private evictAll(victims: readonly Entry[]): void {
+    this.store.partialDownloads.discardAll();
+    for (const victim of victims) this.drop(victim);
+    this.evictedCount += victims.length;
+  }
+
+  private drop(entry: Entry): void {
+    if (this.store.locks.has(entry.cid)) this.store.catalog.dropTree(entry);
+    else this.store.catalog.drop(entry);
+  }
+}
