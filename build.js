@@ -2,7 +2,7 @@
 // bin/dcache-p2p.cjs loads. Large libraries that few agents need are files of their own, which load on first use.
 // Libraries are bundled too, so the package depends on nothing, and carries their licences.
 import { execFile } from 'node:child_process';
-import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
@@ -79,7 +79,9 @@ async function writeBytecode() {
     const { stderr } = await promisify(execFile)(process.execPath, [resolve('warm-up.js')], { cwd: home, env });
     if (!stderr.includes('warmed up\n')) console.warn(`The warm-up ended early, so starts will be slower:\n${stderr}`);
   } finally {
-    await promisify(execFile)('chmod', ['-R', 'u+w', home]);
+    // The cache's directories are read-only.
+    for (const entry of readdirSync(home, { recursive: true, withFileTypes: true }))
+      if (entry.isDirectory()) chmodSync(join(entry.parentPath, entry.name), 0o700);
     rmSync(home, { recursive: true });
   }
 }
