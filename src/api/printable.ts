@@ -10,6 +10,11 @@ export function visible(text: string): string {
   return text.replace(/\p{C}/gu, escapeOf);
 }
 
+/** Escapes control characters as `\uXXXX`, which both JSON and systemd read. */
+export function unicodeEscaped(line: string): string {
+  return line.replace(/\p{Cc}/gu, (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, '0')}`);
+}
+
 export function shellQuoted(word: string): string {
   return `'${word.replaceAll("'", "'\\''")}'`;
 }

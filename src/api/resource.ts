@@ -17,12 +17,12 @@ export type Kind = (typeof KINDS)[number];
 
 /** A resource as a job names it. */
 export interface ResourceSpec {
-  /** Absolute, and without a fragment. */
+  /** The absolute URI, with no fragment. */
   readonly uri: string;
   /** The link's path, relative to the task's directory. */
   readonly name: string;
   readonly kind: Kind;
-  /** Of the whole file, in lower-case hex. */
+  /** The whole file's digest, in lower-case hex. */
   readonly sha256?: string;
 }
 

@@ -72,7 +72,7 @@ async function runCommand(args: string[], launcherPid?: number): Promise<void> {
 
   program.hook('preAction', async (_, command) => {
     const shared = command.options.filter((option) => CLIENT_KEYS.includes(option.name()));
-    const file = await readConfigFile(shared.length > 0 ? configPath(undefined, process.env) : undefined);
+    const file = await readConfigFile(shared.length > 0 ? configPath() : undefined);
     for (const [name, value] of Object.entries(valuesFrom(file, command, shared))) command.setOptionValue(name, value);
   });
 

@@ -1,6 +1,6 @@
 /** Results go to standard output, and everything else to standard error. */
 import { classify, hasCode } from '../api/errors.ts';
-import { printable } from '../api/printable.ts';
+import { printable, unicodeEscaped } from '../api/printable.ts';
 
 export function say(message: string): void {
   writeStderr(`dcache-p2p: ${printable(message)}\n`);
@@ -19,8 +19,7 @@ export function print<T>(result: T, asJson: boolean | undefined, describe: (resu
 }
 
 export function printJson(value: unknown, indent?: number): void {
-  const escaped = (control: string) => `\\u00${control.charCodeAt(0).toString(16)}`;
-  printLines([JSON.stringify(value, null, indent).replace(/[\x7f-\x9f]/g, escaped)]);
+  printLines(JSON.stringify(value, null, indent).split('\n').map(unicodeEscaped));
 }
 
 export function printLines(lines: readonly string[]): void {

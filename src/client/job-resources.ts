@@ -12,11 +12,11 @@ const NAMES_A_PATH = /_(FILE|DIR|HOME|BUNDLE|CA_CERTS)$/;
 
 /** Each resource is written `URI[#NAME]`. */
 export interface JobResources {
-  /** Linked as they are. */
+  /** These are linked as they are. */
   files?: readonly string[];
-  /** Unpacked. */
+  /** These are unpacked. */
   archives?: readonly string[];
-  /** Linked, and put on the classpath by `run`. */
+  /** `run` puts these on the classpath. */
   libjars?: readonly string[];
   /** Paths of lock files, or what `lock` has returned. */
   lock?: string | LockFile | readonly (string | LockFile)[];

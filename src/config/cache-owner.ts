@@ -14,7 +14,7 @@ export type CacheOwner =
   /** The quota is that of the last automatic agent. */
   | { kind: 'automatic'; quotaBytes?: number };
 
-/** Undefined for a new cache, and for one of the first release that shows no sign of a configured agent. */
+/** A new cache has no owner, nor has one of the first release that shows no sign of a configured agent. */
 export function ownerOf(cacheDir: string): CacheOwner | undefined {
   return recordedOwnerOf(cacheDir) ?? (wasLeftByConfiguredAgent(cacheDir) ? { kind: 'configured' } : undefined);
 }

@@ -9,7 +9,7 @@ import { readTextFile } from './text-file.ts';
 const NAMES_A_PATH = /^socket$|-(dir|file)$/;
 
 export interface ConfigValue {
-  /** As on a command line: one text for each time that the flag would be given. */
+  /** There is one text for each time that the flag would be given. */
   readonly texts: readonly string[];
   /** The file and the line, for messages. */
   readonly place: string;
@@ -18,7 +18,7 @@ export interface ConfigValue {
 export type ConfigFile = ReadonlyMap<string, ConfigValue>;
 
 /** Returns the named file, or else the user's, or else the system's. */
-export function configPath(named: string | undefined, env: NodeJS.ProcessEnv): string | undefined {
+export function configPath(named?: string, env = process.env): string | undefined {
   return named || env.DCACHE_P2P_CONFIG || [userConfig(env), SYSTEM_CONFIG].find((path) => existsSync(path));
 }
 

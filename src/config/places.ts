@@ -1,4 +1,4 @@
-/** The default paths of the socket, the cache and the configuration. */
+/** The paths of this program, and the default paths of its socket, cache and configuration. */
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 
@@ -8,6 +8,11 @@ const SOCKET_NAME = 'agent.sock';
 export const SYSTEM_CONFIG = `/etc/${NAME}/config.toml`;
 export const SYSTEM_RUNTIME_DIR = `/run/${NAME}`;
 export const SYSTEM_SOCKET = `${SYSTEM_RUNTIME_DIR}/${SOCKET_NAME}`;
+
+/** The command line that starts another copy of this program. The code runs from a bundle in dist/. */
+export function ownCommand(): [node: string, script: string] {
+  return [process.execPath, join(import.meta.dirname, '../bin/dcache-p2p.cjs')];
+}
 
 export function defaultCacheDir(env: NodeJS.ProcessEnv): string {
   return env.CACHE_DIRECTORY || userCacheDir(env);

@@ -11,7 +11,7 @@ export function parseSize(text: string): number {
   return bytes;
 }
 
-/** Bytes a second: a size, with or without `/s`. */
+/** A rate is a size, with or without `/s`. */
 export function parseRate(text: string): number {
   // `Mb/s` is how bits are written, and taking it for bytes would allow eight times what was meant.
   const bytes = /[kKMGT]b\/s/.test(text) ? undefined : bytesIn(text.replace(/\/s\s*$/i, ''));
@@ -39,7 +39,7 @@ export function parseCount(text: string): number {
   return Number(text);
 }
 
-/** In UTC, to the second. */
+/** Writes UTC, to the second. */
 export function formatTime(time: number | string): string {
   return new Date(time).toISOString().replace(/\.\d+/, '');
 }

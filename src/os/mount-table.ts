@@ -5,7 +5,7 @@ import { readFileSync } from 'node:fs';
 const TABLE_TTL_MS = 1000;
 
 export interface Mount {
-  /** As `stat` gives it. */
+  /** The number that `stat` gives. */
   readonly device: bigint;
   readonly point: string;
   readonly type: string;
@@ -16,7 +16,7 @@ export class MountTable {
   private typesByDevice = new Map<bigint, string | undefined>();
   private readAtMs = -Infinity;
 
-  /** Looks only at the path's text. Undefined only in a chroot, whose root need not be a mount. */
+  /** Looks only at the path's text. Returns undefined only in a chroot, whose root need not be a mount. */
   mountOf(path: string): Mount | undefined {
     this.renewIfOld();
     let point = path;
@@ -24,7 +24,7 @@ export class MountTable {
     return this.byPoint.get(point || '/');
   }
 
-  /** Undefined for a device that is never listed, such as a Btrfs subvolume. */
+  /** Returns undefined for a device that is never listed, such as a Btrfs subvolume. */
   typeOf(device: bigint): string | undefined {
     this.renewIfOld();
     // The automounter may have mounted it since the table was read.

@@ -1,7 +1,7 @@
 /** Tells a network file system, on which locks, renames and time stamps cannot be trusted, from a local one. */
 import { statfsSync } from 'node:fs';
 
-/** By the magic number that statfs gives. */
+/** The keys are statfs's magic numbers. */
 const NAMES = new Map([
   [0x6969, 'NFS'],
   [0xff534d42, 'CIFS'],
@@ -13,7 +13,7 @@ const NAMES = new Map([
   [0x5346414f, 'AFS'],
 ]);
 
-/** Its name, or undefined for a local one. */
+/** Returns undefined for a local file system. */
 export function networkFileSystemOf(path: string): string | undefined {
   return NAMES.get(statfsSync(path).type);
 }

@@ -4,7 +4,7 @@ import { ignoreErrors } from './ignore-errors.ts';
 
 export interface ProcessId {
   readonly pid: number;
-  /** As `processStart` gives it. An exec does not change it. */
+  /** The result of `processStart`. An exec does not change it. */
   readonly start: string;
 }
 

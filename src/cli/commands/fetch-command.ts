@@ -2,7 +2,7 @@
 import type { Command } from 'commander';
 import { fetch } from '../../client/fetch-and-place.ts';
 import { interruptibly } from '../interruption.ts';
-import { fetchOptions, type PlacingFlags, placingCommand } from '../options/resource-options.ts';
+import { type JobFlags, jobOptions, placingCommand } from '../options/resource-options.ts';
 import { print } from '../output.ts';
 import { withProgress } from '../progress.ts';
 
@@ -13,9 +13,9 @@ export function addFetch(program: Command): void {
       'after',
       '\nExample:\n  dcache-p2p fetch https://example.org/words.txt --archives s3://bucket/env.tgz#env',
     )
-    .action(async (resources: string[], flags: PlacingFlags) => {
-      const result = await withProgress(flags.quiet, (onProgress) =>
-        interruptibly(flags.copy, (signal) => fetch({ ...fetchOptions(resources, flags), onProgress, signal })),
+    .action(async (resources: string[], flags: JobFlags) => {
+      const result = await withProgress(jobOptions(resources, flags), (options) =>
+        interruptibly(flags.copy, (signal) => fetch({ ...options, signal })),
       );
       print(result, flags.json, () => result.resources.map(({ link }) => link));
     });

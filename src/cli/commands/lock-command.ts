@@ -4,7 +4,7 @@ import { messageOf } from '../../api/errors.ts';
 import { lock, releaseLock } from '../../client/queries.ts';
 import { parseCount, parseDurationMs } from '../../config/units.ts';
 import { clientOptions, flag, setting } from '../options/common-options.ts';
-import { jobOptions, type ResourceFlags, resourceCommand } from '../options/resource-options.ts';
+import { type JobFlags, jobOptions, resourceCommand } from '../options/resource-options.ts';
 import { printJson, say } from '../output.ts';
 import { withProgress } from '../progress.ts';
 
@@ -21,16 +21,8 @@ export function addLock(program: Command): void {
     )
     .addOption(setting('--min-copies <count>', 'fail if fewer nodes can keep them (default: --replicas)', parseCount))
     .addHelpText('after', '\nExample:\n  dcache-p2p lock model.bin --archives env.tgz#env > job.lock')
-    .action(async (resources: string[], flags: ResourceFlags & { read: boolean; ttl?: number; minCopies?: number }) => {
-      const result = await withProgress(flags.quiet, (onProgress) =>
-        lock({
-          ...jobOptions(resources, flags),
-          read: flags.read,
-          ttlMs: flags.ttl,
-          minCopies: flags.minCopies,
-          onProgress,
-        }),
-      );
+    .action(async (resources: string[], flags: JobFlags) => {
+      const result = await withProgress(jobOptions(resources, flags), lock);
       // Without its file, nobody could release the lock, so it is released here.
       process.stdout.once('error', () =>
         releaseLock(result, clientOptions(flags)).catch((error) => say(messageOf(error))),

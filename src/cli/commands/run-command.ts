@@ -9,7 +9,7 @@ import { endRun } from '../../client/run/run-state.ts';
 import { startWatcher } from '../../client/run/watcher.ts';
 import { processIdOf } from '../../os/process-id.ts';
 import { interruptibly } from '../interruption.ts';
-import { fetchOptions, type PlacingFlags, placingCommand } from '../options/resource-options.ts';
+import { type JobFlags, jobOptions, placingCommand } from '../options/resource-options.ts';
 import { say } from '../output.ts';
 import { withProgress } from '../progress.ts';
 
@@ -25,10 +25,10 @@ export function addRun(program: Command, command: readonly string[], launcherPid
       'after',
       '\nExample:\n  dcache-p2p run --dir task -files mapper.py -archives hdfs:///envs/py.tgz#env -- env/bin/python mapper.py',
     )
-    .action((resources: string[], flags: PlacingFlags) => run(resources, flags, command, launcherPid));
+    .action((resources: string[], flags: JobFlags) => run(resources, flags, command, launcherPid));
 }
 
-async function run(resources: string[], flags: PlacingFlags, command: readonly string[], launcherPid?: number) {
+async function run(resources: string[], flags: JobFlags, command: readonly string[], launcherPid?: number) {
   const [program] = command;
   if (!program) throw new DcacheError('USAGE', 'name the command to run after "--"');
   const owner = processIdOf(launcherPid ?? process.pid);
@@ -36,9 +36,9 @@ async function run(resources: string[], flags: PlacingFlags, command: readonly s
     launcherPid === undefined
       ? undefined
       : { ignoredSignals: signalsIgnoredBy(launcherPid), hasEnded: () => hasLauncherEnded(owner) };
-  const options = fetchOptions(resources, flags);
-  const task = await withProgress(flags.quiet, (onProgress) =>
-    interruptibly(flags.copy, (signal) => prepareRun({ ...options, onProgress, signal }, owner), launcher),
+  const options = jobOptions(resources, flags);
+  const task = await withProgress(options, (options) =>
+    interruptibly(flags.copy, (signal) => prepareRun({ ...options, signal }, owner), launcher),
   );
 
   const refusal = whyNotRunnable(program, task);

@@ -4,8 +4,7 @@ import { type Command, Option } from 'commander';
 import { requireConsistent } from '../../agent/config-rules.ts';
 import { DcacheError } from '../../api/errors.ts';
 import { configPath } from '../../config/config-file.ts';
-import { ownCommand } from '../../config/installation.ts';
-import { SYSTEM_CONFIG, socketIn, userConfig } from '../../config/places.ts';
+import { ownCommand, SYSTEM_CONFIG, socketIn, userConfig } from '../../config/places.ts';
 import { readTextFile } from '../../config/text-file.ts';
 import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';
 import { setting } from '../options/common-options.ts';
@@ -31,36 +30,40 @@ Examples:
 export function addService(program: Command): void {
   const service = program.command('service').description('run the agent under systemd').addHelpText('after', EXAMPLES);
 
-  serviceCommand(service, 'start', 'start the agent under systemd, and wait until it is ready', async (describe) => {
-    const { parseKeyFile } = await import('../../transport/cluster-key.ts');
-    const unit = await describe();
-    // These two files are checked here, since systemd's own error would name neither.
-    if (unit.keyFile) parseKeyFile(readTextFile(unit.keyFile), unit.keyFile);
-    if (!unit.environmentFile.startsWith('-')) readTextFile(unit.environmentFile);
-    startService(unit);
-    const socket = unit.socket ?? socketIn(join(runtimeRootOf(unit), unit.name));
-    return { result: { unit: `${unit.name}.service`, socket }, lines: [`${unit.name}.service is ready at ${socket}`] };
-  });
-
-  // It takes the agent's options too, so that a script can pass both commands the same ones.
-  serviceCommand(service, 'stop', 'stop the agent; its cache and leases stay', async (_, flags) => {
-    const stopped = stopService({ name: flags.unit, ofUser: flags.user ?? false });
-    const unit = `${flags.unit}.service`;
-    return { result: { unit, stopped }, lines: [`${unit} ${stopped ? 'has stopped' : 'was not running'}`] };
-  });
-
-  serviceCommand(service, 'unit', 'print a permanent unit', async (describe, flags) => {
-    const text = unitFile(await describe());
-    return { result: { unit: `${flags.unit}.service`, text }, lines: text.split('\n') };
-  });
+  serviceCommand(service, 'start', 'start the agent under systemd, and wait until it is ready', start);
+  // `stop` takes the agent's options too, so that a script can pass both commands the same ones.
+  serviceCommand(service, 'stop', 'stop the agent; its cache and leases stay', stop);
+  serviceCommand(service, 'unit', 'print a permanent unit', printUnit);
 }
 
-type Action = (
-  describe: () => ReturnType<typeof serviceOf>,
-  flags: ServiceFlags,
-) => Promise<{ result: object; lines: string[] }>;
+async function start(command: Command, agentArguments: string[]): Promise<void> {
+  const { parseKeyFile } = await import('../../transport/cluster-key.ts');
+  const service = await serviceOf(command, agentArguments);
+  // These two files are checked here, since systemd's own error would name neither.
+  if (service.keyFile) parseKeyFile(readTextFile(service.keyFile), service.keyFile);
+  if (!service.environmentFile.startsWith('-')) readTextFile(service.environmentFile);
+  startService(service);
+  const socket = service.socket ?? socketIn(join(runtimeRootOf(service), service.name));
+  print({ unit: `${service.name}.service`, socket }, command.opts().json, ({ unit }) => [
+    `${unit} is ready at ${socket}`,
+  ]);
+}
 
-function serviceCommand(parent: Command, name: string, description: string, action: Action): void {
+async function stop(command: Command): Promise<void> {
+  const { unit: name, user = false, json } = command.opts<ServiceFlags>();
+  const stopped = stopService({ name, ofUser: user });
+  print({ unit: `${name}.service`, stopped }, json, ({ unit }) => [
+    `${unit} ${stopped ? 'has stopped' : 'was not running'}`,
+  ]);
+}
+
+async function printUnit(command: Command, agentArguments: string[]): Promise<void> {
+  const service = await serviceOf(command, agentArguments);
+  const text = unitFile(service);
+  print({ unit: `${service.name}.service`, text }, command.opts().json, () => text.split('\n'));
+}
+
+function serviceCommand(parent: Command, name: string, description: string, action: typeof start): void {
   const command = withAgentOptions(parent.command(name)).description(description).addHelpText('after', EXAMPLES);
   const agentArguments = recordArguments(command);
   command
@@ -69,10 +72,7 @@ function serviceCommand(parent: Command, name: string, description: string, acti
     .option('--environment-file <file>', "NAME=value lines, such as origins' secrets (default: beside config.toml)")
     .option('--unit <name>', "the unit's name, and its directories'", parseUnitName, 'dcache-p2p')
     .addOption(setting('--json', 'print one JSON object'))
-    .action(async (flags: ServiceFlags) => {
-      const { result, lines } = await action(() => serviceOf(command, agentArguments), flags);
-      print(result, flags.json, () => lines);
-    });
+    .action(() => action(command, agentArguments));
 }
 
 /** Collects the command's options as they were typed or set in variables, since the service inherits nothing. */
@@ -97,7 +97,7 @@ async function serviceOf(command: Command, agentArguments: string[]): Promise<Se
   const options = await agentOptionsOf(command);
   requireConsistent(options);
   const absolute = (path?: string) => (path ? resolve(path) : undefined);
-  const config = absolute(configPath(flags.config, process.env));
+  const config = absolute(configPath(flags.config));
   const socket = absolute(options.socket);
   const usualEnvironment = resolve(flags.user ? userConfig(process.env) : SYSTEM_CONFIG, '../environment');
   return {

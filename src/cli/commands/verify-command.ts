@@ -18,10 +18,8 @@ export function addVerify(program: Command): void {
   clientCommand(program, 'verify')
     .description("rehash this node's cache; exits with 65 if damage remains")
     .option('--repair', 'fetch what is damaged again, from peers or its origin')
-    .action(async (flags: ClientFlags & { repair?: boolean }) => {
-      const result = await withProgress(flags.quiet, (onProgress) =>
-        verify({ ...clientOptions(flags), repair: flags.repair, onProgress }),
-      );
+    .action(async (flags: ClientFlags) => {
+      const result = await withProgress(clientOptions(flags), verify);
       print(result, flags.json, describe);
       const remains = result.damaged.some(({ outcome }) => outcome === 'found' || outcome === 'lost');
       if (remains) process.exitCode = exitStatusOf('DAMAGED');

@@ -3,7 +3,7 @@ import type { Command } from 'commander';
 import { DcacheError, exitStatusOf } from '../../api/errors.ts';
 import { warm } from '../../client/queries.ts';
 import { commaList } from '../options/common-options.ts';
-import { jobOptions, type ResourceFlags, resourceCommand } from '../options/resource-options.ts';
+import { type JobFlags, jobOptions, resourceCommand } from '../options/resource-options.ts';
 import { print, table } from '../output.ts';
 import { withProgress } from '../progress.ts';
 
@@ -12,12 +12,10 @@ export function addWarm(program: Command): void {
     .description('have nodes take and unpack resources now, and report on each')
     .option('--nodes <all|a,b>', 'hosts, HOST:PORT or ids (default: all)', commaList)
     .addHelpText('after', '\nExample:\n  dcache-p2p warm --archives s3://bucket/env.tgz --nodes gpu1,gpu2')
-    .action(async (resources: string[], flags: ResourceFlags & { nodes?: string[] }) => {
+    .action(async (resources: string[], flags: JobFlags & { nodes?: string[] }) => {
       if (flags.nodes?.length === 0) throw new DcacheError('USAGE', '--nodes names no node');
       const nodes = flags.nodes?.includes('all') ? undefined : flags.nodes;
-      const result = await withProgress(flags.quiet, (onProgress) =>
-        warm({ ...jobOptions(resources, flags), nodes, onProgress }),
-      );
+      const result = await withProgress({ ...jobOptions(resources, flags), nodes }, warm);
       print(result, flags.json, () =>
         table(result.nodes.map(({ address, error }) => [address, error?.message ?? 'ready'])),
       );

@@ -29,10 +29,10 @@ export function withAgentOptions(command: Command): Command {
 
 /** Reads the file afresh at each call. */
 export async function agentOptionsOf(command: Command): Promise<AgentOptions> {
-  const file = await readConfigFile(configPath(command.opts().config, process.env));
+  const file = await readConfigFile(configPath(command.opts().config));
   const settings = agentSettings();
-  await refuseUnknownKeys(file, settings);
-  await refuseMisspeltVariables(settings);
+  refuseUnknownKeys(file, settings);
+  refuseMisspeltVariables(settings);
   const given = command.opts<AgentOptions>();
   const options = { ...given, ...valuesFrom(file, command, settings), role: roleOf(command, file, settings) };
   // The file or the variable may name a key that only systemd can read.

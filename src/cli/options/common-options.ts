@@ -19,7 +19,7 @@ export function setting<T>(flags: string, description: string, parse?: Parse<T>)
   const option = flag(flags, description, parse);
   const variable = variableOf(option.name());
   const value = process.env[variable];
-  // The parser would take any value at all, "false" too, as turning a switch on.
+  // Commander would turn a switch on for any value at all, even "false".
   return value === undefined || (option.required ? value !== '' : isOn(value)) ? option.env(variable) : option;
 }
 
@@ -46,7 +46,7 @@ export function isOn(value = ''): boolean {
   return !/^(|0|false|no|off)$/i.test(value.trim());
 }
 
-/** For an option that may be repeated, and that takes `A,B`. */
+/** Parses an option that takes `A,B` and may be repeated. */
 export function commaList(text: string, previous: string[] = []): string[] {
   return [...previous, ...text.split(',').flatMap((item) => item.trim() || [])];
 }
@@ -64,6 +64,7 @@ export function clientCommand(program: Command, name: string): Command {
     .addOption(setting('--timeout <duration>', 'give up after this long, such as 90s', parseDurationMs));
 }
 
-export function clientOptions({ socket, timeout, quiet }: ClientFlags): ClientOptions {
-  return { socket, timeoutMs: timeout || undefined, onNotice: quiet ? undefined : say };
+/** Most flags have the names of the library's options, and pass through as they are. */
+export function clientOptions<Flags extends ClientFlags>(flags: Flags): Flags & ClientOptions {
+  return { ...flags, timeoutMs: flags.timeout || undefined, onNotice: flags.quiet ? undefined : say };
 }

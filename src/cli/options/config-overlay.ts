@@ -1,10 +1,11 @@
 /** Takes from `config.toml` the options that no flag or variable has set, and parses them as it would a flag. */
 import type { Command, Option, OptionValues } from 'commander';
+import { closest, distance } from 'fastest-levenshtein';
 import { DcacheError, messageOf } from '../../api/errors.ts';
 import type { ConfigFile, ConfigValue } from '../../config/config-file.ts';
 import { isOn, variableOf } from './common-options.ts';
 
-/** What clients take from the file, beside the socket. One job's own options, such as its lease, have no place there. */
+/** Clients take these and `socket` from the file. A single job's options, such as its lease, do not belong there. */
 export const CLIENT_KEYS = ['timeout', 'max-age', 'retry'];
 
 /** Whether a flag or a variable has set the option. */
@@ -22,21 +23,19 @@ export function valuesFrom(file: ConfigFile, command: Command, options: readonly
   return values;
 }
 
-export async function refuseUnknownKeys(file: ConfigFile, options: readonly Option[]): Promise<void> {
+export function refuseUnknownKeys(file: ConfigFile, options: readonly Option[]): void {
   const known = [...options.map((option) => option.name()), ...CLIENT_KEYS];
   for (const [key, { place }] of file) {
     if (known.includes(key)) continue;
-    const { closest } = await import('fastest-levenshtein');
     throw new DcacheError('CONFIG', `${place}: there is no setting "${key}"; the nearest is "${closest(key, known)}"`);
   }
 }
 
 /** Other variables with the prefix may be a client's or another program's, so only near misses are refused. */
-export async function refuseMisspeltVariables(options: readonly Option[]): Promise<void> {
+export function refuseMisspeltVariables(options: readonly Option[]): void {
   const known = options.map((option) => variableOf(option.name()));
   for (const name of Object.keys(process.env)) {
     if (!name.startsWith(variableOf('')) || known.includes(name) || name === variableOf('quiet')) continue;
-    const { closest, distance } = await import('fastest-levenshtein');
     const nearest = closest(name, known);
     if (distance(name, nearest) <= 2)
       throw new DcacheError('CONFIG', `there is no variable ${name}; the nearest is ${nearest}`);

@@ -1,7 +1,7 @@
 /** The options by which `fetch`, `run`, `lock` and `warm` name resources, and Hadoop's spellings of them. */
 import type { Command } from 'commander';
 import type { FetchOptions } from '../../client/fetch-and-place.ts';
-import type { JobResources } from '../../client/job-resources.ts';
+import type { LockOptions } from '../../client/queries.ts';
 import { parseDurationMs } from '../../config/units.ts';
 import { type ClientFlags, clientCommand, clientOptions, commaList, repeatable, setting } from './common-options.ts';
 
@@ -11,15 +11,9 @@ const HADOOP_SPELLINGS: [RegExp, string][] = [
   [/^-libjars(?==|$)/, '--libjars'],
 ];
 
-export interface ResourceFlags extends ClientFlags, Omit<JobResources, 'maxAgeMs'> {
+export interface JobFlags extends ClientFlags, Omit<FetchOptions & LockOptions, `${string}Ms`> {
   maxAge?: number;
-}
-
-export interface PlacingFlags extends ResourceFlags {
-  dir: string;
-  lease?: string;
   ttl?: number;
-  copy?: boolean;
   retry?: number;
 }
 
@@ -48,12 +42,7 @@ export function placingCommand(program: Command, name: string): Command {
     .addOption(setting('--copy', 'make writable copies instead of links'));
 }
 
-export function jobOptions(positional: string[], flags: ResourceFlags): FetchOptions {
-  const { files = [], archives, libjars, lock, maxAge } = flags;
-  return { ...clientOptions(flags), files: [...positional, ...files], archives, libjars, lock, maxAgeMs: maxAge };
-}
-
-export function fetchOptions(positional: string[], flags: PlacingFlags): FetchOptions {
-  const { dir, lease, ttl, copy, retry } = flags;
-  return { ...jobOptions(positional, flags), dir, lease, ttlMs: ttl, copy, retryMs: retry };
+export function jobOptions(positional: string[], flags: JobFlags) {
+  const files = [...positional, ...(flags.files ?? [])];
+  return { ...clientOptions(flags), files, maxAgeMs: flags.maxAge, ttlMs: flags.ttl, retryMs: flags.retry };
 }

@@ -9,7 +9,7 @@ import { DcacheError, errorFrom, hasCode, messageOf } from '../../api/errors.ts'
 import { ignoreErrors } from '../../os/ignore-errors.ts';
 import { type Service, unitFile } from './service-unit.ts';
 
-/** Longer than the 90 seconds after which systemd itself gives a start up. */
+/** This outlasts systemd's own limit of 90 seconds on a start. */
 const ANSWER_TIMEOUT_MS = 120_000;
 /** Tells this command's unit files from those that it must leave alone. */
 const HEADER = '# Written by "dcache-p2p service start".\n';

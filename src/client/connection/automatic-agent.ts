@@ -6,8 +6,7 @@ import { DcacheError, errorFrom, messageOf } from '../../api/errors.ts';
 import { isCallerSetting } from '../../api/settings.ts';
 import type { Failure } from '../../api/socket-api.ts';
 import { unlessAborted } from '../../async/waiting.ts';
-import { ownCommand } from '../../config/installation.ts';
-import { socketIn } from '../../config/places.ts';
+import { ownCommand, socketIn } from '../../config/places.ts';
 
 const IDLE_EXIT = '5m';
 /** These would make the agent a member of a cluster, or part of the caller's systemd service. */

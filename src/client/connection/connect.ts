@@ -33,7 +33,7 @@ export interface ConnectOptions {
 export async function connect({ socket, signal, onNotice }: ConnectOptions): Promise<Connection> {
   const { env } = process;
   const given = socket || env.DCACHE_P2P_SOCKET;
-  const file = await readConfigFile(given ? undefined : configPath(undefined, env));
+  const file = await readConfigFile(given ? undefined : configPath());
   const named = given || file.get('socket')?.texts[0];
   const cacheDir = named
     ? ''

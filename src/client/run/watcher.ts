@@ -7,7 +7,7 @@ import { spawn } from 'node:child_process';
 import { existsSync, readlinkSync, statSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ownCommand } from '../../config/installation.ts';
+import { ownCommand } from '../../config/places.ts';
 import { ignoreErrors, namesIn } from '../../os/ignore-errors.ts';
 import { isRunning, type ProcessId } from '../../os/process-id.ts';
 import { RENEW_MS } from '../task-directory/marker-files.ts';
