@@ -15,7 +15,7 @@ export interface Origin {
 
 export type CreateOrigin = (context: OriginContext) => Origin;
 
-/** An origin's check for `doctor`. It asks no server, and gives a note if nothing is set. */
+/** An origin's check for `doctor`. It contacts no server, and gives a note if nothing is set. */
 export type Examine = (settings: Settings, options: Pick<OriginsOptions, 'hdfsHttp'>) => Omit<Finding, 'check'>;
 
 export interface OriginsOptions {
@@ -59,7 +59,7 @@ export interface OriginFile {
   read(offset: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
   /** Set if the length is not known yet. Gives the version that a later probe will find with that length. */
   versionWithSize?(sizeBytes: number): string;
-  /** Records that another node's read of this version failed as CHANGED, so that the next probe checks more. */
+  /** Records that another node's read did not find this version, so that the next probe checks more. */
   doubt?(): void;
 }
 

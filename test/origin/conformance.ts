@@ -101,7 +101,7 @@ export function conformance({ directories = true, intruders = true, faults = fal
   });
 
   if (intruders) {
-    test('wrong credentials are refused without being shown, and spoil nothing for others', async () => {
+    test('wrong credentials are refused without being shown, and do not affect other callers', async () => {
       const { probe, intruder } = await given({ open: 'text', closed: 'text' });
       const intrude = await intruder('closed');
       await failure(intrude('closed'), 'FORBIDDEN');
@@ -124,7 +124,7 @@ export function conformance({ directories = true, intruders = true, faults = fal
       }
     });
 
-    test('a directory is the same with or without its slash, and takes in no neighbour', async () => {
+    test('a directory is the same with or without its slash, and includes no sibling', async () => {
       const { probe } = await given({ 'd/a': 'a', 'd2/b': 'b' });
       const { identity, version } = await probe('d/');
       expect(await probe('d')).toMatchObject({ identity, version, entries: [{ path: 'a' }] });
@@ -183,7 +183,7 @@ export function conformance({ directories = true, intruders = true, faults = fal
       }
     });
 
-    test('a read that keeps breaking off goes on from where it was', async () => {
+    test('a read that keeps breaking off resumes where it stopped', async () => {
       const { probe, wire } = await given({ a: medium });
       const file = await probe('a');
       wire.bodyFaults.push(...Array(12).fill('cut'));

@@ -11,7 +11,7 @@ export const PARALLEL = { concurrency: 8 };
 
 interface DirectorySource extends Pick<OriginDirectory, 'identity' | 'readWhole'> {
   readonly name: string;
-  /** Is called again to confirm the directory. */
+  /** It is called a second time to confirm the directory. */
   fill(listing: Listing, signal: AbortSignal): Promise<void>;
 }
 

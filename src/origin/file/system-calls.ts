@@ -22,7 +22,7 @@ export interface SystemCalls {
 const fstat = promisify(fs.fstat);
 const read = promisify(fs.read);
 
-/** For the main thread. Each is a trip to one of Node's file threads. */
+/** The main thread uses these. Each runs on one of Node's file threads. */
 export const POOLED_CALLS: SystemCalls = {
   open: promisify(fs.open),
   close: promisify(fs.close),
@@ -33,7 +33,7 @@ export const POOLED_CALLS: SystemCalls = {
   opendir: (path) => fs.promises.opendir(path, DIRECTORY_OPTIONS),
 };
 
-/** For a worker thread, where a blocking call is far cheaper. */
+/** A worker thread uses these, since a blocking call is far cheaper. */
 export const BLOCKING_CALLS: SystemCalls = {
   open: fs.openSync,
   close: fs.closeSync,

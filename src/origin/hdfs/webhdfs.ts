@@ -106,7 +106,7 @@ async function checked(reply: Reply, name: string): Promise<Reply> {
     throw new DcacheError('FORBIDDEN', `${name} needs authentication; ${remedy}`);
   }
   if (remote === undefined) throw reply.status === 404 ? notWebHdfs(name) : reply.statusError();
-  // A standby that is given a token wraps its refusal in a SecurityException, and no field shows that.
+  // A standby that is given a token wraps its refusal in a SecurityException, and only the reply's text shows that.
   const exception = /\bStandbyException\b/.test(remote.message) ? 'StandbyException' : remote.exception;
   throw statusError(name, STATUS_BY_EXCEPTION[exception] ?? 503, exception, reply.header('retry-after'));
 }

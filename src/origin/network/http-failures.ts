@@ -39,7 +39,7 @@ export function networkError(name: string, error: unknown): DcacheError {
     const fault = CERTIFICATE_FAULTS[code] ?? 'is not trusted; for a private CA, name its file in SSL_CERT_FILE';
     return new DcacheError('FORBIDDEN', `the TLS certificate for ${name} ${fault} (${code})`);
   }
-  if (code in MISTAKES) return new DcacheError('CONFIG', `cannot read ${name}: ${MISTAKES[code]} (${code})`);
+  if (code in CONFIG_ERRORS) return new DcacheError('CONFIG', `cannot read ${name}: ${CONFIG_ERRORS[code]} (${code})`);
   // The resolver and the kernel have already tried these several times.
   if (/^(ENOTFOUND|EAI_|EHOSTUNREACH|UND_ERR_CONNECT_TIMEOUT)/.test(code))
     return new DcacheError('ORIGIN_DOWN', problem);
@@ -73,7 +73,7 @@ const CERTIFICATE_FAULTS: Readonly<Record<string, string>> = {
 
 const NOT_TLS = 'the server does not speak TLS on that port; check the scheme and the port';
 /** Failures that a retry cannot fix. */
-const MISTAKES: Readonly<Record<string, string>> = {
+const CONFIG_ERRORS: Readonly<Record<string, string>> = {
   ERR_SSL_WRONG_VERSION_NUMBER: NOT_TLS,
   ERR_SSL_PACKET_LENGTH_TOO_LONG: NOT_TLS,
   UND_ERR_INVALID_ARG: 'a credential or setting holds a character that HTTP cannot carry',

@@ -49,7 +49,7 @@ function isInRange(address: string, range: string): boolean {
   return list.check(address, family);
 }
 
-/** Without the brackets of an IPv6 address, or the last dot of a full name. */
+/** Removes the brackets of an IPv6 address, and the last dot of a full name. */
 function bare(host: string): string {
   return host.replace(/[[\]]|\.$/g, '');
 }

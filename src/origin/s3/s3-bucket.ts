@@ -140,14 +140,14 @@ function regionIn({ $response, Region }: S3ServiceException & { Region?: string 
 }
 
 /** Keeps only the error's name and status: its message and fields may quote the request's token. */
-function answerIn(error: unknown): { status: number; words: string; retryAfter?: string } | undefined {
+function answerIn(error: unknown): { status: number; summary: string; retryAfter?: string } | undefined {
   const { name: kind, $metadata, $response } = error as S3ServiceException;
   const status = $metadata?.httpStatusCode ?? 0;
   if (status < 300) return undefined;
   return {
     // KMS answers 400 for a key that is disabled or gone.
     status: STATUS_BY_ERROR[kind] ?? (status === 400 && kind.startsWith('KMS.') ? 403 : status),
-    words: `HTTP ${status}${/^(?!Unknown|Error$)[a-z.]+$/i.test(kind) ? ` ${kind}` : ''}`,
+    summary: `HTTP ${status}${/^(?!Unknown|Error$)[a-z.]+$/i.test(kind) ? ` ${kind}` : ''}`,
     retryAfter: $response?.headers['retry-after'],
   };
 }
@@ -156,7 +156,7 @@ function failureOf(name: string, error: unknown): DcacheError {
   if (error instanceof DcacheError) return error;
   const answer = answerIn(error);
   if (answer?.status === 416) return new RangeRefusal(name);
-  if (answer) return statusError(name, answer.status, answer.words, answer.retryAfter);
+  if (answer) return statusError(name, answer.status, answer.summary, answer.retryAfter);
   if ((error as S3ServiceException).$metadata?.httpStatusCode === undefined) return networkError(name, error);
   return new TransientError('ORIGIN_DOWN', `the reply for ${name} is not one of S3`);
 }
@@ -178,5 +178,5 @@ function credentialFailureOf(name: string, error: unknown): DcacheError {
   const answer = answerIn(error);
   const failure = failureOf(name, error);
   if (answer === undefined || failure instanceof TransientError) return failure;
-  return new DcacheError('FORBIDDEN', `${name} were refused (${answer.words})`);
+  return new DcacheError('FORBIDDEN', `${name} were refused (${answer.summary})`);
 }

@@ -3,7 +3,7 @@ import { expect, test, vi } from 'vitest';
 import { prefetch } from '../../../src/origin/directory/prefetch.ts';
 import { signal } from '../harness.ts';
 
-test('a bounded number of items are mapped ahead, and they stop when the consumer does', async () => {
+test('a bounded number of items are read ahead, and the reads stop when the consumer does', async () => {
   let mapping = 0;
   const results = prefetch([...Array(500).keys()], 32, signal, async (item, signal) => {
     mapping++;

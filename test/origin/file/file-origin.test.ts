@@ -17,7 +17,7 @@ import { failure, MiB, originsWith, readAll, readFiles, scratch, signal } from '
 
 const probe = (path) => originsWith().probe(`file://${path}`, signal);
 
-test('FIFOs, devices and files that lie about their length are refused', async () => {
+test('FIFOs, devices and files that misreport their length are refused', async () => {
   const dir = scratch();
   execFileSync('mkfifo', [`${dir}/fifo`]);
   for (const path of [`${dir}/fifo`, dir, '/dev/null']) expect(await failure(probe(path), 'USAGE')).toContain('FIFO');
@@ -98,7 +98,7 @@ function crowd(dir) {
   return names.map((name) => name.repeat(1000)).join('');
 }
 
-test('a large directory is read whole, and its faults keep their codes and names', async () => {
+test('a large directory is read whole, and its errors keep their codes and names', async () => {
   const dir = scratch();
   const text = crowd(dir);
   symlinkSync('f1', `${dir}/link`);

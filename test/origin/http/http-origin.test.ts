@@ -39,11 +39,14 @@ describe('ranges and lengths', () => {
     expect(gets).toHaveLength(1);
   });
 
-  test.each([dated, { etag: '"v"' }])('with no ranges, a broken read skips what it has (%o)', async (headers) => {
-    const { uri, gets } = await plain(bytes, headers, 1);
-    expect((await readAll(await probe(uri))).equals(bytes)).toBe(true);
-    expect(gets).toHaveLength(2);
-  });
+  test.each([dated, { etag: '"v"' }])(
+    'with no ranges, a broken read skips the bytes that it has (%o)',
+    async (headers) => {
+      const { uri, gets } = await plain(bytes, headers, 1);
+      expect((await readAll(await probe(uri))).equals(bytes)).toBe(true);
+      expect(gets).toHaveLength(2);
+    },
+  );
 
   test('a body that always ends early is an error, never a short file', async () => {
     await failure(readAll(await probe((await plain(bytes, dated, Infinity)).uri)), 'ORIGIN_DOWN');
@@ -82,7 +85,7 @@ describe('ranges and lengths', () => {
 });
 
 describe('versions', () => {
-  test.each([{}, { etag: 'W/"v"' }])('%o is no version, and cannot be resumed', async (headers) => {
+  test.each([{}, { etag: 'W/"v"' }])('a reply with %o has no version, and cannot be resumed', async (headers) => {
     const file = await probe((await plain(bytes, headers, 1)).uri);
     expect(file.version).toBeUndefined();
     await failure(readAll(file), 'CHANGED');
@@ -90,7 +93,7 @@ describe('versions', () => {
     expect((await readAll(file)).equals(bytes)).toBe(true);
   });
 
-  test('a weak ETag with a date is a version, but joins no ranges', async () => {
+  test('a weak ETag with a date is a version, but ranges are not joined under it', async () => {
     const headers = { etag: 'W/"v"', 'last-modified': LONG_AGO, 'content-length': bytes.length };
     const { uri, gets } = await plain(bytes, headers, 1);
     const file = await probe(uri);
@@ -104,7 +107,7 @@ describe('versions', () => {
     "nginx's ETag": (seconds) => ({ etag: `"${seconds.toString(16)}-3"` }),
   };
 
-  test('a second write in the same second is not missed, and a stamp on every request is no version', async () => {
+  test('a second write in the same second is not missed, and a timestamp that is new on every request gives no version', async () => {
     const now = () => Math.floor(Date.now() / 1000);
     const stamping = (kind, seconds) => serve((_, response) => response.writeHead(200, stamps[kind](seconds())).end());
     const outlivesItsTick = async (kind) => {
@@ -135,7 +138,7 @@ describe('redirects and signatures', () => {
     expect([`${await readAll(before)}`, `${await readAll(after)}`]).toEqual(['/one', '/two']);
   });
 
-  test('a password follows a redirect on its own server only', async () => {
+  test('a password follows a redirect only to the same server', async () => {
     const seen = [];
     const note = ({ headers }) => seen.push(headers.authorization);
     const other = await serve((request, response) => note(request) && response.end('x'));
@@ -181,7 +184,7 @@ describe('redirects and signatures', () => {
   });
 });
 
-describe('the way there', () => {
+describe('retries, proxies and TLS', () => {
   test('Retry-After is waited for', async () => {
     const times = [];
     const uri = await serve((_, response) => {
@@ -230,13 +233,16 @@ describe('the way there', () => {
     expect(proxyFor(new URL('https://www.example.test'), { HTTPS_PROXY: 'p', NO_PROXY }) === undefined).toBe(exempt);
   });
 
-  test.each(['https', 'swebhdfs'])('%s to a plain port is a mistake, and is not retried', async (scheme) => {
-    let connections = 0;
-    const server = createServer().on('connection', () => connections++);
-    const uri = `${await serve(undefined, server)}/a`.replace('http', scheme);
-    expect(await failure(probe(uri), 'CONFIG')).toContain('TLS');
-    expect(connections).toBe(1);
-  });
+  test.each(['https', 'swebhdfs'])(
+    '%s to a plain port is a configuration error, and is not retried',
+    async (scheme) => {
+      let connections = 0;
+      const server = createServer().on('connection', () => connections++);
+      const uri = `${await serve(undefined, server)}/a`.replace('http', scheme);
+      expect(await failure(probe(uri), 'CONFIG')).toContain('TLS');
+      expect(connections).toBe(1);
+    },
+  );
 
   test("a private CA is trusted once it is named, also through a proxy's tunnel", async () => {
     const dir = scratch();

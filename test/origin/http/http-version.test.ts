@@ -69,7 +69,7 @@ describe('a presigned URL', () => {
     expect(await failure(readAll(file), 'FORBIDDEN')).toContain('may have expired');
   });
 
-  test('is still held to its version', async () => {
+  test('still fails the read if its version changes', async () => {
     let headers = { etag: '"one"' };
     const file = await probe(`${await serve((_, response) => send(response, headers, 'text'))}/${SIGNATURE}`);
     for (headers of [{ etag: '"two"' }, {}]) {
@@ -107,14 +107,14 @@ describe('a server that misleads', () => {
     expect(`${await readAll(await origins.probe(uri, signal))}`).toBe('GET');
   });
 
-  test('with a HEAD for what it does not have ends as not found', async () => {
+  test('by answering HEAD for a missing file is reported as not found', async () => {
     const handler = ({ method }, response) =>
       method === 'HEAD' ? send(response, { etag: '"v"' }, 'text') : response.writeHead(404).end();
     await failure(probedAgain(handler), 'NOT_FOUND');
   });
 });
 
-test('with neither HEAD nor ranges, a version is confirmed by a condition', async () => {
+test('with neither HEAD nor ranges, a version is confirmed by a conditional request', async () => {
   let etag = '"one"';
   let bodies = 0;
   const uri = await serve(({ method, headers }, response) => {
@@ -150,7 +150,7 @@ describe('a placeholder time', () => {
     ...[1153704088e3, '2010-01-01T00:00:02Z', '2010-01-01T00:00+05:30', '2020-02-02'].map(at),
     ...['2038-01-19T03:14:07Z', '2100-03-04T05:06:07Z'].map(at),
     ...['""', 'W/""', 'null', '"None"', '"-1-3"', '"ffffffffffffffff-3"'].map((etag) => ({ etag })),
-  ])('in %o is no version', async (headers) => {
+  ])('in %o gives no version', async (headers) => {
     expect(await versionWith(headers)).toBeUndefined();
   });
 
@@ -163,7 +163,7 @@ describe('a placeholder time', () => {
     { ...DATED, etag: `W/"4-${(1.7e12).toString(16)}"` },
     at('2010-01-01T00:07:09Z'),
     at('2024-01-01'),
-  ])('does not spoil %o', async (headers) => {
+  ])('does not keep %o from having a version', async (headers) => {
     expect(await versionWith(headers)).toBeDefined();
   });
 });

@@ -14,7 +14,7 @@ test.each([
   ['Signature=s&Key-Pair-Id=k&Policy=p', 0],
   ['sig=s&sv=1&se=never', 0],
   ['Expires=1', Infinity],
-])('requests with ?%s can be counted on until %d', (query, untilMs) => {
+])('requests with ?%s are surely accepted until %d', (query, untilMs) => {
   expect(surelyValidUntilMs(new URL(`http://localhost/a?${query}`))).toBe(untilMs);
 });
 
@@ -22,7 +22,7 @@ test.each([
   'x-goog-signature=s&x-goog-algorithm=a&x-goog-credential=c&x-goog-date=d&x-goog-expires=1&x-goog-signedheaders=host',
   'X-Goog-Algorithm=a&X-Goog-Credential=c&X-Goog-Date=d&X-Goog-Expires=1&X-Goog-SignedHeaders=host&x-goog-signature=s',
   'x-amz-credential=c&x-amz-signature=s',
-])('the signature ?%s is no part of an identity', (query) => {
+])('the signature ?%s is not part of an identity', (query) => {
   expect(withoutCredentials(new URL(`http://localhost/a?${query}&generation=7`))).toBe(
     'http://localhost/a?generation=7',
   );

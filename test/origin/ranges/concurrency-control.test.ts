@@ -22,22 +22,22 @@ function simulate({ connectionBytesPerMs, isWaiting = true, coldForMs = 0 }) {
   return { limits, aheadBytes, share: (limit) => limits.filter((each) => each === limit).length / limits.length };
 }
 
-test('on a full link it keeps to one connection, and a trial delays the stream by under 50 ms', () => {
+test('on a full link a read keeps to one connection, and a trial delays the stream by under 50 ms', () => {
   const { limits, share, aheadBytes } = simulate({ connectionBytesPerMs: Infinity });
   expect([Math.max(...limits), share(1) > 0.97]).toEqual([2, true]);
   expect(aheadBytes / LINK_BYTES_PER_MS).toBeLessThan(50);
 });
 
-test.each([2, 4, 8, MAX_LIMIT])('it settles on %i connections if that many fill the link', (needed) => {
+test.each([2, 4, 8, MAX_LIMIT])('a read settles on %i connections if that many fill the link', (needed) => {
   expect(simulate({ connectionBytesPerMs: LINK_BYTES_PER_MS / needed }).share(needed)).toBeGreaterThan(0.9);
 });
 
-test('it gives up the connections that only a cold origin needed', () => {
+test('a read gives up the connections that only a cold origin needed', () => {
   const { limits, share } = simulate({ connectionBytesPerMs: Infinity, coldForMs: 400 });
   expect(Math.max(...limits)).toBeGreaterThanOrEqual(8);
   expect(share(1)).toBeGreaterThan(0.85);
 });
 
-test('a busy reader gets no second connection', () => {
+test('a busy consumer gets no second connection', () => {
   expect(simulate({ connectionBytesPerMs: 1000, isWaiting: false }).share(1)).toBe(1);
 });

@@ -60,13 +60,13 @@ async function read({ source }, budget = new ReadAheadBudget(), each = async () 
   expect(budget.freeBytes).toBe(freeBytes);
 }
 
-test('slow connections are multiplied, and each byte comes once and in order', async () => {
+test('more connections are opened if each is slow, and each byte comes once and in order', async () => {
   const origin = slowOrigin();
   await read(origin);
   expect(origin.seen).toMatchObject({ widest: 16, sentBytes: bytes.length });
 });
 
-test('ranges that break off side by side are each resumed', async () => {
+test('ranges that break off at the same time are each resumed', async () => {
   let cuts = 0;
   const origin = slowOrigin(({ requests, open }) => ({ cut: open > 0 && requests % 3 === 0 && ++cuts }));
   await read(origin);
@@ -107,7 +107,7 @@ test('a reader that pauses holds no more than the budget, and one that leaves cl
   expect(origin.seen.open).toBe(0);
 });
 
-test('ranges end when a signature is about to, and the rest comes in one request', async () => {
+test('when a signature is about to expire, the rest is read in one request', async () => {
   const origin = slowOrigin();
   origin.source.oneRequestFromMs = Date.now() + 60_000;
   let requestsBefore;

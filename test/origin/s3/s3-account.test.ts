@@ -55,7 +55,7 @@ describe('with no credentials', () => {
     expect(signers()).toEqual([undefined, 'mine']);
   });
 
-  test('a closed object closes its public prefix', async () => {
+  test('a public prefix is refused if one of its objects is private', async () => {
     const { probe, put, files } = await given({}, { isPublic: true });
     await put('d/b', 'text');
     files.get('d/b').owner = 'owner';
@@ -105,7 +105,7 @@ describe('broken credentials are named, and nothing is sent unsigned', () => {
 test.each([
   ['a BOM and CRLF', `\uFEFF[default]\r\n${KEYS.replaceAll('\n', '\r\n')}`],
   ['names in capitals', '[default]\nAWS_ACCESS_KEY_ID=mine\nAWS_SECRET_ACCESS_KEY=hush\n'],
-])('a credentials file with %s signs', async (_, credentials) => {
+])('a credentials file with %s is used to sign requests', async (_, credentials) => {
   const { probe, signers } = await given({ credentials }, { isPublic: true });
   await probe();
   expect(signers()).toEqual(['mine']);
@@ -139,7 +139,7 @@ describe('the instance metadata service', () => {
     expect(asked).not.toEqual([]);
   });
 
-  test('that fails is not taken for a host without a role', async () => {
+  test('that fails is not mistaken for a host without a role', async () => {
     const { probe, wire } = await instance(500);
     expect(await failure(probe(), 'ORIGIN_DOWN')).toContain('metadata');
     expect(wire.requests).toEqual([]);

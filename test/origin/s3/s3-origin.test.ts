@@ -183,7 +183,7 @@ describe('an object that KMS encrypts', () => {
   });
 });
 
-test('the right to list is not taken for the right to read', async () => {
+test('permission to list does not count as permission to read', async () => {
   await failure((await given(['d/a'], { listOnly: true })).probe('d/'), 'FORBIDDEN');
 });
 
@@ -202,7 +202,7 @@ test('every key of a prefix is checked, once for each signer and version', async
   for (const key of ['d/', 'd']) expect(await failure(probe(key, other), 'FORBIDDEN')).toContain('d/c');
 });
 
-test('a throttled check goes on while other keys get through, and no longer', async () => {
+test('a throttled check is retried only while checks of other keys succeed', async () => {
   const { probe, files } = await given(['d/a', 'd/b']);
   files.get('d/a').slowDowns = 6;
   await probe('d/');
