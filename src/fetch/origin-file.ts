@@ -19,7 +19,7 @@ export async function obtainFile(origin: OriginFile, context: FetchContext): Pro
     if (version) services.store.catalog.addKey(entry, await keyFor({ ...origin, version }, context));
     return await expose(entry, context);
   } catch (error) {
-    if (hasCode(error, 'CHANGED')) origin.doubt?.();
+    if (hasCode(error, 'CHANGED')) origin.noteMismatch?.();
     if (hasCode(error, 'BAD_ARCHIVE')) await throwIfChanged(origin, context.signal);
     throw error;
   }

@@ -60,7 +60,7 @@ export interface OriginFile {
   /** Set if the length is not known yet. Gives the version that a later probe will find with that length. */
   versionWithSize?(sizeBytes: number): string;
   /** Records that another node's read did not find this version, so that the next probe checks more. */
-  doubt?(): void;
+  noteMismatch?(): void;
 }
 
 export interface FileEntry {

@@ -61,7 +61,7 @@ class HttpOrigin {
 
   private file(url: URL, resource: HttpResource, info: HttpStat, identity: string): OriginFile {
     const key = withoutCredentials(url);
-    const doubt = () => {
+    const noteMismatch = () => {
       const others = (this.mismatched.get(key) ?? []).filter((version) => version !== info.version);
       this.mismatched.set(key, [...others, info.version].slice(-MAX_MISMATCHES));
     };
@@ -76,18 +76,18 @@ class HttpOrigin {
       selfConfirming,
       open: (start, end, signal) =>
         resource.open(info, start, end, selfConfirming, signal).catch((error) => {
-          if (hasCode(error, 'CHANGED', 'NOT_FOUND')) doubt();
+          if (hasCode(error, 'CHANGED', 'NOT_FOUND')) noteMismatch();
           throw error;
         }),
       async currentVersion(signal, readBytes) {
         const now = await resource.stat(signal, info);
         if (isSameVersion(info, now, readBytes)) return info.version;
-        doubt();
+        noteMismatch();
         return now.version;
       },
     });
     const { validator, strongEtag, sizeBytes } = info;
     const awaitsSize = validator !== undefined && strongEtag !== undefined && sizeBytes === undefined;
-    return { ...file, doubt, versionWithSize: awaitsSize ? (size) => versionOf(validator, size) : undefined };
+    return { ...file, noteMismatch, versionWithSize: awaitsSize ? (size) => versionOf(validator, size) : undefined };
   }
 }

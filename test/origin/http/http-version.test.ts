@@ -103,7 +103,7 @@ describe('a server that misleads', () => {
   test('is asked by GET once another node has been misled', async () => {
     const origins = originsWith();
     const uri = await serve(({ method }, response) => send(response, { etag: '"v"' }, method));
-    (await origins.probe(uri, signal)).doubt();
+    (await origins.probe(uri, signal)).noteMismatch();
     expect(`${await readAll(await origins.probe(uri, signal))}`).toBe('GET');
   });
 
