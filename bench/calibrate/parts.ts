@@ -3,20 +3,20 @@ import { randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { Condition } from '../../src/async/waiting.ts';
 import { blockAddress } from '../../src/cluster/address.ts';
-import type { Letter } from '../../src/cluster/link-messages.ts';
+import type { Envelope } from '../../src/cluster/link-messages.ts';
 import { BLOCK_BYTES, BlockPool, DIGEST_BYTES } from '../../src/content/block.ts';
 import { Manifest } from '../../src/content/manifest.ts';
 import { keyOf } from '../../src/scheduler/keys.ts';
 import { BlockClient } from '../../src/transport/blocks/block-client.ts';
 import { BlockServer } from '../../src/transport/blocks/block-server.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
-import { Links } from '../../src/transport/control/control-links.ts';
+import { ControlLinks } from '../../src/transport/control/control-links.ts';
 import { type Host, loopbackHosts } from '../rig/host.ts';
 import { SimCluster, simFile } from '../sim/cluster.ts';
 
 const DIALS = 30;
 const WRITES = 1000;
-const LETTERS_PER_BATCH = 50;
+const ENVELOPES_PER_BATCH = 50;
 const JOINING_NODES = 2600;
 const ADDRESSED_BLOCKS = 10_000;
 const STEP_TIMEOUT_MS = 60_000;
@@ -26,29 +26,35 @@ export async function connectionCosts() {
   const arrived = new Condition();
   let missing = 0;
   const start = async ({ address: host, port }: Host) => {
-    const links = await Links.create({ listen: { host, port }, advertise: host, key: key.control });
-    await links.listen({ received: () => --missing === 0 && arrived.notify(), broken() {}, unreachable() {} });
+    const links = await ControlLinks.create({ listen: { host, port }, advertise: host, key: key.control });
+    await links.listen({
+      received: () => --missing === 0 && arrived.notify(),
+      broken() {},
+      unreachable() {},
+      skipped() {},
+      greeted() {},
+    });
     return links;
   };
-  const [a, b] = (await Promise.all((await loopbackHosts(2)).map(start))) as [Links, Links];
+  const [a, b] = (await Promise.all((await loopbackHosts(2)).map(start))) as [ControlLinks, ControlLinks];
   const server = new BlockServer(key.blocks, new BlockPool(), async () => undefined);
   const client = new BlockClient(key.blocks, new BlockPool());
   await server.listen(blockAddress(b.self));
 
   const message = { type: 'join', key: keyOf('', ''), blocks: 0, reading: false, sizeBytes: 3e9 } as const;
   const from = { ...a.self, incarnation: 0, alive: true };
-  const letter: Letter = { type: 'letter', from, to: b.self, got: 0, body: { serial: 1, after: 0, message } };
+  const envelope: Envelope = { type: 'envelope', from, to: b.self, ack: 0, body: { serial: 1, after: 0, message } };
   const write = (count: number) => {
     missing = count;
-    a.send(b.self, Array(count).fill(letter));
+    a.send(b.self, Array(count).fill(envelope));
     return arrived.until(() => missing === 0, AbortSignal.timeout(STEP_TIMEOUT_MS));
   };
   try {
     const dialMs = (await meanMs(DIALS, () => a.dial(b.self))) / 2;
     const subscribeMs = (await meanMs(DIALS, () => client.probe(b.self))) / 2;
     const oneMs = (await meanMs(WRITES, () => write(1))) / 2;
-    const batchMs = (await meanMs(WRITES / 10, () => write(LETTERS_PER_BATCH))) / 2;
-    const itemMs = (batchMs - oneMs) / (LETTERS_PER_BATCH - 1);
+    const batchMs = (await meanMs(WRITES / 10, () => write(ENVELOPES_PER_BATCH))) / 2;
+    const itemMs = (batchMs - oneMs) / (ENVELOPES_PER_BATCH - 1);
     return { dialMs, subscribeMs, writeMs: oneMs - itemMs, itemMs };
   } finally {
     server.close();
@@ -56,7 +62,7 @@ export async function connectionCosts() {
   }
 }
 
-/** Times all that the coordinator of a large job does in a simulated run, and shares that among its letters. */
+/** Times all that the coordinator of a large job does in a simulated run, and shares that among its envelopes. */
 export async function decisionCosts() {
   const manifest = new Manifest(randomBytes(ADDRESSED_BLOCKS * DIGEST_BYTES));
   const addressMs = await meanMs(1, () => manifest.cid(ADDRESSED_BLOCKS * BLOCK_BYTES));

@@ -1,7 +1,7 @@
 /** Faults in the middle of a transfer. */
 import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { first, seatOf } from '../../src/cluster/rendezvous.ts';
+import { hashPeer, topRanked } from '../../src/cluster/rendezvous.ts';
 import { keyOfStaging } from '../../src/store/downloads/staging.ts';
 import { compared, type Figure } from '../report.ts';
 import { pick, shuffled } from '../rig/chance.ts';
@@ -200,9 +200,9 @@ async function rolesOf(ids: ReadonlyMap<Member, string>, random: () => number) {
     (name) => keyOfStaging(name) ?? [],
   );
   prove(key !== '', "the reader's partial file is named after its key");
-  const owner = first(
+  const owner = topRanked(
     key,
-    [...ids.values()].map((id) => seatOf({ id, host: '', port: 0 })),
+    [...ids.values()].map((id) => hashPeer({ id, host: '', port: 0 })),
   );
   const coordinator = members.find((member) => ids.get(member) === owner?.id) as Member;
   return { reader, coordinator, forwarder: pick(forwarders, random) as Member };

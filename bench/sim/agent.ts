@@ -2,18 +2,18 @@
 
 import type { ErrorCode } from '../../src/api/errors.ts';
 import type { Address, Peer } from '../../src/cluster/address.ts';
-import type { TakeRequest } from '../../src/cluster/member-requests.ts';
-import type { Roster } from '../../src/cluster/membership/member-list.ts';
+import type { MemberList } from '../../src/cluster/membership/member-list.ts';
 import type { Platform } from '../../src/cluster/platform.ts';
 import type { Content } from '../../src/content/manifest.ts';
 import { ControlPlane } from '../../src/scheduler/control-plane.ts';
 import { isCidKey } from '../../src/scheduler/keys.ts';
-import type { ErrandDone } from '../../src/scheduler/replication/replicate-requests.ts';
+import type { TakeDone } from '../../src/scheduler/replication/take-requests.ts';
+import type { TakeRequest } from '../../src/scheduler/scheduler-messages.ts';
 import { type LockRecord, Locks } from '../../src/store/retention/locks.ts';
 import { insert } from './column.ts';
 import { EventLoop } from './event-loop.ts';
 import { SimLinks } from './links.ts';
-import { SimWorker } from './worker.ts';
+import { SimDataPlane } from './sim-data-plane.ts';
 import type { SimFile, World } from './world.ts';
 
 /** By CID, beside the journal of its locks. It outlives the agent. */
@@ -22,11 +22,11 @@ export type Cache = Map<string, { content: Content; keys: string[] }> & { lockRe
 export interface AgentOptions {
   self: Peer;
   seeds: readonly Address[];
-  acquaintances?: readonly Address[];
+  knownPeers?: readonly Address[];
   replicas: number;
   cache: Cache;
   /** For an agent that knows the cluster from the start. */
-  roster?: Roster;
+  memberList?: MemberList;
 }
 
 export interface Fetch {
@@ -44,7 +44,7 @@ export class SimAgent {
   readonly locks: Locks;
   /** Among the nodes of `Flows`. */
   readonly row: number;
-  readonly workers = new Map<string, SimWorker>();
+  readonly downloads = new Map<string, SimDataPlane>();
   /** CIDs whose bytes have rotted on this node's disk. */
   readonly damaged = new Set<string>();
   /** Of both kinds. */
@@ -59,7 +59,7 @@ export class SimAgent {
 
   constructor(
     private readonly world: World,
-    { self, seeds, acquaintances, replicas, cache, roster }: AgentOptions,
+    { self, seeds, knownPeers, replicas, cache, memberList }: AgentOptions,
   ) {
     this.self = self;
     this.cache = cache;
@@ -75,8 +75,11 @@ export class SimAgent {
       self,
       clock: this.loop,
       random: world.random,
-      warn: (subject, verdict) => world.verdicts.push({ by: this, subject, verdict }),
-      transmit: (to, posts) => this.links.transmit(to, posts),
+      warn: (subject, text) => world.warnings.push({ by: this, subject, text }),
+      skipped: (_from, skip) => {
+        throw new Error(`a message was skipped: ${JSON.stringify(skip)}`);
+      },
+      transmit: (to, messages) => this.links.transmit(to, messages),
       disconnect: (peer) => this.links.disconnect(peer),
       dial: (address, done) => this.links.dial(address, done),
       resolve: (name, done) => this.loop.run(() => done([name])),
@@ -86,19 +89,20 @@ export class SimAgent {
       {
         replicas,
         locks: this.locks,
-        runErrand: (errand, done) => this.takeReplica(errand, done),
+        take: (file, done) => this.takeReplica(file, done),
         sync: (_cid, done) => done(),
         keysOf: (cid) => this.cache.get(cid)?.keys ?? [],
-        recheck: (key) => this.recheck(key),
+        verify: (key) => this.verify(key),
         forgetKey: (key) => this.control.announcer.remove(key),
-        report: (_toReach, done) => done({}),
+        status: (_toReach, done) => done({}),
       },
-      roster,
+      memberList,
     );
+    this.showToInvariants();
     world.agents.set(self.id, this);
     world.agentAt.set(self.host, this);
     for (const { content, keys } of this.cache.values()) this.store(content, keys);
-    this.loop.run(() => this.control.join(seeds, acquaintances));
+    this.loop.run(() => this.control.join(seeds, knownPeers));
   }
 
   get isRunning(): boolean {
@@ -141,7 +145,7 @@ export class SimAgent {
     this.cache.set(content.cid, { content, keys: [...keys].slice(1) });
     for (const key of keys) {
       this.control.keyAdded(key, content);
-      this.workers.get(key)?.end();
+      this.downloads.get(key)?.transfer.lookUp(key);
     }
   }
 
@@ -168,10 +172,10 @@ export class SimAgent {
   /** As on SIGTERM. */
   stop(): void {
     this.isStopping = true;
-    for (const worker of [...this.workers.values()]) worker.end('NO_AGENT');
+    for (const download of [...this.downloads.values()]) download.fail('NO_AGENT');
     this.control.announcer.announce();
     this.control.drain(() =>
-      this.control.handOn(() => {
+      this.control.replicateSoleCopies(() => {
         this.control.leave();
         this.crash(true);
       }),
@@ -199,18 +203,34 @@ export class SimAgent {
     this.damaged.add(cid);
   }
 
+  private showToInvariants(): void {
+    const { invariants } = this.world;
+    const { env } = this.control;
+    const [send, removeAllOn] = [env.send, this.locks.removeAllOn.bind(this.locks)];
+    const checkedSend: typeof send = (to, message) => {
+      invariants.sent(this, to, message);
+      send(to, message);
+    };
+    Object.assign(env, { send: checkedSend });
+    this.locks.removeAllOn = (cid) => {
+      invariants.promisesEnded(this, cid);
+      removeAllOn(cid);
+    };
+  }
+
   private getInTrouble(): void {
+    this.world.hasHadFaults = true;
     this.world.flows.nodes.isInTrouble.set(this.row, 1);
   }
 
-  private obtain(file: SimFile, purpose: 'task' | 'replica', done: ErrandDone): void {
-    const running = this.workers.get(file.key);
+  private obtain(file: SimFile, purpose: 'task' | 'replica', done: TakeDone): void {
+    const running = this.downloads.get(file.key);
     if (this.has(file.key)) done();
     else if (running) running.waiters.push(done);
-    else if (this.cache.size + this.workers.size >= this.quotaFiles)
+    else if (this.cache.size + this.downloads.size >= this.quotaFiles)
       this.makeRoom(purpose, (hasRoom) => (hasRoom ? this.obtain(file, purpose, done) : done('NO_ROOM')));
     else {
-      this.workers.set(file.key, new SimWorker(file, this, this.world));
+      this.downloads.set(file.key, new SimDataPlane(file, this, this.world, purpose === 'replica' ? 'now' : undefined));
       this.obtain(file, purpose, done);
     }
   }
@@ -219,15 +239,15 @@ export class SimAgent {
   private makeRoom(purpose: 'task' | 'replica', done: (hasRoom: boolean) => void): void {
     const cids = [...this.cache.keys()];
     const victim = cids.find((cid) => this.locks.holding(cid).length === 0);
-    const replica = [...this.workers].find(([key]) => isCidKey(key))?.[1];
+    const replica = [...this.downloads].find(([key]) => isCidKey(key))?.[1];
     if (victim) this.evict(victim);
-    else if (purpose === 'task') replica?.end('NO_ROOM');
+    else if (purpose === 'task') replica?.fail('NO_ROOM');
     if (victim || purpose === 'replica') done(victim !== undefined);
     else if (replica || !cids[0]) done(replica !== undefined);
-    else this.control.retention.giveUp(cids[0], done);
+    else this.control.promisedCopies.handOver(cids[0], done);
   }
 
-  private takeReplica({ content, keys }: TakeRequest, done: ErrandDone): void {
+  private takeReplica({ content, keys }: TakeRequest, done: TakeDone): void {
     if (this.isStopping || (!this.hasRoom && !this.has(content.cid))) {
       done(this.isStopping ? 'NO_AGENT' : 'NO_ROOM');
       return;
@@ -239,7 +259,7 @@ export class SimAgent {
     });
   }
 
-  private recheck(key: string): void {
+  private verify(key: string): void {
     const cid = this.control.announcer.contentOf(key)?.cid;
     if (cid && this.damaged.delete(cid)) this.evict(cid);
   }

@@ -1,12 +1,12 @@
 /** A simulated cluster, and the questions that a scenario asks of it. */
 
 import { type Address, DEFAULT_PORT, type Peer } from '../../src/cluster/address.ts';
-import { Roster } from '../../src/cluster/membership/member-list.ts';
-import { seatOf } from '../../src/cluster/rendezvous.ts';
+import { MemberList } from '../../src/cluster/membership/member-list.ts';
+import { hashPeer } from '../../src/cluster/rendezvous.ts';
 import { BLOCK_BYTES } from '../../src/content/block.ts';
 import { type Cache, type Fetch, SimAgent } from './agent.ts';
 import { measuredCosts } from './costs.ts';
-import { SharedSeats } from './shared-seats.ts';
+import { SharedMemberMap } from './shared-member-map.ts';
 import { type SimFile, World, type WorldOptions } from './world.ts';
 
 /** Whatever takes longer in virtual time has hung. */
@@ -53,7 +53,7 @@ export class SimCluster {
   }
 
   /** Starts or restarts the host's agent. */
-  boot(host: string, acquaintances: readonly Address[] = []): SimAgent {
+  boot(host: string, knownPeers: readonly Address[] = []): SimAgent {
     const seeds = this.hosts
       .slice(0, this.options.seeds === 'all' ? Infinity : 1)
       .map((seed) => ({ host: seed, port: DEFAULT_PORT }));
@@ -61,7 +61,7 @@ export class SimCluster {
       ...this.options,
       self: this.identityOn(host),
       seeds,
-      acquaintances,
+      knownPeers,
       cache: this.cacheOn(host),
     });
   }
@@ -76,10 +76,10 @@ export class SimCluster {
   /** A cluster that has long been up. Its agents are given their member list, so that a large one need not boot. */
   establish(): SimAgent[] {
     const peers = this.hosts.map((host) => this.identityOn(host));
-    const seats = new Map(peers.map((peer) => [peer.id, seatOf({ ...peer, incarnation: 0, alive: true })]));
+    const members = new Map(peers.map((peer) => [peer.id, hashPeer({ ...peer, incarnation: 0, alive: true })]));
     const agents = peers.map((self) => {
-      const roster = new Roster(new SharedSeats(seats));
-      return new SimAgent(this.world, { ...this.options, self, seeds: [], cache: this.cacheOn(self.host), roster });
+      const memberList = new MemberList(new SharedMemberMap(members));
+      return new SimAgent(this.world, { ...this.options, self, seeds: [], cache: this.cacheOn(self.host), memberList });
     });
     this.run(SETTLE_MS);
     return agents;
@@ -129,7 +129,7 @@ export class SimCluster {
   }
 
   readerOf({ key }: SimFile): SimAgent | undefined {
-    return this.healthy.find(({ workers }) => workers.get(key)?.isReading);
+    return this.healthy.find(({ downloads }) => downloads.get(key)?.transfer.isReading);
   }
 
   coordinatorOf({ key }: SimFile): SimAgent | undefined {
@@ -138,7 +138,7 @@ export class SimCluster {
 
   /** The nodes that have children, other than the reader. */
   forwardersOf(file: SimFile): SimAgent[] {
-    const parents = new Set(this.healthy.flatMap(({ workers }) => workers.get(file.key)?.parents ?? []));
+    const parents = new Set(this.healthy.flatMap(({ downloads }) => downloads.get(file.key)?.parents ?? []));
     return [...parents].filter((parent) => parent !== this.readerOf(file));
   }
 

@@ -9,9 +9,9 @@ const Costs = v.strictObject({
   dialMs: v.number(),
   /** One write to a control link, at each end. */
   writeMs: v.number(),
-  /** Each letter, member or copy in that write, at each end. */
+  /** Each envelope, member or copy in that write, at each end. */
   itemMs: v.number(),
-  /** What a coordinator does about a letter, its share of the planning included. */
+  /** What a coordinator does about an envelope, its share of the planning included. */
   decideMs: v.number(),
   /** A new block connection, at each end. */
   subscribeMs: v.number(),

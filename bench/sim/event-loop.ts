@@ -70,7 +70,10 @@ export class EventLoop implements Clock {
 
   private readonly turn = (): void => {
     const waiting = this.isFrozen ? 0 : this.queue.findIndex(({ readyAtMs }) => readyAtMs > this.nowMs());
-    for (const { action } of this.queue.splice(0, waiting < 0 ? Infinity : waiting)) if (!this.isDead) action();
+    for (const { action } of this.queue.splice(0, waiting < 0 ? Infinity : waiting)) {
+      if (!this.isDead) action();
+      this.world.invariants.stepEnded();
+    }
     this.isAwaited = false;
     this.wake();
   };

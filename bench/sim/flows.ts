@@ -1,6 +1,6 @@
 /**
  * Moves every block of every connection. A block queues in turn for the parent's thread, its uplink, the child's
- * downlink and the child's thread. Whatever is not that routine is left to the connection's `Lane`.
+ * downlink and the child's thread. Whatever is not that routine is left to the `BlockConnection`.
  */
 import { BLOCK_BYTES, blockCount, blockLength } from '../../src/content/block.ts';
 import { Column, insert } from './column.ts';
@@ -10,7 +10,7 @@ import type { World } from './world.ts';
 const SEND_BUFFER_MS = 5;
 /** Past this, a child that has no time for its blocks holds the parent back. */
 const RECEIVE_BUFFER_BLOCKS = 16;
-/** On a fast link, a lane hears of its blocks only this often. */
+/** On a fast link, a connection hears of its blocks only this often. */
 const REPORT_MS = 40;
 /** As a source: a whole copy. As a node: the origin, which has no thread. As a link in a list: its end. */
 export const NONE = -1;

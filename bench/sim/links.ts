@@ -1,7 +1,7 @@
 /** One agent's control links, which fail as TCP does: late, one end at a time, and losing what was in flight. */
 
 import { type Address, type Peer, Refused } from '../../src/cluster/address.ts';
-import type { Post } from '../../src/cluster/link-messages.ts';
+import type { LinkMessage } from '../../src/cluster/link-messages.ts';
 import { Busy, type Outcome } from '../../src/cluster/platform.ts';
 import type { SimAgent } from './agent.ts';
 import type { World } from './world.ts';
@@ -15,7 +15,7 @@ const RETRANSMIT_MS = 200;
 interface End {
   readonly remote: SimAgent;
   /** Writes, each with the time at which it has left the process. */
-  readonly unsent: { posts: readonly Post[]; leavesAtMs: number }[];
+  readonly unsent: { messages: readonly LinkMessage[]; leavesAtMs: number }[];
   /** Unset during the dial. */
   other?: End;
   isSending: boolean;
@@ -23,7 +23,7 @@ interface End {
 }
 
 export class SimLinks {
-  /** Letters, members, copies and other posts that have come in. */
+  /** Envelopes, members, copies and other messages that have come in. */
   itemCount = 0;
   /** By the peer's id. The first is the one that is sent on. */
   private readonly ends = new Map<string, End[]>();
@@ -33,14 +33,14 @@ export class SimLinks {
     private readonly world: World,
   ) {}
 
-  transmit(to: Peer, posts: readonly Post[]): void {
+  transmit(to: Peer, messages: readonly LinkMessage[]): void {
     const { agent, world } = this;
     const unreachable = (error: Error) =>
       this.ends.has(to.id) || agent.control.mesh.unreachable(to, error instanceof Refused);
     const end =
       this.ends.get(to.id)?.[0] ??
       this.connect(world.agents.get(to.id) as SimAgent, (outcome) => outcome instanceof Error && unreachable(outcome));
-    end.unsent.push({ posts, leavesAtMs: agent.loop.work(this.costOf(posts)) });
+    end.unsent.push({ messages, leavesAtMs: agent.loop.work(this.costOf(messages)) });
     this.send(end);
   }
 
@@ -58,8 +58,8 @@ export class SimLinks {
       const { remote, other } = end;
       this.close(end);
       if (!other || !this.world.connects(this.agent, remote)) continue;
-      remote.loop.after(this.world.postDelayMs(this.agent, remote), () => {
-        for (const { posts } of gracefully ? end.unsent : []) remote.links.receive(other, posts);
+      remote.loop.after(this.world.messageDelayMs(this.agent, remote), () => {
+        for (const { messages } of gracefully ? end.unsent : []) remote.links.receive(other, messages);
         remote.loop.run(() => remote.links.reset(other));
       });
     }
@@ -121,7 +121,7 @@ export class SimLinks {
       else if (remote.loop.isDead) fail(new Refused('nothing listens there'));
       else agent.loop.run(() => remote.loop.run(accept, dialMs), dialMs);
     };
-    agent.loop.after(DIAL_TRIPS * world.postDelayMs(agent, remote), attempt);
+    agent.loop.after(DIAL_TRIPS * world.messageDelayMs(agent, remote), attempt);
     return end;
   }
 
@@ -132,39 +132,42 @@ export class SimLinks {
     if (!other || !unsent[0] || end.isSending) return;
     end.isSending = true;
     const sentAtMs = Math.max(notBeforeMs, world.clock.nowMs, unsent[0].leavesAtMs);
-    world.clock.at(sentAtMs + world.postDelayMs(agent, remote), () => {
+    world.clock.at(sentAtMs + world.messageDelayMs(agent, remote), () => {
       if (end.isClosed) return;
       end.isSending = false;
       if (!world.connects(agent, remote)) return this.send(end, world.clock.nowMs + RETRANSMIT_MS);
-      if (other.isClosed) agent.loop.after(world.postDelayMs(agent, remote), () => this.reset(end));
+      if (other.isClosed) agent.loop.after(world.messageDelayMs(agent, remote), () => this.reset(end));
       while (unsent[0] && unsent[0].leavesAtMs <= world.clock.nowMs)
-        remote.links.receive(other, unsent.shift()?.posts ?? []);
+        remote.links.receive(other, unsent.shift()?.messages ?? []);
       this.send(end);
     });
   }
 
-  private receive(end: End, posts: readonly Post[]): void {
+  private receive(end: End, messages: readonly LinkMessage[]): void {
     const { loop, control, self } = this.agent;
-    const letters = posts.filter((post) => post.type === 'letter' && post.body && post.to.id === self.id);
-    this.itemCount += itemsIn(posts);
+    const envelopes = messages.filter(
+      (message) => message.type === 'envelope' && message.body && message.to.id === self.id,
+    );
+    this.itemCount += itemsIn(messages);
     const read = () => {
-      for (const post of posts) if (!end.isClosed) control.mesh.receive(end.remote.self, post);
+      for (const message of messages) if (!end.isClosed) control.mesh.receive(end.remote.self, message);
     };
-    loop.run(read, this.costOf(posts) + letters.length * this.world.options.costs.decideMs);
+    loop.run(read, this.costOf(messages) + envelopes.length * this.world.options.costs.decideMs);
   }
 
-  private costOf(posts: readonly Post[]): number {
+  private costOf(messages: readonly LinkMessage[]): number {
     const { writeMs, itemMs } = this.world.options.costs;
-    return writeMs + itemMs * itemsIn(posts);
+    return writeMs + itemMs * itemsIn(messages);
   }
 }
 
-function itemsIn(posts: readonly Post[]): number {
+function itemsIn(messages: readonly LinkMessage[]): number {
   let count = 0;
-  for (const post of posts) {
-    const message = post.type === 'letter' ? post.body?.message : post;
-    count +=
-      message?.type === 'have' ? message.copies.length : message && 'members' in message ? message.members.length : 1;
+  for (const outer of messages) {
+    const message = (outer.type === 'envelope' ? outer.body?.message : outer) as
+      | Partial<Record<'copies' | 'members', unknown[]>>
+      | undefined;
+    count += (message?.copies ?? message?.members)?.length ?? 1;
   }
   return count;
 }

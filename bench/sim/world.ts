@@ -4,10 +4,11 @@ import type { Address } from '../../src/cluster/address.ts';
 import type { Content } from '../../src/content/manifest.ts';
 import { seededRandom } from '../rig/chance.ts';
 import type { SimAgent } from './agent.ts';
+import type { BlockConnection } from './block-connection.ts';
 import type { Costs } from './costs.ts';
 import { Flows } from './flows.ts';
 import { Hardware } from './hardware.ts';
-import type { Lane } from './lane.ts';
+import { Invariants } from './invariants.ts';
 import type { FrozenDisk } from './sickness.ts';
 import { VirtualClock } from './time.ts';
 
@@ -39,6 +40,9 @@ export class World {
   readonly random: () => number;
   readonly hardware: Hardware;
   readonly flows = new Flows(this);
+  readonly invariants = new Invariants(this);
+  /** Set once a node has died, stopped, frozen or lost its link or its disk. */
+  hasHadFaults = false;
   /** Every agent that ever ran, by id. */
   readonly agents = new Map<string, SimAgent>();
   /** The latest on each host. */
@@ -47,13 +51,13 @@ export class World {
   readonly origin: { uplink: number; server: number; blocksServed: number; isUp: boolean };
   readonly counts = { peerBlocks: 0, dials: 0, dialsToTheDead: 0, refusedSubscriptions: 0, damagedBlocks: 0 };
   /** What agents have told their operators. */
-  readonly verdicts: { by: SimAgent; subject: Address | undefined; verdict: string }[] = [];
+  readonly warnings: { by: SimAgent; subject: Address | undefined; text: string }[] = [];
   readonly frozenDisks = new Map<SimAgent, FrozenDisk>();
-  /** The open lanes from each parent. */
-  readonly uploads = new Map<SimAgent, Set<Lane>>();
+  /** The open connections from each parent. */
+  readonly uploads = new Map<SimAgent, Set<BlockConnection>>();
   /** Hosts that can reach each other, and nobody else. */
   island = new Set<string>();
-  /** Whether two nodes can neither connect nor exchange posts. */
+  /** Whether two nodes can neither connect nor exchange messages. */
   isRouteCut: (a: SimAgent, b: SimAgent) => boolean = () => false;
   /** Whether a child is kept from a parent's block port alone, as by a firewall. */
   isFirewalled: (child: SimAgent, parent: SimAgent) => boolean = () => false;
@@ -83,7 +87,7 @@ export class World {
     return a.self.zone === b.self.zone ? this.options.latencyMs : this.options.zoneLatencyMs;
   }
 
-  postDelayMs(a: SimAgent, b: SimAgent): number {
+  messageDelayMs(a: SimAgent, b: SimAgent): number {
     return this.latencyMs(a, b) + this.random() * this.options.jitterMs;
   }
 

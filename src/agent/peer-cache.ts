@@ -5,7 +5,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { Alarm, systemClock } from '../async/clock.ts';
 import { type Address, formatAddress, parseAddress } from '../cluster/address.ts';
-import type { Swarm } from '../transfer/swarm.ts';
+import type { Swarm } from '../swarm/swarm.ts';
 
 const MAX_REMEMBERED = 8;
 /** Any one live peer is enough to rejoin, so a list that has some need not be fresh. */

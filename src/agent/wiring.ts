@@ -13,7 +13,7 @@ import { Trees } from '../materialize/trees.ts';
 import { Unpacker } from '../materialize/unpacker.ts';
 import { Origins } from '../origin/origins.ts';
 import { Store } from '../store/store.ts';
-import { Swarm } from '../transfer/swarm.ts';
+import { Swarm } from '../swarm/swarm.ts';
 import type { NetworkOptions } from '../transport/network.ts';
 import type { AgentConfig } from './agent-config.ts';
 import { Ownership } from './cache-ownership.ts';

@@ -122,6 +122,8 @@ export interface Status {
   members: { id: string; address: string; zone?: string }[];
   /** Why each seed that is not a member could not be reached. */
   seedProblems: Record<string, string>;
+  /** The agents that this one has lately met and shares no protocol version with. Each address has the reason. */
+  incompatiblePeers?: Record<string, string>;
   cache: { dir: string; usedBytes: number; quotaBytes: number; entryCount: number };
   /** Since the agent started: what it read from origins, and what peers spared them. */
   originBytes: number;

@@ -1,19 +1,19 @@
-/** Where agents are. */
+/** The addresses of agents, and how they are written. */
 import { isIPv6 } from 'node:net';
-import { DcacheError, hasCode, messageOf } from '../api/errors.ts';
+import { DcacheError } from '../api/errors.ts';
 
 export const DEFAULT_PORT = 7400;
 
-/** An agent's control port. Its blocks are on the next one. */
+/** This is an agent's control port. Its block port is the next one. */
 export interface Address {
   readonly host: string;
   readonly port: number;
 }
 
-/** One run of an agent. A restart gives a new id, so nothing that was known about the old run is believed of it. */
+/** A peer is one run of an agent. A restart gives a new id, so nothing that was known of the old run applies to it. */
 export interface Peer extends Address {
   readonly id: string;
-  /** Members with none share one zone. */
+  /** Members that name no zone share one. */
   readonly zone?: string;
 }
 
@@ -38,18 +38,6 @@ export function parseAddress(text: string): Address {
 
 export function isLoopback(host: string): boolean {
   return host.startsWith('127.') || host === '::1';
-}
-
-export function cannotListen(
-  address: Address,
-  cause: unknown,
-  advice = 'An agent needs the port of --listen and the next one.',
-): DcacheError {
-  const reason =
-    hasCode(cause, 'EADDRINUSE') || messageOf(cause).includes('EADDRINUSE')
-      ? 'the port is already in use'
-      : (/listen E[A-Z]+: .*/.exec(messageOf(cause))?.[0] ?? messageOf(cause));
-  return new DcacheError('CONFIG', `cannot listen on ${formatAddress(address)}: ${reason}. ${advice}`, { cause });
 }
 
 /** The agent is not at its address any more: nothing listens there, or another agent does. */

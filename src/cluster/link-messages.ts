@@ -1,52 +1,58 @@
-/** What crosses one control link. A letter carries a message between any two members, and the rest keeps up the mesh. */
+/** What crosses one control link. An envelope carries a message between any two members, and the rest keep up the membership. */
 import * as v from 'valibot';
-import { count, host, member, message, oneOf, peer, port } from './message-fields.ts';
-import { messageSchema, news } from './messages.ts';
+import { count, member, message, peer, token } from './message-fields.ts';
+import { MessageParser } from './protocol.ts';
 
-/** The first thing in each direction. An agent that does not know its own address learns it from `seenAs`. */
-export const helloSchema = v.object({ version: count, host: v.optional(host), port, seenAs: host });
-
-/** Sums up a list of members, so that two agents can tell whether theirs are the same. */
+/** A hash of a member list, by which two agents can tell whether their lists are the same. */
 const digest = count;
 
-const letterWith = <Contents extends v.GenericSchema>(contents: Contents) =>
-  message('letter', {
-    from: member,
-    to: peer,
-    /** The serial of the last letter that the sender has had from `to`. */
-    got: count,
-    /** Unset in a mere receipt. `after` is the serial of the letter that must be read first, or 0. */
-    body: v.optional(v.object({ serial: count, after: count, message: contents })),
-    isResent: v.optional(v.boolean()),
-    /** The last relay cannot reach `to`, and the receiver is to hand the letter over itself. */
-    isDetoured: v.optional(v.boolean()),
-  });
+/** A relay passes on the fields that it does not know, and never looks at the message. */
+const envelope = v.looseObject({
+  type: v.literal('envelope'),
+  from: member,
+  to: peer,
+  /** The serial number of the last envelope that the sender has had from `to`. */
+  ack: count,
+  /** An envelope with no body is only an ack. `after` is the serial number of the one to deliver first, or 0. */
+  body: v.optional(v.looseObject({ serial: count, after: count, message: v.unknown() })),
+  isResent: v.optional(v.boolean()),
+  /** The last relay cannot reach `to`, so the receiver is to deliver the envelope directly. */
+  isDetoured: v.optional(v.boolean()),
+});
 
-/** A letter whose message does not parse is passed on empty, so that it does not hold up those that follow it. */
-export const emptiedLetterSchema = letterWith(v.fallback(v.undefined(), undefined));
+const gossip = message('gossip', { members: v.array(member) });
 
-export const postSchema = oneOf([
-  letterWith(v.optional(messageSchema)),
-  /** Answers any other post, if there is nothing else to say. */
-  message('heard', {}),
+const linkSchemas = [
+  envelope,
+  gossip,
+  /** Answers any other message on the link, if there is nothing else to send. */
+  message('ack', {}),
   message('heartbeat', { digest: v.optional(digest) }),
   /** Makes the two agents neighbours. */
   message('pair', { member, digest }),
-  news,
-  /** The whole member list. A seed answers `greet` with `welcome`, and a neighbour answers `swap` with `answer`. */
+  /** The whole member list. A seed answers `greet` with `welcome`, and a neighbour answers `sync` with `syncReply`. */
   message('members', {
-    intent: v.picklist(['greet', 'welcome', 'swap', 'answer']),
+    intent: v.picklist(['greet', 'welcome', 'sync', 'syncReply']),
     hasJoined: v.boolean(),
     members: v.array(member),
   }),
-  /** Members on the receiver's list that the sender has buried. */
-  message('doubts', { members: v.array(member) }),
-]);
+  /** The members on the receiver's list that the sender has marked dead. */
+  message('tombstones', { members: v.array(member) }),
+] as const;
 
-/** Each post is parsed by itself, so that a bad one costs no other. */
-export const batchSchema = v.array(v.unknown());
+/** The membership's messages that travel in envelopes. */
+const routedSchemas = [
+  gossip,
+  /** Asks the receiver to ping a member that does not answer the sender. */
+  message('pingRequest', { member: peer }),
+  /** Answers `pingRequest`, unless the member is silent to the sender too. */
+  message('pingResult', { id: token, outcome: v.picklist(['ack', 'gone']) }),
+] as const;
 
-export type Hello = v.InferOutput<typeof helloSchema>;
-export type Post = v.InferOutput<typeof postSchema>;
-export type PostOf<Type extends Post['type']> = Extract<Post, { type: Type }>;
-export type Letter = PostOf<'letter'>;
+export const linkMessages = new MessageParser(linkSchemas);
+export const membershipMessages = new MessageParser(routedSchemas);
+
+export type LinkMessage = v.InferOutput<(typeof linkSchemas)[number]>;
+export type LinkMessageOf<Type extends LinkMessage['type']> = Extract<LinkMessage, { type: Type }>;
+export type Envelope = v.InferOutput<typeof envelope>;
+export type MembershipMessage = v.InferOutput<(typeof routedSchemas)[number]>;

@@ -1,135 +1,139 @@
-/** One agent's place among the others: it joins them, knows who they are, and exchanges messages with any of them. */
+/** Joins the membership and the overlay, so that an agent knows the other members and can send a message to any of them. */
 import { type Cancel, every } from '../async/clock.ts';
 import type { Address, Peer } from './address.ts';
-import type { Letter, Post } from './link-messages.ts';
-import type { Roster } from './membership/member-list.ts';
+import { KeyOwners } from './key-owners.ts';
+import { type Envelope, type LinkMessage, membershipMessages } from './link-messages.ts';
+import type { MemberList } from './membership/member-list.ts';
 import { asSuspect, Membership } from './membership/membership.ts';
 import { Prober } from './membership/prober.ts';
 import { Seeds } from './membership/seeds.ts';
-import type { Message } from './messages.ts';
 import { LinkTable } from './overlay/link-table.ts';
 import { Neighbours } from './overlay/neighbours.ts';
-import { Courier } from './overlay/router.ts';
+import { Router } from './overlay/router.ts';
 import type { Platform } from './platform.ts';
-import { Rankings } from './rankings.ts';
 import type { View } from './view.ts';
 
 const HEARTBEAT_MS = 2000;
 
 export interface MeshEvents {
-  received(from: Peer, message: Exclude<Message, { type: 'news' | 'probe' | 'probed' }>): void;
-  /** It is new, or is neither suspect nor dead any more. */
+  /** The message is not the membership's, and has yet to be parsed. */
+  received(from: Peer, message: unknown): void;
+  /** The member is new, or is neither suspect nor dead any more. */
   arrived(member: Peer): void;
-  /** It has left the ring, and nothing more is taken from it until it refutes. Messages to it are kept. */
+  /** The member has lost its keys, and its messages are dropped until it refutes. Messages to it are kept. */
   suspected(member: Peer): void;
-  /** Messages to it and from it may have been lost. If it lives, it is `revived`. */
+  /** Messages to and from the member may have been lost. If it turns out to be alive, it arrives again. */
   died(member: Peer): void;
-  /** This agent was suspect or taken for dead, and has refuted it. */
-  revived(): void;
+  /** This agent was suspect or marked dead, and has refuted it. */
+  refuted(): void;
 }
 
-export class Mesh extends Rankings implements View {
+export class Mesh extends KeyOwners implements View {
   readonly seeds: Seeds;
   private readonly links: LinkTable;
   private readonly neighbours: Neighbours;
   private readonly membership: Membership;
-  private readonly courier: Courier;
+  private readonly router: Router;
   private readonly prober: Prober;
   private readonly stopBeating: Cancel;
   private hasLeft = false;
 
   constructor(
     platform: Platform,
-    roster: Roster,
+    memberList: MemberList,
     private readonly events: MeshEvents,
   ) {
-    super(platform, roster);
-    this.links = new LinkTable(platform, roster);
-    this.neighbours = new Neighbours(platform.self, roster);
-    this.membership = new Membership(platform, roster, this.links, this.neighbours, this.send, {
+    super(platform, memberList);
+    this.links = new LinkTable(platform, memberList);
+    this.neighbours = new Neighbours(platform.self, memberList);
+    this.membership = new Membership(platform, memberList, this.links, this.neighbours, this.send, {
       arrived: (member) => {
-        this.courier.resend(member);
+        this.router.resend(member);
         events.arrived(member);
       },
       suspected: (member) => {
         this.prober.forget(member);
         events.suspected(member);
       },
-      died: (member) => this.lose(member),
-      revived: () => {
-        this.markRevived();
-        this.courier.revived();
-        events.revived();
+      died: (member) => this.forget(member),
+      refuted: () => {
+        this.markRefuted();
+        this.router.resendAll();
+        events.refuted();
       },
-      foundElders: (members) => this.addElders(members),
+      foundEarlierMembers: (members) => this.addEarlierMembers(members),
     });
-    this.courier = new Courier(platform, roster, this.links, this.neighbours, {
+    this.router = new Router(platform, memberList, this.links, this.neighbours, {
       sender: () => this.membership.self,
       delivered: (from, message) => this.deliver(from, message),
       silent: (peer) => this.unreachable(peer),
     });
-    this.prober = new Prober(platform, roster, this.links, this.neighbours, this.courier, {
+    this.prober = new Prober(platform, memberList, this.links, this.neighbours, this.router, {
       silent: (member) => this.suspect(member),
-      gone: (member) => this.membership.gone(member),
+      gone: (member) => this.membership.markDead(member),
       reachedOnlyBy: (helper, member) => this.detour(member, helper),
     });
-    this.seeds = new Seeds(platform, roster, this.membership);
+    this.seeds = new Seeds(platform, memberList, this.membership);
     this.stopBeating = every(platform.clock, HEARTBEAT_MS, () => this.beat());
   }
 
   get hasSuspects(): boolean {
-    return this.roster.hasSuspects;
+    return this.memberList.hasSuspects;
   }
 
   get memberCount(): number {
-    return this.roster.living.size;
+    return this.memberList.living.size;
   }
 
   members(): Peer[] {
-    return this.roster.members();
+    return this.memberList.members();
+  }
+
+  hasMemberAt(address: Address): boolean {
+    return this.memberList.hasMemberAt(address);
   }
 
   isMember(id: string): boolean {
-    return this.roster.isLiving(id);
+    return this.memberList.isLiving(id);
   }
 
   /** Calls back at the moment from which this agent may coordinate. */
-  join(seeds: readonly Address[], acquaintances: readonly Address[], joined: () => void): void {
-    this.seeds.join(seeds, acquaintances, () => {
+  join(seeds: readonly Address[], knownPeers: readonly Address[], joined: () => void): void {
+    this.seeds.join(seeds, knownPeers, () => {
       this.membership.markJoined();
       joined();
     });
   }
 
-  readonly send = (to: Peer, message: Message): void => {
-    if (!this.hasLeft) this.courier.send(to, message);
+  readonly send = (to: Peer, message: object): void => {
+    if (!this.hasLeft) this.router.send(to, message);
   };
 
   probe(member: Peer): void {
-    if (member.id !== this.platform.self.id && this.roster.isResponsive(member.id)) this.prober.probe(member);
+    if (member.id !== this.platform.self.id && this.memberList.isResponsive(member.id)) this.prober.probe(member);
   }
 
   suspect(member: Peer): boolean {
     return this.membership.suspect(member);
   }
 
-  objectTo(member: Peer, namedBy: Peer): boolean {
-    const charge = this.roster.chargeAgainst(member.id);
-    if (charge) this.send(namedBy, { type: 'news', members: [asSuspect(charge)] });
-    return charge !== undefined;
+  reportIfFailed(member: Peer, namedBy: Peer): boolean {
+    const failure = this.memberList.failureRecordOf(member.id);
+    if (failure) this.send(namedBy, { type: 'gossip', members: [asSuspect(failure)] });
+    return failure !== undefined;
   }
 
-  receive(from: Peer, post: Post): void {
-    // It would otherwise refute the news of its own departure.
+  receive(from: Peer, message: LinkMessage): void {
+    // It would otherwise refute the gossip of its own departure.
     if (this.hasLeft) return;
-    this.links.heard(from, post);
+    this.links.received(from, message);
     this.prober.heard(from, true);
-    if (post.type !== 'heard') this.membership.receive(from, post);
-    if (post.type === 'letter') this.sort(post);
-    if (post.type === 'members' && post.intent === 'welcome') this.seeds.welcomed(from, post.hasJoined);
+    if (message.type !== 'ack') this.membership.receive(from, message);
+    if (message.type === 'envelope') this.receiveEnvelope(message);
+    if (message.type === 'members' && message.intent === 'welcome') this.seeds.welcomed(from, message.hasJoined);
   }
 
-  /** Posts may be missing. The peer may well be alive. */
+  /** Messages may have been lost with the link, but the peer may well be alive. */
   linkBroke(peer: Peer): void {
     if (this.hasLeft) return;
     this.links.broke(peer);
@@ -142,38 +146,43 @@ export class Mesh extends Rankings implements View {
     if (this.hasLeft) return;
     if (isRefused) this.links.refused(peer);
     if (!this.isMember(peer.id)) {
-      // Another agent has named a peer that this one has already buried, or has never heard of.
+      // Another agent has named a peer that this one has already marked dead, or has never heard of.
       this.suspect(peer);
-      this.lose(peer);
+      this.forget(peer);
     } else if (isRefused) this.prober.refused(peer);
     else this.probe(peer);
   }
 
-  leave(): void {
+  /** Tells the others that this agent is leaving. */
+  stop(): void {
     this.hasLeft = true;
     this.stopBeating();
     this.seeds.stop();
-    this.courier.stop();
+    this.router.stop();
     this.prober.stop();
     this.membership.leave();
     this.links.stop();
   }
 
-  private sort(letter: Letter): void {
-    const { from, to } = letter;
-    if (to.id !== this.platform.self.id) this.courier.relay(letter);
+  private receiveEnvelope(envelope: Envelope): void {
+    const { from, to } = envelope;
+    if (to.id !== this.platform.self.id) this.router.relay(envelope);
     else {
       this.prober.heard(from, false);
-      // A sender that is suspect or buried is told so by its neighbours, refutes it, and sends the letter again.
-      if (!this.roster.supersedes(from)) this.courier.receive(letter);
+      // A sender that is suspect or marked dead is told so by its neighbours, refutes it, and sends the envelope again.
+      if (!this.memberList.supersedes(from)) this.router.receive(envelope);
     }
   }
 
-  private deliver(from: Peer, message: Message): void {
+  private deliver(from: Peer, input: unknown): void {
     if (this.hasLeft) return;
-    if (message.type === 'news') this.membership.hear(from, message.members);
-    else if (message.type === 'probe' || message.type === 'probed') this.prober.receive(from, message);
-    else this.events.received(from, message);
+    if (!membershipMessages.knows(input)) {
+      this.events.received(from, input);
+      return;
+    }
+    const message = membershipMessages.parse(input, (skip) => this.platform.skipped(from, skip));
+    if (message?.type === 'gossip') this.membership.receiveGossip(from, message.members);
+    else if (message) this.prober.receive(from, message);
   }
 
   private detour(member: Peer, via: Peer): void {
@@ -181,12 +190,12 @@ export class Mesh extends Rankings implements View {
     if (!this.links.isOverdue(member.id)) return;
     this.links.close(member);
     this.membership.detour(member, via);
-    this.courier.resend(member);
+    this.router.resend(member);
   }
 
-  private lose(peer: Peer): void {
+  private forget(peer: Peer): void {
     this.links.close(peer);
-    this.courier.forget(peer);
+    this.router.forget(peer);
     this.prober.forget(peer);
     this.seeds.memberDied(peer);
     this.events.died(peer);

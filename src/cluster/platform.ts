@@ -1,9 +1,13 @@
-/** All that the decisions need of the world. The agent gives them sockets and a clock, and the simulator its models. */
+/**
+ * All the I/O that the cluster and the scheduler need. The agent implements it with sockets and the system's clock, and
+ * the simulator with its models of them.
+ */
 import type { Clock } from '../async/clock.ts';
 import type { Address, Peer } from './address.ts';
-import type { Post } from './link-messages.ts';
+import type { LinkMessage } from './link-messages.ts';
+import type { Skip } from './protocol.ts';
 
-/** Calls back later, never at once. An error's message says what is likely to be wrong. */
+/** It is called later, never at once. An error's message says what is likely to be wrong. */
 export type Outcome<T> = (outcome: T | Error) => void;
 
 /** An agent of this cluster seems to be at the address, and has no time to answer. */
@@ -14,12 +18,14 @@ export class WrongKey extends Error {}
 export interface Platform {
   readonly self: Peer;
   readonly clock: Clock;
-  /** Uniform in [0, 1). */
+  /** Returns a number that is uniform in [0, 1). */
   readonly random: () => number;
-  /** Tells the operator of a verdict. */
-  readonly warn: (subject: Address | undefined, verdict: string) => void;
-  /** Writes to the link, which is dialled if need be. Posts keep their order, and are lost only if it breaks. */
-  readonly transmit: (to: Peer, posts: readonly Post[]) => void;
+  /** Tells the operator what has been decided about a member, or about the cluster. */
+  readonly warn: (subject: Address | undefined, text: string) => void;
+  /** Counts and logs a message that could not be parsed. */
+  readonly skipped: (from: Address, skip: Skip) => void;
+  /** Writes to the link, which is dialled if need be. Messages keep their order, and are lost only if it breaks. */
+  readonly transmit: (to: Peer, messages: readonly LinkMessage[]) => void;
   /** Closes the link to a peer, and drops whatever was still to be sent on it. */
   readonly disconnect: (peer: Peer) => void;
   /** Finds out who is at an address, which may be this agent. */

@@ -3,36 +3,36 @@ import { hash } from 'node:crypto';
 import type { Peer } from './address.ts';
 
 /** A peer with the hash of its id, which is worked out once. `high` is also its place on the circle of members. */
-export interface Seat<P extends Peer = Peer> {
+export interface HashedPeer<P extends Peer = Peer> {
   readonly peer: P;
   readonly high: number;
   readonly low: number;
 }
 
-export function seatOf<P extends Peer>(peer: P): Seat<P> {
+export function hashPeer<P extends Peer>(peer: P): HashedPeer<P> {
   const [high, low] = hashOf(peer.id);
   return { peer, high, low };
 }
 
-/** Scores seats for one key. The highest live one coordinates it. */
-export function rankingFor(key: string): (seat: Seat) => number {
+/** Scores members for one key. The responsive member with the highest score coordinates it. */
+export function rankingFor(key: string): (hashed: HashedPeer) => number {
   const [keyHigh, keyLow] = hashOf(key);
   return ({ high, low }) => {
-    // 48 bits, so that two members practically never tie.
+    // The score has 48 bits, so that two members practically never tie.
     const minor = mix(low ^ keyLow);
     return mix(minor ^ high ^ keyHigh) * 2 ** 16 + (minor >>> 16);
   };
 }
 
-/** The candidates from best to worst. */
-export function rank(key: string, candidates: Iterable<Seat>): Peer[] {
+/** Sorts the candidates from the highest score to the lowest. */
+export function rank(key: string, candidates: Iterable<HashedPeer>): Peer[] {
   const score = rankingFor(key);
-  const scored = Array.from(candidates, (seat) => ({ peer: seat.peer, score: score(seat) }));
+  const scored = Array.from(candidates, (hashed) => ({ peer: hashed.peer, score: score(hashed) }));
   return scored.sort((a, b) => b.score - a.score).map(({ peer }) => peer);
 }
 
 /** The best of the candidates for the key, among those that rank below `below` if it is given. */
-export function first(key: string, candidates: Iterable<Seat>, below?: Seat): Peer | undefined {
+export function topRanked(key: string, candidates: Iterable<HashedPeer>, below?: HashedPeer): Peer | undefined {
   const score = rankingFor(key);
   const ceiling = below ? score(below) : Infinity;
   let best: Peer | undefined;

@@ -1,30 +1,26 @@
-/** What the swarm's decisions may know of the cluster, and how they speak to it. None of it does I/O. */
-
+/** What the scheduler may ask of the cluster. */
 import type { Peer } from './address.ts';
-import type { Send } from './messages.ts';
-import type { Platform } from './platform.ts';
 
-export interface Environment extends Pick<Platform, 'self' | 'clock' | 'random' | 'warn'> {
-  readonly send: Send;
-}
+/** Sends in order and never blocks. A message is lost only if one end marks the other dead. */
+export type Send<Message> = (to: Peer, message: Message) => void;
 
 export interface View {
   readonly memberCount: number;
   /** Whether this agent knows of any member that is suspect now. */
   readonly hasSuspects: boolean;
   coordinatorOf(key: string): Peer;
-  /** The living members, from the key's first holder to its last. Suspects come after all others. */
-  holdersFor(key: string): Peer[];
-  /** Who would have coordinated the key while this agent was suspect or taken for dead, if it lately was. */
-  standInFor(key: string): Peer | undefined;
-  /** Who would have coordinated the key just before this agent joined, if it lately did. */
-  predecessorFor(key: string): Peer | undefined;
-  /** When a member that may have coordinated the key last became suspect or was found dead, or this agent itself was. */
-  inheritedAtMs(key: string): number;
+  /** The living members, in the order in which the key ranks them. Suspects come after all others. */
+  rankedFor(key: string): Peer[];
+  /** If this agent was lately suspect or marked dead, the member that would have coordinated the key meanwhile. */
+  interimOwnerOf(key: string): Peer | undefined;
+  /** If this agent has lately joined, the member that would have coordinated the key just before. */
+  previousOwnerOf(key: string): Peer | undefined;
+  /** The last time that a member which may have coordinated the key became suspect or dead. That may be this agent. */
+  ownerFailedAtMs(key: string): number;
   /** The member has just been sent a message that cannot wait. It becomes suspect unless it answers someone soon. */
   probe(member: Peer): void;
-  /** Tells the cluster that a member is suspect. If it is well, it refutes that. False if this is no news. */
+  /** Gossips that a member is suspect, which a healthy one refutes. Returns false if that was known already. */
   suspect(member: Peer): boolean;
   /** If the member that a peer has named is suspect or dead, tells the peer so and returns true. */
-  objectTo(member: Peer, namedBy: Peer): boolean;
+  reportIfFailed(member: Peer, namedBy: Peer): boolean;
 }

@@ -1,6 +1,6 @@
 /** What one request is waiting for, to tell its client now and the log afterwards. */
 import type { Fetched, Progress } from '../api/socket-api.ts';
-import type { TransferStats } from '../transfer/transfer.ts';
+import type { TransferStats } from '../swarm/download.ts';
 
 const PHASES = {
   queue: 'its turn',

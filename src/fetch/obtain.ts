@@ -11,8 +11,8 @@ import { keyOf, unreplicatedKeyOf } from '../scheduler/keys.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { PinSet } from '../store/retention/pins.ts';
 import type { Store } from '../store/store.ts';
-import type { Swarm } from '../transfer/swarm.ts';
-import { type FileRequest, Transfer } from '../transfer/transfer.ts';
+import { Download, type FileRequest } from '../swarm/download.ts';
+import type { Swarm } from '../swarm/swarm.ts';
 import type { Step } from './activity.ts';
 import type { Permit } from './request-limits.ts';
 import type { Totals } from './totals.ts';
@@ -53,7 +53,7 @@ export interface Obtained {
 export async function obtain(request: FileRequest, context: FetchContext, tree?: TreeSpec): Promise<Entry> {
   const { pins, step, signal, services } = context;
   const found = await services.swarm.find(request, context);
-  if (!(found instanceof Transfer)) return found;
+  if (!(found instanceof Download)) return found;
   step.enter('firstBlock');
   step.transfers.add(found.stats);
   services.totals.count(found);

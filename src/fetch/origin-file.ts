@@ -4,7 +4,7 @@ import { fitsOneBlock } from '../content/block.ts';
 import type { OriginFile } from '../origin/origin.ts';
 import { unreplicatedKeyOf } from '../scheduler/keys.ts';
 import type { Entry } from '../store/entries/entry.ts';
-import type { FileRequest } from '../transfer/transfer.ts';
+import type { FileRequest } from '../swarm/download.ts';
 import { digestOf, expose, type FetchContext, keyFor, namesOf, type Obtained, obtain, treeSpec } from './obtain.ts';
 
 export async function obtainFile(origin: OriginFile, context: FetchContext): Promise<Obtained> {

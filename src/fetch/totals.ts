@@ -4,7 +4,7 @@ import type { Logger } from 'pino';
 import type { DcacheError, ErrorCode } from '../api/errors.ts';
 import type { Fetched } from '../api/socket-api.ts';
 import type { Content } from '../content/manifest.ts';
-import type { Transfer } from '../transfer/transfer.ts';
+import type { Download } from '../swarm/download.ts';
 import type { Step } from './activity.ts';
 
 /** A hit takes a round trip to the origin. One that takes this long had a reason that an admin will want to know. */
@@ -14,7 +14,7 @@ export class Totals extends EventEmitter<{
   fetched: [source: Fetched['source'], seconds: number];
   failed: [code: ErrorCode];
 }> {
-  private readonly running = new Set<Transfer>();
+  private readonly running = new Set<Download>();
   private readonly ended = { originBytes: 0, peerBytes: 0 };
 
   constructor(private readonly log: Logger) {
@@ -26,7 +26,7 @@ export class Totals extends EventEmitter<{
     return [...this.running].reduce(plus, this.ended);
   }
 
-  count(transfer: Transfer): void {
+  count(transfer: Download): void {
     if (this.running.has(transfer)) return;
     this.running.add(transfer);
     const end = () => {
@@ -64,7 +64,7 @@ export class Totals extends EventEmitter<{
   }
 }
 
-function plus(sum: { originBytes: number; peerBytes: number }, { stats }: Transfer) {
+function plus(sum: { originBytes: number; peerBytes: number }, { stats }: Download) {
   const { origin = 0, ...peers } = stats.bytesFrom;
   return {
     originBytes: sum.originBytes + origin,

@@ -1,107 +1,103 @@
-/** All of one agent's decisions, wired together. It is given posts, time and randomness, and does no I/O. */
-
+/** Wires all of one agent's decisions together, and hands each message to the part that it is for. */
 import type { ErrorCode } from '../api/errors.ts';
 import type { Address, Peer } from '../cluster/address.ts';
-import { Roster } from '../cluster/membership/member-list.ts';
-import { Mesh, type MeshEvents } from '../cluster/mesh.ts';
-import type { ParticipantMessage } from '../cluster/messages.ts';
+import { MemberList } from '../cluster/membership/member-list.ts';
+import { Mesh } from '../cluster/mesh.ts';
 import type { Platform } from '../cluster/platform.ts';
-import type { Environment } from '../cluster/view.ts';
 import type { Content } from '../content/manifest.ts';
-import { Rounds } from './coordinator/coalescing-window.ts';
 import { Coordinator } from './coordinator/coordinator.ts';
-import { cidOfRetentionKey, isCidKey, isReplicated } from './keys.ts';
+import { TemporaryVersions } from './coordinator/temporary-versions.ts';
+import { cidOfPromiseKey, isCidKey, isReplicated } from './keys.ts';
 import { Announcer } from './node/announcer.ts';
-import { Absences, RESTART_MS } from './node/departures.ts';
-import { Participant, type Worker } from './node/participant.ts';
-import { Census } from './replication/holder-lookup.ts';
-import { type RetainingNode, Retention } from './replication/promised-copies.ts';
-import { Errands } from './replication/replicate-requests.ts';
+import { Departures } from './node/departures.ts';
+import { type OrderHandler, Participant } from './node/participant.ts';
+import { PromisedCopies, type PromisingNode } from './replication/promised-copies.ts';
 import { Replicator } from './replication/replicator.ts';
-import { Inquiries, type Report } from './status-requests.ts';
-
-const ASK_AGAIN_MS = 500;
+import { TakeRequests } from './replication/take-requests.ts';
+import { Rpc } from './rpc.ts';
+import { type Environment, type Message, type ResultOf, schedulerMessages } from './scheduler-messages.ts';
 
 /** What the decisions need of the node that they run on. */
-export interface LocalNode extends RetainingNode {
+export interface LocalNode extends PromisingNode {
   /** How many copies each file should have. */
   readonly replicas: number;
   /** The keys of a stored file, other than its CID. */
   keysOf(cid: string): readonly string[];
   /** A peer was sent a damaged block of this node's copy. */
-  recheck(key: string): void;
+  verify(key: string): void;
   /** The key no longer stands for the content that this node has under it. */
   forgetKey(key: string): void;
-  /** Says how this node is, and whether it can reach the ports of `toReach`. */
-  report(toReach: Peer | undefined, done: (report: Report) => void): void;
+  /** Reports this node's figures, and whether it can reach the ports of `toReach`. */
+  status(toReach: Peer | undefined, done: (status: ResultOf<'status'>) => void): void;
 }
 
 export class ControlPlane {
+  readonly env: Environment;
   readonly mesh: Mesh;
+  readonly rpc: Rpc;
   readonly announcer: Announcer;
-  readonly rounds: Rounds;
-  readonly errands: Errands;
-  readonly inquiries: Inquiries;
+  readonly temporaryVersions: TemporaryVersions;
+  readonly takeRequests: TakeRequests;
   readonly replicator: Replicator;
-  readonly retention: Retention;
-  readonly absences: Absences;
-  private readonly env: Environment;
-  private readonly census: Census;
+  readonly promisedCopies: PromisedCopies;
+  readonly departures: Departures;
   private readonly coordinator: Coordinator;
   private readonly participants = new Map<string, Participant>();
-  /** When each was first told that nobody has its file. */
-  private readonly notFoundAtMs = new WeakMap<Participant, number>();
-  /** What must wait until this agent knows the cluster. Undefined once it does. */
-  private held: (() => void)[] | undefined = [];
+  /** What must wait until this agent knows the cluster. It is undefined once the agent does. */
+  private untilJoined: (() => void)[] | undefined = [];
 
   constructor(
     platform: Platform,
     private readonly node: LocalNode,
-    roster = new Roster(),
+    memberList = new MemberList(),
   ) {
-    const view = new Mesh(platform, roster, {
-      received: (from, message) => this.receive(from, message),
+    const view = new Mesh(platform, memberList, {
+      received: (from, input) => {
+        const message = schedulerMessages.parse(input, (skip) => platform.skipped(from, skip));
+        if (message) this.receive(from, message);
+        else this.rpc.decline(from, input);
+      },
       arrived: (member) => this.memberArrived(member),
-      suspected: (member) => this.routeRound(member),
-      died: (member) => this.memberDied(member),
-      revived: () => this.revived(),
+      suspected: (member) => this.memberFailed(member, false),
+      died: (member) => this.memberFailed(member, true),
+      refuted: () => this.reportAgain(),
     });
     const env = { ...platform, send: view.send };
-    this.mesh = view;
+    const rpc = new Rpc(env);
     this.env = env;
+    this.mesh = view;
+    this.rpc = rpc;
     this.announcer = new Announcer(env, view);
-    this.rounds = new Rounds(env, view);
-    this.errands = new Errands(env, (from, errand, done) =>
-      errand.locks ? this.retention.take(from, errand, errand.locks, done) : node.runErrand(errand, done),
+    this.temporaryVersions = new TemporaryVersions(env, view, rpc);
+    this.takeRequests = new TakeRequests(rpc, (from, file, done) =>
+      file.locks ? this.promisedCopies.take(from, file, file.locks, done) : node.take(file, done),
     );
-    this.inquiries = new Inquiries(env, node.report);
-    this.census = new Census(env, view);
-    const holdings = { contentOf: (key: string) => this.announcer.contentOf(key), keysOf: node.keysOf };
-    this.replicator = new Replicator(env, view, this.census, this.errands, holdings, node.replicas);
-    this.retention = new Retention(env, this.announcer, this.replicator, node);
-    this.absences = new Absences(env.clock);
-    this.coordinator = new Coordinator({ env, view, replicator: this.replicator, replicas: node.replicas });
+    const files = { contentOf: (key: string) => this.announcer.contentOf(key), keysOf: node.keysOf };
+    this.replicator = new Replicator(env, view, rpc, this.takeRequests, files, node.replicas);
+    this.promisedCopies = new PromisedCopies(env, rpc, this.announcer, this.replicator, node);
+    this.departures = new Departures(env.clock);
+    this.coordinator = new Coordinator({ env, view, rpc, replicator: this.replicator, replicas: node.replicas });
   }
 
   get hasJoined(): boolean {
-    return this.held === undefined;
+    return this.untilJoined === undefined;
   }
 
-  /** `acquaintances` are greeted if the seeds lead to no working cluster. */
-  join(seeds: readonly Address[], acquaintances: readonly Address[] = []): void {
-    for (const address of acquaintances) this.absences.left(address);
-    for (const cid of this.node.locks.cids()) this.retention.announce(cid);
-    this.mesh.join(seeds, acquaintances, () => {
-      if (seeds.length > 0) this.absences.joined(this.env.self);
-      const held = this.held ?? [];
-      this.held = undefined;
+  /** `knownPeers` are greeted if the seeds lead to no working cluster. */
+  join(seeds: readonly Address[], knownPeers: readonly Address[] = []): void {
+    for (const address of knownPeers) this.departures.left(address);
+    for (const cid of this.node.locks.cids()) this.promisedCopies.announce(cid);
+    this.mesh.join(seeds, knownPeers, () => {
+      if (seeds.length > 0) this.departures.joined(this.env.self);
+      const actions = this.untilJoined ?? [];
+      this.untilJoined = undefined;
       this.announcer.announce();
-      for (const action of held) action();
+      for (const action of actions) action();
     });
   }
 
   whenJoined(action: () => void): void {
-    if (this.held) this.held.push(action);
+    if (this.untilJoined) this.untilJoined.push(action);
     else action();
   }
 
@@ -111,20 +107,20 @@ export class ControlPlane {
 
   /** The node's cache has gained a key. */
   keyAdded(key: string, content: Content): void {
-    // No peer could check the bytes against a CID that an entry has only had before.
+    // An entry keeps its former CID as a key, and no peer could check the bytes against that.
     if (isCidKey(key) && key !== content.cid) return;
     this.announcer.add(key, content);
-    if (this.hasJoined && isCidKey(key)) this.retention.announce(key);
+    if (this.hasJoined && isCidKey(key)) this.promisedCopies.announce(key);
   }
 
   keyRemoved(key: string, isLoss?: boolean): void {
     this.announcer.remove(key, isLoss);
-    if (isCidKey(key)) this.retention.announce(key);
+    if (isCidKey(key)) this.promisedCopies.announce(key);
   }
 
-  /** Puts a worker under the orders of the key's coordinator, until `finish` or `giveUp`. */
-  participate(key: string, worker: Worker): Participant {
-    const participant = new Participant(key, worker, this.env, this.mesh, this.participants);
+  /** Has the key's coordinator give orders to the handler, until `finish` or `giveUp`. */
+  participate(key: string, handler: OrderHandler): Participant {
+    const participant = new Participant(key, handler, this.env, this.mesh, this.departures, this.participants);
     this.participants.set(key, participant);
     this.whenJoined(() => {
       if (this.participants.get(key) === participant) participant.join();
@@ -132,18 +128,13 @@ export class ControlPlane {
     return participant;
   }
 
-  /**
-   * A replica never asks for more replicas, or full caches would pass files round for ever. Nor does a file that
-   * no other node can ask for.
-   */
+  /** A replica never asks for more replicas, or full caches would pass files round for ever. */
   finish(participant: Participant, content: Content, isReplica: boolean): void {
     const { key, coordinator } = participant;
     this.participants.delete(key);
     participant.end();
-    this.announcer.addNow(
-      { key, content, recount: isReplica || !isReplicated(key) ? undefined : 'fetch' },
-      coordinator,
-    );
+    const checkReplicas = isReplica || !isReplicated(key) ? undefined : 'fetch';
+    this.announcer.addNow({ key, content, checkReplicas }, coordinator);
   }
 
   /** `readFailure` is set if this node was the reader. */
@@ -153,149 +144,103 @@ export class ControlPlane {
     participant.end(readFailure ? { type: 'readFailed', key, code: readFailure } : { type: 'leave', keys: [key] });
   }
 
-  /** Calls back once other nodes have made up for this one's promised copies, with how many files are on no other. */
-  drain(done: (strandedCount: number) => void): void {
+  /** Has other nodes replace this one's promised copies. Calls back with how many files are then on no other node. */
+  drain(done: (soleCopyCount: number) => void): void {
     // Members that go from now on are stopping with this one, and would be waited for in vain.
-    const begin = () => this.retention.drain(this.absences.returnedByMs, done);
+    const begin = () => this.promisedCopies.drain(this.departures.returnedByMs, done);
     if (this.node.locks.cids().length === 0) done(0);
     else this.whenJoined(() => this.env.clock.after(0, begin));
   }
 
-  /** Calls back once every key of this node's is on another node too, or cannot be. */
-  handOn(done: () => void): void {
-    const hasCompany = this.hasJoined && this.mesh.memberCount > 1;
-    this.replicator.handOn(hasCompany && this.node.replicas > 1 ? this.announcer.cids() : [], done);
+  /** Calls back once every file of this node's is on another node too, or cannot be. */
+  replicateSoleCopies(done: () => void): void {
+    const isWanted = this.hasJoined && this.mesh.memberCount > 1 && this.node.replicas > 1;
+    this.replicator.replicateSoleCopies(isWanted ? this.announcer.cids() : [], done);
   }
 
   leave(): void {
-    this.mesh.leave();
-    this.announcer.stop();
-    this.retention.stop();
-    this.coordinator.stop();
+    for (const part of [this.mesh, this.announcer, this.promisedCopies, this.coordinator]) part.stop();
   }
 
-  private receive(...[from, message]: Parameters<MeshEvents['received']>): void {
+  private receive(from: Peer, message: Message): void {
     switch (message.type) {
       case 'wait':
-      case 'moved':
+      case 'redirect':
       case 'read':
       case 'follow':
-      case 'dropped':
+      case 'notInPlan':
       case 'abort':
-        this.obey(from, message);
+        if (message.type === 'notInPlan') this.announcer.offerAgainLater(message.key);
+        this.participants.get(message.key)?.receive(from, message);
         break;
       case 'check':
         this.answerCheck(from, message.key);
         break;
-      case 'recheck':
-        this.node.recheck(message.key);
+      case 'verify':
+        this.node.verify(message.key);
         break;
       case 'stale':
         if (this.announcer.contentOf(message.key)?.cid === message.cid) this.node.forgetKey(message.key);
         break;
-      case 'shortfall':
-        this.makeUpFor(message.key);
+      case 'replicate':
+        this.replicate(message.key);
         break;
-      case 'heldBy':
-        this.census.receive(message);
+      case 'temporaryVersion':
+        this.temporaryVersions.receive(from, message);
         break;
-      case 'nextRound':
-      case 'round':
-        this.rounds.receive(from, message);
+      case 'take':
+        if (message.file.isLeaving) this.departures.left(from);
+        this.takeRequests.receive(from, message);
         break;
-      case 'errand':
-        if (message.errand.isLeaving) this.absences.left(from);
-        this.errands.receive(from, message);
-        break;
-      case 'errandDone':
-        this.errands.requests.receive(from, message);
-        break;
-      case 'inquiry':
-        this.inquiries.receive(from, message);
-        break;
-      case 'report':
-        this.inquiries.requests.receive(from, message);
+      case 'status':
+        this.node.status(message.dialBack ? from : undefined, this.rpc.replier(from, message));
         break;
       case 'releaseLock':
-        this.retention.receiveRelease(from, message);
+        this.rpc.replier(from, message)({ fileCount: this.node.locks.release(message) });
         break;
-      case 'lockReleased':
-        this.retention.releases.receive(from, message);
+      case 'reply':
+        this.rpc.receive(from, message);
         break;
       default:
         this.whenJoined(() => this.coordinator.receive(from, message));
     }
   }
 
-  private obey(from: Peer, order: ParticipantMessage): void {
-    if (order.type === 'dropped') this.announcer.dropped(order.key);
-    const participant = this.participants.get(order.key);
-    if (!participant) return;
-    if (order.type === 'follow') this.notFoundAtMs.delete(participant);
-    const isNotFound = order.type === 'abort' && order.code === 'NOT_FOUND' && isCidKey(order.key);
-    if (isNotFound && from.id === participant.coordinator.id && this.mayYetBeFound(participant))
-      this.askAgainLater(participant);
-    else participant.receive(from, order);
-  }
-
-  /** A holder may be restarting or paused. Members that go later did not have the file, so the wait is bounded. */
-  private mayYetBeFound(participant: Participant): boolean {
-    const nowMs = this.env.clock.nowMs();
-    const sinceMs = this.notFoundAtMs.get(participant) ?? nowMs;
-    this.notFoundAtMs.set(participant, sinceMs);
-    return (this.mesh.hasSuspects || !this.absences.isSettled) && nowMs - sinceMs < RESTART_MS;
-  }
-
-  private askAgainLater(participant: Participant): void {
-    const { key, coordinator } = participant;
-    participant.receive(coordinator, { type: 'wait', key });
-    this.env.clock.after(ASK_AGAIN_MS, () => this.participants.get(key) === participant && participant.join());
-  }
-
-  private makeUpFor(key: string): void {
-    const cid = cidOfRetentionKey(key);
-    if (cid) this.retention.repair(cid);
-    else this.replicator.later(key);
+  private replicate(key: string): void {
+    const promisedCid = cidOfPromiseKey(key);
+    if (promisedCid) this.promisedCopies.repair(promisedCid);
+    else this.replicator.replicateInBackground(key);
   }
 
   private answerCheck(coordinator: Peer, key: string): void {
     const content = this.announcer.contentOf(key);
-    const isHere = content !== undefined || this.participants.get(key)?.coordinator.id === coordinator.id;
+    const isPresent = content !== undefined || this.participants.get(key)?.coordinator.id === coordinator.id;
     if (content) this.env.send(coordinator, { type: 'have', copies: [{ key, content }] });
-    this.env.send(coordinator, isHere ? { type: 'here', key } : { type: 'leave', keys: [key] });
+    this.env.send(coordinator, isPresent ? { type: 'present', key } : { type: 'leave', keys: [key] });
   }
 
   private memberArrived(member: Peer): void {
     this.announcer.memberArrived(member);
     this.coordinator.memberArrived();
-    this.retention.memberArrived();
-    this.absences.arrived(member);
+    this.promisedCopies.memberArrived();
+    this.departures.arrived(member);
   }
 
-  private memberDied(member: Peer): void {
-    // News of a restart may overtake that of the death before it.
-    if (!this.mesh.members().some(({ host, port }) => host === member.host && port === member.port))
-      this.absences.left(member);
-    this.routeRound(member);
-    for (const requests of [this.errands.requests, this.inquiries.requests, this.retention.releases])
-      requests.memberDied(member);
+  /** No transfer and no key waits for a member that is suspect, so nearly all of this happens before it is dead. */
+  private memberFailed(member: Peer, isDead: boolean): void {
+    // The gossip of an agent's restart may overtake that of the death before it.
+    if (isDead && !this.mesh.hasMemberAt(member)) this.departures.left(member);
+    this.coordinator.memberFailed(member);
+    this.announcer.memberFailed(member);
+    this.rpc.memberFailed(member, isDead);
+    if (this.hasJoined) for (const participant of this.participants.values()) participant.memberFailed(member);
   }
 
-  /** No transfer and no key waits for a member that is suspect. */
-  private routeRound(member: Peer): void {
-    this.coordinator.memberDied(member);
-    this.announcer.memberDied(member);
-    this.census.askAgain(member);
-    if (this.hasJoined) for (const participant of this.participants.values()) participant.memberDied(member);
-  }
-
-  /** Members forget an agent that they believe dead, so one that was wrongly buried tells them everything again. */
-  private revived(): void {
-    this.coordinator.revived();
-    this.announcer.retell();
-    this.census.askAgain();
-    this.errands.requests.repeat();
-    this.retention.releases.repeat();
+  /** Members forget an agent that is suspect or dead, so one that has refuted that tells them everything again. */
+  private reportAgain(): void {
+    this.rpc.resendAll();
+    this.coordinator.refuted();
+    this.announcer.resend();
     if (this.hasJoined) for (const participant of this.participants.values()) participant.join(participant.coordinator);
   }
 }

@@ -3,13 +3,13 @@ import { hash } from 'node:crypto';
 
 /** No other key begins with these, as they are not hexadecimal. */
 const UNREPLICATED_PREFIX = 'konly';
-const RETENTION_PREFIX = 'kept';
+const PROMISE_PREFIX = 'kept';
 
 export function keyOf(identity: string, version: string): string {
   return `k${hash('sha256', JSON.stringify([identity, version]))}`;
 }
 
-/** For what a replica would be of no use for: a file with no version, or one that is meant for its caller alone. */
+/** This names a file whose replicas would be of no use, since it has no version or is meant for its caller alone. */
 export function unreplicatedKeyOf(identity: string, version: string): string {
   return keyOf(identity, version).replace('k', UNREPLICATED_PREFIX);
 }
@@ -19,12 +19,12 @@ export function isReplicated(key: string): boolean {
 }
 
 /** Under this key a coordinator counts the copies of a file that are promised to locks. */
-export function retentionKeyOf(cid: string): string {
-  return RETENTION_PREFIX + cid;
+export function promiseKeyOf(cid: string): string {
+  return PROMISE_PREFIX + cid;
 }
 
-export function cidOfRetentionKey(key: string): string | undefined {
-  return key.startsWith(RETENTION_PREFIX) ? key.slice(RETENTION_PREFIX.length) : undefined;
+export function cidOfPromiseKey(key: string): string | undefined {
+  return key.startsWith(PROMISE_PREFIX) ? key.slice(PROMISE_PREFIX.length) : undefined;
 }
 
 export function isCidKey(key: string): boolean {

@@ -1,83 +1,68 @@
-/** A node's connections to its parents for one file, kept in line with its latest order. */
-import { performance } from 'node:perf_hooks';
+/** A node's subscriptions to its parents for one file, kept in line with its latest order. */
 import type { Peer } from '../cluster/address.ts';
-import type { MessageOf, Subscription } from '../cluster/messages.ts';
-import { type Block, fitsOneBlock } from '../content/block.ts';
-import type { Content } from '../content/manifest.ts';
-import type { EdgeSample, Sample } from '../scheduler/node/block-latency.ts';
-import type { ArrivingFile } from '../store/downloads/arriving-file.ts';
-import type { BlockClient } from '../transport/blocks/block-client.ts';
-import { type Route, routesFor } from './stripes.ts';
+import { fitsOneBlock } from '../content/block.ts';
+import type { MessageOf } from '../scheduler/scheduler-messages.ts';
+import type { DataPlane, Stripe } from './data-plane.ts';
 
-export interface SubscriptionEvents {
-  block(parent: Peer, block: Block): Promise<void> | undefined;
-  trickled(): void;
-  timed(parent: Peer, sample: Sample): void;
-  ended(content: Content): void;
-  failed(parent: Peer, error: unknown): void;
-}
+/** One subscription brings both stripes from the first gap on, so it repeats the blocks that lie beyond that gap. */
+const MAX_REPEATED_BLOCKS = 4;
 
 export class Subscriptions {
-  private readonly open = new Map<string, AbortController | 'ended'>();
+  /** By id. One that has brought all its blocks stays, so that it is not made again. */
+  private readonly open = new Map<number, Stripe>();
 
   constructor(
-    private readonly client: BlockClient,
-    private readonly file: ArrivingFile,
-    private readonly events: SubscriptionEvents,
+    private readonly plane: DataPlane,
+    private readonly nextId: () => number,
   ) {}
 
-  follow({ key, parents, content }: MessageOf<'follow'>, sizeBytes: number | undefined, background: boolean): void {
-    const routes = routesFor(parents, sizeBytes, this.file.scatteredBlocks, (id) => this.open.has(id));
-    this.closeAllBut(routes.map(({ id }) => id));
-    const isSmall = !background && fitsOneBlock(sizeBytes);
-    for (const route of routes)
-      if (!this.open.has(route.id)) void this.subscribe(route, { key, cid: content?.cid, background }, isSmall);
+  parentOf(id: number): Peer | undefined {
+    return this.open.get(id)?.parent;
   }
 
-  close(): void {
-    this.closeAllBut([]);
-  }
-
-  private workedMs(): { disk: number; thread: number } {
-    return { disk: this.file.totalWritingMs, thread: performance.eventLoopUtilization().active };
-  }
-
-  private closeAllBut(wanted: readonly string[]): void {
-    for (const [id, subscription] of this.open) {
-      if (wanted.includes(id)) continue;
-      this.open.delete(id);
-      if (subscription !== 'ended') subscription.abort();
+  follow(
+    { parents, content }: MessageOf<'follow'>,
+    sizeBytes: number | undefined,
+    scatteredBlocks: number,
+    isBackground: boolean,
+  ): void {
+    const stripes = this.stripesFor(parents, sizeBytes, scatteredBlocks);
+    for (const [id, open] of this.open) if (!stripes.some((stripe) => isSame(stripe, open))) this.cancel(id);
+    const isSmall = !isBackground && fitsOneBlock(sizeBytes);
+    for (const stripe of stripes.filter((stripe) => !this.isOpen(stripe))) {
+      const id = this.nextId();
+      this.open.set(id, stripe);
+      this.plane.send({ type: 'subscribe', id, ...stripe, cid: content?.cid, isBackground, isSmall });
     }
   }
 
-  private async subscribe(
-    { id, parent, stripe, step }: Route,
-    subject: Omit<Subscription, 'first' | 'step'>,
-    isSmall: boolean,
-  ): Promise<void> {
-    const subscription = new AbortController();
-    this.open.set(id, subscription);
-    const request = { ...subject, first: this.file.firstMissing(stripe, step), step };
-    let before = this.workedMs();
-    const sink = {
-      isSmall,
-      take: (block: Block) => this.events.block(parent, block),
-      trickled: () => this.events.trickled(),
-      timed: (sample: EdgeSample) => {
-        const now = this.workedMs();
-        const workedMs = Math.max(now.disk - before.disk, now.thread - before.thread);
-        before = now;
-        this.events.timed(parent, { ...sample, workedMs });
-      },
-    };
-    try {
-      const content = await this.client.subscribe(parent, request, sink, subscription.signal);
-      if (!subscription.signal.aborted) this.open.set(id, 'ended');
-      this.events.ended(content);
-    } catch (error) {
-      if (subscription.signal.aborted) return;
-      this.open.delete(id);
-      this.events.failed(parent, error);
-    }
+  cancel(id: number): void {
+    this.open.delete(id);
+    this.plane.send({ type: 'cancel', id });
   }
+
+  cancelAll(): void {
+    for (const id of this.open.keys()) this.cancel(id);
+  }
+
+  /** There is one subscription for each parent, or a single one where that will do. */
+  private stripesFor(
+    [even, odd]: readonly [Peer, Peer],
+    sizeBytes: number | undefined,
+    scatteredBlocks: number,
+  ): Stripe[] {
+    const whole = { parent: even, stripe: 0, step: 1 } as const;
+    const hasOneParent = even.id === odd.id && (this.isOpen(whole) || scatteredBlocks <= MAX_REPEATED_BLOCKS);
+    return fitsOneBlock(sizeBytes) || hasOneParent
+      ? [whole]
+      : [even, odd].map((parent, stripe) => ({ parent, stripe, step: 2 }));
+  }
+
+  private isOpen(stripe: Stripe): boolean {
+    return [...this.open.values()].some((open) => isSame(open, stripe));
+  }
+}
+
+function isSame(a: Stripe, b: Stripe): boolean {
+  return a.parent.id === b.parent.id && a.stripe === b.stripe && a.step === b.step;
 }

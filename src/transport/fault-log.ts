@@ -4,7 +4,7 @@ import { messageOf } from '../api/errors.ts';
 import { type Address, formatAddress } from '../cluster/address.ts';
 
 const PERIOD_MS = 60_000;
-/** In each period. One host cannot use up what the others may need. */
+/** These hold for each period. One host cannot use up what the others may need. */
 const MAX_LINES = { perHost: 10, inAll: 200 };
 /** An error may quote what the peer has sent. */
 const MAX_TEXT_LENGTH = 1000;
@@ -13,7 +13,7 @@ const MAX_TEXT_LENGTH = 1000;
 export type OnFault = (peer: Address, what: string, error: unknown) => void;
 
 export class FaultLog {
-  /** In this period. A peer's port changes with each of its connections, so hosts are counted. */
+  /** A peer's port changes with each of its connections, so lines are counted by host. */
   private readonly linesByHost = new Map<string, number>();
   private lines = 0;
   private omitted = 0;

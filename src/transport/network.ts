@@ -1,43 +1,53 @@
 /** An agent's two ports. Only an agent that has a cluster key loads this, and libp2p with it. */
+
 import { lookup } from 'node:dns/promises';
+import { LRUCache } from 'lru-cache';
 import type { Logger } from 'pino';
 import { messageOf } from '../api/errors.ts';
-import { type Address, blockAddress, type Peer, Refused } from '../cluster/address.ts';
+import { type Address, blockAddress, formatAddress, type Peer, Refused } from '../cluster/address.ts';
 import type { Mesh } from '../cluster/mesh.ts';
 import { Busy, type Platform, WrongKey } from '../cluster/platform.ts';
+import type { Skip } from '../cluster/protocol.ts';
 import type { BlockPool } from '../content/block.ts';
 import { BlockClient } from './blocks/block-client.ts';
 import { BlockServer, type OpenSource } from './blocks/block-server.ts';
 import type { ClusterKey } from './cluster-key.ts';
-import { HandshakeError, Links } from './control/control-links.ts';
+import { ControlLinks, HandshakeError } from './control/control-links.ts';
 import { FaultLog, type OnFault } from './fault-log.ts';
 
-export type Sockets = Pick<Platform, 'self' | 'transmit' | 'disconnect' | 'dial' | 'resolve'>;
+/** An agent of another protocol retries its seeds far more often than this, so one that is not heard of has gone. */
+const INCOMPATIBLE_PEERS = { max: 256, ttl: 2 * 60_000 };
+
+export type Sockets = Pick<Platform, 'self' | 'skipped' | 'transmit' | 'disconnect' | 'dial' | 'resolve'>;
 
 export interface NetworkOptions {
   key: ClusterKey;
   listen: Address;
   advertise: string | undefined;
   seeds: readonly Address[];
-  /** Greeted at the start, if the seeds lead to no working cluster. */
+  /** These are greeted at the start, if the seeds lead to no working cluster. */
   knownPeers?: readonly Address[];
   /** How many copies each file should have; 3 by default. */
   replicas?: number;
-  /** False for a node that takes no replicas. */
+  /** It is false for a node that takes no replicas. */
   holds?: boolean;
-  /** In lower case. */
+  /** It is in lower case. */
   zone?: string;
-  /** Over all children together; no limit by default. */
+  /** It limits all children together. By default there is no limit. */
   uploadBytesPerSecond?: number;
 }
 
 export class Network {
   readonly client: BlockClient;
   readonly sockets: Sockets;
+  /** What is wrong with each agent that this one has lately met and cannot work with, by address. */
+  readonly incompatiblePeers = new LRUCache<string, string>(INCOMPATIBLE_PEERS);
+  /** How many messages were skipped because only a later release knows their type. */
+  unknownMessageCount = 0;
   private server: BlockServer | undefined;
 
   private constructor(
-    private readonly links: Links,
+    private readonly links: ControlLinks,
     private readonly options: NetworkOptions,
     private readonly pool: BlockPool,
     private readonly onFault: OnFault,
@@ -47,7 +57,8 @@ export class Network {
       onFault(address, 'was sought, and the outcome could not be handled', error);
     this.sockets = {
       self: links.self,
-      transmit: (to, posts) => links.send(to, posts),
+      skipped: (from, skip) => this.noteSkipped(from, skip),
+      transmit: (to, messages) => links.send(to, messages),
       disconnect: (peer) => links.disconnect(peer),
       dial: (address, done) => this.dial(address).then(done, done).catch(failed(address)),
       resolve: (name, done) =>
@@ -62,7 +73,7 @@ export class Network {
     const advertise = options.advertise ?? (['0.0.0.0', '::'].includes(listen.host) ? undefined : listen.host);
     const onFault = new FaultLog(log).report;
     return new Network(
-      await Links.create({ listen, advertise, zone, key: key.control, onFault }),
+      await ControlLinks.create({ listen, advertise, zone, key: key.control, onFault }),
       options,
       pool,
       onFault,
@@ -84,7 +95,10 @@ export class Network {
     this.server = new BlockServer(key.blocks, this.pool, openSource, uploadBytesPerSecond, this.onFault);
     await this.server.listen(blockAddress(this.options.listen));
     await this.links.listen({
-      received: (from, post) => mesh.receive(from, post),
+      received: (from, message) => mesh.receive(from, message),
+      skipped: this.sockets.skipped,
+      greeted: (address, incompatibility) =>
+        this.incompatiblePeers.set(formatAddress(address), incompatibility?.message),
       broken: (peer) => mesh.linkBroke(peer),
       unreachable: (peer, reason) => {
         this.onFault(peer, 'cannot be reached', reason.message);
@@ -97,6 +111,13 @@ export class Network {
     this.server?.close();
     this.client.close();
     await this.links.close();
+  }
+
+  private noteSkipped(from: Address, skip: Skip): void {
+    if ('unknownType' in skip) {
+      this.unknownMessageCount++;
+      this.onFault(from, 'sent a message that this release does not know, and skips', skip.unknownType);
+    } else this.onFault(from, 'sent a message that does not parse', skip.malformed);
   }
 
   /** On the control port, another key and a swamped agent look alike. The block port refuses another key at once. */

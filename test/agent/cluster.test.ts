@@ -1,10 +1,15 @@
+import '../../src/agent/polyfill.ts';
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
-import { expect, test } from 'vitest';
+import * as lengthPrefixed from 'it-length-prefixed';
+import { expect, onTestFinished, test } from 'vitest';
 import { parseFetched, planCluster } from '../../bench/rig/cluster.ts';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { Child } from '../../bench/rig/process.ts';
+import { parseAddress } from '../../src/cluster/address.ts';
+import { parseKeyFile } from '../../src/transport/cluster-key.ts';
+import { createNode, toMultiaddr } from '../../src/transport/control/libp2p-node.ts';
 import { noise, tarOf } from '../materialize/builders.ts';
 import { cluster, directoryOf, eventually, expectBytes, KiB, MiB, newScope, origin } from './rig.ts';
 
@@ -218,4 +223,23 @@ test('holders that are stopped together hand their file on', async () => {
   expect(holders).toHaveLength(2);
   await Promise.all(holders.map((node) => node.kill('SIGTERM')));
   expect(await nodes[holds.indexOf(false)].cids()).toEqual([cid]);
+});
+
+test('an agent of protocol version 1 is named by status and doctor, and is no member', async () => {
+  const [[node], [{ address: host, port }]] = [await cluster(1), await loopbackHosts(1)];
+  const { address } = await node.ask('/v1/status');
+  const { agentCommand } = node.place;
+  const keyFile = agentCommand[agentCommand.indexOf('--key-file') + 1];
+  const old = await createNode({ host, port }, parseKeyFile(fs.readFileSync(keyFile, 'utf8'), 'key').control);
+  await old.start();
+  onTestFinished(() => old.stop());
+  const stream = await old.dialProtocol(toMultiaddr(parseAddress(address)), '/dcache-p2p/control');
+  stream.send(lengthPrefixed.encode.single(Buffer.from(JSON.stringify({ version: 1, host, port, seenAs: host }))));
+
+  const report = `${host}:${port} cannot join this cluster: it speaks protocol version 1`;
+  await eventually(async () => (await new Child(node.scope, node.place.command('status')).exited).stdout).toContain(
+    report,
+  );
+  expect(await node.cli('doctor')).toMatchObject({ status: 78, stdout: expect.stringContaining(report) });
+  expect((await node.ask('/v1/status')).memberCount).toBe(1);
 });

@@ -11,7 +11,12 @@ async function findingFor(step, error) {
   seeds.platform[step] = (_address, done) => agent.loop.run(() => done(error));
   seeds.replace([{ host: 'keystone1', port: 7400 }]);
   cluster.run(1000);
-  const swarm = { network: {}, self: agent.self, members: () => [], trySeeds: async () => seeds.problems };
+  const swarm = {
+    network: { incompatiblePeers: [] },
+    self: agent.self,
+    members: () => [],
+    trySeeds: async () => seeds.problems,
+  };
   return (await examineCluster(swarm)).at(-1);
 }
 

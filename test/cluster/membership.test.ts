@@ -78,7 +78,7 @@ claim('a holder that wakes after a long pause offers its files again', (seed) =>
 });
 
 const incarnations = (agents) => agents.map(({ control }) => control.mesh.membership.self.incarnation);
-const deaths = ({ verdicts }) => verdicts.filter(({ verdict }) => verdict.includes('taken for dead'));
+const deaths = ({ warnings }) => warnings.filter(({ text }) => text.includes('taken for dead'));
 const suspecting = (agents) => agents.filter(({ control }) => control.mesh.hasSuspects);
 
 claim('two neighbours that cannot reach each other suspect nobody, and their messages arrive', (seed) => {
@@ -87,9 +87,9 @@ claim('two neighbours that cannot reach each other suspect nobody, and their mes
   world.isRouteCut = (a, b) => a !== b && pair.includes(a) && pair.includes(b);
   const reports = [];
   for (const [asker, asked] of [pair, pair.toReversed()])
-    asker.control.inquiries.ask(asked.self, false, (report) => reports.push(report));
+    asker.control.rpc.call(asked.self, { type: 'status', dialBack: false }, (report) => reports.push(report));
   cluster.run(30_000);
-  expect(world.verdicts.filter(({ verdict }) => verdict.includes('answers other members'))).not.toEqual([]);
+  expect(world.warnings.filter(({ text }) => text.includes('answers other members'))).not.toEqual([]);
   expect(reports.map(Boolean)).toEqual([true, true]);
   expect(Math.max(...incarnations(agents))).toBe(0);
 });
@@ -98,7 +98,7 @@ claim('a member that pauses for 4 s is suspect to all, is dead to none, and refu
   const { cluster, world, agents } = established(seed, 2 + (seed % 30));
   const [paused, ...others] = agents;
   paused.freeze();
-  others[0].control.inquiries.ask(paused.self, false, () => {});
+  others[0].control.rpc.call(paused.self, { type: 'status', dialBack: false }, () => {});
   others[0].control.mesh.probe(paused.self);
   cluster.run(4000);
   expect(suspecting(others)).toHaveLength(others.length);

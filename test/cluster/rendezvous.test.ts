@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import * as ring from '../../src/cluster/rendezvous.ts';
 
-const members = Array.from({ length: 21 }, (_, index) => ring.seatOf({ id: `node${index}`, host: 'host', port: 1 }));
+const members = Array.from({ length: 21 }, (_, index) => ring.hashPeer({ id: `node${index}`, host: 'host', port: 1 }));
 const keys = Array.from({ length: 10_500 }, (_, index) => `k${index}`);
 
 test.each([0, 1, 2])('every member holds an even share of the keys at rank %i', (rank) => {
@@ -12,13 +12,13 @@ test.each([0, 1, 2])('every member holds an even share of the keys at rank %i', 
 });
 
 test('a newcomer takes its share of the keys, and no other key moves', () => {
-  const moved = keys.filter((key) => ring.first(key, members) !== ring.first(key, members.slice(1)));
-  expect(new Set(moved.map((key) => ring.first(key, members)))).toEqual(new Set([members[0].peer]));
+  const moved = keys.filter((key) => ring.topRanked(key, members) !== ring.topRanked(key, members.slice(1)));
+  expect(new Set(moved.map((key) => ring.topRanked(key, members)))).toEqual(new Set([members[0].peer]));
 });
 
 test('the order in which members were learnt does not matter', () => {
   for (const key of keys.slice(0, 100)) {
     const [first, second] = ring.rank(key, members.toReversed());
-    expect([ring.first(key, members), ring.first(key, members, ring.seatOf(first))]).toEqual([first, second]);
+    expect([ring.topRanked(key, members), ring.topRanked(key, members, ring.hashPeer(first))]).toEqual([first, second]);
   }
 });

@@ -7,11 +7,11 @@ import { claim, established } from '../scheduler/scenarios.ts';
 function correspondence(receiver) {
   const [sent, received] = [new Map(), new Map()];
   const note = (book, id, number) => book.set(id, [...(book.get(id) ?? []), number]);
-  receiver.control.replicator.later = (key) => note(received, ...key.split('N'));
+  receiver.control.replicator.replicateInBackground = (key) => note(received, ...key.split('N'));
   const send = ({ self, control }) => {
     const number = `${sent.get(self.id)?.length ?? 0}`;
     note(sent, self.id, number);
-    control.mesh.send(receiver.self, { type: 'shortfall', key: `${self.id}N${number}` });
+    control.mesh.send(receiver.self, { type: 'replicate', key: `${self.id}N${number}` });
   };
   return { sent, received, send };
 }
@@ -34,9 +34,9 @@ claim('messages come once and in order, while relays fail and links break', (see
   let resent = 0;
   const { mesh } = receiver.control;
   const receive = mesh.receive.bind(mesh);
-  mesh.receive = (from, post) => {
-    resent += Number(post.isResent ?? 0);
-    receive(from, post);
+  mesh.receive = (from, message) => {
+    resent += Number(message.isResent ?? 0);
+    receive(from, message);
   };
   for (let round = 0; round < 30; round++) {
     senders.forEach(send);
@@ -57,7 +57,7 @@ claim('far more messages than the window holds all come', (seed) => {
   expect(received).toEqual(sent);
 });
 
-claim('a sender that is wrongly suspected before its receipt comes has nothing delivered twice', (seed) => {
+claim('a sender that is wrongly suspected before its ack comes has nothing delivered twice', (seed) => {
   const { cluster, agents } = established(seed, 6, { jitterMs: 0 });
   const { sent, received, send } = correspondence(agents[0]);
   send(agents[1]);

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { Plan } from '../../src/scheduler/coordinator/plan.ts';
-import { Paces } from '../../src/scheduler/coordinator/slow-nodes.ts';
-import { PaceMeter } from '../../src/scheduler/node/block-latency.ts';
+import { SlowNodeDetector } from '../../src/scheduler/coordinator/slow-nodes.ts';
+import { LatencyMeter } from '../../src/scheduler/node/block-latency.ts';
 
 const QUIET = {
   workedMs: 0,
@@ -18,13 +18,13 @@ const lasting = (ms, sample) => Array(ms / 100).fill({ ...QUIET, ...sample });
 const steady = lasting(2000, { blocks: 5, receivingMs: 100, starvedMs: 100 });
 
 function reportsOf(...stretches) {
-  const meter = new PaceMeter();
+  const meter = new LatencyMeter();
   return stretches
     .flat()
     .flatMap((sample, index) => meter.add(sample, 100 * index, { transfers: 1, otherBlocks: 0 }) ?? []);
 }
 
-/** The worst pace that is reported as holding the child up. */
+/** The worst latency that is reported as holding the child up. */
 const worstMs = (...stretches) =>
   Math.max(...reportsOf(...stretches).map(({ parentMs, isLimiting }) => (isLimiting ? parentMs : 0)));
 
@@ -53,15 +53,15 @@ test('one short stall is not reported', () => {
 
 /** The nodes that are demoted at once, and after a wait. Each edge is named by its parent and its child. */
 function verdicts(nodes: string, chainLength: number, slow: string[], slowPace = {}) {
-  const [plan, paces] = [new Plan(), new Paces()];
+  const [plan, detector] = [new Plan(), new SlowNodeDetector()];
   plan.add([...nodes], Math.random, chainLength);
   const sound = { parentMs: 20, childMs: 20, isLimiting: true, isParentStalled: false };
   const edges = [...plan.placements()].flatMap(([child, { parents = [] }]) => parents.map((parent) => parent + child));
   expect(edges).toEqual(expect.arrayContaining(slow));
-  for (const [parent, child] of edges) paces.note(child, [{ parent, pace: sound }]);
+  for (const [parent, child] of edges) detector.note(child, [{ parent, latency: sound }]);
   for (const [parent, child] of slow)
-    paces.note(child, [{ parent, pace: { ...sound, parentMs: 100, childMs: 100, ...slowPace } }]);
-  return [0, 1000].map((nowMs) => [...paces.judge(plan, nowMs, 0).slowNodes].join(''));
+    detector.note(child, [{ parent, latency: { ...sound, parentMs: 100, childMs: 100, ...slowPace } }]);
+  return [0, 1000].map((nowMs) => [...detector.judge(plan, nowMs, 0).slowNodes].join(''));
 }
 
 test.each([
@@ -71,7 +71,7 @@ test.each([
   ["a leaf's download is slow", ['15', '45'], ['5', '5']],
   ["a forwarder's link is slow", ['13', '23', '32', '34'], ['3', '3']],
   ["a forwarder's upload is slow", ['32', '34'], ['', '3']],
-])('in a wave of six where %s, the verdicts on %j are %j', (_name, slow, expected) => {
+])('in a cohort of six where %s, the verdicts on %j are %j', (_name, slow, expected) => {
   expect(verdicts('012345', 0, slow)).toEqual(expected);
 });
 
@@ -85,6 +85,6 @@ test.each([
   ['012', ['01'], { parentMs: 40, childMs: 40 }, ['', '']],
   ['012', ['01'], { parentMs: 40, childMs: 40, isParentStalled: true }, ['0', '0']],
   ['012', ['01'], { childMs: 20 }, ['', '']],
-])('in the chain %s, where %j are slow with %j, the verdicts are %j', (nodes, slow, pace, expected) => {
-  expect(verdicts(nodes, 9, slow, pace)).toEqual(expected);
+])('in the chain %s, where %j are slow with %j, the verdicts are %j', (nodes, slow, latency, expected) => {
+  expect(verdicts(nodes, 9, slow, latency)).toEqual(expected);
 });

@@ -2,7 +2,7 @@ import { expect } from 'vitest';
 import { pick, shuffled } from '../../bench/rig/chance.ts';
 import { SimCluster, simFile } from '../../bench/sim/cluster.ts';
 import { DEATHS } from '../../bench/sim/scenario.ts';
-import { rank, seatOf } from '../../src/cluster/rendezvous.ts';
+import { hashPeer, rank } from '../../src/cluster/rendezvous.ts';
 import { claim, midTransfer, running } from './scenarios.ts';
 
 const file = simFile(128);
@@ -62,7 +62,7 @@ claim('a slow origin is not taken for a slow reader', (seed) => {
   expect(cluster.readerOf(file) === reader).toBe(true);
   cluster.finish(fetches);
   expect(world.origin.blocksServed).toBe(40);
-  expect(world.verdicts).toHaveLength(0);
+  expect(world.warnings).toHaveLength(0);
 });
 
 claim('when a quarter of the nodes die at once, the rest finish', (seed) => {
@@ -167,16 +167,16 @@ claim('a damaged copy is caught and dropped, and its blocks come from another pe
 claim('a newcomer that outranks a coordinator, which then freezes, names no second reader', (seed) => {
   const cluster = new SimCluster({ seed, nodes: 7 });
   const [newHost, ...hosts] = cluster.hosts.toReversed();
-  const elders = cluster.start(hosts.reverse());
+  const earlier = cluster.start(hosts.reverse());
   const newcomer = cluster.boot(newHost);
   const files = Array.from({ length: 200 }, (_, index) => simFile(1000, `f${index}`));
   const ranked = (file, agents) =>
     rank(
       file.key,
-      agents.map(({ self }) => seatOf(self)),
+      agents.map(({ self }) => hashPeer(self)),
     ).map(({ id }) => cluster.world.agents.get(id));
-  const long = files.find((file) => ranked(file, [newcomer, ...elders])[0] === newcomer);
-  const [coordinator, ...others] = ranked(long, elders);
+  const long = files.find((file) => ranked(file, [newcomer, ...earlier])[0] === newcomer);
+  const [coordinator, ...others] = ranked(long, earlier);
   newcomer.freeze();
   const fetches = others.map((agent) => agent.fetch(long));
   cluster.run(1000);
@@ -193,8 +193,8 @@ claim('a coordinator that wakes after its nodes have finished elsewhere stops wa
   coordinator.freeze();
   cluster.finish(cluster.healthy.map((agent) => fetches.get(agent)));
   cluster.run(10_000);
-  expect(coordinator.control.coordinator.topics.has(file.key)).toBe(true);
+  expect(coordinator.control.coordinator.states.has(file.key)).toBe(true);
   coordinator.recover();
   cluster.run(90_000);
-  expect(cluster.healthy.flatMap(({ control }) => [...control.coordinator.topics.keys()])).toEqual([]);
+  expect(cluster.healthy.flatMap(({ control }) => [...control.coordinator.states.keys()])).toEqual([]);
 });

@@ -43,7 +43,7 @@ claim('a node that leaves a transfer costs the others next to nothing', (seed) =
   const file = simFile(100);
   const fetches = agents.map((agent) => agent.fetch(file));
   cluster.run(700);
-  agents[0].workers.get(file.key).end('TIMEOUT');
+  agents[0].downloads.get(file.key).fail('TIMEOUT');
   expect(cluster.finish(fetches.slice(1))).toBeLessThan(cluster.oneDownloadMs(file) + 1000);
   expect(world.origin.blocksServed).toBeLessThan(120);
 });
@@ -62,7 +62,7 @@ claim('readers that have no room never fail a node that has', (seed) => {
   const fetches = agents.map((agent) => agent.fetch(file));
   for (let count = 0; count < 5; count++) {
     cluster.runUntil('a reader', () => cluster.readerOf(file) !== undefined);
-    cluster.readerOf(file).workers.get(file.key).end('NO_ROOM');
+    cluster.readerOf(file).downloads.get(file.key).fail('NO_ROOM');
   }
   cluster.finish(fetches.filter(({ failure }) => !failure));
   expect(cluster.holdersOf(file.key)).toHaveLength(3);

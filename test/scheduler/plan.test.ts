@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Plan } from '../../src/scheduler/coordinator/plan.ts';
 
-function waveOf(count: number) {
+function cohortOf(count: number) {
   const plan = new Plan();
   plan.add(
     Array.from({ length: count }, (_, index) => `n${index}`),
@@ -40,9 +40,9 @@ function edgesMovedBy(plan: Plan, change: () => void) {
     .length;
 }
 
-test('a wave of any size has depth log N, and nobody uploads more than one download', () => {
+test('a cohort of any size has depth log N, and nobody uploads more than one download', () => {
   for (const count of [...Array(130).keys(), 2599]) {
-    const plan = waveOf(count + 1);
+    const plan = cohortOf(count + 1);
     expect(depthOf(plan)).toBeLessThanOrEqual(Math.log2(count + 1) + 1);
     expect(heaviestUpload(plan)).toBeLessThanOrEqual(1);
   }
@@ -50,22 +50,22 @@ test('a wave of any size has depth log N, and nobody uploads more than one downl
 
 test('a newcomer moves at most one edge, and a death at most six', () => {
   for (let count = 1; count < 100; count++) {
-    const plan = waveOf(count);
+    const plan = cohortOf(count);
     expect(edgesMovedBy(plan, () => plan.add(['new'], Math.random))).toBeLessThanOrEqual(1);
     expect(edgesMovedBy(plan, () => plan.remove(`n${(count * 7919) % (count + 1)}`))).toBeLessThanOrEqual(6);
   }
 });
 
-test('later waves are fed from spare upload', () => {
+test('later cohorts are fed from spare upload', () => {
   fc.assert(
     fc.property(fc.array(fc.integer({ min: 1, max: 9 })), (sizes) => {
       const plan = new Plan();
-      for (const [wave, size] of sizes.entries()) {
+      for (const [cohort, size] of sizes.entries()) {
         plan.add(
-          Array.from({ length: size }, (_, index) => `${wave} ${index}`),
+          Array.from({ length: size }, (_, index) => `${cohort} ${index}`),
           Math.random,
         );
-        plan.closeWaveOf(`${wave} 0`);
+        plan.closeCohortOf(`${cohort} 0`);
       }
       expect(heaviestUpload(plan)).toBeLessThanOrEqual(1);
     }),
@@ -75,7 +75,7 @@ test('later waves are fed from spare upload', () => {
 
 test('after any changes there is no cycle, and a reader only if nobody has the file', () => {
   const node = fc.constantFrom(...'abcdefgh');
-  const verb = fc.constantFrom('add', 'add', 'add', 'remove', 'finish', 'closeWaveOf', 'demote', 'detour');
+  const verb = fc.constantFrom('add', 'add', 'add', 'remove', 'finish', 'closeCohortOf', 'demote', 'detour');
   fc.assert(
     fc.property(fc.array(fc.tuple(verb, node, node), { size: 'large' }), (changes) => {
       const plan = new Plan((one) => (one < 'c' ? 'east' : one < 'f' ? 'west' : undefined));

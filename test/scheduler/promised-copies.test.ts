@@ -12,10 +12,10 @@ const keepers = (cluster) => cluster.holdersOf(cid).filter(({ locks }) => locks.
 
 function locked(seed, nodes, { ttlMs = 86_400_000, copies = 3, ...options } = {}) {
   const { cluster, world, agents } = running(seed, nodes, options);
-  const lock = { id: 'job', expiresAtMs: world.clock.nowMs + ttlMs, copies };
+  const lock = { id: 'job', expiresAtMs: Math.ceil(world.clock.nowMs) + ttlMs, copies };
   cluster.finish([agents[0].fetch(file)]);
   let spread;
-  agents[0].control.retention.place(file.content, lock, true, (result) => {
+  agents[0].control.promisedCopies.place(file.content, lock, true, (result) => {
     spread = result;
   });
   cluster.runUntil('the copies', () => spread !== undefined);
@@ -134,7 +134,7 @@ claim('a holder that missed a release hears of it, and spreads nothing', (seed) 
   const [away] = keepers(cluster);
   away.crash();
   const [asker] = cluster.healthy;
-  for (const { self } of cluster.healthy) asker.control.retention.release(self, lock, () => {});
+  for (const { self } of cluster.healthy) asker.control.promisedCopies.release(self, lock, () => {});
   cluster.run(1000);
   const { peerBlocks } = world.counts;
   cluster.start([away.self.host]);
@@ -145,13 +145,17 @@ claim('a holder that missed a release hears of it, and spreads nothing', (seed) 
 
 claim('a node that takes its copy only after the release hears of that', (seed) => {
   const { cluster, world, agents } = running(seed, 3);
-  const lock = { id: 'job', expiresAtMs: world.clock.nowMs + 86_400_000, copies: 3 };
+  const lock = { id: 'job', expiresAtMs: Math.ceil(world.clock.nowMs) + 86_400_000, copies: 3 };
   const [asker, other, late] = agents;
   cluster.finish(agents.map((agent) => agent.fetch(file)));
   cluster.run(15_000);
-  for (const { self } of [asker, other]) asker.control.retention.release(self, lock, () => {});
+  for (const { self } of [asker, other]) asker.control.promisedCopies.release(self, lock, () => {});
   cluster.run(1000);
-  asker.control.errands.send(late.self, { content: file.content, keys: [], replica: 'now', locks: [lock] }, () => {});
+  asker.control.takeRequests.send(
+    late.self,
+    { content: file.content, keys: [], replica: 'now', locks: [lock] },
+    () => {},
+  );
   cluster.runUntil('the late copy', () => keepers(cluster).length === 1);
   cluster.run(15_000);
   expect(keepers(cluster)).toEqual([]);
@@ -213,7 +217,7 @@ claim('a large cache is announced in slices, and whole', (seed) => {
   const [agent] = cluster.establish();
   const { announcer, mesh } = agent.control;
   const keys = Array.from({ length: 3000 }, (_, index) => `b${index}`);
-  for (const key of keys) announcer.add(key, { cid: key, sizeBytes: 1 });
+  for (const key of keys) agent.store({ cid: key, sizeBytes: 1 }, []);
   let rankings = 0;
   const coordinatorOf = mesh.coordinatorOf.bind(mesh);
   mesh.coordinatorOf = (key) => ++rankings && coordinatorOf(key);

@@ -20,7 +20,7 @@ claim('only the shortfall is copied, with its key, to the first nodes on the rin
   const fetchers = 1 + (seed % 4);
   const { cluster, world, agents } = replicated(seed, fetchers);
   const fetched = agents.slice(0, fetchers);
-  const ring = agents[0].control.mesh.holdersFor(cid).filter(({ id }) => !idsOf(fetched).includes(id));
+  const ring = agents[0].control.mesh.rankedFor(cid).filter(({ id }) => !idsOf(fetched).includes(id));
   const expected = [...fetched, ...ring.slice(0, Math.max(0, 3 - fetchers))];
   expect(idsOf(cluster.holdersOf(file.key))).toEqual(idsOf(expected));
   expect(world.counts.peerBlocks).toBe(16 * (expected.length - 1));
@@ -38,7 +38,7 @@ claim('no copy starts while nodes are still fetching', (seed) => {
   const long = simFile(200);
   cluster.finish([agents[0].fetch(long)]);
   const second = agents[1].fetch(long);
-  cluster.runUntil('a replica', () => agents.some(({ workers }) => workers.has(cid)));
+  cluster.runUntil('a replica', () => agents.some(({ downloads }) => downloads.has(cid)));
   expect(second.endMs).toBeDefined();
 });
 
@@ -140,7 +140,7 @@ claim('a caller that waits for replicas is answered, with as many as the cluster
   cluster.finish([agents[0].fetch(file)]);
   agents[1]?.freeze();
   let otherCopies;
-  agents[0].control.replicator.spread({ content: file.content, wanted: 2, urgency: 'now' }, (spread) => {
+  agents[0].control.replicator.replicate({ content: file.content, wanted: 2, urgency: 'now' }, (spread) => {
     otherCopies = spread.otherCopies;
   });
   cluster.runUntil('the replicas', () => otherCopies !== undefined, 20_000);

@@ -30,7 +30,7 @@ for (const [role, find] of Object.entries(ROLES)) {
       const cure = inflict(victim, world);
       const rest = agents.filter((agent) => agent !== victim).map((agent) => fetches.get(agent));
       expect(cluster.finish(rest)).toBeLessThan(1.6 * cluster.oneDownloadMs(file));
-      expect(new Set(world.verdicts.map(({ subject }) => subject.host))).toEqual(new Set([victim.self.host]));
+      expect(new Set(world.warnings.map(({ subject }) => subject.host))).toEqual(new Set([victim.self.host]));
       cure();
       cluster.finish([fetches.get(victim)]);
     });
@@ -46,7 +46,7 @@ claim('a forwarder with a tenth of the rate is found among several files at once
   cluster.run(30);
   for (const file of files) slow.fetch(file);
   const slowestMs = cluster.finish(fetches);
-  expect(world.verdicts.map(({ subject }) => subject.host)).toContain(slow.self.host);
+  expect(world.warnings.map(({ subject }) => subject.host)).toContain(slow.self.host);
   expect(slowestMs).toBeLessThan(1.3 * files.length * cluster.oneDownloadMs(files[0]));
 });
 
@@ -55,7 +55,7 @@ claim('20 jobs on equal links and two shared cores bring at most two demotions, 
   const files = Array.from({ length: 20 }, (_, job) => simFile(32, `f${job}`));
   const nodesOfAJob = () => shuffled(agents, world.random).slice(0, seed % 2 ? 12 : 5);
   cluster.finish(files.flatMap((file) => nodesOfAJob().map((agent) => agent.fetch(file))));
-  expect(world.verdicts.filter(({ verdict }) => !verdict.includes('holds its peers up'))).toHaveLength(0);
-  expect(world.verdicts.length).toBeLessThanOrEqual(2);
+  expect(world.warnings.filter(({ text }) => !text.includes('holds its peers up'))).toHaveLength(0);
+  expect(world.warnings.length).toBeLessThanOrEqual(2);
   expect(world.origin.blocksServed).toBe(20 * 32);
 });

@@ -7,7 +7,7 @@ import { connect, createServer } from 'node:tls';
 import { expect, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { blockAddress } from '../../src/cluster/address.ts';
-import { PROTOCOL_VERSION } from '../../src/cluster/messages.ts';
+import { PROTOCOL } from '../../src/cluster/protocol.ts';
 import { BLOCK_BYTES, BlockPool, sha256 } from '../../src/content/block.ts';
 import { HEARTBEAT_MS, MAX_MISSED_BEATS, PSK_IDENTITY, TLS_OPTIONS } from '../../src/transport/blocks/block-channel.ts';
 import { BlockClient, DamagedBlock } from '../../src/transport/blocks/block-client.ts';
@@ -147,7 +147,7 @@ test('garbage is reported with its sender, and costs only its own connection', a
   for (const bytes of [
     Buffer.alloc(64, 255),
     blockFrame(blockAt(0)),
-    jsonFrame('subscribe', { version: PROTOCOL_VERSION, key: '../k' }),
+    jsonFrame('subscribe', { ...PROTOCOL, key: '../k' }),
   ]) {
     expect(await exchange(address, bytes)).toBe('');
   }
@@ -163,10 +163,10 @@ test('garbage is reported with its sender, and costs only its own connection', a
 
 test('each end of another protocol version is told so', async (context) => {
   expect(await exchange((await parent(context)).address, jsonFrame('subscribe', { version: 9 }))).toContain(
-    `{"speaks":${PROTOCOL_VERSION}}`,
+    JSON.stringify(PROTOCOL),
   );
-  const { address } = await impostor(context, jsonFrame('refusal', { speaks: 9 }));
-  await expect(download(address)).rejects.toThrow(`it speaks protocol version 9, and this agent ${PROTOCOL_VERSION}`);
+  const { address } = await impostor(context, jsonFrame('refusal', { version: 9 }));
+  await expect(download(address)).rejects.toThrow(`it speaks protocol version 9, and this agent ${PROTOCOL.version}`);
 });
 
 test.for([

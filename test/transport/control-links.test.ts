@@ -3,10 +3,11 @@ import { connect } from 'node:net';
 import * as lengthPrefixed from 'it-length-prefixed';
 import { expect, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
-import { encodeJson, PROTOCOL_VERSION } from '../../src/cluster/messages.ts';
+import { PROTOCOL } from '../../src/cluster/protocol.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
-import { Links } from '../../src/transport/control/control-links.ts';
+import { ControlLinks } from '../../src/transport/control/control-links.ts';
 import { createNode, toMultiaddr } from '../../src/transport/control/libp2p-node.ts';
+import { encodeJson } from '../../src/transport/json.ts';
 
 const newKey = () => parseKeyFile(newKeyFile(), 'key').control;
 const clusterKey = newKey();
@@ -21,15 +22,17 @@ async function agent({ onTestFinished }, key = clusterKey) {
   const listen = await freeAddress();
   const faults = [];
   const onFault = ({ host, port }, what) => faults.push(`${host}:${port} ${what}`);
-  const links = await Links.create({ listen, advertise: listen.host, key, onFault });
-  const events = [];
+  const links = await ControlLinks.create({ listen, advertise: listen.host, key, onFault });
+  const [events, greetings] = [[], []];
   await links.listen({
     received: (_from, message) => events.push(message),
+    skipped: (from) => onFault(from, 'sent a message that was skipped'),
+    greeted: ({ host, port }, incompatibility) => greetings.push(`${host}:${port} ${incompatibility?.message}`),
     broken: () => events.push('broken'),
     unreachable: (_peer, reason) => events.push(reason.message),
   });
   onTestFinished(() => links.close());
-  return { links, self: links.self, events, faults };
+  return { links, self: links.self, events, faults, greetings };
 }
 
 /** Has the key, and speaks for itself. */
@@ -53,11 +56,11 @@ test('messages arrive in order, also when both ends dial at once', async (contex
   await expect.poll(() => [a.events, b.events], PATIENCE).toEqual([messages, messages]);
 });
 
-test('posts that fill many windows, and more than one frame, all arrive', async (context) => {
+test('messages that fill many windows, and more than one frame, all arrive', async (context) => {
   const [a, b] = [await agent(context), await agent(context)];
   const members = Array(1000).fill({ ...a.self, host: 'h'.repeat(250), incarnation: 0, alive: true });
-  a.links.send(b.self, Array(14).fill({ type: 'news', members }));
-  await expect.poll(() => b.events.map((post) => post.members?.length), PATIENCE).toEqual(Array(14).fill(1000));
+  a.links.send(b.self, Array(14).fill({ type: 'gossip', members }));
+  await expect.poll(() => b.events.map(({ members }) => members?.length), PATIENCE).toEqual(Array(14).fill(1000));
 });
 
 test('a peer that is disconnected sees its link break, and can come back', async (context) => {
@@ -100,16 +103,12 @@ test('a peer of another protocol version is named as that', async (context) => {
   const { node, address } = await rawNode(context);
   await node.handle('/dcache-p2p/control', (stream) => void stream.send(framed({ version: 9 })));
   await expect((await agent(context)).links.dial(address)).rejects.toThrow(
-    `it speaks protocol version 9, and this agent ${PROTOCOL_VERSION}`,
+    `it speaks protocol version 9, and this agent ${PROTOCOL.version}`,
   );
 });
 
 /** Sends an agent the frames as they are, after a hello that names "raw:1". */
-async function sendRaw(
-  context,
-  frames,
-  hello = { version: PROTOCOL_VERSION, host: 'raw', port: 1, seenAs: '127.0.0.1' },
-) {
+async function sendRaw(context, frames, hello = { ...PROTOCOL, host: 'raw', port: 1, seenAs: '127.0.0.1' }) {
   const [receiver, { node }] = [await agent(context), await rawNode(context)];
   const stream = await node.dialProtocol(toMultiaddr(receiver.self), '/dcache-p2p/control');
   for (const frame of [framed(hello), ...frames]) stream.send(frame);
@@ -130,16 +129,15 @@ test.for([
   expect(faults).toEqual([expect.stringMatching(/^raw:1 sent a /)]);
 });
 
-test('a letter whose message does not parse is reported with its writer, and keeps its place in the order', async (context) => {
-  const from = { id: 'id', host: 'writer', port: 2, incarnation: 0, alive: true };
-  const letter = { type: 'letter', from, to: from, got: 0, body: { serial: 2, after: 1, message: { type: 'new' } } };
-  const { events, faults } = await sendRaw(context, [framed([letter])]);
-  await expect.poll(() => events.map(({ body }) => body), PATIENCE).toEqual([{ serial: 2, after: 1 }]);
-  expect(faults).toEqual(['writer:2 sent a message that does not parse']);
+test("the hello of an agent of protocol version 1 is reported with its sender's address", async (context) => {
+  const { greetings } = await sendRaw(context, [], { version: 1, host: 'old', port: 7400, seenAs: '127.0.0.1' });
+  await expect
+    .poll(() => greetings, PATIENCE)
+    .toEqual([`old:7400 it speaks protocol version 1, and this agent ${PROTOCOL.version}`]);
 });
 
 test('a bad hello is reported', async (context) => {
-  const { faults } = await sendRaw(context, [], { version: PROTOCOL_VERSION });
+  const { faults } = await sendRaw(context, [], { ...PROTOCOL });
   await expect.poll(() => faults, PATIENCE).toEqual([expect.stringMatching(/^127\.[\d.]+:\d+ .* no proper hello$/)]);
 });
 

@@ -50,10 +50,15 @@ test('no header makes the reader set aside more than a block', () => {
       } catch (error) {
         return error.message === 'it sent a malformed frame';
       }
-      return kind < 6 && bodyBytes <= BLOCK_BYTES + 32 && reader.space().length === (bodyBytes || 16);
+      return bodyBytes <= BLOCK_BYTES + 32 && reader.space().length === (bodyBytes || 16);
     }),
     { seed: 1, numRuns: 500 },
   );
+});
+
+test('a frame of a kind that only a later release knows is skipped', () => {
+  const end = jsonFrame('end', { text: 'after' });
+  expect(framesIn([header(40, 0, 3), Buffer.from('new'), end])).toEqual([end]);
 });
 
 test.each([

@@ -1,8 +1,8 @@
 /** Prometheus metrics and health checks, on a port that can change nothing and shows no URI. */
-import { once } from 'node:events';
 import { createServer, type Server } from 'node:http';
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
-import { type Address, cannotListen } from '../../cluster/address.ts';
+import type { Address } from '../../cluster/address.ts';
+import { listen } from '../../transport/listen.ts';
 import type { Services } from '../services.ts';
 
 const PREFIX = 'dcache_p2p_';
@@ -26,10 +26,7 @@ export async function serveMetrics(address: Address, services: Services): Promis
     );
   }).setTimeout(IDLE_TIMEOUT_MS);
   server.maxConnections = MAX_CONNECTIONS;
-  await once(server.listen(address), 'listening').catch((error) => {
-    throw cannotListen(address, error, 'Choose another --metrics-listen.');
-  });
-  return server;
+  return listen(server, address, 'Choose another --metrics-listen.');
 }
 
 /** Every label has a fixed set of values. */
@@ -38,6 +35,13 @@ function registryOf({ store, swarm, totals }: Services): Registry {
   const named = (name: string, help: string) => ({ name: PREFIX + name, help, registers: [registry] });
   const gauge = (name: string, help: string, value: () => number) => {
     const metric: Gauge = new Gauge({ ...named(name, help), collect: () => metric.set(value()) });
+  };
+  const counter = (name: string, help: string, value: () => number) => {
+    const collect = () => {
+      metric.reset();
+      metric.inc(value());
+    };
+    const metric: Counter = new Counter({ ...named(name, help), collect });
   };
   gauge('members', 'Live members, this one included.', () => swarm.members().length);
   gauge('transfers', 'Files on their way to this node.', () => swarm.transfers.size);
@@ -55,13 +59,12 @@ function registryOf({ store, swarm, totals }: Services): Registry {
       received.inc({ source: 'peers' }, peerBytes);
     },
   });
-  const evictions: Counter = new Counter({
-    ...named('evictions_total', 'Entries dropped to make room.'),
-    collect() {
-      evictions.reset();
-      evictions.inc(store.evictor.evictedCount);
-    },
-  });
+  counter('evictions_total', 'Entries dropped to make room.', () => store.evictor.evictedCount);
+  counter(
+    'unknown_messages_total',
+    'Skipped, as only a later release knows them.',
+    () => swarm.network?.unknownMessageCount ?? 0,
+  );
   const durations = new Histogram({
     ...named('fetch_duration_seconds', 'Of each resource that was fetched.'),
     labelNames: ['source'],

@@ -11,7 +11,7 @@ import { fetchResource } from '../../fetch/pipeline.ts';
 import { CONCURRENT_RESOURCES } from '../../fetch/request-limits.ts';
 import type { ProbeOptions, Versions } from '../../fetch/versions.ts';
 import type { Lock } from '../../store/retention/locks.ts';
-import type { Placement } from '../../transfer/replicas.ts';
+import type { Placement } from '../../swarm/replicas.ts';
 import type { Services } from '../services.ts';
 import { eachResource } from './each-resource.ts';
 import type { Call } from './socket-server.ts';

@@ -24,6 +24,7 @@ export function statusOf(services: Services): Status {
       ? members.map((member) => ({ id: member.id, address: formatAddress(member), zone: member.zone }))
       : [],
     seedProblems: swarm.seedProblems,
+    incompatiblePeers: swarm.network && Object.fromEntries(swarm.network.incompatiblePeers),
     cache: { dir: store.layout.cacheDir, ...store.totals() },
     originBytes,
     savedBytes,
@@ -49,7 +50,7 @@ export async function clusterStatusOf(services: Services): Promise<ClusterStatus
   const nodes = await pLimit(CONCURRENT_REQUESTS).map(services.swarm.members().sort(byAddress), async (member) => ({
     id: member.id,
     address: network ? formatAddress(member) : 'this node',
-    figures: member.id === self.id ? own : (await services.swarm.inquire(member))?.figures,
+    figures: member.id === self.id ? own : (await services.swarm.statusOf(member))?.figures,
   }));
   const total = { ...own };
   for (const name of Object.keys(total) as (keyof NodeFigures)[]) {

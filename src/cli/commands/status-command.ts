@@ -19,7 +19,7 @@ export function addStatus(program: Command): void {
 }
 
 function describe(status: Status): string[] {
-  const { pid, address, joined, memberCount, members, seedProblems, cache, transfers } = status;
+  const { pid, address, joined, memberCount, members, seedProblems, incompatiblePeers = {}, cache, transfers } = status;
   const shown = members
     .map((member) => member.address)
     .sort()
@@ -29,6 +29,10 @@ function describe(status: Status): string[] {
     ['agent', `${address ?? 'single-node'}, process ${pid}${joined ? '' : ', still looking for its seeds'}`],
     ['members', shown.length > 0 ? `${memberCount}: ${shown.join(' ')}` : `${memberCount}`],
     ...Object.entries(seedProblems).map(([seed, problem]) => ['seed', `${seed} is not reachable: ${problem}`]),
+    ...Object.entries(incompatiblePeers).map(([peer, reason]) => [
+      'peer',
+      `${peer} cannot join this cluster: ${reason}`,
+    ]),
     ['cache', `${outOf(cache.usedBytes, cache.quotaBytes)} in ${cache.dir} (entries: ${cache.entryCount})`],
     ['origins', `${formatSize(status.originBytes)} read, and ${formatSize(status.savedBytes)} saved by peers`],
     ...transfers.map(({ uri, doneBytes, sizeBytes, parents, bytesPerSecond }) => [

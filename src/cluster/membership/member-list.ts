@@ -1,34 +1,36 @@
-/** One agent's list of members, alive, suspect and dead, and the rule by which news changes it. */
-import type { Member } from '../messages.ts';
-import { mix, type Seat, seatOf } from '../rendezvous.ts';
+/** One agent's list of members, alive, suspect and dead, and the rule by which gossip changes it. */
+import { boundedMap } from '../../async/bounded-map.ts';
+import type { Address } from '../address.ts';
+import type { Member } from '../message-fields.ts';
+import { type HashedPeer, hashPeer, mix } from '../rendezvous.ts';
 
-/** Longer than anyone waits for reports after a death. */
+/** This is longer than any coordinator waits for reports after a death. */
 const RECENT_MS = 10_000;
-/** As many as fit in one post. */
+/** A list of this many members still fits in one message. */
 export const MAX_MEMBERS = 20_000;
 
-/** By id. Whatever is like a Map will do, so that 10,000 simulated agents can share most of one. */
-export interface Seats {
+/** Members by id. It is an interface so that 10,000 simulated agents can share most of one map. */
+export interface MemberMap {
   readonly size: number;
-  get(id: string): Seat<Member> | undefined;
-  set(id: string, seat: Seat<Member>): void;
+  get(id: string): HashedPeer<Member> | undefined;
+  set(id: string, hashed: HashedPeer<Member>): void;
   delete(id: string): void;
-  values(): Iterable<Seat<Member>>;
+  values(): Iterable<HashedPeer<Member>>;
 }
 
-export class Roster {
-  /** The members that have left the ring, as suspects or dead. Oldest first. */
-  readonly recentDeaths: { seat: Seat; diedAtMs: number }[] = [];
-  /** Kept for as long as there is room: a node that wakes after days must still hear that it was buried. */
-  private readonly dead = new Map<string, Member>();
+export class MemberList {
+  /** The members that have lately become suspect or dead, oldest first. */
+  readonly recentFailures: { hashed: HashedPeer; atMs: number }[] = [];
+  /** These stay for as long as there is room, since a node that wakes after days must still hear that it was marked dead. */
+  private readonly tombstones = boundedMap<string, Member>(MAX_MEMBERS);
   private readonly suspectIds = new Set<string>();
   private sum = 0;
 
-  constructor(readonly living: Seats = new Map()) {
-    for (const seat of living.values()) this.toggle(seat);
+  constructor(readonly living: MemberMap = new Map()) {
+    for (const hashed of living.values()) this.toggle(hashed);
   }
 
-  /** Equal for two rosters with the same living members, and the same suspects among them. */
+  /** Two lists have the same digest if they have the same living members, and the same suspects among them. */
   get digest(): number {
     return this.sum >>> 0;
   }
@@ -38,7 +40,7 @@ export class Roster {
   }
 
   /** The living members that are not suspect. */
-  responsive(): Iterable<Seat<Member>> {
+  responsive(): Iterable<HashedPeer<Member>> {
     return this.hasSuspects ? [...this.living.values()].filter(({ peer }) => !peer.isSuspect) : this.living.values();
   }
 
@@ -46,61 +48,61 @@ export class Roster {
     return this.isLiving(id) && !this.suspectIds.has(id);
   }
 
-  /** What is held against a member that is suspect or dead, which it can refute. */
-  chargeAgainst(id: string): Member | undefined {
-    return this.suspectIds.has(id) ? this.living.get(id)?.peer : this.buried(id);
+  /** The record that says that the member is suspect or dead, which the member can refute. */
+  failureRecordOf(id: string): Member | undefined {
+    return this.suspectIds.has(id) ? this.living.get(id)?.peer : this.tombstoneOf(id);
   }
 
   members(): Member[] {
     return Array.from(this.living.values(), ({ peer }) => peer);
   }
 
+  /** A restarted agent has a new id at its old address. */
+  hasMemberAt({ host, port }: Address): boolean {
+    return this.members().some((member) => member.host === host && member.port === port);
+  }
+
   isLiving(id: string): boolean {
     return this.living.get(id) !== undefined;
   }
 
-  buried(id: string): Member | undefined {
-    return this.dead.get(id);
+  tombstoneOf(id: string): Member | undefined {
+    return this.tombstones.get(id);
   }
 
-  /** Whether the roster has a later word on that member. */
-  supersedes(claim: Member): boolean {
-    const known = this.living.get(claim.id)?.peer ?? this.buried(claim.id);
-    return known !== undefined && order(known) > order(claim);
+  /** Whether the list has a later record of that member. */
+  supersedes(record: Member): boolean {
+    const known = this.living.get(record.id)?.peer ?? this.tombstoneOf(record.id);
+    return known !== undefined && order(known) > order(record);
   }
 
-  /** Records the claim if it is news. Only a member raises its own incarnation, and within one, the worse news wins. */
-  merge(claim: Member, nowMs: number): boolean {
-    const living = this.living.get(claim.id);
-    const known = living?.peer ?? this.dead.get(claim.id);
-    if (known && order(claim) <= order(known)) return false;
-    if (!living && claim.alive && this.living.size >= MAX_MEMBERS) return false;
+  /** Keeps the record if it is the latest. A higher incarnation wins, and within one, dead beats suspect and suspect alive. */
+  merge(record: Member, nowMs: number): boolean {
+    const living = this.living.get(record.id);
+    const known = living?.peer ?? this.tombstones.get(record.id);
+    if (known && order(record) <= order(known)) return false;
+    if (!living && record.alive && this.living.size >= MAX_MEMBERS) return false;
     if (living) this.toggle(living);
-    this.living.delete(claim.id);
-    this.dead.delete(claim.id);
-    this.suspectIds.delete(claim.id);
-    const seat = seatOf(claim);
-    if (claim.alive) {
-      this.living.set(claim.id, seat);
-      this.toggle(seat);
-      if (claim.isSuspect) this.suspectIds.add(claim.id);
-    } else this.bury(claim);
+    this.living.delete(record.id);
+    this.tombstones.delete(record.id);
+    this.suspectIds.delete(record.id);
+    const hashed = hashPeer(record);
+    if (record.alive) {
+      this.living.set(record.id, hashed);
+      this.toggle(hashed);
+      if (record.isSuspect) this.suspectIds.add(record.id);
+    } else this.tombstones.set(record.id, record);
     // A suspect's keys have already passed on by the time that it dies.
-    if (!this.isResponsive(claim.id) && !living?.peer.isSuspect) this.leaveRing(seat, nowMs);
+    if (!this.isResponsive(record.id) && !living?.peer.isSuspect) this.noteFailure(hashed, nowMs);
     return true;
   }
 
-  private bury(member: Member): void {
-    this.dead.set(member.id, member);
-    if (this.dead.size > MAX_MEMBERS) this.dead.delete(this.dead.keys().next().value as string);
+  private noteFailure(hashed: HashedPeer, nowMs: number): void {
+    this.recentFailures.push({ hashed, atMs: nowMs });
+    while (nowMs - (this.recentFailures[0]?.atMs ?? nowMs) > RECENT_MS) this.recentFailures.shift();
   }
 
-  private leaveRing(seat: Seat, nowMs: number): void {
-    this.recentDeaths.push({ seat, diedAtMs: nowMs });
-    while (nowMs - (this.recentDeaths[0]?.diedAtMs ?? nowMs) > RECENT_MS) this.recentDeaths.shift();
-  }
-
-  private toggle({ low, peer }: Seat<Member>): void {
+  private toggle({ low, peer }: HashedPeer<Member>): void {
     this.sum ^= mix(low + order(peer));
   }
 }

@@ -22,7 +22,7 @@ export class SeedRound {
   private readonly findings = { firstAnswered: false, foundBusy: false };
   /** Greetings with no outcome yet, and those among them that are still expected to have a good one. */
   private readonly open = new Set<Address>();
-  private readonly promising = new Set<Address>();
+  private readonly recent = new Set<Address>();
   private isResolving = false;
   private isAtFirst = true;
 
@@ -32,16 +32,12 @@ export class SeedRound {
     private readonly contact: SeedContact,
     private readonly done: (findings: SeedRound['findings']) => void,
   ) {
-    // By name before address, since a host often finds a loopback address under its own name.
-    this.names = inOrder(seeds);
+    // Seeds are sorted before they are resolved, since a host often finds a loopback address under its own name.
+    this.names = sorted(seeds);
   }
 
   advance(): void {
-    while (
-      !this.isResolving &&
-      this.answeredIds.size + this.promising.size < SEEDS_TO_GREET &&
-      !this.contact.isOver()
-    ) {
+    while (!this.isResolving && this.answeredIds.size + this.recent.size < SEEDS_TO_GREET && !this.contact.isOver()) {
       if (this.addresses.length > 0) this.greet(this.addresses.shift() as Address);
       else if (this.names.length > 0) this.resolve(this.names.shift() as Address);
       else break;
@@ -54,7 +50,7 @@ export class SeedRound {
     this.contact.resolve(seed, (addresses) => {
       this.isResolving = false;
       this.isAtFirst &&= addresses.length > 0;
-      this.addresses.push(...inOrder(addresses));
+      this.addresses.push(...sorted(addresses));
       this.advance();
     });
   }
@@ -63,15 +59,15 @@ export class SeedRound {
     const isFirst = this.isAtFirst;
     this.isAtFirst = false;
     this.open.add(address);
-    this.promising.add(address);
+    this.recent.add(address);
     const cancel = this.clock.after(STAGGER_MS, () => {
-      this.promising.delete(address);
+      this.recent.delete(address);
       this.advance();
     });
     this.contact.greet(address, (outcome) => {
       cancel();
       this.open.delete(address);
-      this.promising.delete(address);
+      this.recent.delete(address);
       if (outcome instanceof Error) this.findings.foundBusy ||= outcome instanceof Busy;
       else {
         this.answeredIds.add(outcome.id);
@@ -82,7 +78,7 @@ export class SeedRound {
   }
 }
 
-function inOrder(addresses: readonly Address[]): Address[] {
+function sorted(addresses: readonly Address[]): Address[] {
   const byName = new Map(addresses.map((address) => [formatAddress(address), address]));
   return [...byName].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, address]) => address);
 }

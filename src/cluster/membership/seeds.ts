@@ -1,16 +1,16 @@
-/** Joining the cluster through its seeds, and finding them again after a partition or their restart. */
+/** Joins the cluster through its seeds, and finds them again after a partition or their restart. */
 import { Alarm } from '../../async/clock.ts';
 import { type Address, formatAddress, type Peer } from '../address.ts';
 import { Busy, type Outcome, type Platform } from '../platform.ts';
-import type { Roster } from './member-list.ts';
+import type { MemberList } from './member-list.ts';
 import type { Membership } from './membership.ts';
 import { type SeedContact, SeedRound } from './seed-round.ts';
 
 /** How long cold fetches are held for a seed that is not up yet. Booting alone would read the origin again. */
-const JOIN_PATIENCE_MS = 8000;
+export const JOIN_TIMEOUT_MS = 8000;
 const JOINING_RETRY_MS = 200;
 /** A seed gets through about a hundred greetings a second, and a whole cluster may have started at once. */
-const BUSY_PATIENCE_MS = 60_000;
+const BUSY_JOIN_TIMEOUT_MS = 60_000;
 /** Agents that all came back at once would keep it busy for ever, so each draws a pause up to this. It doubles. */
 const FIRST_BUSY_PAUSE_MS = 4000;
 /** The seed has just shaken hands, and giving up on it would only add another handshake to its queue. */
@@ -22,7 +22,7 @@ const MAX_RETRY_MS = 30_000;
 /** A seed that was replaced knows nobody, so the members of a cluster of any size together try it about this often. */
 const MISSING_SEED_RETRY_MS = 250;
 /** The others may start at any moment, and would not come looking for an agent that is far down their list. */
-const MAX_LONELY_RETRY_MS = 1000;
+const MAX_RETRY_ALONE_MS = 1000;
 
 interface Answer {
   readonly id: string;
@@ -36,49 +36,49 @@ export class Seeds {
   /** Why each seed that is not a member could not be reached, by address. */
   readonly problems = new Map<string, Error>();
   private seeds: readonly Address[] = [];
-  /** By address. */
+  /** The seeds that have answered, by address. */
   private readonly answers = new Map<string, Answer>();
   /** Greetings that have had no welcome yet. */
   private readonly awaited = new Set<{ id: string; end(outcome: Answer | Error): void }>();
   private readonly retrying: Alarm;
   private retryMs = FIRST_RETRY_MS;
-  /** Zero unless a seed was too busy to answer the last greeting. */
+  /** It is zero unless a seed was too busy to answer the last greeting. */
   private busyPauseMs = 0;
   private isStopped = false;
 
   constructor(
     private readonly platform: Platform,
-    private readonly roster: Roster,
+    private readonly memberList: MemberList,
     private readonly membership: Membership,
   ) {
     this.retrying = new Alarm(platform.clock);
   }
 
   /** Calls back once this agent knows the cluster, or has found that there is none. */
-  join(seeds: readonly Address[], acquaintances: readonly Address[], joined: () => void): void {
+  join(seeds: readonly Address[], knownPeers: readonly Address[], joined: () => void): void {
     this.seeds = seeds;
     const { clock } = this.platform;
     const beganAtMs = clock.nowMs();
-    const deadlineMs = () => beganAtMs + (this.busyPauseMs > 0 ? BUSY_PATIENCE_MS : JOIN_PATIENCE_MS);
+    const deadlineMs = () => beganAtMs + (this.busyPauseMs > 0 ? BUSY_JOIN_TIMEOUT_MS : JOIN_TIMEOUT_MS);
     const finish = () => {
       if (this.membership.hasJoined) return;
       this.retrying.clear();
       joined();
-      if (seeds.length > 0) this.keepInTouch();
+      if (seeds.length > 0) this.retryMissingSeeds();
     };
     const attempt = (isFirst: boolean) =>
       this.greetSeeds(deadlineMs(), (firstAnswered) => {
         if (this.membership.hasJoined) return;
         if ([...this.answers.values()].some(({ hasJoined }) => hasJoined)) finish();
         // A new cluster forms at its first seed. Any other may be one that the rest will never try.
-        else if (firstAnswered || seeds.length === 0) this.seekCluster(acquaintances, finish);
+        else if (firstAnswered || seeds.length === 0) this.seekCluster(knownPeers, finish);
         else if (clock.nowMs() < deadlineMs()) {
-          if (isFirst) this.seekCluster(acquaintances, (found) => found && finish());
+          if (isFirst) this.seekCluster(knownPeers, (found) => found && finish());
           this.retry(JOINING_RETRY_MS, () => attempt(false));
         } else {
-          if (this.roster.living.size === 1)
+          if (this.memberList.living.size === 1)
             this.platform.warn(undefined, 'no seed answers; working alone until one does');
-          this.seekCluster(acquaintances, finish);
+          this.seekCluster(knownPeers, finish);
         }
       });
     attempt(true);
@@ -146,24 +146,24 @@ export class Seeds {
 
   private retrySoon(delayMs: number): void {
     this.retryMs = FIRST_RETRY_MS;
-    this.keepInTouch(delayMs);
+    this.retryMissingSeeds(delayMs);
   }
 
   /** Seeds that are members cost no traffic. */
-  private keepInTouch(delayMs = this.retryMs): void {
+  private retryMissingSeeds(delayMs = this.retryMs): void {
     this.retry(delayMs, () =>
       this.greetSeeds(Infinity, () => {
         this.retryMs = Math.min(this.maxRetryMs(), this.retryMs * RETRY_BACKOFF);
         // Members that lost the seed together would otherwise all try it together.
-        this.keepInTouch(this.retryMs * (1 - this.platform.random() / 2));
+        this.retryMissingSeeds(this.retryMs * (1 - this.platform.random() / 2));
       }),
     );
   }
 
   private maxRetryMs(): number {
-    const memberCount = this.roster.living.size;
+    const memberCount = this.memberList.living.size;
     if (memberCount > 1 && this.problems.size === 0) return MAX_RETRY_MS;
-    return Math.min(MAX_RETRY_MS, Math.max(MAX_LONELY_RETRY_MS, memberCount * MISSING_SEED_RETRY_MS));
+    return Math.min(MAX_RETRY_MS, Math.max(MAX_RETRY_ALONE_MS, memberCount * MISSING_SEED_RETRY_MS));
   }
 
   private greetSeed(address: Address, done: Outcome<Answer>): void {
@@ -178,7 +178,7 @@ export class Seeds {
         this.report(address, outcome);
         return done(outcome);
       }
-      if (this.roster.isLiving(outcome.id)) this.answers.set(name, outcome);
+      if (this.memberList.isLiving(outcome.id)) this.answers.set(name, outcome);
       this.problems.delete(name);
       done(outcome);
     });

@@ -2,7 +2,7 @@
 import { afterRunning, type Cancel } from '../../async/clock.ts';
 import type { Peer } from '../address.ts';
 import type { Platform } from '../platform.ts';
-import type { Roster } from './member-list.ts';
+import type { MemberList } from './member-list.ts';
 
 /** Nobody waits for a suspect, so this can be long. It follows a silence of 3 s or more. */
 const REFUTE_MS = 4000;
@@ -10,16 +10,16 @@ const REFUTE_MS = 4000;
 const REFUTE_MS_PER_MEMBER = 0.4;
 
 export class Suspicions {
-  /** By the suspect's id. */
+  /** Each suspect's deadline, by its id. */
   private readonly deadlines = new Map<string, Cancel>();
 
   constructor(
     private readonly platform: Platform,
-    private readonly roster: Roster,
+    private readonly memberList: MemberList,
   ) {}
 
   begin({ id }: Peer, expired: () => void): void {
-    const timeoutMs = REFUTE_MS + REFUTE_MS_PER_MEMBER * this.roster.living.size;
+    const timeoutMs = REFUTE_MS + REFUTE_MS_PER_MEMBER * this.memberList.living.size;
     this.deadlines.set(id, afterRunning(this.platform.clock, timeoutMs, expired));
   }
 

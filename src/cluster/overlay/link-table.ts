@@ -1,16 +1,16 @@
-/** This agent's control links: gathers what is posted to each, and knows which are open, silent or idle. */
+/** Batches the messages for each of this agent's control links, and knows which links are open, silent or idle. */
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../address.ts';
-import type { Post } from '../link-messages.ts';
-import type { Roster } from '../membership/member-list.ts';
+import type { LinkMessage } from '../link-messages.ts';
+import type { MemberList } from '../membership/member-list.ts';
 import type { Platform } from '../platform.ts';
 
-/** A write costs as much as a dozen posts, so a busy link gets one only this often. */
+/** A write costs as much as a dozen messages, so a busy link gets one only this often. */
 const BATCH_MS = 2;
 /** The larger a job, the longer all of its coordinator's links are busy at once. */
 const BATCH_MS_PER_MEMBER = 0.002;
-/** Every post is answered this soon, if only by `heard`. */
-const ANSWER_MS = 50;
+/** Every message is answered this soon, if only by an `ack`. */
+const ACK_DELAY_MS = 50;
 /** A peer that has owed an answer for this long is not chosen as a relay. */
 const OVERDUE_MS = 250;
 /** Counting beats instead of time keeps an agent that was itself paused from probing its peers. */
@@ -20,13 +20,13 @@ const MAX_IDLE_BEATS = 3;
 interface Link {
   readonly peer: Peer;
   readonly writing: Alarm;
-  readonly answering: Alarm;
-  unsent: Post[];
+  readonly acking: Alarm;
+  unsent: LinkMessage[];
   writtenAtMs: number;
-  /** Set if something has come over it, and it has not broken since. */
-  opening: object | undefined;
-  /** When the first post that the peer has yet to answer was written. */
-  owedSinceMs: number | undefined;
+  /** It is set if something has come over the link, and the link has not broken since. */
+  connection: object | undefined;
+  /** When the first message that the peer has yet to answer was written. */
+  unackedSinceMs: number | undefined;
   silentBeats: number;
   idleBeats: number;
 }
@@ -36,40 +36,40 @@ export class LinkTable {
 
   constructor(
     private readonly platform: Platform,
-    private readonly roster: Roster,
+    private readonly memberList: MemberList,
   ) {}
 
-  post(to: Peer, post: Post): void {
+  send(to: Peer, message: LinkMessage): void {
     const link = this.use(to);
     const nowMs = this.platform.clock.nowMs();
-    link.unsent.push(post);
-    link.owedSinceMs ??= nowMs;
-    const batchMs = BATCH_MS + BATCH_MS_PER_MEMBER * this.roster.living.size;
+    link.unsent.push(message);
+    link.unackedSinceMs ??= nowMs;
+    const batchMs = BATCH_MS + BATCH_MS_PER_MEMBER * this.memberList.living.size;
     link.writing.ensure(link.writtenAtMs + batchMs - nowMs, () => this.write(link));
   }
 
-  heard(from: Peer, post: Post): void {
+  received(from: Peer, message: LinkMessage): void {
     const link = this.use(from);
-    link.opening ??= {};
-    link.owedSinceMs = link.unsent.length > 0 ? this.platform.clock.nowMs() : undefined;
+    link.connection ??= {};
+    link.unackedSinceMs = link.unsent.length > 0 ? this.platform.clock.nowMs() : undefined;
     link.silentBeats = 0;
-    if (post.type !== 'heard') link.answering.ensure(ANSWER_MS, () => this.write(link));
+    if (message.type !== 'ack') link.acking.ensure(ACK_DELAY_MS, () => this.write(link));
   }
 
   isOpen(id: string): boolean {
-    return this.openTo(id) !== undefined;
+    return this.connectionTo(id) !== undefined;
   }
 
-  /** Stands for the open link, and is another object once that has broken. */
-  openTo(id: string): object | undefined {
-    return this.links.get(id)?.opening;
+  /** Returns an object that identifies the open connection. It is another object after the link has broken. */
+  connectionTo(id: string): object | undefined {
+    return this.links.get(id)?.connection;
   }
 
   isOverdue(id: string): boolean {
-    return this.platform.clock.nowMs() - (this.links.get(id)?.owedSinceMs ?? Infinity) > OVERDUE_MS;
+    return this.platform.clock.nowMs() - (this.links.get(id)?.unackedSinceMs ?? Infinity) > OVERDUE_MS;
   }
 
-  /** It has owed an answer for a whole beat, or has refused a dial. */
+  /** Whether the peer has owed an answer for a whole beat, or has refused a dial. */
   isSilent(id: string): boolean {
     return (this.links.get(id)?.silentBeats ?? 0) > MAX_SILENT_BEATS;
   }
@@ -83,7 +83,7 @@ export class LinkTable {
   broke({ id }: Peer): void {
     const link = this.links.get(id);
     if (!link) return;
-    link.opening = undefined;
+    link.connection = undefined;
     if (link.unsent.length === 0) this.forget(id);
   }
 
@@ -96,7 +96,7 @@ export class LinkTable {
   beat(keeps: (peer: Peer) => boolean): Peer[] {
     const silent: Peer[] = [];
     for (const link of this.links.values()) {
-      if (link.owedSinceMs !== undefined) {
+      if (link.unackedSinceMs !== undefined) {
         if (++link.silentBeats > MAX_SILENT_BEATS) silent.push(link.peer);
       } else if (++link.idleBeats > MAX_IDLE_BEATS && !keeps(link.peer)) this.close(link.peer);
     }
@@ -116,11 +116,11 @@ export class LinkTable {
     const link = this.links.get(peer.id) ?? {
       peer,
       writing: new Alarm(clock),
-      answering: new Alarm(clock),
+      acking: new Alarm(clock),
       unsent: [],
       writtenAtMs: -Infinity,
-      opening: undefined,
-      owedSinceMs: undefined,
+      connection: undefined,
+      unackedSinceMs: undefined,
       silentBeats: 0,
       idleBeats: 0,
     };
@@ -130,17 +130,17 @@ export class LinkTable {
   }
 
   private write(link: Link): void {
-    const posts: Post[] = link.unsent.length > 0 ? link.unsent : [{ type: 'heard' }];
+    const messages: LinkMessage[] = link.unsent.length > 0 ? link.unsent : [{ type: 'ack' }];
     link.unsent = [];
     link.writtenAtMs = this.platform.clock.nowMs();
     link.writing.clear();
-    link.answering.clear();
-    this.platform.transmit(link.peer, posts);
+    link.acking.clear();
+    this.platform.transmit(link.peer, messages);
   }
 
   private forget(id: string): void {
     this.links.get(id)?.writing.clear();
-    this.links.get(id)?.answering.clear();
+    this.links.get(id)?.acking.clear();
     this.links.delete(id);
   }
 }

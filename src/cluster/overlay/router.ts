@@ -1,20 +1,21 @@
 /**
- * Carries messages between any two members, once and in order, for as long as neither takes the other for dead. They travel as
- * letters over the links that neighbours keep open, in batches. So thousands of nodes can write to one coordinator at
+ * Carries messages between any two members, once and in order, for as long as neither marks the other dead. They travel as
+ * envelopes over the links that neighbours keep open, in batches. So thousands of nodes can write to one coordinator at
  * once, and none of them dials it.
  */
+import { boundedMap } from '../../async/bounded-map.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../address.ts';
-import type { Letter } from '../link-messages.ts';
-import { MAX_MEMBERS, type Roster } from '../membership/member-list.ts';
-import type { Member, Message } from '../messages.ts';
+import type { Envelope } from '../link-messages.ts';
+import { MAX_MEMBERS, type MemberList } from '../membership/member-list.ts';
+import type { Member } from '../message-fields.ts';
 import type { Platform } from '../platform.ts';
 import type { LinkTable } from './link-table.ts';
 import type { Neighbours } from './neighbours.ts';
 
-/** How long a letter waits for its receipt at first. Longer than a silent relay takes to be passed over. */
+/** How long an envelope waits for its ack at first. A silent relay has been passed over by then. */
 const RESEND_MS = 300;
-/** The receiver may have a letter from every member to get through. */
+/** The receiver may have an envelope from every member to get through. */
 const RESEND_MS_PER_MEMBER = 0.1;
 /** After this many tries through relays, the sender dials. */
 const RELAYED_TRIES = 3;
@@ -22,56 +23,56 @@ const RELAYED_TRIES = 3;
 const MAX_DIALLERS = 128;
 /** Each try waits twice as long as the last, up to this one. Tries go on until the receiver is dead. */
 const SLOWEST_TRY = 5;
-/** A reply that leaves sooner carries the receipt. */
-const RECEIPT_MS = 50;
-/** Letters on their way to one member. That many of the largest still fit a link's buffer. */
+/** A reply that leaves sooner carries the ack. */
+const ACK_DELAY_MS = 50;
+/** This many envelopes may be on their way to one member. That many of the largest still fit a link's buffer. */
 const WINDOW = 128;
 
-type Body = NonNullable<Letter['body']>;
+type Body = NonNullable<Envelope['body']>;
 
 interface Outbox {
   readonly to: Peer;
-  /** Those that have no receipt yet, oldest first. */
-  readonly unconfirmed: Omit<Body, 'after'>[];
+  /** The messages that have no ack yet, oldest first. */
+  readonly unacked: { serial: number; message: object }[];
   readonly resending: Alarm;
   tries: number;
   /** The one link to the receiver that has carried them all. While it lasts, none of them is lost. */
-  carrier: object | undefined;
+  connection: object | undefined;
 }
 
 interface Inbox {
-  got: number;
-  /** Letters that overtook others, by the serial that each waits for. */
+  lastDelivered: number;
+  /** Envelopes that overtook others, by the serial that each waits for. */
   early?: Map<number, Body>;
-  readonly confirming: Alarm;
+  readonly acking: Alarm;
 }
 
-export interface CourierEvents {
+export interface RouterEvents {
   /** This agent's own record, as it is now. */
   sender(): Member;
-  delivered(from: Peer, message: Message): void;
-  /** No relay has brought a receipt. */
+  delivered(from: Peer, message: unknown): void;
+  /** No relay has brought an ack. */
   silent(peer: Peer): void;
 }
 
-export class Courier {
+export class Router {
   private readonly outboxes = new Map<string, Outbox>();
-  private readonly inboxes = new Map<string, Inbox>();
+  private readonly inboxes = boundedMap<string, Inbox>(2 * MAX_MEMBERS);
   private serial = 0;
 
   constructor(
     private readonly platform: Platform,
-    private readonly roster: Roster,
+    private readonly memberList: MemberList,
     private readonly links: LinkTable,
     private readonly neighbours: Neighbours,
-    private readonly events: CourierEvents,
+    private readonly events: RouterEvents,
   ) {}
 
   get resendMs(): number {
-    return RESEND_MS + RESEND_MS_PER_MEMBER * this.roster.living.size;
+    return RESEND_MS + RESEND_MS_PER_MEMBER * this.memberList.living.size;
   }
 
-  send(to: Peer, message: Message): void {
+  send(to: Peer, message: object): void {
     const { self, clock } = this.platform;
     if (to.id === self.id) {
       clock.after(0, () => this.events.delivered(self, message));
@@ -79,56 +80,59 @@ export class Courier {
     }
     const outbox = this.outboxes.get(to.id) ?? {
       to,
-      unconfirmed: [],
+      unacked: [],
       resending: new Alarm(clock),
       tries: 1,
-      carrier: undefined,
+      connection: undefined,
     };
     this.outboxes.set(to.id, outbox);
-    outbox.unconfirmed.push({ serial: ++this.serial, message });
-    this.dispatch(outbox, outbox.unconfirmed.length - 1);
+    outbox.unacked.push({ serial: ++this.serial, message });
+    this.dispatch(outbox, outbox.unacked.length - 1);
   }
 
-  /** A letter for this agent. */
-  receive({ from, got, body }: Letter): void {
-    this.confirmed(from, got);
+  /** Takes an envelope for this agent. */
+  receive({ from, ack, body }: Envelope): void {
+    this.acked(from, ack);
     if (!body) return;
-    const inbox = this.inboxes.get(from.id) ?? { got: 0, confirming: new Alarm(this.platform.clock) };
+    const inbox = this.inboxes.get(from.id) ?? { lastDelivered: 0, acking: new Alarm(this.platform.clock) };
     this.inboxes.set(from.id, inbox);
-    if (this.inboxes.size > 2 * MAX_MEMBERS) this.inboxes.delete(this.inboxes.keys().next().value as string);
-    inbox.confirming.ensure(RECEIPT_MS, () => this.route(this.letterTo(from)));
-    if (body.after > inbox.got) {
+    inbox.acking.ensure(ACK_DELAY_MS, () => this.route(this.envelopeTo(from)));
+    if (body.after > inbox.lastDelivered) {
       inbox.early ??= new Map();
       if (inbox.early.size < WINDOW) inbox.early.set(body.after, body);
       return;
     }
-    for (let next: Body | undefined = body; next && next.serial > inbox.got; next = inbox.early?.get(inbox.got)) {
-      inbox.got = next.serial;
-      if (next.message) this.events.delivered(from, next.message);
+    for (
+      let next: Body | undefined = body;
+      next && next.serial > inbox.lastDelivered;
+      next = inbox.early?.get(inbox.lastDelivered)
+    ) {
+      inbox.lastDelivered = next.serial;
+      this.events.delivered(from, next.message);
     }
-    for (const after of inbox.early?.keys() ?? []) if (after < inbox.got) inbox.early?.delete(after);
+    for (const after of inbox.early?.keys() ?? []) if (after < inbox.lastDelivered) inbox.early?.delete(after);
   }
 
-  /** A letter for another member. If it is lost, its sender tries again. */
-  relay(letter: Letter): void {
-    if (this.roster.buried(letter.to.id)) return;
-    if (letter.isDetoured) this.links.post(letter.to, letter);
-    else this.route(letter);
+  /** Passes on an envelope for another member. If it is lost, its sender tries again. */
+  relay(envelope: Envelope): void {
+    if (this.memberList.tombstoneOf(envelope.to.id)) return;
+    if (envelope.isDetoured) this.links.send(envelope.to, envelope);
+    else this.route(envelope);
   }
 
-  /** What it has delivered is remembered, so that none of it is delivered twice if it lives. */
+  /** The member's inbox stays, so that no message is delivered twice if it turns out to be alive. */
   forget({ id }: Pick<Peer, 'id'>): void {
     this.outboxes.get(id)?.resending.clear();
-    this.inboxes.get(id)?.confirming.clear();
+    this.inboxes.get(id)?.acking.clear();
     this.outboxes.delete(id);
   }
 
-  /** Those that knew this agent as suspect or dead have dropped its letters. */
-  revived(): void {
+  /** Those that knew this agent as suspect or dead have dropped its envelopes. */
+  resendAll(): void {
     for (const { to } of this.outboxes.values()) this.resend(to);
   }
 
-  /** Letters that could not get through to the member have a new chance. */
+  /** Envelopes that could not get through to the member have a new chance. */
   resend({ id }: Peer): void {
     const outbox = this.outboxes.get(id);
     if (!outbox) return;
@@ -141,64 +145,65 @@ export class Courier {
     for (const id of [...this.outboxes.keys(), ...this.inboxes.keys()]) this.forget({ id });
   }
 
-  /** Posts the window's letters from the given one on. */
+  /** Sends the window's envelopes from the given one on. */
   private dispatch(outbox: Outbox, firstIndex: number): void {
-    const { to, unconfirmed, tries } = outbox;
-    const link = this.links.isOverdue(to.id) ? undefined : this.links.openTo(to.id);
+    const { to, unacked, tries } = outbox;
+    const link = this.links.isOverdue(to.id) ? undefined : this.links.connectionTo(to.id);
     const dials = tries > RELAYED_TRIES && this.mayDial && !this.neighbours.detours.has(to.id);
-    outbox.carrier = firstIndex === 0 || link === outbox.carrier ? link : undefined;
-    for (const [offset, { serial, message }] of unconfirmed.slice(firstIndex, WINDOW).entries()) {
-      const body = { serial, after: unconfirmed[firstIndex + offset - 1]?.serial ?? 0, message };
-      const letter = this.letterTo(to, body, tries > 1 || undefined);
-      // Relays would drop a letter for the dead, and only a dial can show whether they are.
-      if (dials || this.roster.buried(to.id)) this.links.post(to, letter);
-      else this.route(letter);
+    outbox.connection = firstIndex === 0 || link === outbox.connection ? link : undefined;
+    for (const [offset, { serial, message }] of unacked.slice(firstIndex, WINDOW).entries()) {
+      const body = { serial, after: unacked[firstIndex + offset - 1]?.serial ?? 0, message };
+      const envelope = this.envelopeTo(to, body, tries > 1 || undefined);
+      // Relays would drop an envelope for the dead, and only a dial can show whether they are.
+      if (dials || this.memberList.tombstoneOf(to.id)) this.links.send(to, envelope);
+      else this.route(envelope);
     }
     outbox.resending.ensure(this.resendMs * 2 ** (Math.min(tries, SLOWEST_TRY) - 1), () => {
-      // If no letter can be lost, the receipt may be, and one letter is enough to draw another.
-      const isCarried = outbox.tries < RELAYED_TRIES && outbox.carrier && outbox.carrier === this.links.openTo(to.id);
+      // If no envelope can be lost, the ack may be, and one envelope is enough to draw another.
+      const isCarried =
+        outbox.tries < RELAYED_TRIES && outbox.connection && outbox.connection === this.links.connectionTo(to.id);
       outbox.tries++;
-      this.dispatch(outbox, isCarried ? Math.min(WINDOW, unconfirmed.length) - 1 : 0);
-      if (outbox.tries > (this.roster.isLiving(to.id) ? RELAYED_TRIES : SLOWEST_TRY)) this.events.silent(to);
+      this.dispatch(outbox, isCarried ? Math.min(WINDOW, unacked.length) - 1 : 0);
+      if (outbox.tries > (this.memberList.isLiving(to.id) ? RELAYED_TRIES : SLOWEST_TRY)) this.events.silent(to);
     });
   }
 
-  private confirmed({ id }: Peer, got: number): void {
+  private acked({ id }: Peer, ack: number): void {
     const outbox = this.outboxes.get(id);
-    const firstUnconfirmed = outbox?.unconfirmed.findIndex(({ serial }) => serial > got);
-    if (!outbox || !firstUnconfirmed) return;
+    const firstUnacked = outbox?.unacked.findIndex(({ serial }) => serial > ack);
+    if (!outbox || !firstUnacked) return;
     outbox.resending.clear();
-    if (firstUnconfirmed < 0) {
+    if (firstUnacked < 0) {
       this.outboxes.delete(id);
       return;
     }
-    outbox.unconfirmed.splice(0, firstUnconfirmed);
+    outbox.unacked.splice(0, firstUnacked);
     outbox.tries = 1;
-    this.dispatch(outbox, Math.max(0, WINDOW - firstUnconfirmed));
+    this.dispatch(outbox, Math.max(0, WINDOW - firstUnacked));
   }
 
-  private letterTo(to: Peer, body?: Body, isResent?: boolean): Letter {
+  private envelopeTo(to: Peer, body?: Body, isResent?: boolean): Envelope {
     const inbox = this.inboxes.get(to.id);
-    inbox?.confirming.clear();
-    return { type: 'letter', from: this.events.sender(), to, got: inbox?.got ?? 0, body, isResent };
+    inbox?.acking.clear();
+    return { type: 'envelope', from: this.events.sender(), to, ack: inbox?.lastDelivered ?? 0, body, isResent };
   }
 
-  /** A relay that is overdue or still being dialled is mostly just busy, and better than a dial until a letter is lost. */
-  private route(letter: Letter): void {
+  /** A relay that is overdue or still being dialled is mostly just busy, and better than a dial until an envelope is lost. */
+  private route(envelope: Envelope): void {
     const { links, neighbours } = this;
-    const { to, isResent } = letter;
-    const isPrompt = (id: string) => links.isOpen(id) && !links.isOverdue(id) && this.roster.isResponsive(id);
+    const { to, isResent } = envelope;
+    const isPrompt = (id: string) => links.isOpen(id) && !links.isOverdue(id) && this.memberList.isResponsive(id);
     const detour = neighbours.detours.get(to.id);
-    if (isPrompt(to.id)) links.post(to, letter);
-    else if (detour) links.post(detour, { ...letter, isDetoured: true });
+    if (isPrompt(to.id)) links.send(to, envelope);
+    else if (detour) links.send(detour, { ...envelope, isDetoured: true });
     else {
       const waitsForRelay = !links.isOpen(to.id) && !(isResent && this.mayDial);
       const isWorthWaitingFor = (id: string) => waitsForRelay && !links.isSilent(id);
-      links.post(neighbours.relayTo(to, isPrompt) ?? neighbours.relayTo(to, isWorthWaitingFor) ?? to, letter);
+      links.send(neighbours.relayTo(to, isPrompt) ?? neighbours.relayTo(to, isWorthWaitingFor) ?? to, envelope);
     }
   }
 
   private get mayDial(): boolean {
-    return this.roster.living.size <= MAX_DIALLERS;
+    return this.memberList.living.size <= MAX_DIALLERS;
   }
 }

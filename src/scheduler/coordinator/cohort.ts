@@ -1,5 +1,5 @@
 /**
- * Nodes that started together. Even and odd blocks flow down two binary trees below the head, member 0. Every other member
+ * A cohort is a group of nodes that started together. Even and odd blocks flow down two binary trees below the head, member 0. Every other member
  * forwards in one tree and is a leaf of the other, so each uploads no more than it downloads, at depth log N.
  *
  * A tree is a binary heap of positions 1, 2, 3..., and position 1 hangs from the head. Its forwarders fill the first
@@ -8,10 +8,10 @@
  */
 
 type Stripe = 0 | 1;
-/** For even blocks, and for odd ones. */
+/** The parent for even blocks, and the parent for odd ones. */
 export type Parents = readonly [string, string];
 
-export class Wave {
+export class Cohort {
   /** Finished members keep their places, so that no edge moves when they finish. */
   readonly members: string[] = [];
   waitingCount = 0;
@@ -27,13 +27,13 @@ export class Wave {
     return this.members[0];
   }
 
-  /** Of any member but the head. */
+  /** The head has no parents within its cohort, so `place` is at least 1. */
   parentsOf(place: number): Parents {
     return this.both((stripe) => forwarderAt(Math.floor(positionOf(place, stripe, this.members.length) / 2), stripe));
   }
 
   /**
-   * The members with upload to spare: a wave of any size can feed exactly one more node. Later turns give other members
+   * The members with upload to spare: a cohort of any size can feed exactly one more node. Later turns give other members
    * from the bottom of the trees, where an extra child holds the fewest back.
    */
   spare(turn = 0): Parents | undefined {

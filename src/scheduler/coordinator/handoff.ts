@@ -1,95 +1,78 @@
 /**
  * Finds out whether another agent already coordinates a key. While a cluster boots or grows, member lists differ, and
- * each agent that tops its own list would name a reader. So a coordinator first asks its predecessor, which asks its
- * own. That chain holds every agent that ever topped its list for the key, and being asked tells each that it no
- * longer does. An agent that has long been a member need not ask: whoever has one of its keys in hand has claimed it.
+ * every agent that ranks first in its own list would name a reader. So a new coordinator first asks the key's previous
+ * owner, which asks its own. That chain reaches every agent that ever ranked first, and tells each that it no longer does.
+ * An agent that has long been a member need not ask, since whoever coordinates one of its keys has told it so.
  */
-
+import { boundedMap } from '../../async/bounded-map.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Environment, View } from '../../cluster/view.ts';
+import type { View } from '../../cluster/view.ts';
+import type { Rpc } from '../rpc.ts';
+import type { Environment } from '../scheduler-messages.ts';
+import { COORDINATOR_TIMEOUT_MS } from '../timing.ts';
 
-/** An agent does not answer until it has joined, which may take it several seconds. */
-const ANSWER_TIMEOUT_MS = 10_000;
+/** Far more transfers than can be running for one agent's keys when it joins. */
+const MAX_OTHER_COORDINATORS = 10_000;
 
-/** Far more transfers than can be running for one agent's keys when it joins. The oldest claim gives way. */
-const MAX_CLAIMS = 10_000;
+type Found = (coordinator: Peer | undefined) => void;
 
-type Purpose = 'forItself' | 'forAnother';
-type Answer = (coordinator: Peer | undefined) => void;
-
-interface Question {
-  asked: Peer | undefined;
-  readonly purpose: Purpose;
-  readonly answers: Answer[];
+interface Lookup {
+  readonly isForItself: boolean;
+  readonly callers: Found[];
   readonly deadline: Alarm;
 }
 
-export class Succession {
-  /** Its nodes are about to report to this agent. */
-  claimantDiedAtMs = -Infinity;
-  private readonly questions = new Map<string, Question>();
-  /** Who has said that it is running a transfer of each key. */
-  private readonly claims = new Map<string, Peer>();
+export class Handoff {
+  /** When a member that was coordinating one of this agent's keys last failed. Its nodes are about to report here. */
+  otherFailedAtMs = -Infinity;
+  private readonly lookups = new Map<string, Lookup>();
+  /** The members that have said that they are coordinating this agent's keys, by key. */
+  private readonly others = boundedMap<string, Peer>(MAX_OTHER_COORDINATORS);
 
   constructor(
     private readonly env: Environment,
     private readonly view: View,
+    private readonly rpc: Rpc,
   ) {}
 
-  ask(key: string, purpose: Purpose, answer: Answer): void {
-    const pending = this.questions.get(key);
-    if (pending) {
-      pending.answers.push(answer);
-      return;
+  findCoordinator(key: string, purpose: 'forItself' | 'forAnother', found: Found): void {
+    if (this.lookups.get(key)?.callers.push(found)) return;
+    const lookup = { isForItself: purpose === 'forItself', callers: [found], deadline: new Alarm(this.env.clock) };
+    this.lookups.set(key, lookup);
+    this.ask(key, lookup);
+  }
+
+  noteCoordinator(key: string, member: Peer): void {
+    this.others.set(key, member);
+  }
+
+  memberFailed(member: Peer): void {
+    for (const [key, { id }] of [...this.others]) {
+      if (id !== member.id) continue;
+      this.others.delete(key);
+      this.otherFailedAtMs = this.env.clock.nowMs();
     }
-    const question = { asked: undefined, purpose, answers: [answer], deadline: new Alarm(this.env.clock) };
-    this.questions.set(key, question);
-    this.put(key, question);
-  }
-
-  claimed(by: Peer, key: string): void {
-    this.claims.set(key, by);
-    if (this.claims.size > MAX_CLAIMS) this.claims.delete(this.claims.keys().next().value as string);
-  }
-
-  answered(from: Peer, key: string, coordinator: Peer | undefined): void {
-    const question = this.questions.get(key);
-    if (question?.asked?.id !== from.id) return;
-    if (!coordinator && this.claims.delete(key)) this.put(key, question);
-    else this.conclude(key, coordinator);
-  }
-
-  /** Puts what a dead member was asked, or all questions, to whoever is the predecessor now. */
-  askAgain(dead?: Peer): void {
-    for (const [key, { id }] of this.claims) {
-      if (id !== dead?.id) continue;
-      this.claims.delete(key);
-      this.claimantDiedAtMs = this.env.clock.nowMs();
-    }
-    for (const [key, question] of this.questions) if (!dead || question.asked?.id === dead.id) this.put(key, question);
   }
 
   stop(): void {
-    for (const { deadline } of this.questions.values()) deadline.clear();
+    for (const { deadline } of this.lookups.values()) deadline.clear();
   }
 
-  private put(key: string, question: Question): void {
-    const standIn = question.purpose === 'forItself' ? this.view.standInFor(key) : undefined;
-    const predecessor = this.claims.get(key) ?? standIn ?? this.view.predecessorFor(key);
-    question.asked = predecessor;
-    if (!predecessor) {
-      this.conclude(key, undefined);
-      return;
-    }
-    this.env.send(predecessor, { type: 'whoCoordinates', key });
-    question.deadline.set(ANSWER_TIMEOUT_MS, () => this.view.suspect(predecessor));
-  }
-
-  private conclude(key: string, coordinator: Peer | undefined): void {
-    const question = this.questions.get(key);
-    this.questions.delete(key);
-    question?.deadline.clear();
-    for (const answer of question?.answers ?? []) answer(coordinator);
+  private ask(key: string, lookup: Lookup): void {
+    const { view } = this;
+    const target = () => {
+      const interimOwner = lookup.isForItself ? view.interimOwnerOf(key) : undefined;
+      const member = this.others.get(key) ?? interimOwner ?? view.previousOwnerOf(key);
+      if (member) lookup.deadline.set(COORDINATOR_TIMEOUT_MS, () => view.suspect(member));
+      return member;
+    };
+    this.rpc.call(target, { type: 'findCoordinator', key }, (result) => {
+      // The member that said that it was coordinating has finished, and the previous owner has yet to be asked.
+      if (!result?.coordinator && this.others.delete(key)) return this.ask(key, lookup);
+      this.lookups.delete(key);
+      lookup.deadline.clear();
+      for (const found of lookup.callers) found(result?.coordinator);
+    });
   }
 }

@@ -1,7 +1,7 @@
-/** When a coordinator counts a key's copies, and has one holder make up the shortfall. */
+/** Decides when a coordinator counts a key's copies, so that it can have one holder replace those that are missing. */
 import { Alarm, type Clock } from '../../async/clock.ts';
 
-export const RECOUNT_DELAY_MS = {
+export const REPLICA_CHECK_DELAY_MS = {
   /** Nodes that are about to fetch the file anyway go first, and count as copies. */
   fetch: 2000,
   /** An agent that is only restarting is back by then, with its cache. */
@@ -16,7 +16,7 @@ export interface Copies {
   counted(areTooFew: boolean): void;
 }
 
-export class Recount {
+export class ReplicaCheck {
   private readonly alarm: Alarm;
   private hasLostOne = false;
 
@@ -27,20 +27,20 @@ export class Recount {
     this.alarm = new Alarm(clock);
   }
 
-  /** A count is due, or a lost copy has yet to be made up for. */
+  /** A count is due, or a lost copy has yet to be replaced. */
   get isPending(): boolean {
     return this.alarm.isPending || this.hasLostOne;
   }
 
-  after(cause: keyof typeof RECOUNT_DELAY_MS): void {
+  after(cause: keyof typeof REPLICA_CHECK_DELAY_MS): void {
     const { copies } = this;
-    this.alarm.set(RECOUNT_DELAY_MS[cause], () => {
+    this.alarm.set(REPLICA_CHECK_DELAY_MS[cause], () => {
       if (copies.areFinal()) copies.counted(copies.count() < copies.wanted());
       else this.after('fetch');
     });
   }
 
-  /** Called while the holder still counts. */
+  /** It must be called while the holder still counts. */
   holderDied(): void {
     this.hasLostOne ||= this.copies.count() === this.copies.wanted();
     this.after('loss');
@@ -50,7 +50,7 @@ export class Recount {
     this.hasLostOne &&= this.copies.count() < this.copies.wanted();
   }
 
-  /** A loss that no node was there to make up for is made up for now. Mere growth moves nothing. */
+  /** The newcomer may take a lost copy that no other node could. A cluster that merely grows moves nothing. */
   memberArrived(): void {
     if (this.hasLostOne) this.after('loss');
   }

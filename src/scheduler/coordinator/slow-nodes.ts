@@ -1,10 +1,10 @@
-/** Finds the nodes that hold others up, from the paces that children report. */
-import type { MessageOf, Pace } from '../../cluster/messages.ts';
+/** Finds the nodes that hold others up, from the block latencies that children report. */
+import type { BlockLatency, MessageOf } from '../scheduler-messages.ts';
 import type { Plan } from './plan.ts';
 
 /** A sound edge takes up to three times the usual, when it shares a link with others. Sharing explains no stall. */
 const SLOW_FACTOR = { running: 4, stalled: 1.5 };
-/** Two parents and two children. In a small wave, one slow node's edges are the majority. */
+/** A node has two parents and two children. In a small cohort, one slow node's edges are the majority. */
 const EDGES_PER_NODE = 4;
 /**
  * On fast links the disks and cores set the pace, and a few edges' best windows are several times as fast as their others.
@@ -17,13 +17,13 @@ const OTHER_EDGES_MS = 700;
 interface Edge {
   readonly parent: string;
   readonly child: string;
-  readonly pace: Pace;
+  readonly latency: BlockLatency;
 }
 
 interface Reported extends Edge {
-  /** The best pace that it has had. */
+  /** The best latency that it has had. */
   readonly bestMs: number;
-  /** Its pace when it was last kept busy. Single blocks can pass faster than a stream of them. */
+  /** Its latency when it was last kept busy. Single blocks can pass faster than a stream of them. */
   readonly steadyMs: number | undefined;
 }
 
@@ -37,19 +37,19 @@ interface Verdict {
   readonly isClear: boolean;
 }
 
-export class Paces {
-  /** By child, then by parent. Those of nodes that have finished stay, and show what is usual. */
+export class SlowNodeDetector {
+  /** The edges by child, then by parent. Those of nodes that have finished stay, and show what is usual. */
   private readonly edges = new Map<string, Map<string, Reported>>();
   /** When each edge that is slow will be acted on. */
   private dueAtMs = new Map<string, number>();
 
-  note(child: string, reports: MessageOf<'pace'>['edges']): void {
+  note(child: string, reports: MessageOf<'latency'>['edges']): void {
     const byParent = this.edges.get(child) ?? new Map<string, Reported>();
-    for (const { parent, pace } of reports) {
+    for (const { parent, latency } of reports) {
       const before = byParent.get(parent);
-      const bestMs = Math.min(blockMsOf(pace), before?.bestMs ?? Infinity);
-      const steadyMs = pace.isLimiting ? blockMsOf(pace) : before?.steadyMs;
-      byParent.set(parent, { parent, child, pace, bestMs, steadyMs });
+      const bestMs = Math.min(blockMsOf(latency), before?.bestMs ?? Infinity);
+      const steadyMs = latency.isLimiting ? blockMsOf(latency) : before?.steadyMs;
+      byParent.set(parent, { parent, child, latency, bestMs, steadyMs });
     }
     this.edges.set(child, byParent);
   }
@@ -75,17 +75,17 @@ export class Paces {
     return outcome;
   }
 
-  /** One for each slow edge of the plan's waves. */
+  /** Gives a verdict for each slow edge of the plan's cohorts. */
   private verdictsIn(plan: Plan): Verdict[] {
     const all = [...this.edges.values()].flatMap((byParent) => [...byParent.values()]);
     const usualMs = usualMsOf(all);
-    const isSlowAt: IsSlowAt = ({ pace }, end) =>
-      pace[`${end}Ms`] > usualMs * SLOW_FACTOR[pace.isParentStalled ? 'stalled' : 'running'];
-    const isSlow = (edge: Edge) => edge.pace.isLimiting && ENDS.some((end) => isSlowAt(edge, end));
+    const isSlowAt: IsSlowAt = ({ latency }, end) =>
+      latency[`${end}Ms`] > usualMs * SLOW_FACTOR[latency.isParentStalled ? 'stalled' : 'running'];
+    const isSlow = (edge: Edge) => edge.latency.isLimiting && ENDS.some((end) => isSlowAt(edge, end));
     if (!all.some(isSlow)) return [];
-    const [placements, leaves] = [plan.placements(), new Set(plan.leaves())];
+    const [placements, sidelined] = [plan.placements(), new Set(plan.sidelinedNodes())];
     const isCurrent = ({ parent, child }: Edge) =>
-      !leaves.has(child) && !plan.isDemoted(parent) && placements.get(child)?.parents?.includes(parent);
+      !sidelined.has(child) && !plan.isDemoted(parent) && placements.get(child)?.parents?.includes(parent);
     const parents = new Set([...placements.values()].flatMap(({ parents }) => parents ?? []));
     // An edge that was slow goes on counting, so a node that is slow under a second parent takes the blame.
     const blame = blameAmong(
@@ -99,7 +99,10 @@ export class Paces {
 
 /** With so few edges that all could be one node's, what they have managed before is the measure. */
 function usualMsOf(edges: readonly Reported[]): number {
-  const soundMs = ascending(edges.map(({ pace, steadyMs }) => steadyMs ?? blockMsOf(pace))).slice(0, -EDGES_PER_NODE);
+  const soundMs = ascending(edges.map(({ latency, steadyMs }) => steadyMs ?? blockMsOf(latency))).slice(
+    0,
+    -EDGES_PER_NODE,
+  );
   const bestMs = ascending(edges.map(({ bestMs }) => bestMs));
   return soundMs[soundMs.length >> 1] ?? Math.max(MIN_BEST_MS, bestMs[0] ?? Infinity);
 }
@@ -116,22 +119,24 @@ function blameAmong(edges: readonly Edge[], isSlowAt: IsSlowAt, parents: Readonl
   }
   // These have lately had time to spare, so their other edges are not just late in being reported.
   const keepingUp = new Set(
-    edges.filter((edge) => !edge.pace.isLimiting && !isSlowAt(edge, 'parent')).map(({ parent }) => parent),
+    edges.filter((edge) => !edge.latency.isLimiting && !isSlowAt(edge, 'parent')).map(({ parent }) => parent),
   );
   return (edge: Edge): Verdict[] => {
-    const { parent, child, pace } = edge;
+    const { parent, child, latency } = edge;
     const lead = scoreOf(parent) - scoreOf(child);
-    const end = pace.isParentStalled || lead > 0 || (lead === 0 && parents.has(child)) ? 'parent' : 'child';
+    const end = latency.isParentStalled || lead > 0 || (lead === 0 && parents.has(child)) ? 'parent' : 'child';
     const verdict = { edge: `${parent} ${child}`, node: edge[end] };
     const hasOtherSlowEdges = scoreOf(edge[end]) > 1;
     if (ENDS.every((end) => isSlowAt(edge, end)))
-      return [{ ...verdict, isClear: pace.isParentStalled || hasOtherSlowEdges || (lead > 0 && keepingUp.has(child)) }];
+      return [
+        { ...verdict, isClear: latency.isParentStalled || hasOtherSlowEdges || (lead > 0 && keepingUp.has(child)) },
+      ];
     // The other end is busy with other files, which may be all that is wrong with this edge.
     return isSlowAt(edge, end) && hasOtherSlowEdges ? [{ ...verdict, isClear: false }] : [];
   };
 }
 
-function blockMsOf({ parentMs, childMs }: Pace): number {
+function blockMsOf({ parentMs, childMs }: BlockLatency): number {
   return Math.min(parentMs, childMs);
 }
 

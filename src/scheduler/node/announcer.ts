@@ -1,42 +1,39 @@
-/** Keeps each key's coordinator told that this node has it, through restarts and changes of the ring. */
+/** Keeps each key's coordinator told that this node has it, through restarts and changes of members. */
 
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Copy } from '../../cluster/messages.ts';
-import { first, type Seat, seatOf } from '../../cluster/rendezvous.ts';
-import type { Environment, View } from '../../cluster/view.ts';
+import { type HashedPeer, hashPeer, topRanked } from '../../cluster/rendezvous.ts';
+import type { View } from '../../cluster/view.ts';
 import type { Content } from '../../content/manifest.ts';
 import { isCidKey } from '../keys.ts';
+import type { Copy, Environment } from '../scheduler-messages.ts';
+import { ANNOUNCE_DELAY_MS, REANNOUNCE_DELAY_MS } from '../timing.ts';
 
-/** Gathers changes into few messages, and keeps new connections out of the way of a transfer's last moments. */
-const ANNOUNCE_DELAY_MS = 500;
-/** A dead coordinator's heir collects reports only briefly before it names a reader. */
-const REPORT_DELAY_MS = 50;
 /** A copy that children could not get is offered again after this long, since the fault may have passed. */
 const OFFER_AGAIN_MS = 10_000;
-/** About 36 KB a message. */
+/** That makes about 36 KB a message. */
 const KEYS_PER_MESSAGE = 200;
-/** A few milliseconds of ranking members for keys, after which heartbeats and hits get their turn. */
+/** This takes a few milliseconds, after which heartbeats and hits get their turn. */
 const RANKINGS_PER_SLICE = 250_000;
 /** Hashing a key takes as long as ranking this many members for it. */
 const RANKINGS_PER_KEY = 200;
 
-/** `recount` and `supersedes` are said once. */
+/** `checkReplicas` and `supersedes` are said once. */
 type Details = Omit<Copy, 'key' | 'content'>;
 
-interface Holding extends Details {
+interface Announcement extends Details {
   readonly content: Content;
-  toldTo?: Peer;
+  coordinator?: Peer;
   /** It must be told again, even to the same coordinator. */
-  unsure?: boolean;
+  mustResend?: boolean;
 }
 
 export class Announcer {
-  private readonly holdings = new Map<string, Holding>();
+  private readonly announcements = new Map<string, Announcement>();
   /** Keys whose coordinator may not be the one that was told. */
-  private readonly doubtful = new Set<string>();
+  private readonly dirty = new Set<string>();
   /** Members that have come since the last announcement. */
-  private readonly arrivals: Seat[] = [];
+  private readonly arrivals: HashedPeer[] = [];
   /** The keys that each coordinator is about to be told, by its id. */
   private readonly batches = new Map<string, { to: Peer; keys: string[] }>();
   /** An announcement that is under way. Each step yields how many members it has ranked. */
@@ -55,63 +52,64 @@ export class Announcer {
   }
 
   contentOf(key: string): Content | undefined {
-    return this.holdings.get(key)?.content;
+    return this.announcements.get(key)?.content;
   }
 
-  /** The latest first. */
+  /** The latest comes first. */
   cids(): string[] {
-    return [...this.holdings.keys()].filter(isCidKey).reverse();
+    return [...this.announcements.keys()].filter(isCidKey).reverse();
   }
 
   add(key: string, content: Content, details: Details = {}): void {
-    const known = this.holdings.get(key);
+    const known = this.announcements.get(key);
     const isKnown = known?.content.cid === content.cid && known.wantedCopies === details.wantedCopies;
     if (isKnown && !details.supersedes) return;
-    this.holdings.set(key, { content, toldTo: known?.toldTo, unsure: true, ...details });
-    this.doubt(key);
+    this.announcements.set(key, { content, coordinator: known?.coordinator, mustResend: true, ...details });
+    this.markDirty(key);
   }
 
-  /** Tells the coordinator of the transfer that has just brought the copy, which need not be the ring's choice. */
+  /** Tells the coordinator of the transfer that has just brought the copy, which need not be the key's owner. */
   addNow(copy: Copy, coordinator: Peer): void {
-    this.holdings.set(copy.key, { content: copy.content, toldTo: coordinator });
+    this.announcements.set(copy.key, { content: copy.content, coordinator });
     this.env.send(coordinator, { type: 'have', copies: [copy] });
-    this.doubt(copy.key);
+    this.markDirty(copy.key);
   }
 
-  /** A loss is made up for, as an eviction is not. */
+  /** A lost copy is replaced, and an evicted one is not. */
   remove(key: string, isLoss?: boolean): void {
-    const toldTo = this.holdings.get(key)?.toldTo;
-    this.holdings.delete(key);
-    if (toldTo) this.env.send(toldTo, { type: 'leave', keys: [key], isLoss });
+    const coordinator = this.announcements.get(key)?.coordinator;
+    this.announcements.delete(key);
+    if (coordinator) this.env.send(coordinator, { type: 'leave', keys: [key], isLoss });
   }
 
-  dropped(key: string): void {
+  offerAgainLater(key: string): void {
     this.env.clock.after(OFFER_AGAIN_MS, () => {
-      const holding = this.holdings.get(key);
-      if (!holding) return;
-      holding.unsure = true;
-      this.doubt(key);
+      const announcement = this.announcements.get(key);
+      if (!announcement) return;
+      announcement.mustResend = true;
+      this.markDirty(key);
     });
   }
 
   memberArrived(member: Peer): void {
-    this.arrivals.push(seatOf(member));
+    this.arrivals.push(hashPeer(member));
     this.announceSoon();
   }
 
-  memberDied(member: Peer): void {
+  memberFailed(member: Peer): void {
     // Whatever it knew of lost copies has gone with it.
-    for (const holding of this.holdings.values()) if (holding.toldTo?.id === member.id) holding.recount = 'loss';
-    this.retell(member);
+    for (const announcement of this.announcements.values())
+      if (announcement.coordinator?.id === member.id) announcement.checkReplicas = 'loss';
+    this.resend(member);
   }
 
   /** That peer, or any, may have missed or forgotten what it was told. */
-  retell(peer?: Peer): void {
-    for (const [key, holding] of this.holdings) {
-      if (peer && holding.toldTo?.id !== peer.id) continue;
-      holding.unsure = true;
-      this.doubtful.add(key);
-      this.urgent.ensure(REPORT_DELAY_MS, () => this.announce());
+  resend(peer?: Peer): void {
+    for (const [key, announcement] of this.announcements) {
+      if (peer && announcement.coordinator?.id !== peer.id) continue;
+      announcement.mustResend = true;
+      this.dirty.add(key);
+      this.urgent.ensure(REANNOUNCE_DELAY_MS, () => this.announce());
     }
   }
 
@@ -130,7 +128,7 @@ export class Announcer {
     this.resuming.ensure(0, () => this.announce());
   }
 
-  /** For keys that somebody is about to count on. */
+  /** Announces without delay the keys that somebody is about to count on. */
   announceNow(keys: readonly string[]): void {
     for (const key of keys) {
       const to = this.addToBatch(key);
@@ -143,8 +141,8 @@ export class Announcer {
   }
 
   private *announceInSteps(): Generator<number> {
-    yield* this.doubtKeysOfArrivals();
-    for (const key of this.doubtful) {
+    yield* this.markKeysOfArrivals();
+    for (const key of this.dirty) {
       this.addToBatch(key);
       yield this.view.memberCount;
     }
@@ -152,25 +150,25 @@ export class Announcer {
   }
 
   /** Only a newcomer can outrank a key's coordinator, which spares ranking all members for all keys. */
-  private *doubtKeysOfArrivals(): Generator<number> {
+  private *markKeysOfArrivals(): Generator<number> {
     const arrivals = this.arrivals.splice(0);
-    const seats = new Map<string, Seat>();
-    for (const [key, { toldTo }] of arrivals.length > 0 ? this.holdings : []) {
-      if (!toldTo) continue;
-      const seat = seats.get(toldTo.id) ?? seatOf(toldTo);
-      seats.set(toldTo.id, seat);
-      if (first(key, [seat, ...arrivals]) !== seat.peer) this.doubtful.add(key);
+    const hashedById = new Map<string, HashedPeer>();
+    for (const [key, { coordinator }] of arrivals.length > 0 ? this.announcements : []) {
+      if (!coordinator) continue;
+      const hashed = hashedById.get(coordinator.id) ?? hashPeer(coordinator);
+      hashedById.set(coordinator.id, hashed);
+      if (topRanked(key, [hashed, ...arrivals]) !== hashed.peer) this.dirty.add(key);
       yield arrivals.length;
     }
   }
 
   /** Returns the key's coordinator. */
   private addToBatch(key: string): Peer | undefined {
-    const holding = this.holdings.get(key);
-    if (!this.doubtful.delete(key) || !holding) return holding?.toldTo;
+    const announcement = this.announcements.get(key);
+    if (!this.dirty.delete(key) || !announcement) return announcement?.coordinator;
     const to = this.view.coordinatorOf(key);
-    if (!holding.unsure && to.id === holding.toldTo?.id) return to;
-    Object.assign(holding, { toldTo: to, unsure: false });
+    if (!announcement.mustResend && to.id === announcement.coordinator?.id) return to;
+    Object.assign(announcement, { coordinator: to, mustResend: false });
     const batch = this.batches.get(to.id) ?? { to, keys: [] };
     this.batches.set(to.id, batch);
     if (batch.keys.push(key) === KEYS_PER_MESSAGE) this.sendBatch(to.id);
@@ -182,11 +180,11 @@ export class Announcer {
     if (!batch) return;
     this.batches.delete(coordinatorId);
     const copies = batch.keys.flatMap((key): Copy[] => {
-      const holding = this.holdings.get(key);
-      if (holding?.toldTo?.id !== coordinatorId || holding.unsure) return [];
-      const { content, wantedCopies, recount, supersedes } = holding;
-      Object.assign(holding, { recount: undefined, supersedes: undefined });
-      return [{ key, content, wantedCopies, recount, supersedes }];
+      const announcement = this.announcements.get(key);
+      if (announcement?.coordinator?.id !== coordinatorId || announcement.mustResend) return [];
+      const { content, wantedCopies, checkReplicas, supersedes } = announcement;
+      Object.assign(announcement, { checkReplicas: undefined, supersedes: undefined });
+      return [{ key, content, wantedCopies, checkReplicas, supersedes }];
     });
     if (copies.length > 0) this.env.send(batch.to, { type: 'have', copies });
   }
@@ -195,8 +193,8 @@ export class Announcer {
     this.routine.ensure(ANNOUNCE_DELAY_MS, () => this.announce());
   }
 
-  private doubt(key: string): void {
-    this.doubtful.add(key);
+  private markDirty(key: string): void {
+    this.dirty.add(key);
     this.announceSoon();
   }
 }

@@ -1,12 +1,12 @@
 /**
- * How long an edge keeps its child waiting for each block. Time in which the parent was itself waiting for the block is
+ * Measures how long an edge keeps its child waiting for each block. Time in which the parent was itself waiting for the block is
  * left out, so a slow origin or a slow node further up does not show. All else counts, whatever its cause: a link, a disk
  * or a process that does not run, at either end.
  */
 
-import type { Pace } from '../../cluster/messages.ts';
+import type { BlockLatency } from '../scheduler-messages.ts';
 
-/** A pace is the better of two windows in a row, so that one short stall does not count. */
+/** A latency is the better of two windows in a row, so that one short stall does not count. */
 const WINDOW_MS = 400;
 /**
  * An edge that takes less of its child's time holds nobody up. Less is enough if that time is spent on the wire, since a
@@ -18,9 +18,9 @@ const STALLED_SHARE = 0.7;
 /** Shorter times say more about the event loop than about the edge. */
 const NOISE_MS = 1;
 /** A steady edge is reported once, so that a coordinator's load does not grow with the length of a transfer. */
-const NEWS_FACTOR = 1.5;
-/** An edge that keeps its pace, and wavers in other ways, is reported ever less often. */
-const FIRST_HUSH_MS = 200;
+const CHANGE_FACTOR = 1.5;
+/** An edge that keeps its latency, and wavers in other ways, is reported ever less often. */
+const FIRST_BACKOFF_MS = 200;
 
 /** A stretch of a subscription's time, as its child saw it. It ends with a heartbeat, or when one is overdue. */
 export interface EdgeSample {
@@ -51,7 +51,7 @@ const NOTHING: Sample = {
   otherBlocks: 0,
 };
 
-/** A job's nodes all have a pace to report at once, and would keep their coordinator from its own blocks. */
+/** A job's nodes all have a latency to report at once, and would keep their coordinator from its own blocks. */
 export function reportSpreadMs(memberCount: number): number {
   return 0.3 * memberCount;
 }
@@ -64,63 +64,63 @@ export interface Load {
 }
 
 /** Times the blocks from one parent. */
-export class PaceMeter {
+export class LatencyMeter {
   private window = { ...NOTHING };
   /** How much of the window had passed when it was last looked at. */
   private judgedMs = 0;
   /** What the child had taken of other files when the window began. */
   private otherBlocksBefore: number;
-  private previous: Pace | undefined;
-  private reported: Pace | undefined;
-  private hushMs = FIRST_HUSH_MS;
-  private hushedUntilMs = -Infinity;
+  private previous: BlockLatency | undefined;
+  private reported: BlockLatency | undefined;
+  private backoffMs = FIRST_BACKOFF_MS;
+  private quietUntilMs = -Infinity;
 
   constructor(otherBlocks = 0) {
     this.otherBlocksBefore = otherBlocks;
   }
 
-  /** Returns the edge's pace whenever that is news. */
-  add(sample: Sample, nowMs: number, { transfers, otherBlocks }: Load): Pace | undefined {
+  /** Returns the edge's latency whenever that is worth reporting. */
+  add(sample: Sample, nowMs: number, { transfers, otherBlocks }: Load): BlockLatency | undefined {
     const { window } = this;
     for (const field of Object.keys(window) as (keyof Sample)[]) window[field] += sample[field];
     // The more transfers share a link, the more each one's part of it wavers.
     if (window.elapsedMs - this.judgedMs < WINDOW_MS * Math.sqrt(transfers)) return undefined;
-    let latest = paceOf(window, otherBlocks - this.otherBlocksBefore);
+    let latest = latencyOf(window, otherBlocks - this.otherBlocksBefore);
     // A parent that sends other files in between may need longer than a window for each block.
     if (window.blocks === 0 && !latest.isLimiting && window.otherBlocks > 0) return undefined;
-    // The window of an edge that has stopped stays open, so its pace gets ever worse.
+    // The window of an edge that has stopped stays open, so its latency gets ever worse.
     if (window.blocks > 0 || !latest.isLimiting) {
       this.window = { ...NOTHING };
       this.otherBlocksBefore = otherBlocks;
     }
     this.judgedMs = this.window.elapsedMs;
-    // A parent that had nothing to send has shown nothing of its pace.
+    // A parent that had nothing to send has shown nothing of its latency.
     if (window.blocks === 0 && !latest.isLimiting) {
       if (!this.previous) return undefined;
       latest = { ...this.previous, isLimiting: false, isParentStalled: false };
     }
-    const pace = better(latest, this.previous ?? { ...latest, isLimiting: false });
+    const latency = better(latest, this.previous ?? { ...latest, isLimiting: false });
     this.previous = latest;
-    return this.isNews(pace, nowMs) ? this.report(pace, nowMs) : undefined;
+    return this.hasChanged(latency, nowMs) ? this.report(latency, nowMs) : undefined;
   }
 
-  private isNews({ parentMs, childMs, isLimiting, isParentStalled }: Pace, nowMs: number): boolean {
+  private hasChanged({ parentMs, childMs, isLimiting, isParentStalled }: BlockLatency, nowMs: number): boolean {
     const last = this.reported;
     if (!last || differ(parentMs, last.parentMs) || differ(childMs, last.childMs)) return true;
-    return (isLimiting !== last.isLimiting || isParentStalled !== last.isParentStalled) && nowMs >= this.hushedUntilMs;
+    return (isLimiting !== last.isLimiting || isParentStalled !== last.isParentStalled) && nowMs >= this.quietUntilMs;
   }
 
-  private report(pace: Pace, nowMs: number): Pace {
+  private report(latency: BlockLatency, nowMs: number): BlockLatency {
     if (this.reported) {
-      this.hushedUntilMs = nowMs + this.hushMs;
-      this.hushMs *= 2;
+      this.quietUntilMs = nowMs + this.backoffMs;
+      this.backoffMs *= 2;
     }
-    this.reported = pace;
-    return pace;
+    this.reported = latency;
+    return latency;
   }
 }
 
-function paceOf(window: Sample, childsOtherBlocks: number): Pace {
+function latencyOf(window: Sample, childsOtherBlocks: number): BlockLatency {
   const { elapsedMs, receivingMs, absentMs, starvedMs, stalledMs, otherBlocks } = window;
   const blocks = Math.max(1, window.blocks);
   // A parent that keeps up is starved nearly all the time, while its last block is still on the way.
@@ -129,7 +129,7 @@ function paceOf(window: Sample, childsOtherBlocks: number): Pace {
   const takenMs = Math.min(elapsedMs, Math.max(heldMs, window.workedMs));
   // Transfers get very unequal parts of a link, so each end is credited with what it moved for the others meanwhile.
   const perBlockMs = (others: number) => Math.max(NOISE_MS, takenMs / (blocks + (others * takenMs) / elapsedMs));
-  // A child that does not run is no witness, and a parent that sends several files in turn is busy for that much longer.
+  // The time in which the child did not run says nothing of the edge, and a parent that sends several files in turn is busy for that much longer.
   const shareOf = (ms: number) => ((ms - absentMs) * (1 + otherBlocks / blocks)) / elapsedMs;
   return {
     parentMs: perBlockMs(otherBlocks),
@@ -139,7 +139,7 @@ function paceOf(window: Sample, childsOtherBlocks: number): Pace {
   };
 }
 
-function better(a: Pace, b: Pace): Pace {
+function better(a: BlockLatency, b: BlockLatency): BlockLatency {
   return {
     parentMs: Math.min(a.parentMs, b.parentMs),
     childMs: Math.min(a.childMs, b.childMs),
@@ -149,5 +149,5 @@ function better(a: Pace, b: Pace): Pace {
 }
 
 function differ(aMs: number, bMs: number): boolean {
-  return Math.max(aMs, bMs) > NEWS_FACTOR * Math.min(aMs, bMs);
+  return Math.max(aMs, bMs) > CHANGE_FACTOR * Math.min(aMs, bMs);
 }

@@ -2,22 +2,22 @@
  * The members that have lately gone, and may be back. While some may, or others are still arriving, the cluster cannot
  * know that nobody has a file.
  */
+
 import type { Clock } from '../../async/clock.ts';
 import { type Address, formatAddress } from '../../cluster/address.ts';
+import { RESTART_MS } from '../timing.ts';
 
-/** Longer than an agent takes to restart and join, with a first seed that is down. */
-export const RESTART_MS = 20_000;
 /** Agents that are started together come up within this time of each other. */
 const ARRIVALS_MS = 5000;
 /** A seed that has lost its cache knows nobody until a member greets it. */
 const GREETING_MS = 2500;
 /** A machine that reboots refuses connections for part of that time, and so does a pod whose image is being pulled. */
 const SLOW_RESTART_MS = 2 * 60_000;
-/** Longer than a machine takes to reboot. */
+/** This is longer than a machine takes to reboot. */
 const FORGET_MS = 10 * 60_000;
 
-export class Absences {
-  /** By address, since a restart gives a new id. Oldest first. */
+export class Departures {
+  /** They are kept by address, since a restart gives a new id. The oldest comes first. */
   private readonly absent = new Map<string, { address: Address; sinceMs: number }>();
   private lastArrivalMs = -Infinity;
   private joinedAtMs = -Infinity;
@@ -29,12 +29,12 @@ export class Absences {
     return ([...this.absent.values()].at(-1)?.sinceMs ?? -Infinity) + RESTART_MS;
   }
 
-  get isSettled(): boolean {
+  get isStable(): boolean {
     return this.clock.nowMs() >= Math.max(this.returnedByMs, this.lastArrivalMs + ARRIVALS_MS);
   }
 
   /** This agent has only just started, and its cluster may not have found it yet. */
-  get mayBeUnmet(): boolean {
+  get mayBeUndiscovered(): boolean {
     return this.clock.nowMs() < this.joinedAtMs + GREETING_MS;
   }
 
@@ -43,7 +43,7 @@ export class Absences {
     return this.clock.nowMs() < (this.absent.get(formatAddress(address))?.sinceMs ?? -Infinity) + SLOW_RESTART_MS;
   }
 
-  /** The latest first. */
+  /** The latest comes first. */
   addresses(): Address[] {
     this.forgetOld();
     return Array.from(this.absent.values(), ({ address }) => address).reverse();

@@ -1,22 +1,25 @@
-/** One node's dealings with a key's coordinator, from joining to leaving. The bytes are somebody else's job. */
+/** Carries on one node's exchange with a key's coordinator, from joining to leaving. It hands the orders to a transfer. */
 
 import type { ErrorCode } from '../../api/errors.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { CoordinatorMessage, MessageOf, Pace, ParticipantMessage } from '../../cluster/messages.ts';
-import type { Environment, View } from '../../cluster/view.ts';
+import type { View } from '../../cluster/view.ts';
 import { BLOCK_BYTES } from '../../content/block.ts';
-import { waveLeadBlocks } from '../coordinator/plan.ts';
-import { PaceMeter, reportSpreadMs, type Sample } from './block-latency.ts';
+import { cohortLeadBlocks } from '../coordinator/plan.ts';
+import { isCidKey } from '../keys.ts';
+import type { BlockLatency, CoordinatorMessage, Environment, MessageOf, Order } from '../scheduler-messages.ts';
+import { COORDINATOR_TIMEOUT_MS, RESTART_MS } from '../timing.ts';
+import { LatencyMeter, reportSpreadMs, type Sample } from './block-latency.ts';
+import type { Departures } from './departures.ts';
 
-/** Long enough for a coordinator that is still joining the cluster. */
-const ANSWER_TIMEOUT_MS = 10_000;
-/** Agents whose member lists differ can send a node back and forth until the news has spread. */
+/** While a CID that nobody has may yet turn up, the coordinator is asked this often. */
+const ASK_AGAIN_MS = 500;
+/** Agents whose member lists differ can send a node back and forth until the lists agree. */
 const REDIRECT_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
 
-/** What a participant directs. */
-export interface Worker {
+/** The transfer that a participant gives its orders to. */
+export interface OrderHandler {
   readonly sizeBytes: number | undefined;
   /** How many blocks from the start it has. */
   readonly blocks: number;
@@ -28,25 +31,28 @@ export interface Worker {
 }
 
 export class Participant {
-  /** This agent itself, until it has joined. */
+  /** It is this agent itself until the agent has joined the cluster. */
   coordinator: Peer;
   private readonly alarm: Alarm;
-  /** By parent. */
-  private readonly meters = new Map<string, PaceMeter>();
-  private readonly unreported = new Map<string, Pace>();
+  /** A meter for each parent, by its id. */
+  private readonly meters = new Map<string, LatencyMeter>();
+  private readonly unreported = new Map<string, BlockLatency>();
   private readonly reporting: Alarm;
   /** What this node has taken of other files meanwhile. */
   private otherBlocks = 0;
   private redirects = 0;
   private isJoining = true;
-  private leadsOpenWave = false;
+  private leadsOpenCohort = false;
+  /** When this node was first told that nobody has the file. */
+  private notFoundAtMs: number | undefined;
 
   constructor(
     readonly key: string,
-    private readonly worker: Worker,
+    private readonly handler: OrderHandler,
     private readonly env: Environment,
     private readonly view: View,
-    /** All of this node's, by key. */
+    private readonly departures: Departures,
+    /** All of this node's participants, by key. */
     private readonly participants: ReadonlyMap<string, Participant>,
   ) {
     this.alarm = new Alarm(env.clock);
@@ -58,11 +64,11 @@ export class Participant {
     this.coordinator = coordinator;
     this.isJoining = true;
     this.meters.clear();
-    const { blocks, sizeBytes, isReading: reading } = this.worker;
+    const { blocks, sizeBytes, isReading: reading } = this.handler;
     this.request({ type: 'join', key: this.key, blocks, reading, sizeBytes });
   }
 
-  receive(from: Peer, message: ParticipantMessage): void {
+  receive(from: Peer, message: Order): void {
     if (from.id !== this.coordinator.id) {
       // Two coordinators that each counted on the other's nodes could make them wait for each other.
       if (message.type === 'read' || message.type === 'follow')
@@ -70,82 +76,92 @@ export class Participant {
       return;
     }
     this.alarm.clear();
-    this.isJoining = message.type === 'moved';
+    this.isJoining = message.type === 'redirect';
     switch (message.type) {
       case 'wait':
         break;
-      case 'moved':
-        if (!this.view.objectTo(message.to, from)) this.coordinator = message.to;
+      case 'redirect':
+        if (!this.view.reportIfFailed(message.to, from)) this.coordinator = message.to;
         this.alarm.set(Math.min(MAX_BACKOFF_MS, REDIRECT_BACKOFF_MS * this.redirects++), () =>
           this.join(this.coordinator),
         );
         break;
-      case 'dropped':
+      case 'notInPlan':
         this.join(this.coordinator);
         break;
       case 'read':
-        this.leadsOpenWave = true;
-        this.worker.read();
+        this.leadsOpenCohort = true;
+        this.handler.read();
         break;
       case 'follow':
-        this.leadsOpenWave = message.leadsWave;
+        this.notFoundAtMs = undefined;
+        this.leadsOpenCohort = message.leadsCohort;
         for (const parent of this.meters.keys())
           if (!message.parents.some(({ id }) => id === parent)) this.meters.delete(parent);
-        this.worker.follow(message);
+        this.handler.follow(message);
         break;
       case 'abort':
-        this.worker.abort(message.code);
+        if (message.code === 'NOT_FOUND' && this.mayYetBeFound()) this.alarm.set(ASK_AGAIN_MS, () => this.join());
+        else this.handler.abort(message.code);
         break;
     }
   }
 
   progressed(bytes: number): void {
     for (const other of this.participants.values()) if (other !== this) other.otherBlocks += bytes / BLOCK_BYTES;
-    if (!this.leadsOpenWave || this.worker.blocks < waveLeadBlocks(this.worker.sizeBytes)) return;
-    this.leadsOpenWave = false;
-    this.env.send(this.coordinator, { type: 'ahead', key: this.key });
+    if (!this.leadsOpenCohort || this.handler.blocks < cohortLeadBlocks(this.handler.sizeBytes)) return;
+    this.leadsOpenCohort = false;
+    this.env.send(this.coordinator, { type: 'closeCohort', key: this.key });
   }
 
   timed(parent: Peer, sample: Sample): void {
-    if (!this.meters.has(parent.id)) this.meters.set(parent.id, new PaceMeter(this.otherBlocks));
+    if (!this.meters.has(parent.id)) this.meters.set(parent.id, new LatencyMeter(this.otherBlocks));
     const load = { transfers: this.participants.size, otherBlocks: this.otherBlocks };
-    const pace = this.meters.get(parent.id)?.add(sample, this.env.clock.nowMs(), load);
-    if (!pace) return;
-    this.unreported.set(parent.id, pace);
+    const latency = this.meters.get(parent.id)?.add(sample, this.env.clock.nowMs(), load);
+    if (!latency) return;
+    this.unreported.set(parent.id, latency);
     this.reporting.ensure(this.env.random() * reportSpreadMs(this.view.memberCount), () => this.report());
   }
 
   /** Asks for another parent. A node never turns to the origin by itself: that would make N reads of one death. */
-  lostParent(parent: Peer, damaged: boolean): void {
-    const lost = { type: 'lost', key: this.key, parent: parent.id, damaged } as const;
+  parentFailed(parent: Peer, damaged: boolean): void {
+    const report = { type: 'parentFailed', key: this.key, parent: parent.id, damaged } as const;
     // A coordinator that has yet to answer a join may be slow for good reasons, and its order will mend this too.
-    if (this.isJoining) this.env.send(this.coordinator, lost);
-    else this.request(lost);
+    if (this.isJoining) this.env.send(this.coordinator, report);
+    else this.request(report);
     this.view.probe(this.coordinator);
   }
 
-  memberDied(member: Peer): void {
+  memberFailed(member: Peer): void {
     if (member.id === this.coordinator.id) this.join();
   }
 
-  /** Ends the participation with a last word. */
+  /** Ends the participation with a last message. */
   end(message?: CoordinatorMessage): void {
     this.alarm.clear();
     this.reporting.clear();
     if (message) this.env.send(this.coordinator, message);
   }
 
+  /** A CID's holder may be restarting or paused. Members that go later did not have the file, so the wait is bounded. */
+  private mayYetBeFound(): boolean {
+    const nowMs = this.env.clock.nowMs();
+    this.notFoundAtMs ??= nowMs;
+    const isUnstable = this.view.hasSuspects || !this.departures.isStable;
+    return isCidKey(this.key) && isUnstable && nowMs - this.notFoundAtMs < RESTART_MS;
+  }
+
   private report(): void {
-    const edges = Array.from(this.unreported, ([parent, pace]) => ({ parent, pace }));
+    const edges = Array.from(this.unreported, ([parent, latency]) => ({ parent, latency }));
     this.unreported.clear();
-    this.env.send(this.coordinator, { type: 'pace', key: this.key, edges });
+    this.env.send(this.coordinator, { type: 'latency', key: this.key, edges });
   }
 
   private request(message: CoordinatorMessage): void {
     const { coordinator } = this;
     this.env.send(coordinator, message);
-    this.alarm.set(ANSWER_TIMEOUT_MS, () => {
-      // A suspicion that is news starts the next join by itself.
+    this.alarm.set(COORDINATOR_TIMEOUT_MS, () => {
+      // A new suspicion starts the next join by itself.
       if (!this.view.suspect(coordinator)) this.join();
     });
   }

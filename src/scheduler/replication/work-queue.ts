@@ -1,4 +1,4 @@
-/** A few pieces of work at a time, for code that is given callbacks so that it runs under a virtual clock too. */
+/** Runs a few pieces of work at a time. It takes callbacks, since promises do not run under the simulator's virtual clock. */
 
 export class WorkQueue<Item> {
   private readonly waiting = new Set<Item>();

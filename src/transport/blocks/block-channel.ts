@@ -3,13 +3,13 @@ import type { Writable } from 'node:stream';
 import type { SecureContextOptions } from 'node:tls';
 import * as v from 'valibot';
 import { hasCode } from '../../api/errors.ts';
-import { amount } from '../../cluster/message-fields.ts';
+import { amount, count, token } from '../../cluster/message-fields.ts';
 
 /** With no certificate at either end, only a holder of the key can finish the handshake. */
 export const TLS_OPTIONS = {
   minVersion: 'TLSv1.3',
   ciphers: 'TLS_AES_128_GCM_SHA256',
-  // Node's default has the ends agree on P-384, which makes a handshake five times as dear.
+  // Node's default has the ends agree on P-384, which makes a handshake five times as costly.
   ecdhCurve: 'X25519',
   // An empty list trusts no certificate, and spares loading the system's.
   ca: [],
@@ -17,9 +17,20 @@ export const TLS_OPTIONS = {
 
 export const PSK_IDENTITY = 'dcache-p2p';
 
+/** Asks for blocks `first`, `first + step`, and so on to the end. */
+export const subscriptionSchema = v.object({
+  key: token,
+  cid: v.optional(token),
+  first: count,
+  step: v.picklist([1, 2]),
+  /** No task is waiting for these blocks. */
+  background: v.optional(v.boolean()),
+});
+export type Subscription = v.InferOutput<typeof subscriptionSchema>;
+
 /** A parent with nothing to send says so this often, so that only silence means failure. */
 export const HEARTBEAT_MS = 300;
-/** Short, since a parent that is reported is only asked whether it is there. */
+/** This can be short, since a parent that is reported is only asked whether it is there. */
 export const MAX_MISSED_BEATS = 4;
 
 /** Between blocks, a heartbeat goes this often, so that the child can time the edge. */
@@ -44,7 +55,7 @@ export function emptyHeartbeat(): Heartbeat {
 
 /** A child keeps a connection this long for its next subscription. A parent waits twice as long, so it rarely closes first. */
 export const KEEP_IDLE_MS = 5000;
-/** Subscriptions on one connection. */
+/** This many subscriptions may share one connection. */
 export const MAX_SHARERS = 256;
 
 /** A child ends a subscription by closing its connection, so this is no fault. */

@@ -1,14 +1,16 @@
 /** The child's end of the block channel. */
+
 import { createSecureContext } from 'node:tls';
 import * as v from 'valibot';
 import { type Address, blockAddress, formatAddress } from '../../cluster/address.ts';
 import { contentSchema } from '../../cluster/message-fields.ts';
-import { decodeJson, PROTOCOL_VERSION, type Subscription } from '../../cluster/messages.ts';
+import { incompatibilityOf, PROTOCOL } from '../../cluster/protocol.ts';
 import type { Block, BlockPool } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
 import type { EdgeSample } from '../../scheduler/node/block-latency.ts';
 import type { OnFault } from '../fault-log.ts';
-import { PSK_IDENTITY, TLS_OPTIONS } from './block-channel.ts';
+import { decodeJson } from '../json.ts';
+import { PSK_IDENTITY, type Subscription, TLS_OPTIONS } from './block-channel.ts';
 import type { Frame } from './frames.ts';
 import { ParentConnection, StaleConnection, type Subscriber } from './parent-connection.ts';
 import { StallMeter } from './stall-meter.ts';
@@ -31,7 +33,7 @@ class Refusal extends Error {}
 
 export class BlockClient {
   private readonly secureContext = createSecureContext(TLS_OPTIONS);
-  /** With each one's address. A handshake costs more than a small file does, so they are used again. */
+  /** Each has its address. A handshake costs more than a small file does, so they are used again. */
   private readonly connections = new Map<ParentConnection, string>();
   private readonly stalls = new StallMeter();
 
@@ -121,7 +123,7 @@ function receive(
     try {
       if (frame.kind === 'block') takeBlock(frame.block);
       else if (frame.kind === 'end') resolve(decodeJson(contentSchema, frame.body));
-      else throw new Refusal(reasonFor(frame.body));
+      else throw incompatibilityOf(decodeJson(v.unknown(), frame.body)) ?? new Refusal('it no longer has the file');
     } catch (error) {
       fail(error);
     }
@@ -139,7 +141,7 @@ function receive(
     sink.timed?.({ ...sample, absentMs });
     absentMs = 0;
   };
-  const request = { version: PROTOCOL_VERSION, ...subscription };
+  const request = { ...PROTOCOL, ...subscription };
   const cancel = connection.subscribe(request, sink.isSmall ?? false, {
     take,
     fail,
@@ -153,11 +155,4 @@ function receive(
     unwatch?.();
     signal.removeEventListener('abort', abort);
   });
-}
-
-function reasonFor(refusal: Buffer): string {
-  const { speaks } = decodeJson(v.object({ speaks: v.optional(v.number()) }), refusal);
-  return speaks === undefined
-    ? 'it no longer has the file'
-    : `it speaks protocol version ${speaks}, and this agent ${PROTOCOL_VERSION}`;
 }

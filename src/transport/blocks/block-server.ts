@@ -1,19 +1,21 @@
 /** The parent's end of the block channel: serves each subscription at that child's own pace. */
-import { once } from 'node:events';
+
 import type { Socket } from 'node:net';
 import { createServer, type Server } from 'node:tls';
 import * as v from 'valibot';
 import { systemClock } from '../../async/clock.ts';
-import { type Address, cannotListen } from '../../cluster/address.ts';
-import { decodeJson, PROTOCOL_VERSION, type Subscription, subscriptionSchema } from '../../cluster/messages.ts';
+import type { Address } from '../../cluster/address.ts';
+import { incompatibilityOf, PROTOCOL } from '../../cluster/protocol.ts';
 import { Block, type BlockPool } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
 import type { OnFault } from '../fault-log.ts';
-import { isHangUp, TLS_OPTIONS } from './block-channel.ts';
+import { decodeJson } from '../json.ts';
+import { listen } from '../listen.ts';
+import { isHangUp, type Subscription, subscriptionSchema, TLS_OPTIONS } from './block-channel.ts';
 import { ChildConnection, type Request } from './child-connection.ts';
-import { jsonFrame, SOLE } from './frames.ts';
-import { RightOfWay } from './link-priority.ts';
+import { DEDICATED, jsonFrame } from './frames.ts';
+import { LinkPriority } from './link-priority.ts';
 import { UploadLimit } from './upload-limit.ts';
 import { UploadTimes } from './upload-times.ts';
 
@@ -23,10 +25,8 @@ const HANDSHAKE_TIMEOUT_MS = 10_000;
 /** Keeps the disk working while a block is being encrypted. */
 const READ_AHEAD_BLOCKS = 4;
 
-const versionSchema = v.pick(subscriptionSchema, ['version']);
-
 interface Source extends BlockSource {
-  /** Of a file that is still arriving: whether this node is ready for the block, and has not been given it. */
+  /** If the file is still arriving, this says whether this node is ready for the block, and has not been given it. */
   isStarvedOf?(index: number): boolean;
 }
 
@@ -35,7 +35,7 @@ export type OpenSource = (subscription: Subscription) => Promise<Source | undefi
 export class BlockServer {
   private readonly server: Server;
   private readonly sockets = new Set<Socket>();
-  private readonly uplink = new RightOfWay();
+  private readonly uplink = new LinkPriority();
   private readonly times = new UploadTimes();
   private readonly limit: UploadLimit | undefined;
 
@@ -69,9 +69,7 @@ export class BlockServer {
   }
 
   async listen(address: Address): Promise<void> {
-    await once(this.server.listen(address), 'listening').catch((error) => {
-      throw cannotListen(address, error);
-    });
+    await listen(this.server, address);
     this.server.on('error', (error) => this.onFault?.(address, 'cannot accept a connection', error));
   }
 
@@ -82,13 +80,14 @@ export class BlockServer {
 
   private async answer(child: Address, request: Request): Promise<Buffer> {
     const { body, tag } = request;
-    const { version } = decodeJson(versionSchema, body);
-    if (version !== PROTOCOL_VERSION) return jsonFrame('refusal', { speaks: PROTOCOL_VERSION }, tag);
+    const opening = decodeJson(v.unknown(), body);
+    const refusal = () => jsonFrame('refusal', PROTOCOL, tag);
+    if (incompatibilityOf(opening)) return refusal();
     // One file's trouble is no reason to break a connection that others share.
-    const content = await this.sendBlocks(decodeJson(subscriptionSchema, body), request).catch((error) => {
+    const content = await this.sendBlocks(v.parse(subscriptionSchema, opening), request).catch((error) => {
       if (!request.signal.aborted) this.onFault?.(child, 'could not be sent its blocks', error);
     });
-    return content ? jsonFrame('end', content, tag) : jsonFrame('refusal', {}, tag);
+    return content ? jsonFrame('end', content, tag) : refusal();
   }
 
   private async sendBlocks(
@@ -105,15 +104,15 @@ export class BlockServer {
       reading.catch(() => {}); // Its failure is seen when its turn comes, or no longer matters.
       return reading;
     };
-    const ahead = Array.from({ length: tag === SOLE ? READ_AHEAD_BLOCKS : 1 }, readNext);
-    const release = subscription.background ? undefined : this.uplink.claim();
+    const ahead = Array.from({ length: tag === DEDICATED ? READ_AHEAD_BLOCKS : 1 }, readNext);
+    const release = subscription.background ? undefined : this.uplink.beginTask();
     /** The block that is being read, while none is being sent. */
     let awaited: number | undefined;
     const state = () => (awaited === undefined ? 'sending' : source.isStarvedOf?.(awaited) ? 'starved' : 'stalled');
-    const unwatch = tag === SOLE ? this.times.watch({ key: subscription.key, heartbeat, state }) : undefined;
+    const unwatch = tag === DEDICATED ? this.times.watch({ key: subscription.key, heartbeat, state }) : undefined;
     try {
       for (;;) {
-        if (subscription.background) await this.uplink.giveWay();
+        if (subscription.background) await this.uplink.yieldToTasks();
         awaited = index - ahead.length * subscription.step;
         const next = await ahead.shift();
         awaited = undefined;

@@ -11,7 +11,7 @@ import {
   KEEP_IDLE_MS,
   MAX_SHARERS,
 } from './block-channel.ts';
-import { blockFrame, type Frame, FrameReader, jsonFrame, SOLE } from './frames.ts';
+import { blockFrame, DEDICATED, type Frame, FrameReader, jsonFrame } from './frames.ts';
 import type { UploadLimit, Urgency } from './upload-limit.ts';
 
 /** A child that takes nothing for this long is gone. If it was only slow, it subscribes again. */
@@ -35,7 +35,7 @@ export interface Request {
 export type Answer = (request: Request) => Promise<Buffer>;
 
 export class ChildConnection {
-  /** By tag. */
+  /** The running subscriptions, by tag. */
   private readonly running = new Map<number, AbortController>();
   private readonly closed = new AbortController();
   /** Under an upload limit a block leaves in pieces, and no other frame may come between them. */
@@ -90,7 +90,7 @@ export class ChildConnection {
 
   private async send(frame: Buffer, tag: number, urgency: Urgency): Promise<unknown> {
     const { socket, limit } = this;
-    if (tag === SOLE && performance.now() - this.heartbeatAtMs >= BUSY_HEARTBEAT_MS) this.sendHeartbeat();
+    if (tag === DEDICATED && performance.now() - this.heartbeatAtMs >= BUSY_HEARTBEAT_MS) this.sendHeartbeat();
     if (limit) {
       while (this.trickling) await this.trickling;
       this.trickling = limit.send(frame, urgency, this.write, this.closed.signal).finally(() => {
@@ -98,7 +98,7 @@ export class ChildConnection {
       });
       return this.trickling;
     }
-    if (tag === SOLE || socket.writableLength > MAX_QUEUED_BYTES) return this.write(frame);
+    if (tag === DEDICATED || socket.writableLength > MAX_QUEUED_BYTES) return this.write(frame);
     gatherWrites(socket);
     return socket.write(frame);
   }

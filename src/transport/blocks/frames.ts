@@ -6,19 +6,21 @@ import { BLOCK_BYTES, type Block, type BlockPool, DIGEST_BYTES, HEADER_BYTES } f
 
 const KINDS = ['subscribe', 'block', 'heartbeat', 'end', 'refusal', 'cancel'] as const;
 /** The tag of a subscription that has its connection to itself. */
-export const SOLE = 0;
-/** Several times the largest JSON body. */
+export const DEDICATED = 0;
+/** This is several times the largest JSON body. */
 const MAX_JSON_BYTES = 2048;
 
 type JsonKind = Exclude<(typeof KINDS)[number], 'block'>;
 export type Frame = { tag: number } & ({ kind: 'block'; block: Block } | { kind: JsonKind; body: Buffer });
+/** A later release may add kinds of frame with short bodies, which are skipped. */
+type UnknownFrame = { kind: undefined; body: Buffer };
 
 /** All children are sent the same buffer, so a frame with a tag of its own is a copy. */
-export function blockFrame(block: Block, tag = SOLE): Buffer {
-  return withHeader(tag === SOLE ? block.frame : Buffer.from(block.frame), 'block', block.index, tag);
+export function blockFrame(block: Block, tag = DEDICATED): Buffer {
+  return withHeader(tag === DEDICATED ? block.frame : Buffer.from(block.frame), 'block', block.index, tag);
 }
 
-export function jsonFrame(kind: JsonKind, body?: object, tag = SOLE): Buffer {
+export function jsonFrame(kind: JsonKind, body?: object, tag = DEDICATED): Buffer {
   return withHeader(Buffer.from(' '.repeat(HEADER_BYTES) + (body ? JSON.stringify(body) : '')), kind, 0, tag);
 }
 
@@ -34,7 +36,7 @@ function withHeader(frame: Buffer, kind: Frame['kind'], index: number, tag: numb
 export class FrameReader {
   private readonly header = Buffer.alloc(HEADER_BYTES);
   /** The frame whose body is being filled; until then, the header is. */
-  private frame: Frame | undefined;
+  private frame: Frame | UnknownFrame | undefined;
   private target: Buffer = this.header;
   private filledBytes = 0;
 
@@ -72,22 +74,22 @@ export class FrameReader {
     if (finished) {
       this.frame = undefined;
       this.target = this.header;
-      this.onFrame(finished);
+      if (finished.kind) this.onFrame(finished);
     } else {
       this.frame = this.allocate();
       this.target = this.frame.kind === 'block' ? this.frame.block.frame.subarray(HEADER_BYTES) : this.frame.body;
     }
   }
 
-  private allocate(): Frame {
+  private allocate(): Frame | UnknownFrame {
     const kind = KINDS[this.header.readUInt32BE(0)];
     const bodyBytes = this.header.readUInt32BE(8);
     const tag = this.header.readUInt32BE(12);
     if (kind === 'block' && bodyBytes > DIGEST_BYTES && bodyBytes <= DIGEST_BYTES + BLOCK_BYTES) {
       return { kind, tag, block: this.pool.take(this.header.readUInt32BE(4), bodyBytes - DIGEST_BYTES) };
     }
-    if (kind && kind !== 'block' && bodyBytes <= MAX_JSON_BYTES)
-      return { kind, tag, body: Buffer.allocUnsafe(bodyBytes) };
-    throw new Error('it sent a malformed frame');
+    if (kind === 'block' || bodyBytes > MAX_JSON_BYTES) throw new Error('it sent a malformed frame');
+    const body = Buffer.allocUnsafe(bodyBytes);
+    return kind ? { kind, tag, body } : { kind, body };
   }
 }

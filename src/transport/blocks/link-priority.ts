@@ -4,12 +4,12 @@ import { Condition } from '../../async/waiting.ts';
 /** A background copy still gets a block this often, so that it never looks stalled and always ends. */
 const MAX_YIELD_MS = 1000;
 
-export class RightOfWay {
+export class LinkPriority {
   private tasks = 0;
   private readonly changed = new Condition();
 
-  /** Takes the right of way until the returned function is called. */
-  claim(): () => void {
+  /** Makes background copies yield until the returned function is called. */
+  beginTask(): () => void {
     this.tasks++;
     return () => {
       this.tasks--;
@@ -18,7 +18,7 @@ export class RightOfWay {
   }
 
   /** What a background copy waits for before each block, if anything. */
-  giveWay(): Promise<void> | undefined {
+  yieldToTasks(): Promise<void> | undefined {
     if (this.tasks === 0) return undefined;
     return this.changed.until(() => this.tasks === 0, AbortSignal.timeout(MAX_YIELD_MS)).catch(() => {});
   }

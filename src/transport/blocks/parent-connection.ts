@@ -1,9 +1,9 @@
 /** A child's end of one block connection: hands each frame to its subscriber, times the blocks, and notices silence. */
 import { type ConnectionOptions, connect, type TLSSocket } from 'node:tls';
 import { type Cancel, every, systemClock } from '../../async/clock.ts';
-import { decodeJson } from '../../cluster/messages.ts';
 import type { BlockPool } from '../../content/block.ts';
 import type { EdgeSample } from '../../scheduler/node/block-latency.ts';
+import { decodeJson } from '../json.ts';
 import {
   BUSY_HEARTBEAT_MS,
   emptyHeartbeat,
@@ -16,7 +16,7 @@ import {
   MAX_SHARERS,
   OVERDUE_HEARTBEAT_MS,
 } from './block-channel.ts';
-import { type Frame, FrameReader, jsonFrame, SOLE } from './frames.ts';
+import { DEDICATED, type Frame, FrameReader, jsonFrame } from './frames.ts';
 
 /**
  * A busy parent accepts one connection in each turn of its event loop, and sends no heartbeat to those in line. Blaming
@@ -29,7 +29,7 @@ export interface Subscriber {
   take(frame: Frame): void;
   /** A frame is still arriving. */
   trickled(): void;
-  /** Only for a subscription that has the connection to itself. */
+  /** It is called only for a subscription that has the connection to itself. */
   timed(sample: Omit<EdgeSample, 'absentMs'>): void;
   fail(error: unknown): void;
 }
@@ -38,19 +38,19 @@ export interface Subscriber {
 export class StaleConnection extends Error {}
 
 export class ParentConnection {
-  /** By tag. A cancelled subscription keeps its place until the parent has closed it, as the parent counts it too. */
+  /** They are kept by tag. A cancelled subscription keeps its place until the parent has closed it, as the parent counts it too. */
   private readonly subscribers = new Map<number, Subscriber | 'cancelled'>();
   private readonly reader: FrameReader;
   private readonly socket: TLSSocket;
   private readonly stopBeating: Cancel;
   private stage: 'dialling' | 'inLine' | 'open' | 'closed' = 'dialling';
-  private lastTag = SOLE;
+  private lastTag = DEDICATED;
   private isPaused = false;
   private mayBeStale = false;
   /** Counting beats instead of time keeps a node that was itself paused from blaming its parent. */
   private quietBeats = 0;
   private frameBeganMs = 0;
-  /** Unset until the subscription's first frame, since waiting to be accepted says nothing of the edge. */
+  /** It is unset until the subscription's first frame, since waiting to be accepted says nothing of the edge. */
   private sample: { sinceMs: number; blocks: number; receivingMs: number } | undefined;
 
   constructor(
@@ -76,7 +76,7 @@ export class ParentConnection {
   }
 
   get hasRoomToShare(): boolean {
-    return !this.subscribers.has(SOLE) && this.subscribers.size < MAX_SHARERS;
+    return !this.subscribers.has(DEDICATED) && this.subscribers.size < MAX_SHARERS;
   }
 
   /** Returns the way to end the subscription early. */
@@ -84,7 +84,7 @@ export class ParentConnection {
     if (this.isIdle) this.quietBeats = 0;
     this.sample = undefined;
     if (shares) this.lastTag = (this.lastTag % 2 ** 31) + 1;
-    const tag = shares ? this.lastTag : SOLE;
+    const tag = shares ? this.lastTag : DEDICATED;
     this.subscribers.set(tag, subscriber);
     this.send(jsonFrame('subscribe', request, tag));
     return () => {
@@ -170,7 +170,7 @@ export class ParentConnection {
   }
 
   private endSample(heartbeat: Heartbeat): void {
-    const [subscriber, sample, nowMs] = [this.subscribers.get(SOLE), this.sample, performance.now()];
+    const [subscriber, sample, nowMs] = [this.subscribers.get(DEDICATED), this.sample, performance.now()];
     this.sample = { sinceMs: nowMs, blocks: 0, receivingMs: 0 };
     if (!sample || !subscriber || subscriber === 'cancelled') return;
     const { sinceMs, blocks, receivingMs } = sample;

@@ -4,10 +4,10 @@ const TICK_MS = 20;
 /** A tick that takes longer than this was held up. */
 const MAX_TICK_MS = 2 * TICK_MS;
 
-/** Is told how long each tick took, and for how much of that the process did not run. */
+/** It is told how long each tick took, and for how much of that the process did not run. */
 export type OnTick = (elapsedMs: number, stalledMs: number) => void;
 
-/** Ticks only while it is watched, so an idle agent pays nothing. */
+/** It ticks only while it is watched, so an idle agent pays nothing. */
 export class StallMeter {
   private readonly watchers = new Set<OnTick>();
   private timer: NodeJS.Timeout | undefined;

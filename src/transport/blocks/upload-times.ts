@@ -5,7 +5,7 @@ import { StallMeter } from './stall-meter.ts';
 
 export interface Upload {
   readonly key: string;
-  /** Is added to, and is emptied whenever it is sent. */
+  /** The times are added to it, and it is emptied whenever it is sent. */
   readonly heartbeat: Heartbeat;
   /** It is `starved` if the block has yet to reach this node, and this node is ready for it. */
   state(): 'sending' | 'starved' | 'stalled';

@@ -1,39 +1,45 @@
-/** Ordered posts between agents, each pair on one long-lived libp2p stream that opens on first use. */
+/** Ordered messages between agents, each pair on one long-lived libp2p stream that opens on first use. */
+import { once } from 'node:events';
+import { createServer } from 'node:net';
 import type { Connection, Stream } from '@libp2p/interface';
 import * as lengthPrefixed from 'it-length-prefixed';
 import type { Libp2p } from 'libp2p';
 import * as v from 'valibot';
 import { hasCode, messageOf } from '../../api/errors.ts';
 import { unlessAborted } from '../../async/waiting.ts';
-import { type Address, cannotListen, isLoopback, type Peer, Refused } from '../../cluster/address.ts';
-import {
-  batchSchema,
-  emptiedLetterSchema,
-  type Hello,
-  helloSchema,
-  type Post,
-  postSchema,
-} from '../../cluster/link-messages.ts';
-import { decodeJson, encodeJson, PROTOCOL_VERSION } from '../../cluster/messages.ts';
+import { type Address, isLoopback, type Peer, Refused } from '../../cluster/address.ts';
+import { type LinkMessage, linkMessages } from '../../cluster/link-messages.ts';
+import { host, port } from '../../cluster/message-fields.ts';
+import { IncompatibleProtocol, incompatibilityOf, PROTOCOL, type Skip, typeOf } from '../../cluster/protocol.ts';
 import type { OnFault } from '../fault-log.ts';
-import { createNode, DIAL_TIMEOUT_MS, spareWindowUpdates, toMultiaddr } from './libp2p-node.ts';
+import { decodeJson, encodeJson } from '../json.ts';
+import { listen } from '../listen.ts';
+import { createNode, DIAL_TIMEOUT_MS, toMultiaddr } from './libp2p-node.ts';
 
-const PROTOCOL = '/dcache-p2p/control';
-/** The largest post is the member list, at 130 to 200 bytes a member. */
-const MAX_POST_BYTES = 4 * 1024 * 1024;
+const STREAM_NAME = '/dcache-p2p/control';
+/** The largest message is the member list, at 130 to 200 bytes a member. */
+const MAX_MESSAGE_BYTES = 4 * 1024 * 1024;
 /** A peer that has this much waiting for it is not reading. */
-const MAX_UNSENT_BYTES = 4 * MAX_POST_BYTES;
-/** Posts that may wait for one dial. A peer that needs more is treated as unreachable. */
-const MAX_OUTBOX_POSTS = 10_000;
+const MAX_UNSENT_BYTES = 4 * MAX_MESSAGE_BYTES;
+/** This many messages may wait for one dial. A peer that needs more is treated as unreachable. */
+const MAX_OUTBOX_MESSAGES = 10_000;
 /** The names of the errors for a frame whose length is out of bounds. Nothing after it can be read. */
 const BAD_LENGTHS = ['InvalidDataLengthError', 'InvalidDataLengthLengthError', 'InvalidMessageLengthError'];
 
+/** The first frame in each direction. An agent that does not know its own address learns it from `seenAs`. */
+const helloSchema = v.object({ host: v.optional(host), port, seenAs: host });
+/** Each message of a batch is parsed by itself, so that a bad one costs no other. */
+const batchSchema = v.array(v.unknown());
+
 /** What these throw is reported as a fault, and costs no link. */
 export interface LinkEvents {
-  received(from: Peer, post: Post): void;
-  /** An open link broke, so posts may be missing. The peer may well be alive. */
+  received(from: Peer, message: LinkMessage): void;
+  /** An open link broke, so messages may be missing. The peer may well be alive. */
   broken(peer: Peer): void;
   unreachable(peer: Peer, reason: Error): void;
+  skipped(from: Peer, skip: Skip): void;
+  /** A hello has come from the address. `incompatibility` is set if this agent cannot work with its sender. */
+  greeted(address: Address, incompatibility: Error | undefined): void;
 }
 
 export interface LinkOptions {
@@ -45,13 +51,13 @@ export interface LinkOptions {
   onFault?: OnFault;
 }
 
-export class Links {
+export class ControlLinks {
   readonly self: Peer & { host: string };
   private readonly streams = new Map<string, Stream>();
-  /** By peer. Two agents that dial each other at once have two. */
+  /** They are kept by peer. Two agents that dial each other at once have two. */
   private readonly connections = new Map<string, Set<Connection>>();
-  /** Posts for peers that are being dialled. */
-  private readonly outboxes = new Map<string, Post[]>();
+  /** The messages for peers that are being dialled. */
+  private readonly outboxes = new Map<string, LinkMessage[]>();
   private readonly stopping = new AbortController();
   private hostKnown: boolean;
   private events: LinkEvents | undefined;
@@ -69,8 +75,8 @@ export class Links {
     this.hostKnown = options.advertise !== undefined;
   }
 
-  static async create(options: LinkOptions): Promise<Links> {
-    return new Links(await createNode(options.listen, options.key), options);
+  static async create(options: LinkOptions): Promise<ControlLinks> {
+    return new ControlLinks(await createNode(options.listen, options.key), options);
   }
 
   async listen(events: LinkEvents): Promise<void> {
@@ -80,22 +86,24 @@ export class Links {
         this.options.onFault?.(remoteAddressOf(connection), 'opened a link, and gave no proper hello', error);
       });
     };
-    await this.node.handle(PROTOCOL, accept, { maxInboundStreams: 1 });
-    try {
-      await this.node.start();
-    } catch (error) {
-      throw cannotListen(this.options.listen, error);
-    }
+    await this.node.handle(STREAM_NAME, accept, { maxInboundStreams: 1 });
+    // libp2p says only in its error's text why it cannot listen, so the port is tried first.
+    const trial = await listen(
+      createServer((socket) => socket.destroy()),
+      this.options.listen,
+    );
+    await once(trial.close(), 'close');
+    await this.node.start();
   }
 
-  send(to: Peer, posts: readonly Post[]): void {
+  send(to: Peer, messages: readonly LinkMessage[]): void {
     const stream = this.streams.get(to.id);
     const outbox = this.outboxes.get(to.id);
-    if (stream) this.write(to, stream, batchesOf(posts));
-    else if (outbox && outbox.length > MAX_OUTBOX_POSTS)
+    if (stream) this.write(to, stream, batchesOf(messages));
+    else if (outbox && outbox.length > MAX_OUTBOX_MESSAGES)
       queueMicrotask(() => this.giveUp(to, outbox, new Error('it is slow to answer')));
-    else if (outbox) outbox.push(...posts);
-    else if (!this.stopping.signal.aborted) void this.deliver(to, [...posts]);
+    else if (outbox) outbox.push(...messages);
+    else if (!this.stopping.signal.aborted) void this.deliver(to, [...messages]);
   }
 
   /** The peer sees its link break. This agent is told nothing. */
@@ -110,7 +118,7 @@ export class Links {
   /** Finds out who is at an address, which may be this agent. The error says what is likely to be wrong. */
   async dial(address: Address): Promise<Peer> {
     const open = async (connection: Connection, signal: AbortSignal) =>
-      this.adopt(await connection.newStream(PROTOCOL, { signal }), connection);
+      this.adopt(await connection.newStream(STREAM_NAME, { signal }), connection);
     return (await this.connect(address, open)) ?? this.self;
   }
 
@@ -120,7 +128,7 @@ export class Links {
     return (await this.connect(address, look)) ?? this.self.id;
   }
 
-  /** Undefined if the address is this agent's own. */
+  /** Resolves with undefined if the address is this agent's own. */
   private async connect<T>(
     address: Address,
     use: (connection: Connection, signal: AbortSignal) => Promise<T>,
@@ -134,7 +142,7 @@ export class Links {
       const connection = await this.node.dial(toMultiaddr(address), { signal, onProgress, force: true });
       return await use(connection, signal);
     } catch (cause) {
-      if (cause instanceof VersionError) throw cause;
+      if (cause instanceof IncompatibleProtocol) throw cause;
       if ((cause as Error).name === 'InvalidPeerIdError') return undefined;
       if (hasCode(cause, 'ECONNREFUSED')) throw new Refused('nothing listens there', { cause });
       if (!connected) throw new Error(signal.aborted ? 'it does not answer' : messageOf(cause), { cause });
@@ -147,13 +155,13 @@ export class Links {
     await this.node.stop();
   }
 
-  private async deliver(to: Peer, outbox: Post[]): Promise<void> {
+  private async deliver(to: Peer, outbox: LinkMessage[]): Promise<void> {
     this.outboxes.set(to.id, outbox);
     const isAnother = () => new Refused('another agent has its address now');
     this.giveUp(to, outbox, await this.dial(to).then(isAnother, (error) => error));
   }
 
-  private giveUp(to: Peer, outbox: Post[], reason: Error): void {
+  private giveUp(to: Peer, outbox: LinkMessage[], reason: Error): void {
     // Whichever stream reaches the peer first, this one or the peer's own, empties the outbox.
     if (this.outboxes.get(to.id) !== outbox) return;
     this.outboxes.delete(to.id);
@@ -164,23 +172,25 @@ export class Links {
   /** Exchanges hellos on a new stream, and puts it to use. */
   private async adopt(stream: Stream, connection: Connection): Promise<Peer> {
     stream.maxWriteBufferLength = MAX_UNSENT_BYTES;
-    const frames = lengthPrefixed.decode(stream, { maxDataLength: MAX_POST_BYTES });
+    const frames = lengthPrefixed.decode(stream, { maxDataLength: MAX_MESSAGE_BYTES });
     const remote = remoteAddressOf(connection);
     const seenAs = remote.host;
     const { host, port } = this.self;
-    this.write(remote, stream, [
-      encodeJson({ version: PROTOCOL_VERSION, host: this.hostKnown ? host : undefined, port, seenAs }),
-    ]);
-    let hello: Hello;
+    this.write(remote, stream, [encodeJson({ ...PROTOCOL, host: this.hostKnown ? host : undefined, port, seenAs })]);
+    let hello: v.InferOutput<typeof helloSchema>;
     try {
       const first = await unlessAborted(frames.next(), AbortSignal.timeout(DIAL_TIMEOUT_MS));
-      hello = parseHello(first.done ? new Uint8Array() : first.value.subarray());
+      const opening = decodeJson(v.unknown(), first.done ? new Uint8Array() : first.value.subarray());
+      const incompatibility = incompatibilityOf(opening);
+      if (v.is(helloSchema, opening))
+        this.events?.greeted({ host: opening.host ?? seenAs, port: opening.port }, incompatibility);
+      if (incompatibility) throw incompatibility;
+      hello = v.parse(helloSchema, opening);
     } catch (error) {
-      // Gracefully, so that a peer of another version gets this hello.
+      // It closes gracefully, so that a peer of another version gets this hello.
       await connection.close().catch((cause) => connection.abort(cause));
       throw error;
     }
-    spareWindowUpdates(stream);
     if (!this.hostKnown && !isLoopback(hello.seenAs)) {
       this.self.host = hello.seenAs;
       this.hostKnown = true;
@@ -222,25 +232,11 @@ export class Links {
       batch = decodeJson(batchSchema, frame);
     });
     for (const input of batch) {
-      const post = this.parse(peer, input);
-      if (!post) continue;
-      const [sender, type] = post.type === 'letter' ? [post.from, post.body?.message?.type] : [peer];
-      this.guard(sender, `sent a ${type ?? post.type} that`, () => this.events?.received(peer, post));
+      const message = linkMessages.parse(input, (skip) => this.events?.skipped(peer, skip));
+      if (!message) continue;
+      const [sender, inner] = message.type === 'envelope' ? [message.from, message.body?.message] : [peer];
+      this.guard(sender, `sent a ${typeOf(inner) ?? message.type} that`, () => this.events?.received(peer, message));
     }
-  }
-
-  private parse(peer: Peer, input: unknown): Post | undefined {
-    const post = v.safeParse(postSchema, input, { abortEarly: true });
-    if (post.success) return post.output;
-    const emptied = v.safeParse(emptiedLetterSchema, input);
-    const letter = emptied.success ? emptied.output : undefined;
-    const [issue] = post.issues;
-    this.options.onFault?.(
-      letter?.from ?? peer,
-      'sent a message that does not parse',
-      `${v.getDotPath(issue) ?? 'type'}: ${issue.message}`,
-    );
-    return letter;
   }
 
   private guard(peer: Address, subject: string, handle: () => void): void {
@@ -256,7 +252,7 @@ export class Links {
     if (stream.status !== 'open') return;
     try {
       for (const frame of frames)
-        stream.send(lengthPrefixed.encode.single(frame, { maxDataLength: MAX_POST_BYTES }).subarray());
+        stream.send(lengthPrefixed.encode.single(frame, { maxDataLength: MAX_MESSAGE_BYTES }).subarray());
     } catch (error) {
       this.options.onFault?.(peer, 'could not be written to', error);
       stream.abort(error as Error);
@@ -265,21 +261,14 @@ export class Links {
 }
 
 export class HandshakeError extends Error {}
-class VersionError extends Error {}
 
-function parseHello(bytes: Uint8Array): Hello {
-  const { version } = decodeJson(v.pick(helloSchema, ['version']), bytes);
-  if (version === PROTOCOL_VERSION) return decodeJson(helloSchema, bytes);
-  throw new VersionError(`it speaks protocol version ${version}, and this agent ${PROTOCOL_VERSION}`);
-}
-
-/** Posts share a frame, as far as they fit. */
-function batchesOf(posts: readonly Post[]): Buffer[] {
-  if (posts.length === 0) return [];
-  const all = encodeJson(posts);
-  if (all.length <= MAX_POST_BYTES || posts.length === 1) return [all];
-  const half = Math.ceil(posts.length / 2);
-  return [posts.slice(0, half), posts.slice(half)].flatMap(batchesOf);
+/** Messages share a frame, as far as they fit. */
+function batchesOf(messages: readonly LinkMessage[]): Buffer[] {
+  if (messages.length === 0) return [];
+  const all = encodeJson(messages);
+  if (all.length <= MAX_MESSAGE_BYTES || messages.length === 1) return [all];
+  const half = Math.ceil(messages.length / 2);
+  return [messages.slice(0, half), messages.slice(half)].flatMap(batchesOf);
 }
 
 function remoteAddressOf({ remoteAddr }: Connection): Address {

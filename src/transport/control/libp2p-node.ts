@@ -2,7 +2,6 @@
 import { isIPv4, isIPv6 } from 'node:net';
 import { noise } from '@chainsafe/libp2p-noise';
 import { yamux } from '@chainsafe/libp2p-yamux';
-import type { Stream } from '@libp2p/interface';
 import { preSharedKey } from '@libp2p/pnet';
 import { tcp } from '@libp2p/tcp';
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr';
@@ -35,13 +34,4 @@ export function createNode(listen: Address, key: Buffer): Promise<Libp2p> {
       maxDialQueueLength: MAX_CONNECTIONS,
     },
   });
-}
-
-/** yamux answers every frame with a window update, which doubles a link's writes. Once in half a window is enough. */
-export function spareWindowUpdates(stream: Stream): void {
-  const inner = stream as Stream & { recvWindow: number; recvWindowCapacity: number; sendWindowUpdate(): void };
-  const sendWindowUpdate = inner.sendWindowUpdate.bind(inner);
-  inner.sendWindowUpdate = () => {
-    if (inner.recvWindowCapacity < inner.recvWindow / 2) sendWindowUpdate();
-  };
 }

@@ -7,17 +7,17 @@ import {
 } from '../../src/transport/blocks/block-channel.ts';
 import type { SimAgent } from './agent.ts';
 import { type FlowEvents, NONE } from './flows.ts';
-import type { SimWorker } from './worker.ts';
+import type { SimDataPlane } from './sim-data-plane.ts';
 import type { World } from './world.ts';
 
 /** One-way trips in the handshakes of TCP and TLS, and the subscription. */
 const SUBSCRIBE_TRIPS = 5;
 
-export class Lane implements FlowEvents {
+export class BlockConnection implements FlowEvents {
   private readonly child: SimAgent;
   private readonly latencyMs: number;
-  /** The parent's own transfer, if it had no copy when the lane opened. */
-  private source: SimWorker | undefined;
+  /** The parent's own transfer, if it had no copy when the connection opened. */
+  private source: SimDataPlane | undefined;
   /** Unset during the handshake. */
   private flow: number | undefined;
   private isClosed = false;
@@ -32,13 +32,14 @@ export class Lane implements FlowEvents {
 
   /** With no parent, it reads the origin. */
   constructor(
-    private readonly worker: SimWorker,
+    private readonly id: number,
+    private readonly download: SimDataPlane,
     readonly parent: SimAgent | undefined,
-    private readonly first: number,
-    private readonly step: number,
+    readonly first: number,
+    readonly step: number,
     private readonly world: World,
   ) {
-    this.child = worker.agent;
+    this.child = download.agent;
     this.latencyMs = parent ? world.latencyMs(parent, this.child) : world.options.latencyMs;
     if (parent) this.child.loop.after(SUBSCRIBE_TRIPS * this.latencyMs, () => this.subscribe(parent));
     else world.clock.at(world.askOrigin(), () => this.open());
@@ -55,7 +56,7 @@ export class Lane implements FlowEvents {
   }
 
   canSend(): boolean {
-    if (!this.parent && !this.world.origin.isUp) this.worker.end('ORIGIN_DOWN');
+    if (!this.parent && !this.world.origin.isUp) this.download.fail('ORIGIN_DOWN');
     if (this.parent?.loop.isFrozen) this.awaitParent(this.parent);
     return !this.isClosed && this.parent?.isRunning !== false;
   }
@@ -67,9 +68,9 @@ export class Lane implements FlowEvents {
   }
 
   offer(take: () => void): void {
-    if (this.parent?.damaged.has(this.worker.file.content.cid)) {
+    if (this.parent?.damaged.has(this.download.file.content.cid)) {
       this.world.counts.damagedBlocks++;
-      this.worker.lose(this, true);
+      this.fail(true);
       return;
     }
     const disk = this.world.frozenDisks.get(this.child);
@@ -82,15 +83,15 @@ export class Lane implements FlowEvents {
     this.counts.blocks += blocks;
     this.counts.receivingMs += wireMs;
     for (const other of (this.parent && this.world.uploads.get(this.parent)) ?? [])
-      if (other.worker.file.key !== this.worker.file.key) other.counts.otherBlocks += blocks;
+      if (other.download.file.key !== this.download.file.key) other.counts.otherBlocks += blocks;
     this.sampleAfter(BUSY_HEARTBEAT_MS);
-    this.worker.took(blocks);
+    this.download.took(this.id, blocks);
   }
 
   /** Only the origin, or a parent that knows it, can say what the file is. */
   drained(): void {
     const sayEnd = () =>
-      this.child.loop.after(this.latencyMs, () => !this.isClosed && this.isHeard && this.worker.ended(this));
+      this.child.loop.after(this.latencyMs, () => !this.isClosed && this.isHeard && this.download.ended(this));
     if (this.source && !this.source.knowsContent) this.source.onContent.push(sayEnd);
     else sayEnd();
   }
@@ -110,7 +111,7 @@ export class Lane implements FlowEvents {
     });
   }
 
-  private totalsNow(parent: SimAgent, flow: number): Lane['totals'] {
+  private totalsNow(parent: SimAgent, flow: number): BlockConnection['totals'] {
     const { clock, flows } = this.world;
     return {
       nowMs: clock.nowMs,
@@ -133,7 +134,8 @@ export class Lane implements FlowEvents {
       (counts.blocks > 0 || this.isHeard || this.missedBeats === 0) && !world.frozenDisks.get(this.child)?.isFull;
     const heartbeat = isReading && { starvedMs: Math.max(0, withoutBlockMs - stalledMs), stalledMs };
     const absentMs = this.totals.absentMs - before.absentMs;
-    this.worker.timed(parent.self, { elapsedMs, absentMs, ...counts, starvedMs: 0, stalledMs: 0, ...heartbeat });
+    const sample = { elapsedMs, absentMs, workedMs: 0, ...counts, starvedMs: 0, stalledMs: 0, ...heartbeat };
+    this.download.emit({ type: 'timed', id: this.id, sample });
   }
 
   private subscribe(parent: SimAgent): void {
@@ -141,15 +143,15 @@ export class Lane implements FlowEvents {
     const { subscribeMs } = world.options.costs;
     if (this.isClosed) return;
     if (!world.connects(child, parent)) child.loop.after(HEARTBEAT_MS, () => this.subscribe(parent));
-    else if (parent.loop.isDead) this.worker.lose(this);
+    else if (parent.loop.isDead) this.fail();
     else child.loop.run(() => parent.loop.run(() => this.open(), subscribeMs), subscribeMs);
   }
 
   private open(): void {
-    const { parent, child, worker, world, first, step, latencyMs } = this;
+    const { parent, child, download, world, first, step, latencyMs } = this;
     if (this.isClosed) return;
-    const isStored = !parent || parent.cache.has(worker.file.content.cid);
-    this.source = isStored ? undefined : parent.workers.get(worker.file.key);
+    const isStored = !parent || parent.cache.has(download.file.content.cid);
+    this.source = isStored ? undefined : parent.downloads.get(download.file.key);
     if (parent && (world.isFirewalled(child, parent) || !(isStored || this.source))) {
       this.refuse();
       return;
@@ -160,35 +162,40 @@ export class Lane implements FlowEvents {
       parent: parent?.row ?? NONE,
       child: child.row,
       source: this.source?.row ?? NONE,
-      target: worker.row,
+      target: download.row,
     };
     const crossesZones = Number(!parent || parent.self.zone !== child.self.zone);
     this.flow = world.flows.open({ ...ends, first, step, latencyMs, crossesZones }, this);
     if (parent) {
       this.totals = this.totalsNow(parent, this.flow);
-      world.uploads.set(parent, (world.uploads.get(parent) ?? new Set<Lane>()).add(this));
+      world.uploads.set(parent, (world.uploads.get(parent) ?? new Set<BlockConnection>()).add(this));
     }
     world.flows.resume(this.flow);
+  }
+
+  private fail(damaged = false): void {
+    this.close();
+    this.download.emit({ type: 'parentFailed', id: this.id, reason: 'a simulated failure', damaged });
   }
 
   private refuse(): void {
     if (this.isClosed) return;
     this.world.counts.refusedSubscriptions++;
     this.close();
-    this.child.loop.after(this.latencyMs, () => this.worker.lose(this));
+    this.child.loop.after(this.latencyMs, () => this.fail());
   }
 
   /** As the child's watchdog does. */
   private watch(): void {
-    const { child, parent, worker, world } = this;
-    if (this.isClosed || (worker.knowsContent && worker.hasAll(this.first, this.step))) return;
+    const { child, parent, download, world } = this;
+    if (this.isClosed || (download.knowsContent && download.hasAll(this.first, this.step))) return;
     const wasHeard = this.isHeard || (this.hasParentRun && this.canCarry());
     this.hasParentRun = false;
     if (parent?.loop.isFrozen) this.awaitParent(parent);
     this.missedBeats = wasHeard ? 0 : this.missedBeats + 1;
-    if (!worker.hasAll(this.first, this.step)) this.sampleAfter(this.isHeard ? HEARTBEAT_MS : OVERDUE_HEARTBEAT_MS);
+    if (!download.hasAll(this.first, this.step)) this.sampleAfter(this.isHeard ? HEARTBEAT_MS : OVERDUE_HEARTBEAT_MS);
     const isReset = parent?.loop.isDead && world.connects(child, parent);
-    if (parent && (isReset || this.missedBeats > MAX_MISSED_BEATS)) worker.lose(this);
+    if (parent && (isReset || this.missedBeats > MAX_MISSED_BEATS)) this.fail();
     else child.loop.after(HEARTBEAT_MS, () => this.watch());
     if (this.isHeard && this.flow !== undefined) world.flows.resume(this.flow);
   }

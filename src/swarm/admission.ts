@@ -4,7 +4,7 @@
  */
 import { unlessAborted } from '../async/waiting.ts';
 
-/** From first to last: for a task or `warm`; a replica that a lock or a stopping agent waits for; any other replica. */
+/** Tasks and `warm` come first, then replicas that a lock or a stopping agent waits for, and then all other replicas. */
 const PRIORITIES = ['task', 'now', 'later'] as const;
 export type Priority = (typeof PRIORITIES)[number];
 
@@ -25,7 +25,7 @@ type Start = () => Promise<unknown> | undefined;
 
 export class Admission {
   private readonly running = { all: 0, task: 0, now: 0, later: 0 };
-  /** In the order of their coming, by key. The first caller for a key starts the transfer that they all share. */
+  /** The callers wait in the order in which they came, by key. The first caller for a key starts the transfer that they all share. */
   private readonly waiting: Record<Priority, Map<string, Map<Start, (started: Promise<void>) => void>>> = {
     task: new Map(),
     now: new Map(),

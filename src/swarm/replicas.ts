@@ -1,26 +1,25 @@
 /** The copies that this node keeps for the cluster, and those that it has other nodes keep for locks. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import pLimit from 'p-limit';
+import pMap from 'p-map';
 import type { Logger } from 'pino';
 import { DcacheError, describeCode } from '../api/errors.ts';
-import { SingleFlight } from '../async/singleflight.ts';
 import { unlessAborted } from '../async/waiting.ts';
 import { formatAddress, type Peer } from '../cluster/address.ts';
-import type { TakeRequest } from '../cluster/member-requests.ts';
 import type { ControlPlane } from '../scheduler/control-plane.ts';
 import { isCidKey } from '../scheduler/keys.ts';
-import type { Spread } from '../scheduler/replication/replicator.ts';
+import type { ReplicationResult } from '../scheduler/replication/replicator.ts';
+import type { TakeRequest } from '../scheduler/scheduler-messages.ts';
 import { contentOf } from '../store/entries/catalog.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { Lock } from '../store/retention/locks.ts';
 import type { PinSet } from '../store/retention/pins.ts';
 import type { Store } from '../store/store.ts';
-import { Transfer } from './transfer.ts';
-import type { Transfers } from './transfers.ts';
+import { Download } from './download.ts';
+import type { Downloads } from './downloads.ts';
 
 /** How long a stopping agent spends on what only it has, and no lock holds. The copy stays on its disk in any case. */
-const HAND_ON_TIMEOUT_MS = 3000;
-/** So that the answers do not crowd out the messages of running transfers. */
+const SOLE_COPIES_TIMEOUT_MS = 3000;
+/** With more, the answers would crowd out the messages of running transfers. */
 const CONCURRENT_RELEASES = 64;
 const POLL_MS = 100;
 
@@ -33,28 +32,26 @@ export interface Placement {
 }
 
 export class Replicas {
-  private readonly givingUp = new SingleFlight<string, boolean>();
-
   constructor(
     private readonly control: ControlPlane,
-    private readonly transfers: Transfers,
+    private readonly downloads: Downloads,
     private readonly store: Store,
-    /** False with `--no-hold`. */
+    /** It is false with `--no-hold`. */
     private readonly takesReplicas: boolean,
     private readonly stopping: AbortSignal,
     private readonly log: Logger,
   ) {}
 
-  /** Leaves the copy pinned by `hold`. */
+  /** Leaves the copy pinned by `pins`. */
   async take({ content: { cid, sizeBytes }, keys, replica, locks }: TakeRequest, pins: PinSet): Promise<void> {
     const { catalog } = this.store;
     const signal = this.stopping;
     if (!isCidKey(cid)) throw new DcacheError('USAGE', `${cid} is no CID`);
     if (!this.takesReplicas && (locks || !catalog.entries.has(cid)))
       throw new DcacheError('FORBIDDEN', 'it takes no replicas');
-    const wanted = { key: cid, label: `a replica of ${cid}`, fileName: 'replica', sizeBytes, replica };
-    const found = await this.transfers.find(wanted, { pins, signal });
-    const entry = found instanceof Transfer ? await found.wait(pins, signal) : found;
+    const request = { key: cid, label: `a replica of ${cid}`, fileName: 'replica', sizeBytes, replica };
+    const found = await this.downloads.find(request, { pins, signal });
+    const entry = found instanceof Download ? await found.wait(pins, signal) : found;
     for (const key of keys) if (!isCidKey(key) && !catalog.byKey(key)) catalog.addKey(entry, key);
     // Whoever asked may be about to count on this copy.
     this.control.announcer.announceNow([cid, ...keys]);
@@ -66,10 +63,11 @@ export class Replicas {
     const unlessEnded = <T>(work: Promise<T>) => unlessAborted(unlessAborted(work, this.stopping), signal);
     const syncOwnCopy = async () => this.store.locks.has(entry.cid) && this.store.syncs.promisedCopy(entry.cid);
     await unlessEnded(control.joined());
-    while (control.mesh.memberCount < lock.copies && control.absences.mayBeUnmet) await unlessEnded(sleep(POLL_MS));
+    while (control.mesh.memberCount < lock.copies && control.departures.mayBeUndiscovered)
+      await unlessEnded(sleep(POLL_MS));
     control.announcer.announceNow([entry.cid, ...entry.keys]);
-    const placed = new Promise<Spread>((resolve) =>
-      control.retention.place(contentOf(entry), lock, takesReplicas, resolve),
+    const placed = new Promise<ReplicationResult>((resolve) =>
+      control.promisedCopies.place(contentOf(entry), lock, takesReplicas, resolve),
     );
     const [{ otherCopies, refusals }] = await unlessEnded(Promise.all([placed, syncOwnCopy()]));
     const unwilling = refusals.filter(({ code }) => code === 'FORBIDDEN' || code === 'NO_AGENT');
@@ -77,7 +75,7 @@ export class Replicas {
     const nodeCount = control.mesh.memberCount - unwilling.length - Number(!takesReplicas) + missing.length;
     // Where no node takes replicas, this one must.
     if (nodeCount <= 0) {
-      control.retention.keep(entry.cid, [lock]);
+      control.promisedCopies.keep(entry.cid, [lock]);
       await unlessEnded(syncOwnCopy());
     }
     return {
@@ -95,44 +93,44 @@ export class Replicas {
     const { control } = this;
     await control.joined();
     const ask = (member: Peer) =>
-      new Promise<number | undefined>((resolve) => control.retention.release(member, lock, resolve));
+      new Promise<number | undefined>((resolve) => control.promisedCopies.release(member, lock, resolve));
     const members = control.mesh.members();
-    const fileCounts = await pLimit(CONCURRENT_RELEASES).map(members, ask);
+    const fileCounts = await pMap(members, ask, { concurrency: CONCURRENT_RELEASES });
     // By address, since an agent's earlier run may still count as a member.
     const answered = new Set(members.filter((_, index) => fileCounts[index] !== undefined).map(formatAddress));
-    const all = new Set([...members, ...control.absences.addresses()].map(formatAddress));
+    const all = new Set([...members, ...control.departures.addresses()].map(formatAddress));
     return { released: fileCounts.some(Boolean), unanswered: [...all].filter((address) => !answered.has(address)) };
   }
 
   /** Resolves with whether this node's promises on the file have ended, since another node keeps it. */
   giveUp(cid: string): Promise<boolean> {
     if (!this.control.hasJoined || this.control.mesh.memberCount === 1) return Promise.resolve(false);
-    return this.givingUp.join(cid, () => new Promise((resolve) => this.control.retention.giveUp(cid, resolve)));
+    return new Promise((resolve) => this.control.promisedCopies.handOver(cid, resolve));
   }
 
-  /** Has other nodes make up for this one's copies, until the signal aborts. */
+  /** Has other nodes replace this one's copies, until the signal aborts. */
   async drain(signal: AbortSignal): Promise<void> {
     const { control, log } = this;
     const fileCount = this.store.locks.cids().length;
     if (fileCount > 0) log.info({ fileCount }, 'having other nodes make up for the locked files here');
     const drained = new Promise<number>((resolve) => control.drain(resolve));
-    const handedOn = new Promise<void>((resolve) => control.handOn(resolve));
-    const [strandedCount] = await Promise.all([
+    const replicated = new Promise<void>((resolve) => control.replicateSoleCopies(resolve));
+    const [soleCopyCount] = await Promise.all([
       unlessAborted(drained, signal).catch(() =>
         log.warn('stopping before all locked files have their copies again; keep this cache'),
       ),
-      unlessAborted(handedOn, AbortSignal.any([signal, AbortSignal.timeout(HAND_ON_TIMEOUT_MS)])).catch(() =>
+      unlessAborted(replicated, AbortSignal.any([signal, AbortSignal.timeout(SOLE_COPIES_TIMEOUT_MS)])).catch(() =>
         log.warn('stopping before other nodes have taken all that only this node has'),
       ),
     ]);
-    if (strandedCount)
-      log.warn({ fileCount: strandedCount }, 'no other node would keep some locked files; keep this cache');
+    if (soleCopyCount)
+      log.warn({ fileCount: soleCopyCount }, 'no other node would keep some locked files; keep this cache');
   }
 
   /** A node that knows no majority of its cluster is more likely cut off than the cluster is to have shrunk. */
   private missingIfCutOff(): string[] {
-    const { mesh, absences } = this.control;
-    const absent = absences.addresses().map(formatAddress);
+    const { mesh, departures } = this.control;
+    const absent = departures.addresses().map(formatAddress);
     const seeds = mesh.memberCount === 1 ? mesh.seeds.problems.keys() : [];
     const missing = [...new Set([...absent, ...seeds])];
     return missing.length >= mesh.memberCount ? missing : [];

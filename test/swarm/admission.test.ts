@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { Admission } from '../../src/transfer/admission.ts';
+import { Admission } from '../../src/swarm/admission.ts';
 
 const never = new AbortController().signal;
 

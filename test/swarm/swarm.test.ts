@@ -5,12 +5,12 @@ import { chmod, mkdtemp, open, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pino } from 'pino';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { BLOCK_BYTES, BlockPool } from '../../src/content/block.ts';
 import { stampOf } from '../../src/store/io/file-io.ts';
 import { Store } from '../../src/store/store.ts';
-import { Swarm } from '../../src/transfer/swarm.ts';
+import { Swarm } from '../../src/swarm/swarm.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 
 const PATIENCE = { timeout: 30_000 };
@@ -72,6 +72,61 @@ test('nodes that ask together share one read', async () => {
   expect(origin.offsets).toEqual([0]);
 });
 
+test("a later release's messages and fields cross a relay whole, are skipped at their end, and cost no transfer", async () => {
+  const [nodes, origin] = [await startCluster({}, {}, {}), originFile()];
+  const coordinator = nodes.find(({ swarm }) => swarm.control.mesh.coordinatorOf('kfile').id === swarm.self.id);
+  const [later, relay] = nodes.filter((node) => node !== coordinator);
+  // The later release adds a field at every level, and writes to the coordinator only through the relay.
+  const { links } = later.swarm.network;
+  const send = links.send.bind(links);
+  const renamed = (message) => (message.type === 'status' ? { ...message, type: 'survey' } : message);
+  const extended = ({ from, body, ...envelope }) => ({
+    ...envelope,
+    hops: 1,
+    from: { ...from, rack: 'r7' },
+    body: body && { ...body, message: { ...renamed(body.message), deadline: 5 } },
+  });
+  links.send = (to, messages) => {
+    for (const message of messages) {
+      if (message.to?.id === coordinator.swarm.self.id) send(relay.swarm.self, [{ type: 'wave' }, extended(message)]);
+      else send(to, [message]);
+    }
+  };
+  const receive = vi.spyOn(coordinator.swarm.control.mesh, 'receive');
+
+  later.swarm.control.mesh.send(coordinator.swarm.self, { type: 'prefetch', key: 'kfile' });
+  const reply = later.swarm.statusOf(coordinator.swarm.self);
+  await Promise.all(nodes.map((node) => node.fetch(origin)));
+
+  for (const node of nodes) expect(await node.hasRightBytes(origin)).toBe(true);
+  expect(origin.offsets).toEqual([0]);
+  expect(await reply).toBeUndefined();
+  expect(receive).toHaveBeenCalledWith(
+    expect.objectContaining({ id: relay.swarm.self.id }),
+    expect.objectContaining({
+      hops: 1,
+      from: expect.objectContaining({ id: later.swarm.self.id, rack: 'r7' }),
+      body: expect.objectContaining({ message: expect.objectContaining({ type: 'join', deadline: 5 }) }),
+    }),
+  );
+  expect(coordinator.swarm.network.unknownMessageCount).toBe(2);
+  expect(relay.swarm.network.unknownMessageCount).toBeGreaterThan(0);
+});
+
+test('a message that does not parse is reported with its writer, and holds up none after it', async () => {
+  const [{ swarm: writer }, { swarm: reader }] = await startCluster({}, {});
+  const onFault = vi.spyOn(reader.network, 'onFault');
+  writer.control.mesh.send(reader.self, { type: 'join', key: '../k' });
+  expect(await writer.statusOf(reader.self)).toBeDefined();
+  expect(onFault.mock.calls).toEqual([
+    [
+      expect.objectContaining({ id: writer.self.id }),
+      'sent a message that does not parse',
+      expect.stringMatching(/^join.key/),
+    ],
+  ]);
+});
+
 test('replicas go by themselves to nodes that hold and have room, with their keys', async () => {
   const [nodes, origin] = [await startCluster({}, { holds: false }, { quotaBytes: 2 ** 20 }, {}, {}), originFile()];
   await nodes[0].fetch(origin);
@@ -122,12 +177,12 @@ test.each(['v1', undefined])('when the reader stops, another goes on only under 
     await new Promise(() => {});
   }
   reader.fetch({ ...origin, read }).catch(() => {});
-  await expect.poll(() => reader.swarm.transfers.get('kfile')?.blocks, PATIENCE).toBe(3);
+  await expect.poll(() => reader.swarm.transfers.get('kfile')?.transfer.blocks, PATIENCE).toBe(3);
   const outcome = child.fetch(origin).then(
     () => child.hasRightBytes(origin),
     ({ code }) => code,
   );
-  await expect.poll(() => child.swarm.transfers.get('kfile')?.blocks, PATIENCE).toBe(3);
+  await expect.poll(() => child.swarm.transfers.get('kfile')?.transfer.blocks, PATIENCE).toBe(3);
   await reader.stop();
   expect([await outcome, origin.offsets]).toEqual(version ? [true, [3 * BLOCK_BYTES]] : ['CHANGED', []]);
 });

@@ -1,4 +1,5 @@
 /** A node's part in the cluster: runs its transfers, serves its peers, and joins the control plane to real sockets. */
+
 import { randomUUID } from 'node:crypto';
 import { setMaxListeners } from 'node:events';
 import type { Logger } from 'pino';
@@ -7,43 +8,44 @@ import type { NodeFigures } from '../api/socket-api.ts';
 import { type Clock, systemClock } from '../async/clock.ts';
 import { SingleFlight } from '../async/singleflight.ts';
 import { type Address, formatAddress, type Peer } from '../cluster/address.ts';
-import { MAX_REASON_LENGTH, type TakeRequest } from '../cluster/member-requests.ts';
-import type { Subscription } from '../cluster/messages.ts';
 import type { Platform } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import type { BlockSource } from '../content/source.ts';
 import { ControlPlane } from '../scheduler/control-plane.ts';
-import type { ErrandDone } from '../scheduler/replication/replicate-requests.ts';
-import type { Report } from '../scheduler/status-requests.ts';
+import type { TakeDone } from '../scheduler/replication/take-requests.ts';
+import { MAX_REASON_LENGTH, type ResultOf, type TakeRequest } from '../scheduler/scheduler-messages.ts';
 import { contentOf } from '../store/entries/catalog.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { PinSet } from '../store/retention/pins.ts';
 import type { Store } from '../store/store.ts';
-import { RightOfWay } from '../transport/blocks/link-priority.ts';
+import type { Subscription } from '../transport/blocks/block-channel.ts';
+import { LinkPriority } from '../transport/blocks/link-priority.ts';
 import type { Network, NetworkOptions, Sockets } from '../transport/network.ts';
+import type { Download } from './download.ts';
+import { Downloads } from './downloads.ts';
 import { Replicas } from './replicas.ts';
-import type { Transfer } from './transfer.ts';
-import { Transfers } from './transfers.ts';
 
 const DEFAULT_REPLICAS = 3;
 const TRY_SEEDS_MS = 5000;
-/** Enough to name in a message. */
+/** A member may have to be dialled, and then to dial both ports back. */
+const STATUS_TIMEOUT_MS = 12_000;
+/** An error names no more absent members than this. */
 const MAX_ABSENT_TRIED = 8;
 
-export type HandleTake = (errand: TakeRequest, pins: PinSet) => Promise<void>;
+export type HandleTake = (file: TakeRequest, pins: PinSet) => Promise<void>;
 
 export class Swarm {
   readonly self: Peer;
   /** How many copies each file should have. */
   readonly replicaCount: number;
   readonly replicas: Replicas;
-  /** Set by the agent, which alone knows how to unpack. */
+  /** It is set by the agent, which alone knows how to unpack. */
   handleTake: HandleTake = () => Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
-  /** Set by the agent. */
+  /** It is set by the agent. */
   figures: (() => NodeFigures) | undefined;
   private readonly control: ControlPlane;
-  private readonly incoming: Transfers;
-  private readonly knocks = new SingleFlight<'absent', string[]>();
+  private readonly downloads: Downloads;
+  private readonly absenceChecks = new SingleFlight<'absent', string[]>();
   private readonly stopping = new AbortController();
 
   private constructor(
@@ -54,8 +56,7 @@ export class Swarm {
     private readonly log: Logger,
   ) {
     const sockets = network?.sockets ?? noSockets();
-    const warn: Platform['warn'] = (subject, verdict) =>
-      log.warn(subject ? `${formatAddress(subject)} ${verdict}` : verdict);
+    const warn: Platform['warn'] = (subject, text) => log.warn(subject ? `${formatAddress(subject)} ${text}` : text);
     const { signal } = this.stopping;
     setMaxListeners(0, signal);
     this.self = sockets.self;
@@ -65,22 +66,22 @@ export class Swarm {
       {
         replicas: this.replicaCount,
         locks: store.locks,
-        runErrand: (errand, done) => void this.answerErrand(errand, done),
+        take: (file, done) => void this.take(file, done),
         sync: (cid, done) =>
           void store.syncs.promisedCopy(cid).then(
             () => done(),
             (cause) => this.refuse(cause, done, true),
           ),
         keysOf: (cid) => store.catalog.entries.get(cid)?.keys ?? [],
-        recheck: (key) => this.recheck(key),
+        verify: (key) => this.verify(key),
         forgetKey: (key) => store.catalog.removeKey(key),
-        report: (toReach, done) => void this.report(toReach).then(done),
+        status: (toReach, done) => void this.status(toReach).then(done),
       },
     );
-    const context = { control, store, pool, log, downlink: new RightOfWay(), client: network?.client };
+    const context = { control, store, pool, log, downlink: new LinkPriority(), client: network?.client };
     this.control = control;
-    this.incoming = new Transfers(context, signal);
-    this.replicas = new Replicas(control, this.incoming, store, options?.holds ?? true, signal, log);
+    this.downloads = new Downloads(context, signal);
+    this.replicas = new Replicas(control, this.downloads, store, options?.holds ?? true, signal, log);
     if (network) store.giveUpPromises = (cid) => this.replicas.giveUp(cid);
   }
 
@@ -125,30 +126,32 @@ export class Swarm {
   }
 
   /** Resolves with undefined if no answer comes. With `dialBack`, the member first tries this agent's ports. */
-  inquire(member: Peer, dialBack = false): Promise<Report | undefined> {
-    return new Promise((resolve) => this.control.inquiries.ask(member, dialBack, resolve));
+  statusOf(member: Peer, dialBack = false): Promise<ResultOf<'status'> | undefined> {
+    return new Promise((resolve) =>
+      this.control.rpc.call(member, { type: 'status', dialBack }, resolve, STATUS_TIMEOUT_MS),
+    );
   }
 
-  get transfers(): ReadonlyMap<string, Transfer> {
-    return this.incoming.running;
+  get transfers(): ReadonlyMap<string, Download> {
+    return this.downloads.running;
   }
 
-  readonly find: Transfers['find'] = (wanted, seeker) => this.incoming.find(wanted, seeker);
+  readonly find: Downloads['find'] = (wanted, seeker) => this.downloads.find(wanted, seeker);
 
   /** The origin now gives this entry's bytes for the key, so every node is to forget what else it has under it. */
   supersede(key: string, entry: Entry): void {
     this.store.catalog.removeKey(key);
     this.store.catalog.addKey(entry, key);
-    this.control.announcer.add(key, contentOf(entry), { supersedes: true, recount: 'fetch' });
+    this.control.announcer.add(key, contentOf(entry), { supersedes: true, checkReplicas: 'fetch' });
     this.control.announcer.announceNow([key]);
   }
 
-  /** Members that have gone and may be back: restarting, or else paused or cut off, since nothing refuses a connection to them. */
+  /** The members that have gone and may be back. They are restarting, or they refuse no connection and so are paused or cut off. */
   awayMembers(): Promise<string[]> {
-    return this.knocks.join('absent', async () => {
-      const absent = this.control.absences.addresses().slice(0, MAX_ABSENT_TRIED);
+    return this.absenceChecks.join('absent', async () => {
+      const absent = this.control.departures.addresses().slice(0, MAX_ABSENT_TRIED);
       const isGone = (address: Address) =>
-        !this.control.absences.mayBeRestarting(address) &&
+        !this.control.departures.mayBeRestarting(address) &&
         this.network?.client.probe(address).then(
           () => false,
           (error) => hasCode(error, 'ECONNREFUSED'),
@@ -160,13 +163,13 @@ export class Swarm {
 
   /** A version for a file that has none, shared with the nodes that ask at about the same time. */
   temporaryVersion(key: string): Promise<string> {
-    return new Promise((resolve) => this.control.whenJoined(() => this.control.rounds.next(key, resolve)));
+    return new Promise((resolve) => this.control.whenJoined(() => this.control.temporaryVersions.ask(key, resolve)));
   }
 
   /** Resolves with the member's failure, if any. */
-  requestTake(member: Peer, errand: TakeRequest): Promise<DcacheError | undefined> {
+  requestTake(member: Peer, file: TakeRequest): Promise<DcacheError | undefined> {
     return new Promise((resolve) =>
-      this.control.errands.send(member, errand, (code, reason) =>
+      this.control.takeRequests.send(member, file, (code, reason) =>
         resolve(code && new DcacheError(code, reason ?? describeCode(code))),
       ),
     );
@@ -175,7 +178,7 @@ export class Swarm {
   /** Until `draining` aborts, other nodes are given this one's copies. An agent that will be back passes none. */
   async close(draining?: AbortSignal): Promise<void> {
     this.stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
-    await this.incoming.failAll(this.stopping.signal.reason);
+    await this.downloads.failAll(this.stopping.signal.reason);
     this.control.announcer.announce();
     if (draining && this.network) await this.replicas.drain(draining);
     this.control.leave();
@@ -187,32 +190,32 @@ export class Swarm {
     const { catalog } = this.store;
     // A lone agent looks in its store before it starts a transfer, and nobody else asks it.
     for (const entry of this.network ? catalog.entries.values() : []) {
-      if (entry.stamp === '') continue; // Known to be damaged.
+      if (entry.stamp === '') continue; // The copy is known to be damaged.
       for (const key of [entry.cid, ...entry.keys]) control.keyAdded(key, contentOf(entry));
     }
     catalog.on('keyAdded', (key, content) => {
       control.keyAdded(key, content);
-      void this.transfers.get(key)?.useStored(key);
+      this.transfers.get(key)?.transfer.lookUp(key);
     });
     catalog.on('keyRemoved', (key, damaged) => control.keyRemoved(key, damaged));
   }
 
-  private async answerErrand(errand: TakeRequest, done: ErrandDone): Promise<void> {
-    const pins = this.store.pins.open(errand.replica ? 'peer' : 'task');
+  private async take(file: TakeRequest, done: TakeDone): Promise<void> {
+    const pins = this.store.pins.open(file.replica ? 'peer' : 'task');
     try {
-      await (errand.replica ? this.replicas.take(errand, pins) : this.handleTake(errand, pins));
+      await (file.replica ? this.replicas.take(file, pins) : this.handleTake(file, pins));
       // A stopping agent has already listed the copies that it must hand on.
       this.stopping.signal.throwIfAborted();
       done();
     } catch (cause) {
-      this.refuse(cause, done, errand.replica !== undefined);
+      this.refuse(cause, done, file.replica !== undefined);
     } finally {
       pins.release();
     }
   }
 
   /** To decline a replica is ordinary, so that is not logged. */
-  private refuse(cause: unknown, done: ErrandDone, isReplica: boolean): void {
+  private refuse(cause: unknown, done: TakeDone, isReplica: boolean): void {
     const { code, message } = classify(cause);
     if (code === 'BUG') this.log.error({ err: cause }, 'cannot take what a peer asked for');
     else if (!isReplica || code === 'DISK') this.log.warn({ code }, `cannot take what a peer asked for: ${message}`);
@@ -220,15 +223,15 @@ export class Swarm {
     done(code, message.includes(':/') ? undefined : message.slice(0, MAX_REASON_LENGTH));
   }
 
-  private async report(toReach: Peer | undefined): Promise<Report> {
+  private async status(toReach: Peer | undefined): Promise<ResultOf<'status'>> {
     const problems = toReach && (await this.network?.tryPorts(toReach));
     return { figures: this.figures?.(), reached: problems && { control: !problems.control, blocks: !problems.blocks } };
   }
 
-  private recheck(key: string): void {
+  private verify(key: string): void {
     const entry = this.store.catalog.byKey(key);
     this.log.warn({ key }, 'a peer could not be sent a sound block; checking the copy here');
-    this.transfers.get(key)?.suspect();
+    this.transfers.get(key)?.transfer.distrustDisk();
     if (entry) this.store.files.rehash(entry).catch((err) => this.log.error({ err, key }, 'cannot check the copy'));
   }
 
@@ -236,11 +239,11 @@ export class Swarm {
     const entry = this.store.catalog.byKey(cid ?? key);
     if (!entry) {
       const transfer = this.transfers.get(key);
-      if (!background) transfer?.hurry();
+      if (!background) transfer?.transfer.promote();
       return transfer?.file.openBlocks();
     }
     const failed = (error: unknown): never => {
-      this.recheck(entry.cid);
+      this.verify(entry.cid);
       throw error;
     };
     // An open file can be read to its end even if it is evicted meanwhile.
@@ -271,6 +274,7 @@ function guardedClock(log: Logger): Clock {
 function noSockets(): Sockets {
   return {
     self: { id: randomUUID(), host: 'localhost', port: 0 },
+    skipped() {},
     transmit() {},
     disconnect() {},
     dial() {},

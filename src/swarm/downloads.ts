@@ -1,12 +1,14 @@
 /** A node's running transfers: at most one for each key, and only for what is not in its cache. */
 
+import { DcacheError } from '../api/errors.ts';
 import { unlessAborted } from '../async/waiting.ts';
 import { fitsOneBlock } from '../content/block.ts';
 import { isCidKey } from '../scheduler/keys.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { PinSet } from '../store/retention/pins.ts';
+import { nobodyHas } from '../transfer/transfer.ts';
 import { Admission, LIMITS } from './admission.ts';
-import { type FileRequest, nobodyHas, Transfer, type TransferContext } from './transfer.ts';
+import { Download, type DownloadContext, type FileRequest } from './download.ts';
 
 export interface Requester {
   readonly pins: PinSet;
@@ -15,19 +17,19 @@ export interface Requester {
   readonly step?: { enter(phase: 'check' | 'join' | 'queue'): void };
 }
 
-export class Transfers {
-  readonly running = new Map<string, Transfer>();
+export class Downloads {
+  readonly running = new Map<string, Download>();
   private readonly admissions = { small: new Admission(LIMITS.small), large: new Admission(LIMITS.large) };
 
   constructor(
-    private readonly context: Omit<TransferContext, 'ended'>,
+    private readonly context: Omit<DownloadContext, 'ended'>,
     private readonly stopping: AbortSignal,
   ) {}
 
   /** The key's entry, pinned; or else its transfer, which the caller must wait for at once. */
-  async find(wanted: FileRequest, { pins, signal, step }: Requester): Promise<Entry | Transfer> {
+  async find(request: FileRequest, { pins, signal, step }: Requester): Promise<Entry | Download> {
     const { store, control, client } = this.context;
-    const { key, replica } = wanted;
+    const { key, replica } = request;
     // Each wait takes time, in which a transfer may begin or end.
     for (;;) {
       step?.enter('check');
@@ -35,10 +37,10 @@ export class Transfers {
       const cached = store.catalog.byKey(key) && (await unlessAborted(store.files.find(key, pins), signal));
       if (cached) return cached;
       const running = this.running.get(key);
-      if (running && replica !== 'later') running.hurry();
-      if (running && !replica) running.claimForTask();
+      if (running && replica !== 'later') running.transfer.promote();
+      if (running && !replica) running.reserveForTask();
       if (running) return running;
-      if (!client && isCidKey(key)) throw nobodyHas(wanted);
+      if (!client && isCidKey(key)) throw new DcacheError('NOT_FOUND', nobodyHas(request.label).message);
 
       const resuming = store.partialDownloads.verify(key);
       if (resuming) await unlessAborted(resuming, signal);
@@ -47,10 +49,10 @@ export class Transfers {
         await unlessAborted(control.joined(), signal);
       }
       step?.enter('queue');
-      const isSmall = fitsOneBlock(wanted.origin?.sizeBytes ?? wanted.sizeBytes);
-      let started: Transfer | undefined;
+      const isSmall = fitsOneBlock(request.origin?.sizeBytes ?? request.sizeBytes);
+      let started: Download | undefined;
       await this.admissions[isSmall ? 'small' : 'large'].enter(key, replica ?? 'task', signal, () => {
-        started = this.start(wanted);
+        started = this.start(request);
         return started?.result;
       });
       if (started) return started;
@@ -64,11 +66,11 @@ export class Transfers {
     await Promise.allSettled(transfers.map(({ result }) => result));
   }
 
-  private start(wanted: FileRequest): Transfer | undefined {
-    const { key } = wanted;
+  private start(request: FileRequest): Download | undefined {
+    const { key } = request;
     this.stopping.throwIfAborted();
     if (this.running.has(key) || this.context.store.catalog.byKey(key)) return undefined;
-    const transfer = new Transfer(wanted, { ...this.context, ended: () => this.running.delete(key) });
+    const transfer = new Download(request, { ...this.context, ended: () => this.running.delete(key) });
     this.running.set(key, transfer);
     return transfer;
   }
