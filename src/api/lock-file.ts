@@ -2,6 +2,7 @@
 import { DcacheError } from './errors.ts';
 import { redact } from './redact.ts';
 import { checkName, KINDS, type LockRecord } from './resource.ts';
+import { schemeOf } from './schemes.ts';
 
 export const LOCK_VERSION = 1;
 
@@ -20,9 +21,10 @@ export function newLockId(): string {
   return Buffer.from(crypto.getRandomValues(new Uint8Array(8))).toString('hex');
 }
 
-/** A URI as a lock file holds it. An S3 version id is the one query that is known to be no secret. */
+/** A URI as a lock file holds it. It keeps a query only if that is known to be no secret. */
 export function lockedUri(uri: string): string {
-  return /^s3[an]?:\/\/[^@?]*\?versionId=[^&]*$/i.test(uri) ? uri : redact(uri);
+  const parameter = /^\w+:\/\/[^@?]*\?(\w+)=[^&]*$/.exec(uri)?.[1]?.toLowerCase();
+  return parameter && parameter === schemeOf(uri)?.publicParameter?.toLowerCase() ? uri : redact(uri);
 }
 
 /** Checks only what the client itself relies on. The agent checks the rest, as it does any request. */

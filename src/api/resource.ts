@@ -5,6 +5,7 @@ import { pathToFileURL } from 'node:url';
 import { DcacheError, hasCode } from './errors.ts';
 import { percentDecode } from './percent.ts';
 import { redact } from './redact.ts';
+import { schemeOf } from './schemes.ts';
 
 /** The kernel's limits on one name and on a path. */
 const MAX_SEGMENT_BYTES = 255;
@@ -43,7 +44,7 @@ export type Resource = ResourceSpec & Partial<LockRecord>;
 
 /** A URI's fragment begins at its first `#`. A path is taken as it is typed, up to its last. */
 export function uriOf(text: string, cwd: string): { uri: string; fragment: string } {
-  const isUri = /^([a-z][a-z\d+.-]*:\/\/|(file|hdfs):\/|cid:)/i.test(text);
+  const isUri = (schemeOf(text)?.form === '/PATH' ? /^\w+:\// : /^([a-z][a-z\d+.-]*:\/\/|cid:)/i).test(text);
   const hashAt = isUri ? text.indexOf('#') : text.lastIndexOf('#');
   const location = hashAt < 0 ? text : text.slice(0, hashAt);
   if (location === '') throw new DcacheError('USAGE', `"${text}" names no URI or path`);
@@ -63,18 +64,15 @@ export function uriOf(text: string, cwd: string): { uri: string; fragment: strin
 
 /** Corrects a mistyped start of a URI. The advice quotes nothing past the slashes, where a password may be. */
 function adviceOnScheme(location: string, cwd: string): string | undefined {
-  const [start, blank, written, separator] =
-    /^(\s*)(https?|s3[an]?|s?webhdfs|hdfs|file)(:[:/\\]*|;?\/\/+)/i.exec(location) ?? [];
-  if (!written || !separator) return undefined;
-  const scheme = written.toLowerCase();
-  const mayLackHost = scheme === 'file' || scheme === 'hdfs';
-  const isS3 = scheme.startsWith('s3');
-  const rightSeparator = mayLackHost ? /^:\/+$/ : isS3 ? /^:\/\/$/ : /^:\/\/+$/;
+  const [start, blank, written, separator] = /^(\s*)([a-z\d]+)(:[:/\\]*|;?\/\/+)/i.exec(location) ?? [];
+  const form = schemeOf(`${written}:`)?.form;
+  if (!written || !separator || !form) return undefined;
+  const mayLackHost = form === '/PATH';
+  const rightSeparator = mayLackHost ? /^:\/+$/ : form === 'BUCKET/KEY' ? /^:\/\/$/ : /^:\/\/+$/;
   if (!blank && rightSeparator.test(separator)) return undefined;
   // "file:1" and "http//index.html" are paths as well.
   if ((mayLackHost || !separator.startsWith(':')) && existsSync(resolve(cwd, location))) return undefined;
-  const rest = mayLackHost ? '/PATH' : isS3 ? 'BUCKET/KEY' : 'HOST/PATH';
-  return `a resource that begins "${start}" is not a valid URI; write ${scheme}://${rest}`;
+  return `a resource that begins "${start}" is not a valid URI; write ${written.toLowerCase()}://${form}`;
 }
 
 /** After a symbolic link, `..` is the parent of its target, so only the file system can say where that is. */

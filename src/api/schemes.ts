@@ -3,8 +3,8 @@
 export interface Scheme {
   /** The NAME in src/origin/NAME/NAME-origin.ts, which exports `createOrigin`. */
   readonly origin: string;
-  /** Whether NAME-settings.ts, in the same folder, exports `examine` for `doctor`. */
-  readonly hasSettings?: boolean;
+  /** The variables that callers pass on, and their groups for `overlay`. NAME-settings.ts must then export `examine`. */
+  readonly variables?: { readonly prefix: string; readonly groups: readonly RegExp[] };
   /** What follows "://". A form that begins with a slash needs no host. */
   readonly form: 'HOST/PATH' | 'BUCKET/KEY' | '/PATH';
   /** The scheme that names the same resources. */
@@ -17,9 +17,22 @@ export interface Scheme {
   readonly publicParameter?: string;
 }
 
+const AWS = {
+  prefix: 'AWS_',
+  groups: [
+    /^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|PROFILE|SHARED_CREDENTIALS_FILE|CONFIG_FILE|WEB_IDENTITY_TOKEN_FILE|ROLE_\w+|CONTAINER_\w+)$/,
+    /^AWS_ENDPOINT_URL(_S3|_STS)?$/,
+    /^AWS_(DEFAULT_)?REGION$/,
+  ],
+};
+const HADOOP = {
+  prefix: 'HADOOP_',
+  groups: [/^HADOOP_(USER_NAME|TOKEN|TOKEN_FILE_LOCATION)$/, /^HADOOP_(CONF_DIR|HOME)$/],
+};
+
 const HTTP: Scheme = { origin: 'http', form: 'HOST/PATH', resolvesDots: true };
-const S3: Scheme = { origin: 's3', hasSettings: true, form: 'BUCKET/KEY', aliasOf: 's3', publicParameter: 'versionId' };
-const HDFS: Scheme = { origin: 'hdfs', hasSettings: true, form: 'HOST/PATH', queryAuthenticates: true };
+const S3: Scheme = { origin: 's3', variables: AWS, form: 'BUCKET/KEY', aliasOf: 's3', publicParameter: 'versionId' };
+const HDFS: Scheme = { origin: 'hdfs', variables: HADOOP, form: 'HOST/PATH', queryAuthenticates: true };
 
 export const SCHEMES: Readonly<Record<string, Scheme>> = {
   http: HTTP,

@@ -1,19 +1,15 @@
 /** Says which of a caller's variables reach origins, and how they override the agent's own. */
 
+import { SCHEMES } from './schemes.ts';
+
 export type Settings = Readonly<Record<string, string | undefined>>;
 
 const PROXIES = /^((HTTPS?|NO)_PROXY|(https?|no)_proxy)$/;
 export const CA_VARIABLES = ['SSL_CERT_FILE', 'CURL_CA_BUNDLE', 'AWS_CA_BUNDLE', 'NODE_EXTRA_CA_CERTS'];
 
+const VARIABLES = [...new Set(Object.values(SCHEMES).flatMap(({ variables }) => variables ?? []))];
 /** Variables that make sense only together. A caller who sets one of a group replaces the whole group. */
-const GROUPS = [
-  /^AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|PROFILE|SHARED_CREDENTIALS_FILE|CONFIG_FILE|WEB_IDENTITY_TOKEN_FILE|ROLE_\w+|CONTAINER_\w+)$/,
-  /^AWS_ENDPOINT_URL(_S3|_STS)?$/,
-  /^AWS_(DEFAULT_)?REGION$/,
-  /^HADOOP_(USER_NAME|TOKEN|TOKEN_FILE_LOCATION)$/,
-  /^HADOOP_(CONF_DIR|HOME)$/,
-  PROXIES,
-];
+const GROUPS = [...VARIABLES.flatMap(({ groups }) => groups), PROXIES];
 
 /** Whether a variable decides how a server is reached. */
 export function isNetworkSetting(name: string): boolean {
@@ -22,7 +18,7 @@ export function isNetworkSetting(name: string): boolean {
 
 /** Whether a caller's value of a variable is used. */
 export function isCallerSetting(name: string): boolean {
-  return /^(AWS|HADOOP)_/.test(name) || isNetworkSetting(name);
+  return VARIABLES.some(({ prefix }) => name.startsWith(prefix)) || isNetworkSetting(name);
 }
 
 /** Returns a map key made of the chosen variables. The key contains their secrets. */

@@ -19,7 +19,7 @@ test.each([
 test.each(Object.entries(SCHEMES))('the row for %s names a folder with the exports that it needs', async (_, row) => {
   const load = (part) => import(`../../src/origin/${row.origin}/${row.origin}-${part}.ts`);
   expect((await load('origin')).createOrigin).toBeTypeOf('function');
-  if (row.hasSettings) expect((await load('settings')).examine).toBeTypeOf('function');
+  if (row.variables) expect((await load('settings')).examine).toBeTypeOf('function');
 });
 
 test('an unknown scheme is named', async () => {

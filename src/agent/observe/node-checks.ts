@@ -93,7 +93,7 @@ function examinePermissions({ keyFile, sharing, cacheDir, socket }: AgentConfig)
 
 /** Missing settings are only a note, since the origin may never be used, unless the allow list names it. */
 function examineOrigins(settings: Settings, config: AgentConfig): Promise<Finding[]> {
-  const names = new Set(Object.values(SCHEMES).flatMap(({ origin, hasSettings }) => (hasSettings ? origin : [])));
+  const names = new Set(Object.values(SCHEMES).flatMap(({ origin, variables }) => (variables ? origin : [])));
   return pMap(names, async (name) => {
     const { examine }: { examine: Examine } = await import(`../../origin/${name}/${name}-settings.ts`);
     const { level, message, remedy } = examine(settings, config);
