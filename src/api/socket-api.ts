@@ -42,12 +42,16 @@ export interface LeaseRequest extends NamedLease {
   cids: string[];
 }
 
-export interface LockRequest extends ResourcesRequest {
+export interface LockTerms {
   /** False records versions only. */
   read?: boolean;
-  /** How long the cluster is to keep the bytes. */
+  /** How long the cluster keeps the bytes: 7 days by default. */
   ttlMs?: number;
+  /** The lock fails if fewer nodes can keep them. */
   minCopies?: number;
+}
+
+export interface LockRequest extends ResourcesRequest, LockTerms {
   /** A request that is repeated under the same id makes no second promise. */
   id?: string;
 }

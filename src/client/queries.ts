@@ -3,7 +3,16 @@
 import { DcacheError, hasCode, messageOf } from '../api/errors.ts';
 import { LOCK_ID, type LockFile, newLockId } from '../api/lock-file.ts';
 import { uriOf } from '../api/resource.ts';
-import type { Finding, Listing, PurgeReply, ReleaseReply, Status, VerifyReply, WarmReply } from '../api/socket-api.ts';
+import type {
+  Finding,
+  Listing,
+  LockTerms,
+  PurgeReply,
+  ReleaseReply,
+  Status,
+  VerifyReply,
+  WarmReply,
+} from '../api/socket-api.ts';
 import { type ClientOptions, withAgent } from './connection/session.ts';
 import { type JobResources, originSettings, readLock, requestFor } from './job-resources.ts';
 
@@ -23,14 +32,7 @@ export function list(options: ClientOptions = {}): Promise<Listing> {
   return send('/v1/entries', undefined, options);
 }
 
-export interface LockOptions extends JobResources, ClientOptions {
-  /** False records versions only. */
-  read?: boolean;
-  /** How long the cluster keeps the bytes: 7 days by default. */
-  ttlMs?: number;
-  /** Fails if fewer nodes can keep them. */
-  minCopies?: number;
-}
+export interface LockOptions extends JobResources, ClientOptions, LockTerms {}
 
 /** Reads the resources into the cluster, unless `read` is false, and returns what belongs in a lock file. */
 export async function lock(options: LockOptions): Promise<LockFile> {
@@ -55,12 +57,12 @@ export async function warm(options: JobResources & ClientOptions & { nodes?: rea
   return send('/v1/warm', { ...requestFor(options), nodes: options.nodes }, options);
 }
 
-/** An unknown lease is success. */
+/** This also succeeds if there is no such lease. */
 export function release(lease: string, options: ClientOptions = {}): Promise<ReleaseReply> {
   return send('/v1/release', { lease }, options);
 }
 
-/** Takes a lock file's path, what `lock` has returned, or a lock's id. An unknown lock is success. */
+/** Takes a lock file's path, what `lock` has returned, or a lock's id. The lock need not exist. */
 export async function releaseLock(lock: string | LockFile, options: ClientOptions = {}): Promise<ReleaseReply> {
   const { id, expiresAt }: Partial<LockFile> =
     typeof lock === 'string' && LOCK_ID.test(lock) ? { id: lock } : readLock(lock);

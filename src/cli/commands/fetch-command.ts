@@ -14,9 +14,7 @@ export function addFetch(program: Command): void {
       '\nExample:\n  dcache-p2p fetch https://example.org/words.txt --archives s3://bucket/env.tgz#env',
     )
     .action(async (resources: string[], flags: JobFlags) => {
-      const result = await withProgress(jobOptions(resources, flags), (options) =>
-        interruptibly(flags.copy, (signal) => fetch({ ...options, signal })),
-      );
+      const result = await withProgress(jobOptions(resources, flags), (options) => interruptibly(options, fetch));
       print(result, flags.json, () => result.resources.map(({ link }) => link));
     });
 }

@@ -3,7 +3,7 @@ import type { Command } from 'commander';
 import { DcacheError, messageOf } from '../../api/errors.ts';
 import { runAsChild } from '../../client/run/child-command.ts';
 import { whyNotRunnable } from '../../client/run/find-program.ts';
-import { exitLauncher, handToLauncher, hasLauncherEnded, signalsIgnoredBy } from '../../client/run/launcher.ts';
+import { exitLauncher, handToLauncher } from '../../client/run/launcher.ts';
 import { prepareRun } from '../../client/run/prepare-run.ts';
 import { endRun } from '../../client/run/run-state.ts';
 import { startWatcher } from '../../client/run/watcher.ts';
@@ -32,13 +32,10 @@ async function run(resources: string[], flags: JobFlags, command: readonly strin
   const [program] = command;
   if (!program) throw new DcacheError('USAGE', 'name the command to run after "--"');
   const owner = processIdOf(launcherPid ?? process.pid);
-  const launcher =
-    launcherPid === undefined
-      ? undefined
-      : { ignoredSignals: signalsIgnoredBy(launcherPid), hasEnded: () => hasLauncherEnded(owner) };
+  const launcher = launcherPid === undefined ? undefined : owner;
   const options = jobOptions(resources, flags);
   const task = await withProgress(options, (options) =>
-    interruptibly(flags.copy, (signal) => prepareRun({ ...options, signal }, owner), launcher),
+    interruptibly(options, (options) => prepareRun(options, owner), launcher),
   );
 
   const refusal = whyNotRunnable(program, task);
