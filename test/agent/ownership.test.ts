@@ -4,19 +4,19 @@ import { describe, test } from 'vitest';
 import { SYSTEM_CONFIG, SYSTEM_RUNTIME_DIR } from '../../src/config/places.ts';
 import { processStart } from '../../src/os/process-id.ts';
 import { isListening } from '../../src/os/unix-socket.ts';
-import { eventually, useDesks } from '../cli/rig.ts';
+import { eventually, useWorkspaces } from '../cli/rig.ts';
 
-const desks = useDesks({ shareAgent: false });
+const workspaces = useWorkspaces({ shareAgent: false });
 const [MiB, GiB] = [2 ** 20, 2 ** 30];
 const STARTED = 'started a single-node agent';
 
 /** A user who has set nothing. `login` is the environment of their shell, which cron lacks. */
 async function newUser({ expect, onTestFinished }) {
-  const desk = await desks();
-  Object.assign(desk.env, { DCACHE_P2P_SOCKET: undefined });
-  const cache = join(desk.dir, '.cache/dcache-p2p');
-  const login = { XDG_RUNTIME_DIR: join(desk.dir, 'run') };
-  const status = async (env = {}) => JSON.parse(await desk.start(['status', '--json'], env).output());
+  const workspace = await workspaces();
+  Object.assign(workspace.env, { DCACHE_P2P_SOCKET: undefined });
+  const cache = join(workspace.dir, '.cache/dcache-p2p');
+  const login = { XDG_RUNTIME_DIR: join(workspace.dir, 'run') };
+  const status = async (env = {}) => JSON.parse(await workspace.start(['status', '--json'], env).output());
   const stopCurrent = async () => {
     const { pid } = await status();
     process.kill(pid);
@@ -26,17 +26,17 @@ async function newUser({ expect, onTestFinished }) {
     if (await isListening(join(cache, 'agent.sock'))) await stopCurrent();
   });
   const startAgent = async (...flags) => {
-    const agent = desk.start(['agent', ...flags], login);
+    const agent = workspace.start(['agent', ...flags], login);
     await agent.until('the agent', async () => agent.stderr.includes('"ready"'));
     return agent;
   };
   const fill = async (env = {}) => {
-    const files = ['a', 'b', 'c'].map((name) => desk.write(name, name.repeat(MiB)));
-    await desk.start(['fetch', '--dir', 'task', ...files], env).output();
-    fs.rmSync(desk.task, { recursive: true });
+    const files = ['a', 'b', 'c'].map((name) => workspace.write(name, name.repeat(MiB)));
+    await workspace.start(['fetch', '--dir', 'task', ...files], env).output();
+    fs.rmSync(workspace.task, { recursive: true });
   };
   const fileCount = () => fs.readdirSync(join(cache, 'v1/files')).length;
-  return { desk, cache, login, status, stopCurrent, startAgent, fill, fileCount };
+  return { workspace, cache, login, status, stopCurrent, startAgent, fill, fileCount };
 }
 
 async function end(agent, signal = 'SIGTERM') {
@@ -59,56 +59,56 @@ describe.skipIf(fs.existsSync(SYSTEM_CONFIG) || fs.existsSync(SYSTEM_RUNTIME_DIR
   });
 
   test('waits for its configured agent, until the command that the error names gives it up', async (t) => {
-    const { desk, login, status, startAgent, fill, fileCount } = await newUser(t);
+    const { workspace, login, status, startAgent, fill, fileCount } = await newUser(t);
     const agent = await startAgent('--quota', '200GiB');
     await fill(login);
-    t.expect(await desk.cli('agent', '--reset')).toMatchObject({ status: 78 });
+    t.expect(await workspace.cli('agent', '--reset')).toMatchObject({ status: 78 });
     await end(agent, 'SIGKILL');
     const small = { DCACHE_P2P_QUOTA: '1.5MiB' };
-    const exits = await Promise.all([small, { ...small, ...login }].map((env) => desk.start(['ls'], env).exited));
+    const exits = await Promise.all([small, { ...small, ...login }].map((env) => workspace.start(['ls'], env).exited));
     t.expect(exits).toMatchObject([{ status: 69 }, { status: 69 }]);
     t.expect(fileCount()).toBe(3);
 
     const [, remedy] = /"dcache-p2p (agent --reset.*?)"/.exec(exits[0].stderr);
-    t.expect(await desk.shell(`dcache ${remedy}`)).toMatchObject({ status: 0 });
+    t.expect(await workspace.shell(`dcache ${remedy}`)).toMatchObject({ status: 0 });
     t.expect((await status(small)).cache).toMatchObject({ quotaBytes: 1.5 * MiB, entryCount: 1 });
   });
 
   test('is won back from a busy automatic agent, whose client is then served', async (t) => {
-    const { desk, status, startAgent } = await newUser(t);
+    const { workspace, status, startAgent } = await newUser(t);
     let stalls = true;
     let stalledCount = 0;
-    const origin = await desk.serve((request, response) => {
+    const origin = await workspace.serve((request, response) => {
       response.writeHead(200, { 'content-length': 10, etag: '"1"' });
       if (!stalls || request.method === 'HEAD') return response.end('0123456789');
       stalledCount++;
       response.write('01234');
     });
-    const fetch = desk.fetch(`${origin}/f`);
+    const fetch = workspace.fetch(`${origin}/f`);
     await eventually(() => t.expect(stalledCount).toBe(1));
     const automatic = await status();
     stalls = false;
     const { pid } = await startAgent('--quota', '200GiB');
     t.expect(await fetch).toMatchObject({ status: 0 });
-    t.expect(desk.read('task/f')).toBe('0123456789');
+    t.expect(workspace.read('task/f')).toBe('0123456789');
     t.expect(await status()).toMatchObject({ pid, cache: { entryCount: 1 } });
     await eventually(() => t.expect(processStart(automatic.pid)).toBeUndefined());
   });
 
   test('is not taken from an agent that was started on purpose, even one that exits when idle', async (t) => {
-    const { desk, cache, status, startAgent } = await newUser(t);
+    const { workspace, cache, status, startAgent } = await newUser(t);
     const { pid } = await startAgent('--exit-when-idle', '1h', '--socket', join(cache, 'agent.sock'));
-    t.expect(await desk.cli('agent', '--quota', '1GiB')).toMatchObject({ status: 78 });
+    t.expect(await workspace.cli('agent', '--quota', '1GiB')).toMatchObject({ status: 78 });
     t.expect(await status()).toMatchObject({ pid });
   });
 
   test('is free again once an agent with no settings has stopped', async (t) => {
-    const { desk, status, startAgent, fill } = await newUser(t);
+    const { workspace, status, startAgent, fill } = await newUser(t);
     const agent = await startAgent();
     t.expect(await status()).toMatchObject({ pid: agent.pid });
     await fill();
     await end(agent);
-    t.expect(await desk.cli('ls')).toMatchObject({ status: 0, stderr: t.expect.stringContaining(STARTED) });
+    t.expect(await workspace.cli('ls')).toMatchObject({ status: 0, stderr: t.expect.stringContaining(STARTED) });
   });
 
   test("keeps an automatic agent's larger quota for a command that names none", async (t) => {
@@ -140,8 +140,8 @@ describe.skipIf(fs.existsSync(SYSTEM_CONFIG) || fs.existsSync(SYSTEM_RUNTIME_DIR
     ['was shared', ['agent.log', 'v1/audience.json'], undefined],
     ['holds more than the quota', ['agent.log'], '1.5MiB'],
   ])('of the first release is left alone if it %s', async ([, files, quota], t) => {
-    const { desk, fileCount } = await withUnrecordedCache(t, files);
-    const exit = await desk.start(['ls'], { DCACHE_P2P_QUOTA: quota }).exited;
+    const { workspace, fileCount } = await withUnrecordedCache(t, files);
+    const exit = await workspace.start(['ls'], { DCACHE_P2P_QUOTA: quota }).exited;
     t.expect(exit).toMatchObject({ status: 69, stderr: t.expect.stringContaining('agent --reset') });
     t.expect(fileCount()).toBe(3);
   });

@@ -1,19 +1,19 @@
 import { expect, test } from 'vitest';
 import { parseLockFile } from '../../src/api/lock-file.ts';
 import { requestFor } from '../../src/client/job-resources.ts';
-import { useDesks } from '../cli/rig.ts';
+import { useWorkspaces } from '../cli/rig.ts';
 
-const newDesk = useDesks({ shareAgent: false });
+const newWorkspace = useWorkspaces({ shareAgent: false });
 const resource = { kind: 'file', name: 'é', uri: 'https://host/f', cid: 'bafkabc' };
 const lockOf = (...resources) => JSON.stringify({ lockVersion: 1, resources }, null, 2);
 
 test('a lock that was saved on Windows reads the same', async () => {
-  const path = (await newDesk()).write('job.lock', `\ufeff${lockOf(resource).replaceAll('\n', '\r\n')}\r\n\r\n`);
+  const path = (await newWorkspace()).write('job.lock', `\ufeff${lockOf(resource).replaceAll('\n', '\r\n')}\r\n\r\n`);
   expect(requestFor({ lock: [path] }).resources).toEqual([resource]);
 });
 
-test('naming a locked resource supplies its secrets, and the lock still binds', async () => {
-  const path = (await newDesk()).write('job.lock', lockOf(resource));
+test('naming a locked resource supplies its secrets, and the lock still applies', async () => {
+  const path = (await newWorkspace()).write('job.lock', lockOf(resource));
   const uri = 'https://user:word@host/f?sig=1';
   expect(requestFor({ lock: [path], files: [`${uri}#é`] }).resources).toEqual([{ ...resource, uri }]);
 });

@@ -50,7 +50,7 @@ test.each([
   ['webhdfs:/host/f', 'webhdfs://HOST/PATH'],
   ['hdfs:data/f', 'hdfs:///PATH'],
   ['file:data/f', 'file:///PATH'],
-])('%j is advised to be %s', (text, form) => {
+])('the error for %j suggests %s', (text, form) => {
   expect(() => parse(text)).toThrow(`write ${form}`);
   expect(() => parse(text)).not.toThrow(/password|secret/);
 });
@@ -117,7 +117,7 @@ test.each([
   [parse('a'), parse('a', 'archive')],
   [parse(`a#sha256=${HEX}`), parse(`a#sha256=${'0'.repeat(64)}`)],
   [parse('a#x/y/z'), parse('b#x')],
-])('resources that get in each other’s way are refused (%#)', (a, b) => {
+])('resources whose names conflict are refused (%#)', (a, b) => {
   expect(() => distinct([a, b])).toThrow(USAGE);
   expect(() => distinct([b, a])).toThrow(USAGE);
 });

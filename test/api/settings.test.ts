@@ -10,7 +10,7 @@ test.each(['AWS_ACCESS_KEY_ID', 'AWS_PROFILE', 'AWS_ROLE_ARN'])(
   },
 );
 
-test("a caller's variable beats the agent's, though the agent's ranks higher", () => {
+test("a caller's variable overrides the agent's, though the agent's ranks higher", () => {
   const theirs = { AWS_ENDPOINT_URL: 'theirs', HADOOP_USER_NAME: 'theirs' };
   expect(overlay({ AWS_ENDPOINT_URL_S3: 'ours', HADOOP_TOKEN: 'ours' }, theirs)).toEqual(theirs);
 });

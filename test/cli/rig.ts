@@ -13,12 +13,12 @@ import { isListening } from '../../src/os/unix-socket.ts';
 export const LAUNCHER = DCACHE_P2P[1];
 
 /** A command that says when it has begun, and prints FILE and ends once it is sent a line. */
-export const holding = (file) => ['--', 'sh', '-c', 'echo ready; read line; cat "$0"', file];
+export const waitingCommand = (file) => ['--', 'sh', '-c', 'echo ready; read line; cat "$0"', file];
 
 export const eventually = (check) => vi.waitFor(check, { timeout: 30_000, interval: 20 });
 
-/** A home for one test: where its commands start, with the links going to `task/`. */
-export class Desk {
+/** The directory in which one test's commands start. Their links go in `task/`. */
+export class Workspace {
   readonly task;
 
   constructor(
@@ -40,7 +40,7 @@ export class Desk {
   }
 
   /** Waits until `task/` has just these names, as it does soon after its runs have ended. */
-  comesToHold(...names) {
+  untilTaskHas(...names) {
     return eventually(() => expect(readdirSync(this.task).sort()).toEqual(names));
   }
 
@@ -95,24 +95,24 @@ export class Desk {
   }
 }
 
-/** Returns a maker of desks, which share one agent unless `shareAgent` is false. */
-export function useDesks({ shareAgent = true } = {}) {
+/** Returns a function that makes workspaces. They share one agent unless `shareAgent` is false. */
+export function useWorkspaces({ shareAgent = true } = {}) {
   const scope = new Scope();
   let socket;
-  const newDesk = async () => {
+  const newWorkspace = async () => {
     const dir = realpathSync(await scope.directory());
     const places = { HOME: dir, XDG_CACHE_HOME: undefined, XDG_CONFIG_HOME: undefined, XDG_RUNTIME_DIR: undefined };
     const PATH = `${dirname(process.execPath)}:${process.env.PATH}`;
-    return new Desk(scope, dir, { ...places, PATH, DCACHE_P2P_SOCKET: socket ?? join(dir, 'agent.sock') });
+    return new Workspace(scope, dir, { ...places, PATH, DCACHE_P2P_SOCKET: socket ?? join(dir, 'agent.sock') });
   };
   beforeAll(async () => {
     if (!shareAgent) return;
-    const first = await newDesk();
+    const first = await newWorkspace();
     socket = first.env.DCACHE_P2P_SOCKET;
     await first.startAgent();
   });
   afterAll(() => scope.close());
-  return newDesk;
+  return newWorkspace;
 }
 
 export async function finish(child) {

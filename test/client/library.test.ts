@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import * as library from '../../src/client/index.ts';
-import { useDesks } from '../cli/rig.ts';
+import { useWorkspaces } from '../cli/rig.ts';
 
-const desks = useDesks();
+const workspaces = useWorkspaces();
 
 test.each([
   ['fetch', [], 'name at least one resource'],
@@ -27,9 +27,15 @@ test.each([
 });
 
 test('a lock is fetched, leased and released, with unset options left undefined', async () => {
-  const desk = await desks();
-  const socket = desk.env.DCACHE_P2P_SOCKET;
-  const lock = await library.lock({ files: [desk.write('a')], socket, read: undefined });
-  await library.fetch({ lock: [lock], dir: desk.task, lease: 'job', socket, signal: new AbortController().signal });
-  expect([desk.read('task/a'), await library.release('job', { socket })]).toEqual(['a', { released: true }]);
+  const workspace = await workspaces();
+  const socket = workspace.env.DCACHE_P2P_SOCKET;
+  const lock = await library.lock({ files: [workspace.write('a')], socket, read: undefined });
+  await library.fetch({
+    lock: [lock],
+    dir: workspace.task,
+    lease: 'job',
+    socket,
+    signal: new AbortController().signal,
+  });
+  expect([workspace.read('task/a'), await library.release('job', { socket })]).toEqual(['a', { released: true }]);
 });

@@ -163,7 +163,7 @@ describe.each([
   });
 });
 
-test("the systemd recipe gives a shared agent whose secrets only root's files hold", async () => {
+test("the systemd recipe gives a shared agent whose secrets are only in root's files", async () => {
   const origin = await fakeS3();
   await origin.put('model.bin', 'weights');
   const page = readFileSync('docs/operating.md', 'utf8');
@@ -224,7 +224,7 @@ test("a user's service is found with no runtime directory, and waited for while 
   await alice.sh('dcache-p2p service stop --user');
 });
 
-test('a service that systemctl has stopped starts again with new options, and its unit goes at the next stop', async () => {
+test('a service that systemctl has stopped starts again with new options, and the next stop removes its unit', async () => {
   const service = serviceOf('system', 'again');
   await root.sh(`${service.start} --quota 3MiB; systemctl stop again; ${service.start} --quota 4MiB`);
   expect((await service.client('status')).cache.quotaBytes).toBe(4 * 2 ** 20);
@@ -256,7 +256,7 @@ test.each([
   ['--run-as', 'bob\nUser=root'],
   ['--share-group', 'lab wheel', '--allow', '/data'],
   ['--unit', '../other'],
-])('a value of %s that a unit cannot hold is refused', async (...options) => {
+])('a value of %s that a unit cannot express is refused', async (...options) => {
   expect(await root.attempt('dcache-p2p service unit "$@"', ...options)).toMatchObject({ status: 64, stdout: '' });
 });
 

@@ -26,7 +26,7 @@ test.each([
 test.each([
   ['1000000', 1e6],
   ['8KiB', 8192],
-])('a quota of %s is taken at its word', async (quota, quotaBytes) => {
+])('a quota of %s is accepted as written', async (quota, quotaBytes) => {
   expect(await configOf({ flags: ['--quota', quota] })).toMatchObject({ quotaBytes });
 });
 

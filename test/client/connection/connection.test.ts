@@ -10,7 +10,7 @@ import { Connection } from '../../../src/client/connection/connection.ts';
 const HEAD = `HTTP/1.1 200 OK\r\ncontent-type: ${JSON_LINES}\r\ntransfer-encoding: chunked\r\n\r\n`;
 const TAIL = '\r\n0\r\n\r\n';
 
-/** To a server that sends the next of `replies` at each request. */
+/** Connects to a server that sends the next of `replies` at each request. */
 async function connectionTo(replies) {
   const dir = mkdtempSync(join(tmpdir(), 'dcache-'));
   const path = join(dir, 'socket');
@@ -37,7 +37,10 @@ test.each([...TAIL].map((_, index) => index))(
   },
 );
 
-test.each(['HTTP/1.1 200 OK\r\n\r\n{}\n', 'hello\n'])('a server that answers %j is no agent', async (reply) => {
-  const connection = await connectionTo([reply]);
-  await expect(connection.call('/v1/status', undefined, {})).rejects.toThrow('is not a dcache-p2p agent');
-});
+test.each(['HTTP/1.1 200 OK\r\n\r\n{}\n', 'hello\n'])(
+  'a server that answers %j is not taken for an agent',
+  async (reply) => {
+    const connection = await connectionTo([reply]);
+    await expect(connection.call('/v1/status', undefined, {})).rejects.toThrow('is not a dcache-p2p agent');
+  },
+);

@@ -3,28 +3,28 @@ import { constants } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { processStart, statusFieldsOf } from '../../../src/os/process-id.ts';
-import { eventually, finish, holding, LAUNCHER, processes, useDesks, watcherOf } from '../../cli/rig.ts';
+import { eventually, finish, LAUNCHER, processes, useWorkspaces, waitingCommand, watcherOf } from '../../cli/rig.ts';
 
-const desks = useDesks();
+const workspaces = useWorkspaces();
 
-async function newDesk() {
-  const desk = await desks();
-  desk.write('f', 'first');
-  return desk;
+async function newWorkspace() {
+  const workspace = await workspaces();
+  workspace.write('f', 'first');
+  return workspace;
 }
 
 /** An origin that answers once `answer` is called. */
-async function heldOrigin(desk) {
+async function heldOrigin(workspace) {
   const origin = { isAsked: false };
   const released = new Promise((resolve) => Object.assign(origin, { answer: resolve }));
-  const base = await desk.serve((_, response) => {
+  const base = await workspace.serve((_, response) => {
     origin.isAsked = true;
     released.then(() => response.end('late'));
   });
   return Object.assign(origin, { url: `${base}/late` });
 }
 
-/** Python, which can set what no shell can, becomes its arguments after `setUp`. */
+/** Python runs `setUp` and then execs its arguments, since it can set what no shell can. */
 const after = (setUp) => [
   'python3',
   '-c',
@@ -35,8 +35,8 @@ const after = (setUp) => [
 describe.each([[[]], [['bash', '--posix']]])('under the shell %j', (shell) => {
   const run = (...args) => [...shell, LAUNCHER, 'run', '--dir', 'task', ...args, '--'];
   const bothWays = async (setUp, command) => {
-    const desk = await newDesk();
-    const output = (...prefix) => desk.spawn([...after(setUp), ...prefix, ...command]).output();
+    const workspace = await newWorkspace();
+    const output = (...prefix) => workspace.spawn([...after(setUp), ...prefix, ...command]).output();
     const [direct, launched] = await Promise.all([output(), output(...run('f'))]);
     return { direct, launched };
   };
@@ -79,10 +79,10 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR2, 41])`;
   });
 
   test('arguments come through byte for byte, to a program with "=" in its name', async () => {
-    const desk = await newDesk();
-    desk.write('show', '#!/bin/sh\nprintf "%s|" "$@" | od -An -tx1');
+    const workspace = await newWorkspace();
+    workspace.write('show', '#!/bin/sh\nprintf "%s|" "$@" | od -An -tx1');
     const argv = [...run('show#lr=1/show'), 'lr=1/show', '', "'"];
-    const child = desk.spawn([...after(String.raw`sys.argv.append(b'\xff\n')`), ...argv]);
+    const child = workspace.spawn([...after(String.raw`sys.argv.append(b'\xff\n')`), ...argv]);
     expect(await child.output()).toBe(' 7c 27 7c ff 0a 7c\n');
   });
 
@@ -92,9 +92,9 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR2, 41])`;
     ['ulimit -c 0; kill -SEGV $$', -11],
     ['exit 139', 139],
   ])('the caller sees the very ending of %j', async (script, code) => {
-    const desk = await newDesk();
+    const workspace = await newWorkspace();
     const caller = ['python3', '-c', 'import subprocess, sys; print(subprocess.call(sys.argv[1:]))'];
-    const exit = await desk.spawn([...caller, ...run('f'), 'sh', '-c', script]).exited;
+    const exit = await workspace.spawn([...caller, ...run('f'), 'sh', '-c', script]).exited;
     expect(exit).toMatchObject({ stdout: `${code}\n`, stderr: '' });
   });
 
@@ -104,9 +104,9 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR2, 41])`;
     ['SIGINT', 'it'],
     ['SIGINT', 'its group'],
   ])('%s to %s during the fetch ends all of run', async (signal, whom) => {
-    const desk = await newDesk();
-    const origin = await heldOrigin(desk);
-    const child = desk.spawn(['setsid', ...run(origin.url), 'echo', 'started']);
+    const workspace = await newWorkspace();
+    const origin = await heldOrigin(workspace);
+    const child = workspace.spawn(['setsid', ...run(origin.url), 'echo', 'started']);
     await eventually(() => expect(origin.isAsked).toBe(true));
     process.kill(whom === 'it' ? child.pid : -child.pid, signal);
     // This comes only once every process that has the streams has ended.
@@ -114,9 +114,9 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR2, 41])`;
   });
 
   test('signals that the caller ignores, as under nohup, do not end the fetch, and neither does a warning', async () => {
-    const desk = await newDesk();
-    const origin = await heldOrigin(desk);
-    const child = desk.spawn([
+    const workspace = await newWorkspace();
+    const origin = await heldOrigin(workspace);
+    const child = workspace.spawn([
       'setsid',
       'sh',
       '-c',
@@ -134,20 +134,20 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR2, 41])`;
 });
 
 test('the command is the very process that was started, so kill -9 ends it', async () => {
-  const desk = await newDesk();
-  const child = await desk.running('f', '--', 'sh', '-c', 'echo ready; echo $$; read line');
+  const workspace = await newWorkspace();
+  const child = await workspace.running('f', '--', 'sh', '-c', 'echo ready; echo $$; read line');
   expect(Number(await child.nextLine())).toBe(child.pid);
   child.kill('SIGKILL');
   expect((await child.exited).status).toBe(128 + 9);
-  await desk.comesToHold();
+  await workspace.untilTaskHas();
 });
 
 test('beside the command there is no password, no Node, no child, and no other holder of its descriptors', async () => {
-  const desk = await newDesk();
+  const workspace = await newWorkspace();
   const password = `secret${process.pid}x`;
-  const url = (await desk.serve((_, response) => response.end('body'))).replace('//', `//user:${password}@`);
-  const argv = [LAUNCHER, 'run', '--dir', 'task', `${url}/page`, ...holding('page')];
-  const child = desk.spawn(['bash', '-c', 'exec "$@" 200>held', 'bash', ...argv]);
+  const url = (await workspace.serve((_, response) => response.end('body'))).replace('//', `//user:${password}@`);
+  const argv = [LAUNCHER, 'run', '--dir', 'task', `${url}/page`, ...waitingCommand('page')];
+  const child = workspace.spawn(['bash', '-c', 'exec "$@" 200>held', 'bash', ...argv]);
   await child.nextLine();
   expect(processes().filter(({ args }) => args.join().includes(password))).toEqual([]);
   expect(processes().filter(({ pid }) => statusFieldsOf(pid)?.[1] === `${child.pid}`)).toEqual([]);
@@ -158,16 +158,16 @@ test('beside the command there is no password, no Node, no child, and no other h
 });
 
 test('a command whose first thread has ended keeps its links and its entries', async () => {
-  const desk = await newDesk();
-  desk.write('f', 'held by a thread');
+  const workspace = await newWorkspace();
+  workspace.write('f', 'held by a thread');
   const program = `import ctypes, os, threading
 threading.Thread(target=lambda: (print('ready', flush=True), input(), os._exit(0))).start()
 ctypes.CDLL(None).pthread_exit(None)`;
-  const child = await desk.running('f', '--', 'python3', '-c', program);
+  const child = await workspace.running('f', '--', 'python3', '-c', program);
   await eventually(() => expect(statusFieldsOf(child.pid)[0]).toBe('Z'));
-  await desk.run('f#other', '--', 'true');
-  await desk.comesToHold('.dcache-p2p', 'f');
-  expect((await desk.json('purge', 'f')).kept).toHaveLength(1);
+  await workspace.run('f#other', '--', 'true');
+  await workspace.untilTaskHas('.dcache-p2p', 'f');
+  expect((await workspace.json('purge', 'f')).kept).toHaveLength(1);
   await finish(child);
 });
 
@@ -182,7 +182,7 @@ describe.each([
   const run = [...program, 'run', '--quiet', '--dir', 'task'];
 
   test('signals go to the command, which may survive them', async () => {
-    const child = (await newDesk()).spawn([...run, 'f', '--', process.execPath, '-e', NAMES_SIGNALS]);
+    const child = (await newWorkspace()).spawn([...run, 'f', '--', process.execPath, '-e', NAMES_SIGNALS]);
     await child.nextLine();
     for (const signal of SIGNALS) {
       child.kill(signal);
@@ -192,10 +192,10 @@ describe.each([
   });
 
   test('the command has the terminal, and Ctrl-C comes once', async () => {
-    const desk = await newDesk();
-    desk.write('names.cjs', NAMES_SIGNALS);
+    const workspace = await newWorkspace();
+    workspace.write('names.cjs', NAMES_SIGNALS);
     const line = `stty -echo; echo $$; exec '${run.join("' '")}' names.cjs -- node names.cjs`;
-    const terminal = desk.spawn(['script', '-qec', line, '/dev/null'], { SHELL: '/bin/sh', NO_COLOR: '1' });
+    const terminal = workspace.spawn(['script', '-qec', line, '/dev/null'], { SHELL: '/bin/sh', NO_COLOR: '1' });
     const next = async () => (await terminal.nextLine()).trim();
     const pid = Number(await next());
     expect(await next()).toBe('ready true');
@@ -209,20 +209,20 @@ describe.each([
 });
 
 test('started by Node, run shows no password, and its command does not outlive it', async () => {
-  const desk = await newDesk();
+  const workspace = await newWorkspace();
   const command = ['sh', '-c', 'echo $$; exec sleep 60'];
-  const child = desk.spawn([process.execPath, LAUNCHER, 'run', '--dir', 'task', 'f#secret', '--', ...command]);
+  const child = workspace.spawn([process.execPath, LAUNCHER, 'run', '--dir', 'task', 'f#secret', '--', ...command]);
   const pid = Number(await child.nextLine());
   expect(fs.readFileSync(`/proc/${child.pid}/cmdline`, 'utf8')).not.toContain('secret');
   await eventually(() => watcherOf(child));
   child.kill('SIGKILL');
   await eventually(() => expect(processStart(pid)).toBeUndefined());
-  await desk.comesToHold();
+  await workspace.untilTaskHas();
 });
 
 test('the launcher works through a link, from a path with a space and a quote', async () => {
-  const desk = await newDesk();
-  const link = join(desk.dir, "it's here");
+  const workspace = await newWorkspace();
+  const link = join(workspace.dir, "it's here");
   fs.symlinkSync(LAUNCHER, link);
-  expect(await desk.spawn([link, 'run', '--dir', "a 'b", 'f', '--', 'cat', 'f']).output()).toBe('first');
+  expect(await workspace.spawn([link, 'run', '--dir', "a 'b", 'f', '--', 'cat', 'f']).output()).toBe('first');
 });

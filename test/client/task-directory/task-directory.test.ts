@@ -7,61 +7,61 @@ import { linkForFetch, linkForRun, makeLinks } from '../../../src/client/task-di
 import { TaskDirectory } from '../../../src/client/task-directory/task-directory.ts';
 import { networkFileSystemOf } from '../../../src/os/network-file-system.ts';
 import { processIdOf } from '../../../src/os/process-id.ts';
-import { useDesks } from '../../cli/rig.ts';
+import { useWorkspaces } from '../../cli/rig.ts';
 
 vi.mock('../../../src/os/network-file-system.ts');
 const ME = processIdOf(process.pid);
-const desks = useDesks({ shareAgent: false });
+const workspaces = useWorkspaces({ shareAgent: false });
 
 async function setUp() {
-  const desk = await desks();
-  const directory = TaskDirectory.open(desk.task);
+  const workspace = await workspaces();
+  const directory = TaskDirectory.open(workspace.task);
   const placement = (version, ...names) => ({
     directory,
-    cacheDir: join(desk.dir, 'cache'),
+    cacheDir: join(workspace.dir, 'cache'),
     resources: names.map((name) => ({
       name,
-      link: join(desk.task, name),
-      path: desk.write(`cache/v1/${version}`, version),
+      link: join(workspace.task, name),
+      path: workspace.write(`cache/v1/${version}`, version),
     })),
   });
-  return { desk, placement, directory, markers: directory.markers };
+  return { workspace, placement, directory, markers: directory.markers };
 }
 
 test('a failure midway undoes new links, new directories and replacements', async () => {
-  const { desk, placement } = await setUp();
+  const { workspace, placement } = await setUp();
   await linkForFetch(placement('old', 'a', 'b'));
   const guard = ({ name }, replace) => {
-    if (name === 'b') throw new Error(`refused, with a ${desk.read('task/a')}`);
+    if (name === 'b') throw new Error(`refused, with a ${workspace.read('task/a')}`);
     replace();
   };
   expect(() => makeLinks(placement('new', 'a', 'x/y/z', 'b'), guard)).toThrow('refused, with a new');
-  expect([fs.readdirSync(desk.task).sort(), desk.read('task/a')]).toEqual([['a', 'b'], 'old']);
+  expect([fs.readdirSync(workspace.task).sort(), workspace.read('task/a')]).toEqual([['a', 'b'], 'old']);
 });
 
 test('a target that cannot be opened, as in a container, fails and names the mount', async () => {
-  const { desk, placement } = await setUp();
+  const { workspace, placement } = await setUp();
   const unmounted = placement('one', 'a');
   fs.rmSync(unmounted.cacheDir, { recursive: true });
   await expect(linkForFetch(unmounted)).rejects.toThrow(`must mount ${unmounted.cacheDir}`);
-  expect(fs.readdirSync(desk.task)).toEqual([]);
+  expect(fs.readdirSync(workspace.task)).toEqual([]);
 });
 
 test.each(['fetch', 'run'])('a %s waits for a removal that has begun, and makes the link again', async (method) => {
-  const { desk, placement, markers } = await setUp();
+  const { workspace, placement, markers } = await setUp();
   const wanted = placement('one', 'a');
   await linkForFetch(wanted);
   const change = markers.write('changing', wanted.resources);
   const arrival = method === 'fetch' ? linkForFetch(wanted) : linkForRun(wanted, ME);
   await sleep(20);
-  fs.unlinkSync(join(desk.task, 'a'));
+  fs.unlinkSync(join(workspace.task, 'a'));
   markers.remove([change]);
   await arrival;
-  expect(desk.read('task/a')).toBe('one');
+  expect(workspace.read('task/a')).toBe('one');
 });
 
 test('a run on another node counts for as long as it renews its marker', async ({ onTestFinished }) => {
-  const { desk, placement, directory } = await setUp();
+  const { workspace, placement, directory } = await setUp();
   const old = placement('old', 'a');
   const marker = await linkForRun(old, ME);
   const foreign = join(dirname(marker), 'far.run');
@@ -76,45 +76,45 @@ test('a run on another node counts for as long as it renews its marker', async (
   const clock = vi.spyOn(performance, 'now').mockImplementation(() => (nowMs += 20_000));
   onTestFinished(() => clock.mockRestore());
   await linkForFetch(placement('new', 'a'));
-  expect([fs.readdirSync(desk.task), desk.read('task/a')]).toEqual([['a'], 'new']);
+  expect([fs.readdirSync(workspace.task), workspace.read('task/a')]).toEqual([['a'], 'new']);
 });
 
 test('a run whose marker cannot be read may be using any link', async () => {
-  const { desk, placement, directory } = await setUp();
+  const { workspace, placement, directory } = await setUp();
   const marker = await linkForRun(placement('one', 'a'), ME);
-  desk.write('task/.dcache-p2p/other.run', 'no JSON');
+  workspace.write('task/.dcache-p2p/other.run', 'no JSON');
   directory.endRun(marker);
-  expect(desk.read('task/a')).toBe('one');
+  expect(workspace.read('task/a')).toBe('one');
 });
 
 test('on a network file system a run leaves its links', async ({ onTestFinished }) => {
-  const { desk, placement, directory } = await setUp();
+  const { workspace, placement, directory } = await setUp();
   networkFileSystemOf.mockReturnValue('NFS');
   onTestFinished(() => networkFileSystemOf.mockReset());
   directory.endRun(await linkForRun(placement('one', 'a'), ME));
-  expect(fs.readdirSync(desk.task)).toEqual(['a']);
+  expect(fs.readdirSync(workspace.task)).toEqual(['a']);
 });
 
 test('on a network file system the markers of killed runs do not pile up', async ({ onTestFinished }) => {
-  const { desk, placement } = await setUp();
+  const { workspace, placement } = await setUp();
   networkFileSystemOf.mockReturnValue('NFS');
   onTestFinished(() => networkFileSystemOf.mockReset());
   for (let run = 0; run < 20; run++)
     await linkForRun(
-      { ...placement('one', 'a'), directory: TaskDirectory.open(desk.task) },
+      { ...placement('one', 'a'), directory: TaskDirectory.open(workspace.task) },
       { pid: process.pid, start: 'long ago' },
     );
-  expect(fs.readdirSync(join(desk.task, '.dcache-p2p'))).toHaveLength(1);
+  expect(fs.readdirSync(join(workspace.task, '.dcache-p2p'))).toHaveLength(1);
 });
 
 test('in any order of runs and fetches, links last while they are needed, and only fetched ones stay', async () => {
-  const { desk, placement, directory } = await setUp();
+  const { workspace, placement, directory } = await setUp();
   const step = fc.record({
     does: fc.constantFrom('enter', 'enter', 'leave', 'leave', 'fetch'),
     names: fc.subarray(['a', 'b', 'c'], { minLength: 1 }),
     which: fc.nat(),
   });
-  const linked = () => fs.readdirSync(desk.task).filter((name) => name !== '.dcache-p2p');
+  const linked = () => fs.readdirSync(workspace.task).filter((name) => name !== '.dcache-p2p');
   const property = fc.asyncProperty(fc.array(step, { maxLength: 12 }), async (steps) => {
     const [runs, fetched] = [[], new Set()];
     for (const { does, names, which } of steps) {
@@ -125,8 +125,8 @@ test('in any order of runs and fetches, links last while they are needed, and on
       expect(new Set(linked())).toEqual(new Set([...fetched, ...runs.flatMap((run) => run.names)]));
     }
     for (const { marker } of runs) directory.endRun(marker);
-    expect(new Set(fs.readdirSync(desk.task))).toEqual(fetched);
-    for (const name of fetched) fs.unlinkSync(join(desk.task, name));
+    expect(new Set(fs.readdirSync(workspace.task))).toEqual(fetched);
+    for (const name of fetched) fs.unlinkSync(join(workspace.task, name));
   });
   await fc.assert(property, { seed: 1, numRuns: 60, endOnFailure: true });
 });
