@@ -5,16 +5,22 @@ import { setImmediate } from 'node:timers/promises';
 import { pino } from 'pino';
 import { BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
 import { keyOf } from '../../src/scheduler/keys.ts';
+import { DiskStore } from '../../src/store/disk-store.ts';
 import { ArrivingFile } from '../../src/store/downloads/arriving-file.ts';
-import { Store } from '../../src/store/store.ts';
 
 export async function fillCache(cacheDir: string, entryCount: number, sizeBytes: number): Promise<void> {
   const pool = new BlockPool();
   const removeTree = (path: string) => rm(path, { recursive: true });
-  const store = await Store.open({ cacheDir, quotaBytes: Infinity, pool, removeTree, log: pino({ enabled: false }) });
+  const store = await DiskStore.open({
+    cacheDir,
+    quotaBytes: Infinity,
+    pool,
+    removeTree,
+    log: pino({ enabled: false }),
+  });
   for (let index = 0; index < entryCount; index++) {
     const uri = `https://example.org/datasets/corpus/part-${index}.txt`;
-    const [staging, pins] = [store.stage(`part-${index}.txt`, uri), store.pins.open()];
+    const [staging, pins] = [store.stage(`part-${index}.txt`, uri), store.pin()];
     const file = new ArrivingFile(staging, pool);
     for await (const block of cutIntoBlocks(bytesOf(uri.padEnd(sizeBytes)), 0, pool)) await file.put(block);
     await file.seal();

@@ -11,7 +11,7 @@ import { connectUnix } from '../os/unix-socket.ts';
 import type { Store } from '../store/store.ts';
 import { type AgentConfig, DEFAULT_QUOTA_BYTES } from './agent-config.ts';
 
-/** An agent holds its cache without answering while it starts, and for up to five seconds while it stops. */
+/** An agent keeps its cache locked without answering while it starts, and for up to five seconds while it stops. */
 const SILENT_OWNER_TIMEOUT_MS = 15_000;
 const RETRY_MS = 100;
 
@@ -79,7 +79,7 @@ export class Ownership {
         if (answer === 'refused' || (await isRunning(owner))) throw error;
         if (!deadline.aborted) continue;
         if (!hasAgreed && owner?.kind !== 'automatic') throw error;
-        // Unlike a bad configuration, this is worth a service manager's trying again.
+        // Unlike a bad configuration, this failure may pass, so a service manager should try again.
         throw new DcacheError('TIMEOUT', `an automatic agent holds the cache ${cacheDir} and does not answer; end it`);
       }
     }
@@ -99,7 +99,7 @@ export class Ownership {
 async function measure(open: OpenStore): Promise<number> {
   const store = await open(Infinity);
   await store.close();
-  return store.quota.usedBytes;
+  return store.totals().usedBytes;
 }
 
 async function askToRetire(socketPath: string, signal: AbortSignal): Promise<'agreed' | 'refused' | 'silent'> {

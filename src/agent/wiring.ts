@@ -12,7 +12,7 @@ import { Versions } from '../fetch/versions.ts';
 import { Trees } from '../materialize/trees.ts';
 import { Unpacker } from '../materialize/unpacker.ts';
 import { Origins } from '../origin/origins.ts';
-import { Store } from '../store/store.ts';
+import { DiskStore } from '../store/disk-store.ts';
 import { Swarm } from '../swarm/swarm.ts';
 import type { NetworkOptions } from '../transport/network.ts';
 import type { AgentConfig } from './agent-config.ts';
@@ -47,13 +47,13 @@ export async function startAgent(
   const { cacheDir, sharing } = config;
   const accessPolicy = sharing && { gid: sharing.gid, prefixes: sharing.allow.prefixes };
   const ownership = new Ownership(config, log);
-  const openStore = (quotaBytes: number) => Store.open({ cacheDir, quotaBytes, accessPolicy, pool, removeTree, log });
+  const openStore = (quotaBytes: number) =>
+    DiskStore.open({ cacheDir, quotaBytes, accessPolicy, pool, removeTree, log });
   const store = await ownership.takeCache(openStore, stop.signal);
   const workerUrl = builtUrl('disk-worker.js');
   const secret = config.network?.key.identities;
   const origins = new Origins(env, { workerUrl, secret, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
-  // A member's first fetch holds up a whole job, so it loads the origins' code now. A lone agent already has a fetch
-  // waiting.
+  // A member's first fetch holds up a whole job, so it loads the origins' code now. A lone agent has a fetch waiting.
   if (config.network) await origins.preload();
   const peerCache = new PeerCache(store.layout.members, config.network?.seeds ?? []);
   const network = config.network && ({ ...config.network, knownPeers: peerCache.read() } satisfies NetworkOptions);
@@ -72,7 +72,7 @@ export async function startAgent(
     setImmediate(() => stop.abort('another agent wants the cache'));
     return {};
   };
-  const server = new SocketServer({ ...routesOf(services), 'POST /v1/retire': retire }, store.pins, (error) =>
+  const server = new SocketServer({ ...routesOf(services), 'POST /v1/retire': retire }, store, (error) =>
     totals.failed(error),
   );
   const metrics =

@@ -5,10 +5,11 @@ import { redact } from '../api/redact.ts';
 import { cidOfUri, fileNameOf, type Resource } from '../api/resource.ts';
 import { unlessAborted } from '../async/waiting.ts';
 import { canonicalCid } from '../content/manifest.ts';
-import type { TreeSpec, Trees } from '../materialize/trees.ts';
+import type { Trees } from '../materialize/trees.ts';
 import type { OriginFile, OriginResource } from '../origin/origin.ts';
 import { keyOf, unreplicatedKeyOf } from '../scheduler/keys.ts';
 import type { Entry } from '../store/entries/entry.ts';
+import type { TreeSpec } from '../store/entries/stored-trees.ts';
 import type { PinSet } from '../store/retention/pins.ts';
 import type { Store } from '../store/store.ts';
 import { Download, type FileRequest } from '../swarm/download.ts';
@@ -68,7 +69,7 @@ export async function obtain(request: FileRequest, context: FetchContext, tree?:
     if (hasCode(error, 'FORBIDDEN') && found.request.origin !== request.origin) return obtain(request, context, tree);
     // An archive that cannot be unpacked leaves nothing behind, even if its download finishes.
     if (tree && hasCode(error, 'BAD_ARCHIVE', 'NO_ROOM'))
-      found.result.then((entry) => services.store.evictor.dropIfUnused(entry), ignore);
+      found.result.then((entry) => services.store.dropIfUnused(entry), ignore);
     throw error;
   }
 }

@@ -39,7 +39,7 @@ export async function obtainDirectory(directory: OriginDirectory, context: Fetch
 }
 
 export function requireRoom(need: DirectoryNeed, { resource, services, bytesOnly, pins }: FetchContext): Promise<void> {
-  return services.store.evictor.requireRoom(redact(resource.uri), bytesOnly ? { ...need, treeBytes: 0 } : need, pins);
+  return services.store.requireRoom(redact(resource.uri), bytesOnly ? { ...need, treeBytes: 0 } : need, pins);
 }
 
 export function refuseFileOptions({ resource: { uri, kind, sha256 } }: FetchContext): void {

@@ -5,12 +5,10 @@ import { unlessAborted } from '../async/waiting.ts';
 import { bootId } from '../os/process-id.ts';
 import type { ArrivingFile, GrowingFile } from '../store/downloads/arriving-file.ts';
 import { diskBytesOf, type Entry, type Tree } from '../store/entries/entry.ts';
-import { WRAPPER_BYTES } from '../store/entries/stored-trees.ts';
+import { type TreeSpec, WRAPPER_BYTES } from '../store/entries/stored-trees.ts';
 import type { Reservation } from '../store/space/quota.ts';
 import type { Store } from '../store/store.ts';
 import type { Unpacker, UnpackJob } from './unpacker.ts';
-
-export { WRAPPER_BYTES };
 
 /** Root can write to a read-only tree. Looking at every member at every hit would cost more than the hit. */
 const MAX_RECHECK_MS = 10_000;
@@ -22,16 +20,6 @@ const QUICKLY_MEASURED_BYTES = 16 * 2 ** 20;
 const USUAL_EXPANSION = 8;
 /** Measuring goes this far past twice the quota, for the sake of the message. A bomb could go on for hours. */
 const EXTRA_MEASURED_BYTES = 2 ** 30;
-
-export interface TreeSpec {
-  readonly format: 'archive' | 'pack';
-  /** What the tree's path must end in. */
-  readonly name: string;
-  /** Names it in errors. */
-  readonly label: string;
-  /** For a pack: the large files to link into the tree. The caller has them pinned. */
-  readonly parts: readonly Entry[];
-}
 
 export class Trees {
   private readonly bootId = bootId();
@@ -52,7 +40,7 @@ export class Trees {
     // Another request may have put a new tree there meanwhile.
     if (!entry.tree || (!isReady && entry.tree === tree))
       await this.jobs.join(entry.cid, (stop) => this.unpackStored(entry, spec, stop), signal);
-    return this.store.disk.withRoom(spec.label, () => this.store.trees.pathOf(entry, spec.name));
+    return this.store.trees.pathOf(entry, spec);
   }
 
   /**
@@ -110,8 +98,8 @@ export class Trees {
   }
 
   private async unpack(source: GrowingFile, published: Promise<Entry>, spec: TreeSpec, stop: AbortSignal) {
-    const { disk, files, trees } = this.store;
-    const { format, name, label, parts } = spec;
+    const { files, trees } = this.store;
+    const { format, label, parts } = spec;
     const fill = async (treeDir: string, reservation: Reservation) => {
       const signal = AbortSignal.any([stop, reservation.revoked]);
       const reserve = this.reserverFor(reservation, source, spec);
@@ -124,10 +112,7 @@ export class Trees {
       return { entry, tree: { format, diskBytes, fingerprint, entryCount, bootId: this.bootId } };
     };
     try {
-      const roomLabel = format === 'pack' ? label : `${label}, with its unpacked tree,`;
-      const tree = await disk.withRoom(`${label}, unpacked,`, () => trees.create(name, roomLabel, parts, fill));
-      this.intactAtMs.set(tree, performance.now());
-      await disk.keepInodesFree();
+      this.intactAtMs.set(await trees.create(spec, fill), performance.now());
     } finally {
       await source.close();
     }
@@ -135,16 +120,16 @@ export class Trees {
 
   /** A tar tells its size only at its end. One that may not fit is read through before anything is evicted for it. */
   private reserverFor(reservation: Reservation, source: GrowingFile, { parts }: TreeSpec): UnpackJob['reserve'] {
-    const { quota } = this.store;
+    const { quotaBytes } = this.store.totals();
     const partsBytes = [...new Set(parts)].reduce((sum, { sizeBytes }) => sum + diskBytesOf(sizeBytes), 0);
     let measuredBytes: number | undefined;
     return async (totalBytes, measure) => {
       const archiveBytes = source.sizeBytes();
       const usualBytes = USUAL_EXPANSION * archiveBytes;
-      const mayNotFit = usualBytes > quota.limitBytes || archiveBytes + totalBytes > usualBytes;
+      const mayNotFit = usualBytes > quotaBytes || archiveBytes + totalBytes > usualBytes;
       const isWorthMeasuring = mayNotFit || archiveBytes <= QUICKLY_MEASURED_BYTES;
-      if (isWorthMeasuring && quota.shortfallBytes(reservation, WRAPPER_BYTES + totalBytes) > 0)
-        measuredBytes ??= await measure?.(2 * quota.limitBytes + EXTRA_MEASURED_BYTES);
+      if (isWorthMeasuring && !reservation.hasRoomFor(WRAPPER_BYTES + totalBytes))
+        measuredBytes ??= await measure?.(2 * quotaBytes + EXTRA_MEASURED_BYTES);
       await reservation.growTo(
         WRAPPER_BYTES + (measuredBytes ?? totalBytes),
         diskBytesOf(source.sizeBytes()) + partsBytes,

@@ -1,39 +1,59 @@
-/** A node's cache. This file opens and closes it, joins its parts together, and says which entries are in use. */
+/**
+ * A node's cache, as the rest of the program sees it. The quota, eviction, deletion and syncing happen behind this
+ * interface. `disk-store.ts` implements it.
+ */
+import type { Listing, PurgeReply } from '../api/socket-api.ts';
+import type { CacheLayout } from './cache-layout.ts';
+import type { Staging } from './downloads/staging.ts';
+import type { Catalog } from './entries/catalog.ts';
+import type { Entry } from './entries/entry.ts';
+import type { StoredFiles } from './entries/stored-files.ts';
+import type { StoredTrees } from './entries/stored-trees.ts';
+import type { Undeleted } from './io/erase.ts';
+import type { Leases } from './retention/leases.ts';
+import type { Locks } from './retention/locks.ts';
+import type { PinSet } from './retention/pins.ts';
 
-import { existsSync } from 'node:fs';
-import type { Logger } from 'pino';
-import { classify, DcacheError, hasCode } from '../api/errors.ts';
-import type { BlockPool } from '../content/block.ts';
-import { type AccessPolicy, applyAccessPolicy } from './access-policy.ts';
-import { CacheLayout } from './cache-layout.ts';
-import { isLocked, tryLock } from './cache-lock.ts';
-import { PartialDownloads } from './downloads/partial-downloads.ts';
-import { Staging } from './downloads/staging.ts';
-import { Journal } from './durability/journal.ts';
-import { Syncs } from './durability/syncs.ts';
-import { Catalog, timeOfUseMs } from './entries/catalog.ts';
-import { type Entry, entrySchema } from './entries/entry.ts';
-import { RandomCidMigration } from './entries/random-cids.ts';
-import { StoredFiles } from './entries/stored-files.ts';
-import { StoredTrees } from './entries/stored-trees.ts';
-import { isDiskFull } from './io/disk-full.ts';
-import { Leases } from './retention/leases.ts';
-import { type LockRecord, Locks, lockRecordSchema } from './retention/locks.ts';
-import { Pins } from './retention/pins.ts';
-import { Disk, freeInodesToStart, INODES_TO_START } from './space/disk.ts';
-import { Evictor } from './space/evictor.ts';
-import { Quota } from './space/quota.ts';
-import { type RemoveTree, Trash } from './space/trash.ts';
-import { runUpkeep, shrinkToQuota } from './upkeep.ts';
+type Lookups = 'entries' | 'has' | 'byKey' | 'currentCid' | 'knows' | 'dependentsOf' | 'on';
 
-export interface StoreOptions {
-  cacheDir: string;
-  quotaBytes: number;
-  /** Unset for a private cache. */
-  accessPolicy?: AccessPolicy;
-  pool: BlockPool;
-  removeTree: RemoveTree;
-  log: Logger;
+export interface Store {
+  readonly layout: CacheLayout;
+  /** Callers may look entries up and give them keys and URIs. Only the store adds and drops them. */
+  readonly catalog: Pick<Catalog, Lookups | 'addKey' | 'removeKey' | 'addUri'>;
+  readonly files: Omit<StoredFiles, 'beginRelinking'>;
+  readonly trees: Omit<StoredTrees, 'replaced'>;
+  readonly leases: Leases;
+  readonly locks: Locks;
+  /** Set if there is a cluster. Resolves with whether another node has taken over this node's promises on the file. */
+  giveUpPromises: ((cid: string) => Promise<boolean>) | undefined;
+  /** Whether somebody has deleted the cache, with its lock, while this agent ran. */
+  readonly isGone: boolean;
+
+  /** Opens an empty set of pins, which keep their entries from eviction until the set is released. */
+  pin(owner?: 'task' | 'peer'): PinSet;
+  /** Hashes the partial file that an earlier run left under the key, if there is one, so that `stage` resumes it. */
+  verifyPartial(key: string): Promise<void> | undefined;
+  /** Makes a place for a new file, which `label` names in errors. A file with a key can be resumed. */
+  stage(name: string, label: string, expectedBytes?: number, key?: string): Staging;
+  /** Throws NO_ROOM, having evicted nothing, if a directory cannot fit. Pins those of its files that are cached. */
+  requireRoom(label: string, need: DirectoryNeed, pins: PinSet): Promise<void>;
+  /** Drops an entry that could not be unpacked, once no request has it pinned, unless it is in use by then. */
+  dropIfUnused(entry: Entry): void;
+  /** Resolves once the file and its locks would survive a power cut. */
+  sync(cid: string): Promise<void>;
+  /** Resolves with those of the entries that a pin, a lease or a lock keeps now. */
+  inUse(entries: readonly Entry[]): Promise<Entry[]>;
+  list(): Promise<Listing>;
+  /** Deletes the matching entries that are not in use. With no `matches`, it deletes partial files too. */
+  purge(matches?: (entry: Entry) => boolean): Promise<Omit<PurgeReply, 'unmatched'>>;
+  totals(): { usedBytes: number; quotaBytes: number; entryCount: number };
+  /** Counts the entries that were dropped to make room. */
+  readonly evictedCount: number;
+  /** Reports the disk's free inodes, and by path whatever the store has failed to delete. */
+  health(): { freeInodes: number; undeleted: ReadonlyMap<string, Undeleted> };
+  /** From now on, what transfers have received stays on disk when they fail, for the next run to resume. */
+  keepPartialFiles(): void;
+  close(): Promise<void>;
 }
 
 /** What a directory takes in the cache. Each file has the key under which it would be cached. */
@@ -43,165 +63,4 @@ export interface DirectoryNeed {
   readonly parts: readonly DirectoryNeed['pack'][];
   /** Zero if it is not to be unpacked. */
   readonly treeBytes: number;
-}
-
-export class Store {
-  readonly pins = new Pins();
-  readonly evictor = new Evictor(this);
-  readonly disk: Disk;
-  readonly quota: Quota;
-  readonly trash: Trash;
-  readonly catalog: Catalog;
-  readonly files: StoredFiles;
-  readonly trees: StoredTrees;
-  readonly syncs: Syncs;
-  readonly leases: Leases;
-  readonly locks: Locks;
-  readonly partialDownloads: PartialDownloads;
-  /** Set if there is a cluster. Resolves with whether another node has taken over this node's promises on the file. */
-  giveUpPromises: ((cid: string) => Promise<boolean>) | undefined;
-  refreshedAtMs = 0;
-  private readonly journal: Journal<Entry>;
-  private readonly lockJournal: Journal<LockRecord>;
-  private isStopping = false;
-  private readonly closing = new AbortController();
-
-  private constructor(
-    readonly layout: CacheLayout,
-    private readonly unlock: () => void,
-    private readonly options: StoreOptions,
-  ) {
-    const { pool, log } = options;
-    this.disk = new Disk(layout, this.evictor);
-    this.quota = new Quota(options.quotaBytes, this);
-    this.trash = new Trash(layout, this.quota, options.removeTree, log);
-    this.journal = new Journal(layout.journal('entries'), entrySchema);
-    this.catalog = new Catalog(layout, this.journal, this.quota, this.trash);
-    this.files = new StoredFiles(this, pool, log);
-    this.syncs = new Syncs(this, this.logFailure);
-    this.partialDownloads = new PartialDownloads(this, pool);
-    this.leases = new Leases(layout.journal('leases'), this.catalog, () => this.syncs.journalSoon('leases'));
-    const onWrite = () => this.syncs.journalSoon('locks');
-    this.lockJournal = new Journal(layout.journal('locks'), lockRecordSchema, { onWrite });
-    this.locks = new Locks(this.lockJournal);
-    this.trees = new StoredTrees(this);
-  }
-
-  static async open(options: StoreOptions): Promise<Store> {
-    try {
-      const layout = await CacheLayout.prepare(options.cacheDir);
-      const unlock = await Store.lock(layout, options);
-      const remedy = 'give each its own --cache-dir';
-      if (!unlock)
-        throw new DcacheError('CACHE_TAKEN', `another agent is using the cache ${options.cacheDir}; ${remedy}`);
-      await applyAccessPolicy(layout, options.accessPolicy);
-      const store = new Store(layout, unlock, options);
-      await store.recover();
-      if (store.quota.excessBytes > 0) await shrinkToQuota(store);
-      store.disk.keepSpareFiles();
-      void runUpkeep(store, store.closing.signal, store.logFailure);
-      return store;
-    } catch (error) {
-      const failure = classify(error, `cannot use ${options.cacheDir} as the cache`);
-      throw hasCode(failure, 'BUG', 'CACHE_TAKEN')
-        ? failure
-        : new DcacheError('CONFIG', failure.message, { cause: error });
-    }
-  }
-
-  private static async lock(layout: CacheLayout, options: StoreOptions): Promise<(() => void) | undefined> {
-    freeInodesToStart(layout);
-    try {
-      return await tryLock(layout.lock);
-    } catch (error) {
-      if (!isDiskFull(error)) throw error;
-    }
-    if (await isLocked(layout.lock)) return undefined;
-    // The lock needs an inode that only an eviction can free. Until then no other agent can take it either.
-    const unlocked = new Store(layout, () => {}, options);
-    await unlocked.recover().finally(() => unlocked.close());
-    return tryLock(layout.lock);
-  }
-
-  /** Whether somebody has deleted the cache, with its lock, while this agent ran. */
-  get isGone(): boolean {
-    return !existsSync(this.layout.lock);
-  }
-
-  /** Makes a place for a new file, which `label` names in errors. A file with a key can be resumed. */
-  stage(name: string, label: string, expectedBytes = 0, key?: string): Staging {
-    const resumed = key === undefined ? undefined : this.partialDownloads.take(key);
-    return new Staging({
-      directory: key === undefined ? this.layout.scratch() : `${this.layout.scratch()}_${key}`,
-      name,
-      expectedBytes,
-      disk: this.disk,
-      reservation: this.quota.reserve(label, resumed?.chargedBytes),
-      resumed,
-      isWorthKeeping: () => this.isStopping,
-    });
-  }
-
-  /** From now on, what transfers have received stays on disk when they fail, for the next run to resume. */
-  keepPartialFiles(): void {
-    this.isStopping = true;
-  }
-
-  /** Whether a pin or a lease is on the entry, or on a tree that links to it, as of the last `refresh`. */
-  isInUse(cid: string): boolean {
-    const isUsed = (cid: string) => this.pins.pinned.has(cid) || this.leases.leased.has(cid);
-    return isUsed(cid) || this.catalog.dependentsOf(cid).some((dependent) => isUsed(dependent.cid));
-  }
-
-  isInUseOrLocked(cid: string): boolean {
-    return this.isInUse(cid) || this.locks.has(cid);
-  }
-
-  async isLeased(cid: string): Promise<boolean> {
-    await this.refresh();
-    return this.leases.leased.has(cid);
-  }
-
-  /** Forgets the leases and locks that have ended. Leased entries count as used now, which puts them last to go. */
-  async refresh(): Promise<void> {
-    await this.leases.sweep();
-    this.locks.sweep();
-    this.refreshedAtMs = timeOfUseMs();
-    for (const entry of this.catalog.entriesFor(this.leases.leased.cids())) this.catalog.touch(entry);
-    await this.pins.waitForPeers();
-    this.catalog.clearDamaged((cid) => this.isInUse(cid));
-    this.trees.replaced.discardUnused();
-    this.trash.forgetDeleted();
-  }
-
-  totals() {
-    return {
-      usedBytes: this.quota.usedBytes,
-      quotaBytes: this.quota.limitBytes,
-      entryCount: this.catalog.entries.size,
-    };
-  }
-
-  async close(): Promise<void> {
-    this.closing.abort();
-    this.syncs.stop();
-    this.leases.taskPaths.close();
-    await this.trash.emptied();
-    try {
-      await this.catalog.recordUses();
-    } finally {
-      for (const part of [this.journal, this.leases, this.lockJournal, this.trees.replaced]) part.close();
-      this.unlock();
-    }
-  }
-
-  private async recover(): Promise<void> {
-    const { replaced } = this.trees;
-    await new RandomCidMigration(this.layout, this.journal, replaced, this.options.log).run();
-    await this.catalog.recover(new Set([...this.partialDownloads.recover(), ...replaced.recover()]));
-    this.leases.recover();
-    await this.disk.keepInodesFree(INODES_TO_START);
-  }
-
-  private readonly logFailure = (err: unknown) => this.options.log.error({ err }, 'cannot look after the cache');
 }

@@ -1,12 +1,12 @@
 /** The store's periodic work, which runs in the background so that no task waits for it. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Store } from './store.ts';
+import type { DiskStore } from './disk-store.ts';
 
 const UPKEEP_MS = 30_000;
 /** A task whose agent restarted asks again within seconds, and a requeued job within minutes. */
 const KEEP_PARTIAL_DOWNLOADS_MS = 10 * 60_000;
 
-export async function runUpkeep(store: Store, signal: AbortSignal, logFailure: (error: unknown) => void) {
+export async function runUpkeep(store: DiskStore, signal: AbortSignal, logFailure: (error: unknown) => void) {
   const beganAtMs = performance.now();
   const runOnce = async () => {
     if (performance.now() - beganAtMs > KEEP_PARTIAL_DOWNLOADS_MS) store.partialDownloads.discardAll();
@@ -21,7 +21,7 @@ export async function runUpkeep(store: Store, signal: AbortSignal, logFailure: (
 }
 
 /** The quota may have been lowered since the last run. */
-export async function shrinkToQuota(store: Store): Promise<void> {
+export async function shrinkToQuota(store: DiskStore): Promise<void> {
   await store.refresh();
   store.evictor.evict(store.quota.excessBytes, 0);
   await store.trash.emptied();

@@ -73,7 +73,7 @@ export class Download implements DataPlane {
   ) {
     const { store, control, pool } = context;
     const sizeBytes = request.origin?.sizeBytes ?? request.sizeBytes;
-    this.pins = store.pins.open(request.replica ? 'peer' : 'task');
+    this.pins = store.pin(request.replica ? 'peer' : 'task');
     this.staging = store.stage(request.fileName, request.label, sizeBytes, request.key);
     const { reservation } = this.staging;
     reservation.revoked.addEventListener('abort', () => this.fail(reservation.revoked.reason));

@@ -42,7 +42,7 @@ export class Downloads {
       if (running) return running;
       if (!client && isCidKey(key)) throw new DcacheError('NOT_FOUND', nobodyHas(request.label).message);
 
-      const resuming = store.partialDownloads.verify(key);
+      const resuming = store.verifyPartial(key);
       if (resuming) await unlessAborted(resuming, signal);
       if (!control.hasJoined) {
         step?.enter('join');

@@ -61,7 +61,7 @@ export class Replicas {
   async place(entry: Entry, lock: Lock, signal: AbortSignal): Promise<Placement> {
     const { control, takesReplicas } = this;
     const unlessEnded = <T>(work: Promise<T>) => unlessAborted(unlessAborted(work, this.stopping), signal);
-    const syncOwnCopy = async () => this.store.locks.has(entry.cid) && this.store.syncs.promisedCopy(entry.cid);
+    const syncOwnCopy = async () => this.store.locks.has(entry.cid) && this.store.sync(entry.cid);
     await unlessEnded(control.joined());
     while (control.mesh.memberCount < lock.copies && control.departures.mayBeUndiscovered)
       await unlessEnded(sleep(POLL_MS));

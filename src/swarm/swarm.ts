@@ -68,7 +68,7 @@ export class Swarm {
         locks: store.locks,
         take: (file, done) => void this.take(file, done),
         sync: (cid, done) =>
-          void store.syncs.promisedCopy(cid).then(
+          void store.sync(cid).then(
             () => done(),
             (cause) => this.refuse(cause, done, true),
           ),
@@ -201,7 +201,7 @@ export class Swarm {
   }
 
   private async take(file: TakeRequest, done: TakeDone): Promise<void> {
-    const pins = this.store.pins.open(file.replica ? 'peer' : 'task');
+    const pins = this.store.pin(file.replica ? 'peer' : 'task');
     try {
       await (file.replica ? this.replicas.take(file, pins) : this.handleTake(file, pins));
       // A stopping agent has already listed the copies that it must hand on.
@@ -247,7 +247,7 @@ export class Swarm {
       throw error;
     };
     // An open file can be read to its end even if it is evicted meanwhile.
-    const pins = this.store.pins.open('peer');
+    const pins = this.store.pin('peer');
     try {
       const source =
         (await this.store.files.find(entry.cid, pins)) && (await this.store.files.openBlocks(entry).catch(failed));

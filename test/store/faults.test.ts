@@ -17,7 +17,7 @@ afterEach(() => faults.clear());
 
 test('a file that can have no more hard links still takes new names', async () => {
   const store = await open(await directoryOf({}));
-  const entry = await put(store, Buffer.from('same'), store.pins.open());
+  const entry = await put(store, Buffer.from('same'), store.pin());
   faults.set('linkSync', () => {
     throw failure('EMLINK');
   });
@@ -30,15 +30,15 @@ test('a file that can have no more hard links still takes new names', async () =
 
 test('a write that finds the disk full evicts the oldest unused entries, and no more than it must', async () => {
   const store = await open(await directoryOf({}));
-  const pins = store.pins.open();
-  const used = await put(store, Buffer.from('used'), store.pins.open());
+  const pins = store.pin();
+  const used = await put(store, Buffer.from('used'), store.pin());
   const [, newer] = [await put(store, Buffer.from('older'), pins), await put(store, Buffer.from('newer'), pins)];
   pins.release();
   let maxEntries = 3;
   faults.set('mkdirSync', () => {
     if (store.catalog.entries.size >= maxEntries) throw failure('ENOSPC');
   });
-  const latest = await put(store, Buffer.from('latest'), store.pins.open());
+  const latest = await put(store, Buffer.from('latest'), store.pin());
   expect([...store.catalog.entries.values()]).toEqual([used, newer, latest]);
   maxEntries = 0;
   await expect(put(store, Buffer.from('never'), pins)).rejects.toThrow('nothing is left to evict');
@@ -48,7 +48,7 @@ test('a write that finds the disk full evicts the oldest unused entries, and no 
 test('links that do not answer take one file thread, and keep no other link from being released', async () => {
   const dir = await directoryOf({ 'hung/.keep': '' });
   const store = await open(join(dir, 'cache'));
-  const pins = store.pins.open();
+  const pins = store.pin();
   pins.release();
   const lease = (path) => store.leases.addLink({ path: join(dir, path), target: 'target', cids: [path] }, pins);
   for (const path of ['hung/1/link', 'hung/2/link', 'hung/3/link', 'kept', 'gone']) lease(path);

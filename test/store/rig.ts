@@ -1,15 +1,15 @@
 /** A store with no agent around it. */
 import { pino } from 'pino';
 import { BlockPool, cutIntoBlocks } from '../../src/content/block.ts';
+import { DiskStore } from '../../src/store/disk-store.ts';
 import { ArrivingFile } from '../../src/store/downloads/arriving-file.ts';
 import { erase } from '../../src/store/io/erase.ts';
-import { Store } from '../../src/store/store.ts';
 
 export const pool = new BlockPool();
 
 export function open(cacheDir, quotaBytes = Infinity) {
   const removeTree = async (path) => erase(path);
-  return Store.open({ cacheDir, quotaBytes, pool, removeTree, log: pino({ enabled: false }) });
+  return DiskStore.open({ cacheDir, quotaBytes, pool, removeTree, log: pino({ enabled: false }) });
 }
 
 export async function put(store, bytes, pins, { announced = true, order = (blocks) => blocks } = {}) {
@@ -30,4 +30,9 @@ export async function put(store, bytes, pins, { announced = true, order = (block
     await staging.end(false);
     throw error;
   }
+}
+
+export async function isLeased(store, cid) {
+  await store.refresh();
+  return store.leases.leased.has(cid);
 }

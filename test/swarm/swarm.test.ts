@@ -8,8 +8,8 @@ import { pino } from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { BLOCK_BYTES, BlockPool } from '../../src/content/block.ts';
+import { DiskStore } from '../../src/store/disk-store.ts';
 import { stampOf } from '../../src/store/io/file-io.ts';
-import { Store } from '../../src/store/store.ts';
 import { Swarm } from '../../src/swarm/swarm.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 
@@ -25,7 +25,7 @@ async function startCluster(...settings: object[]) {
   onTestFinished(() => Promise.all(nodes.map((node) => node.stop())));
   for (const [index, { quotaBytes = 2 ** 30, ...options }] of settings.entries()) {
     const [cacheDir, pool] = [await mkdtemp(join(tmpdir(), 'dcache-p2p-')), new BlockPool()];
-    const store = await Store.open({ cacheDir, quotaBytes, pool, removeTree: remove, log });
+    const store = await DiskStore.open({ cacheDir, quotaBytes, pool, removeTree: remove, log });
     const network = { key, listen: addresses[index], advertise: undefined, seeds: [addresses[0]], ...options };
     const swarm = await Swarm.start(network, store, pool, log);
     let stopped;
@@ -37,7 +37,7 @@ async function startCluster(...settings: object[]) {
       return stopped;
     };
     const fetch = async (origin) => {
-      const [wanted, pins] = [{ key: 'kfile', label: 'the file', fileName: 'file', origin }, store.pins.open()];
+      const [wanted, pins] = [{ key: 'kfile', label: 'the file', fileName: 'file', origin }, store.pin()];
       return (await swarm.find(wanted, { pins, signal: never })).wait(pins, never);
     };
     const hasRightBytes = async ({ bytes }) =>

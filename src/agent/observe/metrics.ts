@@ -59,7 +59,7 @@ function registryOf({ store, swarm, totals }: Services): Registry {
       received.inc({ source: 'peers' }, peerBytes);
     },
   });
-  counter('evictions_total', 'Entries dropped to make room.', () => store.evictor.evictedCount);
+  counter('evictions_total', 'Entries dropped to make room.', () => store.evictedCount);
   counter(
     'unknown_messages_total',
     'Skipped, as only a later release knows them.',

@@ -34,17 +34,19 @@ function finding(check: string, level: Finding['level'], message: string, remedy
   return { check, level, message, remedy };
 }
 
-async function examineDisk({ layout, quota, disk }: Store): Promise<Finding[]> {
+async function examineDisk(store: Store): Promise<Finding[]> {
+  const { layout } = store;
+  const { usedBytes, quotaBytes } = store.totals();
   const { bavail, bsize } = await statfs(layout.cacheDir);
-  const [roomBytes, limit] = [bavail * bsize + quota.usedBytes, formatSize(quota.limitBytes)];
+  const [roomBytes, limit] = [bavail * bsize + usedBytes, formatSize(quotaBytes)];
   const findings: Finding[] = [];
-  if (roomBytes < quota.limitBytes) {
+  if (roomBytes < quotaBytes) {
     const message = `the quota is ${limit}, but the disk under ${layout.cacheDir} has room for only ${formatSize(roomBytes)}`;
     findings.push(finding('space', 'problem', message, 'Lower --quota, or move --cache-dir to a larger disk.'));
-  } else if (quota.limitBytes < SMALL_QUOTA_BYTES) {
+  } else if (quotaBytes < SMALL_QUOTA_BYTES) {
     findings.push(finding('space', 'warning', `a quota of ${limit} is too small for most jobs`, 'Raise --quota.'));
   } else findings.push(finding('space', 'ok', `the disk has room for the quota of ${limit}`));
-  const freeInodes = disk.freeInodes();
+  const { freeInodes } = store.health();
   if (freeInodes < 2 * RESERVE_INODES) {
     const message = `the disk under ${layout.cacheDir} has only ${freeInodes} inodes free, so entries are evicted early`;
     const remedy = 'Delete other files there, or move --cache-dir to a disk with more inodes.';
@@ -66,9 +68,8 @@ async function examineDisk({ layout, quota, disk }: Store): Promise<Finding[]> {
   return findings;
 }
 
-function examineTrash({ trash }: Store): Finding[] {
-  trash.forgetDeleted();
-  return [...trash.undeleted].map(([path, { diskBytes, reason }]) => ({
+function examineTrash(store: Store): Finding[] {
+  return [...store.health().undeleted].map(([path, { diskBytes, reason }]) => ({
     check: 'cache',
     level: 'warning',
     message: `the agent cannot delete ${path}, which takes ${formatSize(diskBytes)} of the quota: ${reason}`,

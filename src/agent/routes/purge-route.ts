@@ -7,21 +7,18 @@ import type { PurgeReply } from '../../api/socket-api.ts';
 import { canonicalCid } from '../../content/manifest.ts';
 import type { Entry } from '../../store/entries/entry.ts';
 import type { Store } from '../../store/store.ts';
-import { describeEntries } from './status-route.ts';
 
 /** An empty list matches everything. A URI matches all its versions and whatever is below it. A CID needs no `cid:`. */
 export async function purge(uris: readonly string[], store: Store): Promise<PurgeReply> {
   const targets = uris.map((uri) => ({ uri, matches: matcherOf(uri) }));
   const unmatched = new Set(uris);
-  const result = await store.evictor.purge((entry) => {
+  const matchesAny = (entry: Entry) => {
     const hits = targets.filter(({ matches }) => matches(entry));
     for (const { uri } of hits) unmatched.delete(uri);
-    return uris.length === 0 || hits.length > 0;
-  });
-  const [purged, kept] = [describeEntries(result.purged, store), describeEntries(result.kept, store)];
-  if (uris.length === 0) store.partialDownloads.discardAll();
-  await store.trash.emptied();
-  return { purged, kept, unmatched: [...unmatched].map(redact), freedBytes: result.freedBytes };
+    return hits.length > 0;
+  };
+  const { purged, kept, freedBytes } = await store.purge(uris.length > 0 ? matchesAny : undefined);
+  return { purged, kept, unmatched: [...unmatched].map(redact), freedBytes };
 }
 
 function matcherOf(uri: string): (entry: Entry) => boolean {

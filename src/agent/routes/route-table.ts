@@ -8,7 +8,7 @@ import { lockAll, releaseLock } from './lock-route.ts';
 import { purge } from './purge-route.ts';
 import * as requests from './request-schemas.ts';
 import type { Routes } from './socket-server.ts';
-import { clusterStatusOf, listingOf, statusOf } from './status-route.ts';
+import { clusterStatusOf, statusOf } from './status-route.ts';
 import { verify } from './verify-route.ts';
 import { warmAll } from './warm-route.ts';
 
@@ -33,6 +33,6 @@ export function routesOf(services: Services): Routes {
     'POST /v1/gone-links': (call) => forgetLinks(call.body(requests.goneLinksRequest).links, store),
     'GET /v1/status': () => statusOf(services),
     'GET /v1/status?cluster': async () => ({ ...statusOf(services), cluster: await clusterStatusOf(services) }),
-    'GET /v1/entries': () => listingOf(store),
+    'GET /v1/entries': () => store.list(),
   };
 }

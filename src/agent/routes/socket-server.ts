@@ -1,4 +1,4 @@
-/** HTTP and JSON on the agent's Unix socket. */
+/** Serves HTTP and JSON on the agent's Unix socket. */
 import { setMaxListeners } from 'node:events';
 import { chmod, chown, lstat, mkdir, rm } from 'node:fs/promises';
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
@@ -11,13 +11,14 @@ import { JSON_LINES } from '../../api/socket-api.ts';
 import { Activity } from '../../fetch/activity.ts';
 import { isListening, listenUnix } from '../../os/unix-socket.ts';
 import { letGroupPass } from '../../store/access-policy.ts';
-import type { PinSet, Pins } from '../../store/retention/pins.ts';
+import type { PinSet } from '../../store/retention/pins.ts';
+import type { Store } from '../../store/store.ts';
 
 const PROGRESS_MS = 250;
 /** Room for the most resources that a request may name, each with a long signed URL. */
 const MAX_BODY_BYTES = 32 * 1024 * 1024;
 const MAX_CONNECTIONS = 8192;
-/** By exit status. */
+/** Maps an error's exit status to an HTTP status. */
 const HTTP_STATUS: Record<number, number> = { 64: 400, 65: 422, 66: 404, 69: 503, 73: 507, 75: 503, 77: 403 };
 
 export interface Call {
@@ -32,9 +33,7 @@ export interface Call {
 /** What lasts from one of a connection's requests to the next. */
 interface Client {
   pins?: PinSet;
-  /**
-   * The controller of a request that succeeded. It is reused, since a new one would add a tenth to the cost of a hit.
-   */
+  /** The controller of a request that succeeded is reused, since a new one would add a tenth to the cost of a hit. */
   spare?: AbortController;
 }
 
@@ -48,7 +47,7 @@ export class SocketServer {
 
   constructor(
     private readonly routes: Routes,
-    private readonly pins: Pins,
+    private readonly store: Store,
     private readonly onFailure: (error: DcacheError) => void,
   ) {}
 
@@ -94,7 +93,7 @@ export class SocketServer {
 
   private async handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const client = this.clients.get(request.socket) ?? {};
-    const pins = this.pins.open();
+    const pins = this.store.pin();
     const ended = client.spare ?? newController();
     client.spare = undefined;
     const abort = () => ended.abort(CLIENT_GONE);

@@ -1,10 +1,7 @@
-/** What `status` and `ls` show. */
+/** Answers `status`, for this node or for the whole cluster. */
 import pLimit from 'p-limit';
-import type { ClusterStatus, Listing, NodeFigures, Status } from '../../api/socket-api.ts';
+import type { ClusterStatus, NodeFigures, Status } from '../../api/socket-api.ts';
 import { formatAddress, type Peer } from '../../cluster/address.ts';
-import { diskBytesOf, type Entry, totalDiskBytes } from '../../store/entries/entry.ts';
-import type { Lease } from '../../store/retention/leases.ts';
-import type { Store } from '../../store/store.ts';
 import type { Services } from '../services.ts';
 
 /** Limits the requests to members, so that their answers do not delay the messages of running transfers. */
@@ -57,48 +54,6 @@ export async function clusterStatusOf(services: Services): Promise<ClusterStatus
     total[name] = nodes.reduce((sum, { figures }) => sum + (figures?.[name] ?? 0), 0);
   }
   return { nodes, total };
-}
-
-export async function listingOf(store: Store): Promise<Listing> {
-  await store.refresh();
-  const { catalog, trees } = store;
-  const rows = new Map(describeEntries(catalog.entries.values(), store).map((row) => [row.cid, row]));
-  for (const row of describeEntries(catalog.damagedWithTrees(), store))
-    rows.set(row.cid, { ...row, diskBytes: row.diskBytes - diskBytesOf(row.sizeBytes) });
-  // A replaced tree counts with its entry, which it may outlast.
-  for (const tree of trees.replaced.all()) {
-    const cid = catalog.currentCid(tree.cid);
-    const row = rows.get(cid) ?? { cid, sizeBytes: 0, diskBytes: 0, uris: [], leases: [], locks: [], inUse: true };
-    rows.set(cid, { ...row, diskBytes: row.diskBytes + tree.diskBytes });
-  }
-  return { entries: [...rows.values()] };
-}
-
-export function describeEntries(chosen: Iterable<Entry>, store: Store): Listing['entries'] {
-  const leasesByCid = new Map<string, string[]>();
-  for (const lease of store.leases.all()) {
-    for (const cid of store.catalog.withNeeds(lease.cids)) {
-      const leases = leasesByCid.get(cid) ?? [];
-      leases.push(nameOf(lease));
-      leasesByCid.set(cid, leases);
-    }
-  }
-  return [...chosen].map((entry) => ({
-    cid: entry.cid,
-    sizeBytes: entry.sizeBytes,
-    diskBytes: totalDiskBytes(entry),
-    uris: entry.uris,
-    leases: leasesByCid.get(entry.cid) ?? [],
-    locks: store.locks
-      .holding(entry.cid)
-      .map(({ id, expiresAtMs }) => ({ id, expiresAt: new Date(expiresAtMs).toISOString() })),
-    inUse: store.isInUseOrLocked(entry.cid),
-  }));
-}
-
-function nameOf(lease: Lease): string {
-  if (lease.type === 'link') return lease.path;
-  return lease.type === 'name' ? lease.name : `pid ${lease.pid}`;
 }
 
 export function byAddress(a: Peer, b: Peer): number {

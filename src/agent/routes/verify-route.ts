@@ -9,7 +9,7 @@ import type { Entry } from '../../store/entries/entry.ts';
 import type { Services } from '../services.ts';
 import type { Call } from './socket-server.ts';
 
-/** Some are read while another is hashed. */
+/** Several files are checked at once, so that some are read while another is hashed. */
 const CONCURRENT_CHECKS = 8;
 
 export async function verify(repair: boolean, call: Call, services: Services): Promise<VerifyReply> {
@@ -21,7 +21,7 @@ export async function verify(repair: boolean, call: Call, services: Services): P
   const check = async (entry: Entry) => {
     step.label = `entry ${++begunCount} of ${entries.length}`;
     const isIntact = (await store.files.inspect(entry)) && (await trees.inspect(entry));
-    // One that was evicted meanwhile was not damaged.
+    // An entry that was evicted meanwhile was not damaged.
     return isIntact || !store.catalog.has(entry);
   };
   const verdicts = await pMap(entries, check, { concurrency: CONCURRENT_CHECKS, signal: call.signal });
@@ -31,8 +31,7 @@ export async function verify(repair: boolean, call: Call, services: Services): P
   const directories = new Set(damaged.flatMap(({ cid }) => store.catalog.dependentsOf(cid)));
   const faulty = [...damaged.filter((entry) => !directories.has(entry)), ...directories];
 
-  await store.refresh();
-  const inUse = new Set(faulty.filter(({ cid }) => store.isInUseOrLocked(cid)));
+  const inUse = new Set(await store.inUse(faulty));
   const results: VerifyReply['damaged'] = [];
   for (const entry of faulty) {
     const failure = inUse.has(entry) ? 'lost' : 'dropped';
@@ -55,7 +54,7 @@ async function restore(entry: Entry, { pins, activity, signal }: Call, services:
     return await services.trees.inspect(restored.entry);
   } catch (error) {
     signal.throwIfAborted();
-    // These are no proof that the bytes are lost, and the admin can mend them.
+    // These errors are no proof that the bytes are lost, and the admin can mend them.
     if (hasCode(error, 'NO_ROOM', 'DISK', 'BUG')) throw error;
     return false;
   } finally {

@@ -1,9 +1,9 @@
 /** Works out from a directory's listing what it will take in the cache, before any of it is fetched. */
 
 import type { Content } from '../../content/manifest.ts';
+import { WRAPPER_BYTES } from '../../store/entries/stored-trees.ts';
 import type { DirectoryNeed } from '../../store/store.ts';
 import { readAt } from '../input/read-at.ts';
-import { WRAPPER_BYTES } from '../trees.ts';
 import {
   LENGTH_BYTES,
   listingLength,

@@ -6,10 +6,10 @@ import { join } from 'node:path';
 import { SingleFlight } from '../../async/singleflight.ts';
 import { BLOCK_BYTES, type BlockPool, DIGEST_BYTES } from '../../content/block.ts';
 import { Manifest } from '../../content/manifest.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf } from '../entries/entry.ts';
 import { readBlock } from '../io/file-io.ts';
 import { OpenFile } from '../io/open-file.ts';
-import type { Store } from '../store.ts';
 import { keyOfStaging, manifestPathOf, type Resumed } from './staging.ts';
 
 interface PartialFile extends Omit<Resumed, 'manifest' | 'blocks'> {
@@ -21,7 +21,7 @@ export class PartialDownloads {
   private readonly checks = new SingleFlight<PartialFile, void>();
 
   constructor(
-    private readonly store: Store,
+    private readonly store: DiskStore,
     private readonly pool: BlockPool,
   ) {}
 

@@ -6,10 +6,10 @@ import { Alarm, systemClock } from '../../async/clock.ts';
 import { SingleFlight } from '../../async/singleflight.ts';
 import { unlessAborted } from '../../async/waiting.ts';
 import { bootId } from '../../os/process-id.ts';
+import type { DiskStore } from '../disk-store.ts';
 import type { Entry } from '../entries/entry.ts';
 import { needsManifest } from '../entries/entry.ts';
 import { syncFile } from '../io/file-io.ts';
-import type { Store } from '../store.ts';
 
 /** A lease survives a killed agent at once, and a power cut after this long. */
 const JOURNAL_DELAY_MS = 1000;
@@ -26,7 +26,7 @@ export class Syncs {
   private isStopped = false;
 
   constructor(
-    private readonly store: Store,
+    private readonly store: DiskStore,
     private readonly logFailure: (error: unknown) => void,
   ) {}
 
@@ -42,7 +42,6 @@ export class Syncs {
     if (unsynced.length > 0 && !this.isStopped) await this.records();
   }
 
-  /** Resolves once the file and its locks would survive a power cut. */
   async promisedCopy(cid: string): Promise<void> {
     const entry = this.store.catalog.entries.get(cid);
     const synced = this.limit(() => entry && this.file(entry)).then(() => this.records());

@@ -4,9 +4,9 @@ import { existsSync, readdirSync, readlinkSync, renameSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as v from 'valibot';
 import { bootId } from '../../os/process-id.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { Journal } from '../durability/journal.ts';
 import type { PinSet } from '../retention/pins.ts';
-import type { Store } from '../store.ts';
 import type { Tree } from './entry.ts';
 
 const recordSchema = v.object({
@@ -26,7 +26,7 @@ export class ReplacedTrees {
   /** The requests that were given each tree. */
   private readonly requests = new WeakMap<ReplacedTree, PinSet[]>();
 
-  constructor(private readonly store: Store) {
+  constructor(private readonly store: DiskStore) {
     if (existsSync(store.layout.journal('replaced'))) this.openJournal();
     store.leases.on('taskEnded', (id) => this.forgetLease(id));
   }

@@ -10,11 +10,11 @@ import type { BlockPool } from '../../content/block.ts';
 import { type Content, couldHaveRandomCid, Manifest } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
 import { bootId } from '../../os/process-id.ts';
+import type { DiskStore } from '../disk-store.ts';
 import type { Staging } from '../downloads/staging.ts';
 import { addFileName, isIntact, openStoredFile, sha256OfFile, stampOf, withoutCtime } from '../io/file-io.ts';
 import type { PinSet } from '../retention/pins.ts';
 import { UseCounts } from '../retention/use-counts.ts';
-import type { Store } from '../store.ts';
 import { timeOfUseMs } from './catalog.ts';
 import type { Entry } from './entry.ts';
 import { diskBytesOf, needsManifest } from './entry.ts';
@@ -28,7 +28,7 @@ export class StoredFiles {
   private readonly relinking = new UseCounts();
 
   constructor(
-    private readonly store: Store,
+    private readonly store: DiskStore,
     private readonly pool: BlockPool,
     private readonly log: Logger,
   ) {

@@ -1,16 +1,15 @@
 /** Makes room in the cache by dropping the entries that were used longest ago. */
 import { inSlices } from '../../async/time-slices.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf, type Entry, totalDiskBytes } from '../entries/entry.ts';
 import type { PinSet } from '../retention/pins.ts';
-import type { DirectoryNeed, Store } from '../store.ts';
+import type { DirectoryNeed } from '../store.ts';
 
 /** Each handoff of a locked copy takes a round trip to another node. */
 const CONCURRENT_HANDOFFS = 16;
 
 export class Evictor {
-  evictedCount = 0;
-
-  constructor(private readonly store: Store) {}
+  constructor(private readonly store: DiskStore) {}
 
   /**
    * Evicts without a new `refresh`, which would look at every lease. An entry that a refresh would find released was in
@@ -83,17 +82,7 @@ export class Evictor {
     return { purged, kept: matching.filter((entry) => catalog.has(entry)), freedBytes };
   }
 
-  /** Drops an entry that could not be unpacked, once no request has it pinned, unless it is in use by then. */
-  dropIfUnused(entry: Entry): void {
-    this.store.pins.whenFree(entry.cid, () => {
-      if (!entry.tree && !this.store.isInUse(entry.cid)) this.drop(entry);
-    });
-  }
-
-  /**
-   * Throws NO_ROOM, having evicted nothing, if a directory cannot fit. Its files reserve room one by one, and would find
-   * that out only after evicting all that they could. Pins the files that are cached, so that the rest do not evict them.
-   */
+  /** A directory's files reserve room one by one, and would find that it cannot fit only after evicting all they could. */
   async requireRoom(label: string, { pack, parts, treeBytes }: DirectoryNeed, pins: PinSet): Promise<void> {
     const { catalog, quota, leases, partialDownloads, giveUpPromises } = this.store;
     for (let isFresh = false; ; isFresh = true) {
@@ -103,6 +92,7 @@ export class Evictor {
       let [totalBytes, missingBytes] = [treeBytes, catalog.byKey(pack.key)?.tree ? 0 : treeBytes];
       for (const [cid, sizeBytes] of sizes) {
         totalBytes += diskBytesOf(sizeBytes);
+        // A file that is cached is pinned, so that the rest do not evict it.
         if (catalog.entries.has(cid)) pins.add(cid);
         else if (!leasedSizes.has(sizeBytes)) missingBytes += diskBytesOf(sizeBytes);
       }
@@ -145,10 +135,11 @@ export class Evictor {
   private evictAll(victims: readonly Entry[]): void {
     this.store.partialDownloads.discardAll();
     for (const victim of victims) this.drop(victim);
-    this.evictedCount += victims.length;
+    this.store.evictedCount += victims.length;
   }
 
-  private drop(entry: Entry): void {
+  /** Drops an unused entry, or only its tree if a lock keeps the file. */
+  drop(entry: Entry): void {
     if (this.store.locks.has(entry.cid)) this.store.catalog.dropTree(entry);
     else this.store.catalog.drop(entry);
   }

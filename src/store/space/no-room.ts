@@ -2,9 +2,9 @@
 import { dirname } from 'node:path';
 import { DcacheError } from '../../api/errors.ts';
 import { formatSize, formatTime } from '../../config/units.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf, totalDiskBytes } from '../entries/entry.ts';
 import type { Lease } from '../retention/leases.ts';
-import type { Store } from '../store.ts';
 
 /** Thousands of leases or locks may keep the same entries, so only the largest of each kind are named. */
 const MAX_NAMED_OF_A_KIND = 3;
@@ -15,7 +15,7 @@ const DELETE_FILES = 'delete the files that "dcache-p2p doctor" names';
 
 type Use = { who: string; bytes: number; remedy: string; kind?: 'lease' | 'lock' };
 
-export function noRoomError(store: Store, label: string, totalBytes: number, arrivingBytes: number): DcacheError {
+export function noRoomError(store: DiskStore, label: string, totalBytes: number, arrivingBytes: number): DcacheError {
   const { limitBytes, usedBytes } = store.quota;
   const [quota, freeBytes] = [formatSize(limitBytes), store.quota.freeBytes()];
   const refuse = (why: string) =>
@@ -42,7 +42,7 @@ export function noRoomError(store: Store, label: string, totalBytes: number, arr
   return refuse(`${problem}. ${advice.replace(/./, (c) => c.toUpperCase())}`);
 }
 
-function usesOf({ catalog, leases, locks, pins, trees, trash }: Store, arrivingBytes: number): Use[] {
+function usesOf({ catalog, leases, locks, pins, trees, trash }: DiskStore, arrivingBytes: number): Use[] {
   const bytesOf = (cids: Iterable<string>) => sumOf(catalog.entriesFor(cids), totalDiskBytes);
   const cidsByOwner = new Map<string, Set<string>>();
   for (const lease of leases.all()) {

@@ -1,7 +1,7 @@
 /** Counts disk space. Room is reserved before it is written to, and comes back only once a deletion has ended. */
 import type { DcacheError } from '../../api/errors.ts';
 import { Condition, unlessAborted } from '../../async/waiting.ts';
-import type { Store } from '../store.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { noRoomError, sumOf } from './no-room.ts';
 
 /** The room of something that is being written. */
@@ -23,6 +23,11 @@ export class Reservation {
   /** `besideBytes` are those of entries that must stay in the cache with it, as an archive must with its tree. */
   growTo(totalBytes: number, besideBytes = 0): Promise<void> {
     return this.quota.grow(this, totalBytes, besideBytes);
+  }
+
+  /** Whether growing would evict nothing. */
+  hasRoomFor(totalBytes: number): boolean {
+    return this.quota.shortfallBytes(this, totalBytes) <= 0;
   }
 
   /** Leaves this much charged, by default all, for the caller to give back. Returns the amount. */
@@ -49,7 +54,7 @@ export class Quota {
 
   constructor(
     readonly limitBytes: number,
-    private readonly store: Store,
+    private readonly store: DiskStore,
   ) {}
 
   get excessBytes(): number {

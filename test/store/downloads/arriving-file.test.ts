@@ -1,9 +1,11 @@
-import '../../../src/agent/polyfill.ts';
 import { expect, test } from 'vitest';
-import { BLOCK_BYTES, BlockPool } from '../../../src/content/block.ts';
+import { BLOCK_BYTES, BlockPool, cutIntoBlocks } from '../../../src/content/block.ts';
 import { ArrivingFile } from '../../../src/store/downloads/arriving-file.ts';
+import { directoryOf, expectBytes } from '../../agent/rig.ts';
+import { noise } from '../../materialize/builders.ts';
+import { open, pool, put } from '../rig.ts';
 
-test('a file that waits for its disk does not claim to be starved of blocks', async () => {
+test('a file that waits for its disk does not report that it is waiting for blocks', async () => {
   const [disk, pool] = [Promise.withResolvers(), new BlockPool()];
   const staging = { write: () => disk.promise, checkpoint() {}, retain: () => () => {} };
   const file = new ArrivingFile(staging, pool);
@@ -15,4 +17,25 @@ test('a file that waits for its disk does not claim to be starved of blocks', as
   disk.resolve();
   await backlog;
   expect(isStarvedOf(99)).toBe(true);
+});
+
+test('blocks may arrive in any order', async () => {
+  const store = await open(await directoryOf({}), Infinity);
+  const bytes = noise(40 * BLOCK_BYTES + 5);
+  const entry = await put(store, bytes, store.pin(), { order: (blocks) => blocks.toReversed() });
+  expectBytes(store.files.pathOf(entry), bytes);
+  expect(await store.files.inspect(entry)).toBe(true);
+  await store.close();
+});
+
+test('blocks that do not add up to the announced CID are never complete', async () => {
+  const store = await open(await directoryOf({}), Infinity);
+  const { cid } = await put(store, Buffer.from('right'), store.pin());
+  const staging = store.stage('f', 'the file');
+  const file = new ArrivingFile(staging, pool);
+  for await (const block of cutIntoBlocks([Buffer.from('wrong')], 0, pool)) file.put(block);
+  file.expect({ cid, sizeBytes: 5 });
+  await expect(file.complete()).rejects.toThrow('do not add up');
+  await staging.end(false);
+  await store.close();
 });

@@ -5,7 +5,7 @@ import { afterEach, expect, test, vi } from 'vitest';
 import { Manifest } from '../../../src/content/manifest.ts';
 import { bootId } from '../../../src/os/process-id.ts';
 import { directoryOf, KiB } from '../../agent/rig.ts';
-import { open } from '../rig.ts';
+import { isLeased, open } from '../rig.ts';
 
 /** Counts the changes to the disk, and makes the one with the chosen number fail. */
 const changes = vi.hoisted(() => ({ count: 0, failAt: Infinity, code: 'EIO' }));
@@ -108,14 +108,14 @@ test.each([[[ONE]], [[ONE, TWO]]])('entries under random CIDs move once, and kee
   const store = await open(cacheDir);
   await expectMoved(store, cids, links);
   // Hashing the file would begin with its CID.
-  const pins = store.pins.open();
+  const pins = store.pin();
   const entry = await store.files.find(ONE, pins);
   expect([entry.cid, cidSpy.mock.calls.length]).toEqual([trueCid, 0]);
 
   store.leases.extend({ type: 'name', name: 'renewed by an old run', cids: [ONE] });
   pins.release();
   for (const link of links) fs.rmSync(link);
-  expect(await store.isLeased(trueCid)).toBe(true);
+  expect(await isLeased(store, trueCid)).toBe(true);
   for (let n = 0; n < 300; n++) store.catalog.addKey(entry, `k${n}`);
   expect(store.catalog.byKey(ONE)).toBe(entry);
 
@@ -161,7 +161,7 @@ test('on a full disk the agent starts, and the entry moves at a later start', as
   const { cacheDir, links } = await releasedCache([ONE]);
   Object.assign(changes, { count: 0, failAt: 1, code: 'ENOSPC' });
   let store = await open(cacheDir);
-  expect([store.catalog.byKey(ONE).cid, await store.isLeased(ONE)]).toEqual([ONE, true]);
+  expect([store.catalog.byKey(ONE).cid, await isLeased(store, ONE)]).toEqual([ONE, true]);
   expectLinksToWork(links);
   await store.close();
   changes.failAt = Infinity;

@@ -1,9 +1,9 @@
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { noise, tarOf } from '../materialize/builders.ts';
-import { serve } from '../origin/harness.ts';
-import { cluster, directoryOf, eventually, expectBytes, MiB, origin, sha256, single } from './rig.ts';
+import { noise, tarOf } from '../../materialize/builders.ts';
+import { serve } from '../../origin/harness.ts';
+import { cluster, directoryOf, eventually, expectBytes, MiB, origin, sha256, single } from '../rig.ts';
 
 async function lockFile(node, ...args) {
   const { status, stdout, stderr } = await node.cli('lock', ...args);

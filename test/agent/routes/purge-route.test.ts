@@ -1,6 +1,6 @@
 import { rmSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { origin, single } from './rig.ts';
+import { origin, single } from '../rig.ts';
 
 test('purge takes a CID as ls prints it, and names what matched nothing', async () => {
   const [node, server] = [await single(), await origin()];

@@ -1,8 +1,8 @@
 import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { tarOf } from '../materialize/builders.ts';
-import { fakeHdfs, fakeHttp, fakeS3 } from '../origin/fakes.ts';
-import { cluster, directoryOf } from './rig.ts';
+import { tarOf } from '../../materialize/builders.ts';
+import { fakeHdfs, fakeHttp, fakeS3 } from '../../origin/fakes.ts';
+import { cluster, directoryOf } from '../rig.ts';
 
 // Each release of Node warns of other things, in plain text, when a library is loaded or first used.
 test('every line of the log is JSON, whichever origins and libraries a member has used', async () => {

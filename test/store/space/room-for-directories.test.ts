@@ -17,10 +17,10 @@ const shards = (count, sizeBytes = MiB) => ({
 /** A store with a quota of 4 MiB, and one entry that nobody uses. */
 async function withEntry(sizeBytes) {
   const store = await open(await directoryOf({}), 4 * MiB);
-  const pins = store.pins.open();
+  const pins = store.pin();
   const entry = await put(store, noise(sizeBytes), pins);
   pins.release();
-  return { store, entry, check: (need) => store.evictor.requireRoom('s3://b/model', need, store.pins.open()) };
+  return { store, entry, check: (need) => store.requireRoom('s3://b/model', need, store.pin()) };
 }
 
 test('a directory that can never fit is refused with its whole need, and nothing is evicted', async () => {

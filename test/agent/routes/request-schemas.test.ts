@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { fetchRequest, leaseRequest, purgeRequest } from '../../src/agent/routes/request-schemas.ts';
-import { checked } from '../../src/api/checked.ts';
-import { fetch } from '../../src/client/library.ts';
+import { fetchRequest, leaseRequest, purgeRequest } from '../../../src/agent/routes/request-schemas.ts';
+import { checked } from '../../../src/api/checked.ts';
+import { fetch } from '../../../src/client/library.ts';
 
 test.each([
   [{ resources: [], lease: { name: 'a', ttl: 1 } }, 'ttlMs', fetchRequest],
