@@ -131,7 +131,7 @@ export const busy: Trial = {
     const files = { to: 'the files', runs: [JOBS.count * JOBS.sizeBytes] };
     return [
       ...compared('the last finishes in', 's', [Math.max(...ends.map(({ seconds }) => seconds))]),
-      atMost('live nodes taken for dead', timesLogged(members, 'taken for dead'), 'times', 0),
+      atMost('live nodes marked dead', timesLogged(members, 'marked dead'), 'times', 0),
       ...compared('suspicions', 'times', [timesLogged(members, 'is suspect')]),
       atMost('demotions', demotionsBy(members), 'times', 2),
       ...compared('origin', 'bytes', [originBytes], files, { atMost: 1.005 }),

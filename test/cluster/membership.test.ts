@@ -78,7 +78,7 @@ claim('a holder that wakes after a long pause offers its files again', (seed) =>
 });
 
 const incarnations = (agents) => agents.map(({ control }) => control.mesh.membership.self.incarnation);
-const deaths = ({ warnings }) => warnings.filter(({ text }) => text.includes('taken for dead'));
+const deaths = ({ warnings }) => warnings.filter(({ text }) => text.includes('marked dead'));
 const suspecting = (agents) => agents.filter(({ control }) => control.mesh.hasSuspects);
 
 claim('two neighbours that cannot reach each other suspect nobody, and their messages arrive', (seed) => {
@@ -86,8 +86,8 @@ claim('two neighbours that cannot reach each other suspect nobody, and their mes
   const pair = [agents[0], world.agents.get(agents[0].control.mesh.neighbours.successor.peer.id)];
   world.isRouteCut = (a, b) => a !== b && pair.includes(a) && pair.includes(b);
   const reports = [];
-  for (const [asker, asked] of [pair, pair.toReversed()])
-    asker.control.rpc.call(asked.self, { type: 'status', dialBack: false }, (report) => reports.push(report));
+  for (const [requester, asked] of [pair, pair.toReversed()])
+    requester.control.rpc.call(asked.self, { type: 'status', dialBack: false }, (report) => reports.push(report));
   cluster.run(30_000);
   expect(world.warnings.filter(({ text }) => text.includes('answers other members'))).not.toEqual([]);
   expect(reports.map(Boolean)).toEqual([true, true]);
@@ -110,7 +110,7 @@ claim('a member that pauses for 4 s is suspect to all, is dead to none, and refu
   expect(incarnations(agents)).toEqual([1, ...others.map(() => 0)]);
 });
 
-claim('a node that is cut off for a while has nobody else taken for dead by the rest', (seed) => {
+claim('a node that is cut off for a while has nobody else marked dead by the rest', (seed) => {
   const { cluster, world, agents } = running(seed, 10);
   const [loner, ...others] = agents;
   loner.unplug();

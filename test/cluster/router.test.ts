@@ -4,9 +4,9 @@ import { DEATHS } from '../../bench/sim/scenario.ts';
 import { claim, established } from '../scheduler/scenarios.ts';
 
 /** Numbers the messages that each sender gives to `receiver`, and notes the order in which they come. */
-function correspondence(receiver) {
+function trafficTo(receiver) {
   const [sent, received] = [new Map(), new Map()];
-  const note = (book, id, number) => book.set(id, [...(book.get(id) ?? []), number]);
+  const note = (log, id, number) => log.set(id, [...(log.get(id) ?? []), number]);
   receiver.control.replicator.replicateInBackground = (key) => note(received, ...key.split('N'));
   const send = ({ self, control }) => {
     const number = `${sent.get(self.id)?.length ?? 0}`;
@@ -18,7 +18,7 @@ function correspondence(receiver) {
 
 claim('a whole cluster writes to one member, and nobody dials', (seed) => {
   const { cluster, world, agents } = established(seed, 100);
-  const { sent, received, send } = correspondence(agents[0]);
+  const { sent, received, send } = trafficTo(agents[0]);
   const { dials } = world.counts;
   agents.forEach(send);
   cluster.run(200);
@@ -30,7 +30,7 @@ claim('a whole cluster writes to one member, and nobody dials', (seed) => {
 claim('messages come once and in order, while relays fail and links break', (seed) => {
   const { cluster, world, agents } = established(seed, 40, { jitterMs: 20 });
   const [receiver, ...senders] = agents.slice(0, 10);
-  const { sent, received, send } = correspondence(receiver);
+  const { sent, received, send } = trafficTo(receiver);
   let resent = 0;
   const { mesh } = receiver.control;
   const receive = mesh.receive.bind(mesh);
@@ -51,7 +51,7 @@ claim('messages come once and in order, while relays fail and links break', (see
 
 claim('far more messages than the window holds all come', (seed) => {
   const { cluster, agents } = established(seed, 12);
-  const { sent, received, send } = correspondence(agents[0]);
+  const { sent, received, send } = trafficTo(agents[0]);
   for (let count = 0; count < 600; count++) send(agents[1]);
   cluster.run(2000);
   expect(received).toEqual(sent);
@@ -59,7 +59,7 @@ claim('far more messages than the window holds all come', (seed) => {
 
 claim('a sender that is wrongly suspected before its ack comes has nothing delivered twice', (seed) => {
   const { cluster, agents } = established(seed, 6, { jitterMs: 0 });
-  const { sent, received, send } = correspondence(agents[0]);
+  const { sent, received, send } = trafficTo(agents[0]);
   send(agents[1]);
   cluster.runUntil('the message', () => received.size > 0);
   expect(agents[0].control.mesh.suspect(agents[1].self)).toBe(true);

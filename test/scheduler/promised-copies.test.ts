@@ -133,8 +133,8 @@ claim('a holder that missed a release hears of it, and spreads nothing', (seed) 
   cluster.run(3000);
   const [away] = keepers(cluster);
   away.crash();
-  const [asker] = cluster.healthy;
-  for (const { self } of cluster.healthy) asker.control.promisedCopies.release(self, lock, () => {});
+  const [requester] = cluster.healthy;
+  for (const { self } of cluster.healthy) requester.control.promisedCopies.release(self, lock, () => {});
   cluster.run(1000);
   const { peerBlocks } = world.counts;
   cluster.start([away.self.host]);
@@ -146,12 +146,12 @@ claim('a holder that missed a release hears of it, and spreads nothing', (seed) 
 claim('a node that takes its copy only after the release hears of that', (seed) => {
   const { cluster, world, agents } = running(seed, 3);
   const lock = { id: 'job', expiresAtMs: Math.ceil(world.clock.nowMs) + 86_400_000, copies: 3 };
-  const [asker, other, late] = agents;
+  const [requester, other, late] = agents;
   cluster.finish(agents.map((agent) => agent.fetch(file)));
   cluster.run(15_000);
-  for (const { self } of [asker, other]) asker.control.promisedCopies.release(self, lock, () => {});
+  for (const { self } of [requester, other]) requester.control.promisedCopies.release(self, lock, () => {});
   cluster.run(1000);
-  asker.control.takeRequests.send(
+  requester.control.takeRequests.send(
     late.self,
     { content: file.content, keys: [], replica: 'now', locks: [lock] },
     () => {},

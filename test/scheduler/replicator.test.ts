@@ -16,12 +16,12 @@ function replicated(seed, fetchers = 1, prepare = (_agents) => {}) {
   return { cluster, world, agents };
 }
 
-claim('only the shortfall is copied, with its key, to the first nodes on the ring', (seed) => {
+claim('only the missing copy is made, with its key, to the nodes that the CID ranks highest', (seed) => {
   const fetchers = 1 + (seed % 4);
   const { cluster, world, agents } = replicated(seed, fetchers);
   const fetched = agents.slice(0, fetchers);
-  const ring = agents[0].control.mesh.rankedFor(cid).filter(({ id }) => !idsOf(fetched).includes(id));
-  const expected = [...fetched, ...ring.slice(0, Math.max(0, 3 - fetchers))];
+  const ranked = agents[0].control.mesh.rankedFor(cid).filter(({ id }) => !idsOf(fetched).includes(id));
+  const expected = [...fetched, ...ranked.slice(0, Math.max(0, 3 - fetchers))];
   expect(idsOf(cluster.holdersOf(file.key))).toEqual(idsOf(expected));
   expect(world.counts.peerBlocks).toBe(16 * (expected.length - 1));
 });

@@ -13,7 +13,7 @@ import { stampOf } from '../../src/store/io/file-io.ts';
 import { Swarm } from '../../src/swarm/swarm.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 
-const PATIENCE = { timeout: 30_000 };
+const POLL = { timeout: 30_000 };
 const never = new AbortController().signal;
 const log = pino({ level: 'silent' });
 const remove = (path: string) => rm(path, { recursive: true, force: true });
@@ -44,7 +44,7 @@ async function startCluster(...settings: object[]) {
       bytes.equals(await readFile(store.files.pathOf(store.catalog.byKey('kfile'))));
     nodes.push({ store, swarm, stop, fetch, hasRightBytes });
   }
-  await expect.poll(() => nodes.every(({ swarm }) => swarm.members().length === nodes.length), PATIENCE).toBe(true);
+  await expect.poll(() => nodes.every(({ swarm }) => swarm.members().length === nodes.length), POLL).toBe(true);
   return nodes;
 }
 
@@ -88,7 +88,7 @@ test("a later release's messages and fields cross a relay whole, are skipped at 
   });
   links.send = (to, messages) => {
     for (const message of messages) {
-      if (message.to?.id === coordinator.swarm.self.id) send(relay.swarm.self, [{ type: 'wave' }, extended(message)]);
+      if (message.to?.id === coordinator.swarm.self.id) send(relay.swarm.self, [{ type: 'hint' }, extended(message)]);
       else send(to, [message]);
     }
   };
@@ -130,7 +130,7 @@ test('a message that does not parse is reported with its writer, and holds up no
 test('replicas go by themselves to nodes that hold and have room, with their keys', async () => {
   const [nodes, origin] = [await startCluster({}, { holds: false }, { quotaBytes: 2 ** 20 }, {}, {}), originFile()];
   await nodes[0].fetch(origin);
-  await expect.poll(() => holding(nodes), PATIENCE).toEqual([true, false, false, true, true]);
+  await expect.poll(() => holding(nodes), POLL).toEqual([true, false, false, true, true]);
   expect(await nodes[4].hasRightBytes(origin)).toBe(true);
 });
 
@@ -151,7 +151,7 @@ test('an agent that stops hands on what only it has, and is then no member', asy
   await first.fetch(origin);
   await first.stop();
   expect(await second.hasRightBytes(origin)).toBe(true);
-  await expect.poll(() => second.swarm.members().length, PATIENCE).toBe(1);
+  await expect.poll(() => second.swarm.members().length, POLL).toBe(1);
 });
 
 test('a block that has rotted unnoticed is caught, its sender drops the copy, and only the rest is read again', async () => {
@@ -166,7 +166,7 @@ test('a block that has rotted unnoticed is caught, its sender drops the copy, an
   await child.fetch(origin);
   expect(await child.hasRightBytes(origin)).toBe(true);
   expect(origin.offsets).toEqual([0, 4 * BLOCK_BYTES]);
-  await expect.poll(() => holding([sender]), PATIENCE).toEqual([false]);
+  await expect.poll(() => holding([sender]), POLL).toEqual([false]);
 });
 
 test.each(['v1', undefined])('when the reader stops, another goes on only under a version (%s)', async (version) => {
@@ -177,12 +177,12 @@ test.each(['v1', undefined])('when the reader stops, another goes on only under 
     await new Promise(() => {});
   }
   reader.fetch({ ...origin, read }).catch(() => {});
-  await expect.poll(() => reader.swarm.transfers.get('kfile')?.transfer.blocks, PATIENCE).toBe(3);
+  await expect.poll(() => reader.swarm.transfers.get('kfile')?.transfer.blocks, POLL).toBe(3);
   const outcome = child.fetch(origin).then(
     () => child.hasRightBytes(origin),
     ({ code }) => code,
   );
-  await expect.poll(() => child.swarm.transfers.get('kfile')?.transfer.blocks, PATIENCE).toBe(3);
+  await expect.poll(() => child.swarm.transfers.get('kfile')?.transfer.blocks, POLL).toBe(3);
   await reader.stop();
   expect([await outcome, origin.offsets]).toEqual(version ? [true, [3 * BLOCK_BYTES]] : ['CHANGED', []]);
 });

@@ -11,7 +11,7 @@ import { encodeJson } from '../../src/transport/json.ts';
 
 const newKey = () => parseKeyFile(newKeyFile(), 'key').control;
 const clusterKey = newKey();
-const PATIENCE = { timeout: 20_000 };
+const POLL = { timeout: 20_000 };
 
 async function freeAddress() {
   const [{ address, port }] = await loopbackHosts(1);
@@ -53,23 +53,23 @@ test('messages arrive in order, also when both ends dial at once', async (contex
     a.links.send(b.self, [message]);
     b.links.send(a.self, [message]);
   }
-  await expect.poll(() => [a.events, b.events], PATIENCE).toEqual([messages, messages]);
+  await expect.poll(() => [a.events, b.events], POLL).toEqual([messages, messages]);
 });
 
 test('messages that fill many windows, and more than one frame, all arrive', async (context) => {
   const [a, b] = [await agent(context), await agent(context)];
   const members = Array(1000).fill({ ...a.self, host: 'h'.repeat(250), incarnation: 0, alive: true });
   a.links.send(b.self, Array(14).fill({ type: 'gossip', members }));
-  await expect.poll(() => b.events.map(({ members }) => members?.length), PATIENCE).toEqual(Array(14).fill(1000));
+  await expect.poll(() => b.events.map(({ members }) => members?.length), POLL).toEqual(Array(14).fill(1000));
 });
 
 test('a peer that is disconnected sees its link break, and can come back', async (context) => {
   const [a, b] = [await agent(context), await agent(context)];
   await a.links.dial(b.self);
   a.links.disconnect(b.self);
-  await expect.poll(() => b.events, PATIENCE).toEqual(['broken']);
+  await expect.poll(() => b.events, POLL).toEqual(['broken']);
   b.links.send(a.self, [{ type: 'heartbeat' }]);
-  await expect.poll(() => a.events, PATIENCE).toEqual([{ type: 'heartbeat' }]);
+  await expect.poll(() => a.events, POLL).toEqual([{ type: 'heartbeat' }]);
   expect([a.faults, b.faults]).toEqual([[], []]);
 });
 
@@ -78,7 +78,7 @@ test('a peer that is gone, or whose address another has taken, is unreachable', 
   a.links.send({ id: 'gone', ...(await freeAddress()) }, [{ type: 'heartbeat' }]);
   a.links.send({ ...b.self, id: 'former' }, [{ type: 'heartbeat' }]);
   await expect
-    .poll(() => a.events.toSorted(), PATIENCE)
+    .poll(() => a.events.toSorted(), POLL)
     .toEqual(['another agent has its address now', 'nothing listens there']);
   expect(b.events).toEqual([]);
 });
@@ -125,26 +125,26 @@ test.for([
   ['a frame that is no JSON', [lengthPrefixed.encode.single(Buffer.from('{')), framed([heartbeat])]],
 ])('%s is reported with its sender, and costs no other message', async ([, frames], context) => {
   const { events, faults } = await sendRaw(context, frames);
-  await expect.poll(() => events, PATIENCE).toEqual([heartbeat]);
+  await expect.poll(() => events, POLL).toEqual([heartbeat]);
   expect(faults).toEqual([expect.stringMatching(/^raw:1 sent a /)]);
 });
 
 test("the hello of an agent of protocol version 1 is reported with its sender's address", async (context) => {
   const { greetings } = await sendRaw(context, [], { version: 1, host: 'old', port: 7400, seenAs: '127.0.0.1' });
   await expect
-    .poll(() => greetings, PATIENCE)
+    .poll(() => greetings, POLL)
     .toEqual([`old:7400 it speaks protocol version 1, and this agent ${PROTOCOL.version}`]);
 });
 
 test('a bad hello is reported', async (context) => {
   const { faults } = await sendRaw(context, [], { ...PROTOCOL });
-  await expect.poll(() => faults, PATIENCE).toEqual([expect.stringMatching(/^127\.[\d.]+:\d+ .* no proper hello$/)]);
+  await expect.poll(() => faults, POLL).toEqual([expect.stringMatching(/^127\.[\d.]+:\d+ .* no proper hello$/)]);
 });
 
 test('an oversized frame is reported, and costs only its own link', async (context) => {
   const [a, b] = [await sendRaw(context, [Uint8Array.of(0xff, 0xff, 0xff, 0x7f)]), await agent(context)];
-  await expect.poll(() => a.events, PATIENCE).toEqual(['broken']);
+  await expect.poll(() => a.events, POLL).toEqual(['broken']);
   b.links.send(a.self, [heartbeat]);
-  await expect.poll(() => a.events, PATIENCE).toEqual(['broken', heartbeat]);
+  await expect.poll(() => a.events, POLL).toEqual(['broken', heartbeat]);
   expect(a.faults).toEqual(['raw:1 sent a malformed frame']);
 });

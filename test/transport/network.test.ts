@@ -8,7 +8,7 @@ import { BlockPool } from '../../src/content/block.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 import { Network } from '../../src/transport/network.ts';
 
-const PATIENCE = { timeout: 20_000 };
+const POLL = { timeout: 20_000 };
 const key = parseKeyFile(newKeyFile(), 'key');
 const inject = () => {
   throw new Error('injected');
@@ -30,9 +30,9 @@ test('a handler that throws is logged with the sender, and the link carries the 
   const [sender, receiver] = [await start(), await start({ receive, linkBroke: () => events.push('broken') })];
   const heartbeats = (...digests) => digests.map((digest) => ({ type: 'heartbeat', digest }));
   sender.transmit(receiver.self, heartbeats(1, 2));
-  await expect.poll(() => events, PATIENCE).toEqual([2]);
+  await expect.poll(() => events, POLL).toEqual([2]);
   sender.transmit(receiver.self, heartbeats(3));
-  await expect.poll(() => events, PATIENCE).toEqual([2, 3]);
+  await expect.poll(() => events, POLL).toEqual([2, 3]);
   expect(receiver.logged).toEqual([
     `${formatAddress(sender.self)} sent a heartbeat that could not be handled: injected`,
   ]);
@@ -43,11 +43,11 @@ test('an exception on a dial, a broken link or an unreachable peer is logged wit
   const injected = () =>
     agent.logged.filter((line) => line.startsWith(formatAddress(peer.self)) && line.endsWith('injected'));
   agent.dial(peer.self, inject);
-  await expect.poll(injected, PATIENCE).toHaveLength(1);
+  await expect.poll(injected, POLL).toHaveLength(1);
   await peer.network.close();
-  await expect.poll(injected, PATIENCE).toHaveLength(2);
+  await expect.poll(injected, POLL).toHaveLength(2);
   agent.transmit(peer.self, [{ type: 'heartbeat' }]);
-  await expect.poll(injected, PATIENCE).toHaveLength(3);
+  await expect.poll(injected, POLL).toHaveLength(3);
 });
 
 test('a subscription that cannot be served is logged, and refused', async () => {

@@ -106,7 +106,7 @@ export class Membership {
   markDead({ id }: Peer): void {
     const member = this.memberList.living.get(id)?.peer;
     if (!member) return;
-    this.platform.warn(member, 'refuses connections, and is taken for dead');
+    this.platform.warn(member, 'refuses connections, and is marked dead');
     this.learn({ ...member, alive: false });
     this.retryDead(member, 0);
   }
@@ -248,7 +248,7 @@ export class Membership {
 
   /** This death is not gossiped, since an agent that is cut off sees no refutation. The others have their own deadlines. */
   private expire(suspect: Member): void {
-    this.platform.warn(suspect, 'has stayed silent, and is taken for dead');
+    this.platform.warn(suspect, 'has stayed silent, and is marked dead');
     if (this.missed.has(suspect.id)) this.retryDead(suspect, 0);
     this.apply({ ...suspect, alive: false });
   }
