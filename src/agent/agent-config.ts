@@ -42,7 +42,7 @@ export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv) {
   requireConsistent(options);
   const cacheDir = resolve(options.cacheDir || defaultCacheDir(env));
   const keyText = options.keyFile ? readText(options.keyFile) : undefined;
-  const sharing = loadSharing(options.shareGroup, options.allow ?? [], options.keyFile);
+  const sharing = loadSharing(options);
   const key = keyText === undefined ? undefined : parseKeyFile(keyText, options.keyFile ?? '', termsOf(sharing));
   const socket = resolve(options.socket || defaultSocket(env, cacheDir));
   const servesLogins = socket === loginSocket(env);

@@ -1,15 +1,14 @@
-/** Options that make sense only together. It reads no file, so a unit for another machine can be checked too. */
+/** Checks the options that need each other. It reads no file, so it can check another machine's unit too. */
 import { DcacheError } from '../api/errors.ts';
+import type { AgentOptions } from './agent-config.ts';
 
-interface Options {
-  keyFile?: string;
-  peers?: readonly string[];
-  peersFile?: string;
-  shareGroup?: string;
-  allow?: readonly string[];
-}
-
-export function requireConsistent({ keyFile, peers = [], peersFile, shareGroup, allow = [] }: Options): void {
+export function requireConsistent({
+  keyFile,
+  peers = [],
+  peersFile,
+  shareGroup,
+  allow = [],
+}: Partial<AgentOptions>): void {
   const refuse = (problem: string) => new DcacheError('CONFIG', problem);
   if ((peers.length > 0 || peersFile) && !keyFile)
     throw refuse('an agent with --peers needs --key-file; make a key with "dcache-p2p keygen FILE"');

@@ -2,6 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { DcacheError } from '../api/errors.ts';
 import { AllowList } from '../origin/allow-list.ts';
+import type { AgentOptions } from './agent-config.ts';
 
 export interface Sharing {
   readonly group: string;
@@ -9,11 +10,7 @@ export interface Sharing {
   readonly allow: AllowList;
 }
 
-export function loadSharing(
-  group: string | undefined,
-  prefixes: readonly string[],
-  keyFile: string | undefined,
-): Sharing | undefined {
+export function loadSharing({ shareGroup: group, allow = [], keyFile }: AgentOptions): Sharing | undefined {
   if (!group) return undefined;
   // Groups may come from LDAP, which only the C library knows how to ask.
   const [name, , gid] = spawnSync('getent', ['group', '--', group], { encoding: 'utf8' }).stdout?.split(':') ?? [];
@@ -22,7 +19,7 @@ export function loadSharing(
   const sharing = {
     group: name || group,
     gid: Number(gid ?? group),
-    allow: new AllowList(prefixes, keyFile ? [keyFile] : []),
+    allow: new AllowList(allow, keyFile ? [keyFile] : []),
   };
   if (process.geteuid?.() === 0 || process.getgroups?.().includes(sharing.gid)) return sharing;
   throw new DcacheError('CONFIG', `--share-group: the agent's user must be a member of "${group}"`);

@@ -14,7 +14,6 @@ import { Unpacker } from '../materialize/unpacker.ts';
 import { Origins } from '../origin/origins.ts';
 import { DiskStore } from '../store/disk-store.ts';
 import { Swarm } from '../swarm/swarm.ts';
-import type { NetworkOptions } from '../transport/network.ts';
 import type { AgentConfig } from './agent-config.ts';
 import { Ownership } from './cache-ownership.ts';
 import { PeerCache } from './peer-cache.ts';
@@ -56,7 +55,7 @@ export async function startAgent(
   // A member's first fetch holds up a whole job, so it loads the origins' code now. A lone agent has a fetch waiting.
   if (config.network) await origins.preload();
   const peerCache = new PeerCache(store.layout.members, config.network?.seeds ?? []);
-  const network = config.network && ({ ...config.network, knownPeers: peerCache.read() } satisfies NetworkOptions);
+  const network = config.network && { ...config.network, knownPeers: peerCache.read() };
   const swarm = await Swarm.start(network, store, pool, log);
   const stopUpdatingPeers = network && peerCache.keepUpdated(swarm);
   const trees = new Trees(store, unpacker);
@@ -93,7 +92,7 @@ export async function startAgent(
       metrics?.close();
       stopUpdatingPeers?.();
       stopping.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
-      store.keepPartialFiles();
+      store.keepsPartialFiles = true;
       await swarm.close(draining);
       await origins.close();
       await unpacker.close();

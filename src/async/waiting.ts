@@ -18,13 +18,13 @@ export class Condition {
     for (const check of this.waiters) check();
   }
 
-  /** With no signal, the owner's own failure must make `holds` true. */
-  until(holds: () => boolean, signal?: AbortSignal): Promise<void> {
+  /** With no signal, the owner's own failure must make `condition` true. */
+  until(condition: () => boolean, signal?: AbortSignal): Promise<void> {
     if (signal?.aborted) return Promise.reject(signal.reason);
-    if (holds()) return Promise.resolve();
+    if (condition()) return Promise.resolve();
     return new Promise((resolve, reject) => {
       const check = () => {
-        if (!signal?.aborted && !holds()) return;
+        if (!signal?.aborted && !condition()) return;
         this.waiters.delete(check);
         signal?.removeEventListener('abort', check);
         if (signal?.aborted) reject(signal.reason);

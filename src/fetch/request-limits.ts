@@ -2,7 +2,7 @@
 import pLimit, { type LimitFunction } from 'p-limit';
 import type { OriginFile } from '../origin/origin.ts';
 
-/** Each may hold 6 MiB of blocks, or a connection to its origin. */
+/** Each resource may take 6 MiB of blocks, or a connection to its origin. */
 export const CONCURRENT_RESOURCES = 16;
 /** The limit when files of a single block are counted too. */
 export const CONCURRENT_WITH_SMALL_FILES = 256;

@@ -27,7 +27,7 @@ import { type RemoveTree, Trash } from './space/trash.ts';
 import type { Store } from './store.ts';
 import { runUpkeep, shrinkToQuota } from './upkeep.ts';
 
-export interface StoreOptions {
+interface StoreOptions {
   cacheDir: string;
   quotaBytes: number;
   /** Unset for a private cache. */
@@ -40,43 +40,39 @@ export interface StoreOptions {
 export class DiskStore implements Store {
   readonly pins = new Pins();
   readonly evictor = new Evictor(this);
-  readonly disk: Disk;
+  readonly disk = new Disk(this);
+  readonly trash = new Trash(this);
+  readonly syncs = new Syncs(this);
+  readonly partialDownloads = new PartialDownloads(this);
   readonly quota: Quota;
-  readonly trash: Trash;
   readonly catalog: Catalog;
   readonly files: StoredFiles;
   readonly trees: StoredTrees;
-  readonly syncs: Syncs;
   readonly leases: Leases;
   readonly locks: Locks;
-  readonly partialDownloads: PartialDownloads;
   readonly pin: Store['pin'] = (owner) => this.pins.open(owner);
   readonly verifyPartial: Store['verifyPartial'] = (key) => this.partialDownloads.verify(key);
+  readonly stage: Store['stage'] = (...file) => new Staging(this, ...file);
   readonly requireRoom: Store['requireRoom'] = (label, need, pins) => this.evictor.requireRoom(label, need, pins);
   readonly sync: Store['sync'] = (cid) => this.syncs.promisedCopy(cid);
   readonly list: Store['list'] = () => listingOf(this);
   giveUpPromises: Store['giveUpPromises'];
+  keepsPartialFiles = false;
   evictedCount = 0;
   refreshedAtMs = 0;
   private readonly journal: Journal<Entry>;
   private readonly lockJournal: Journal<LockRecord>;
-  private isStopping = false;
   private readonly closing = new AbortController();
 
   private constructor(
     readonly layout: CacheLayout,
     private readonly unlock: () => void,
-    private readonly options: StoreOptions,
+    readonly options: StoreOptions,
   ) {
-    const { pool, log } = options;
-    this.disk = new Disk(layout, this.evictor);
     this.quota = new Quota(options.quotaBytes, this);
-    this.trash = new Trash(layout, this.quota, options.removeTree, log);
     this.journal = new Journal(layout.journal('entries'), entrySchema);
-    this.catalog = new Catalog(layout, this.journal, this.quota, this.trash);
-    this.files = new StoredFiles(this, pool, log);
-    this.syncs = new Syncs(this, this.logFailure);
-    this.partialDownloads = new PartialDownloads(this, pool);
+    this.catalog = new Catalog(this, this.journal);
+    this.files = new StoredFiles(this);
     this.leases = new Leases(layout.journal('leases'), this.catalog, () => this.syncs.journalSoon('leases'));
     const onWrite = () => this.syncs.journalSoon('locks');
     this.lockJournal = new Journal(layout.journal('locks'), lockRecordSchema, { onWrite });
@@ -96,7 +92,7 @@ export class DiskStore implements Store {
       await store.recover();
       if (store.quota.excessBytes > 0) await shrinkToQuota(store);
       store.disk.keepSpareFiles();
-      void runUpkeep(store, store.closing.signal, store.logFailure);
+      void runUpkeep(store, store.closing.signal);
       return store;
     } catch (error) {
       const failure = classify(error, `cannot use ${options.cacheDir} as the cache`);
@@ -122,23 +118,6 @@ export class DiskStore implements Store {
 
   get isGone(): boolean {
     return !existsSync(this.layout.lock);
-  }
-
-  stage(name: string, label: string, expectedBytes = 0, key?: string): Staging {
-    const resumed = key === undefined ? undefined : this.partialDownloads.take(key);
-    return new Staging({
-      directory: key === undefined ? this.layout.scratch() : `${this.layout.scratch()}_${key}`,
-      name,
-      expectedBytes,
-      disk: this.disk,
-      reservation: this.quota.reserve(label, resumed?.chargedBytes),
-      resumed,
-      isWorthKeeping: () => this.isStopping,
-    });
-  }
-
-  keepPartialFiles(): void {
-    this.isStopping = true;
   }
 
   /** Whether a pin or a lease is on the entry, or on a tree that links to it, as of the last `refresh`. */
@@ -184,11 +163,8 @@ export class DiskStore implements Store {
   }
 
   totals() {
-    return {
-      usedBytes: this.quota.usedBytes,
-      quotaBytes: this.quota.limitBytes,
-      entryCount: this.catalog.entries.size,
-    };
+    const { usedBytes, limitBytes } = this.quota;
+    return { usedBytes, quotaBytes: limitBytes, entryCount: this.catalog.entries.size };
   }
 
   async close(): Promise<void> {
@@ -212,5 +188,5 @@ export class DiskStore implements Store {
     await this.disk.keepInodesFree(INODES_TO_START);
   }
 
-  private readonly logFailure = (err: unknown) => this.options.log.error({ err }, 'cannot look after the cache');
+  readonly logFailure = (err: unknown) => this.options.log.error({ err }, 'cannot look after the cache');
 }

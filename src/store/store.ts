@@ -28,6 +28,10 @@ export interface Store {
   giveUpPromises: ((cid: string) => Promise<boolean>) | undefined;
   /** Whether somebody has deleted the cache, with its lock, while this agent ran. */
   readonly isGone: boolean;
+  /** Counts the entries that were dropped to make room. */
+  readonly evictedCount: number;
+  /** While this is set, what a failed transfer has received stays on disk, for the next run to resume. */
+  keepsPartialFiles: boolean;
 
   /** Opens an empty set of pins, which keep their entries from eviction until the set is released. */
   pin(owner?: 'task' | 'peer'): PinSet;
@@ -47,12 +51,8 @@ export interface Store {
   /** Deletes the matching entries that are not in use. With no `matches`, it deletes partial files too. */
   purge(matches?: (entry: Entry) => boolean): Promise<Omit<PurgeReply, 'unmatched'>>;
   totals(): { usedBytes: number; quotaBytes: number; entryCount: number };
-  /** Counts the entries that were dropped to make room. */
-  readonly evictedCount: number;
   /** Reports the disk's free inodes, and by path whatever the store has failed to delete. */
   health(): { freeInodes: number; undeleted: ReadonlyMap<string, Undeleted> };
-  /** From now on, what transfers have received stays on disk when they fail, for the next run to resume. */
-  keepPartialFiles(): void;
   close(): Promise<void>;
 }
 

@@ -1,4 +1,4 @@
-/** The store's periodic work, which runs in the background so that no task waits for it. */
+/** Does the store's periodic work in the background, so that no task waits for it. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { DiskStore } from './disk-store.ts';
 
@@ -6,7 +6,7 @@ const UPKEEP_MS = 30_000;
 /** A task whose agent restarted asks again within seconds, and a requeued job within minutes. */
 const KEEP_PARTIAL_DOWNLOADS_MS = 10 * 60_000;
 
-export async function runUpkeep(store: DiskStore, signal: AbortSignal, logFailure: (error: unknown) => void) {
+export async function runUpkeep(store: DiskStore, signal: AbortSignal) {
   const beganAtMs = performance.now();
   const runOnce = async () => {
     if (performance.now() - beganAtMs > KEEP_PARTIAL_DOWNLOADS_MS) store.partialDownloads.discardAll();
@@ -17,7 +17,8 @@ export async function runUpkeep(store: DiskStore, signal: AbortSignal, logFailur
     store.disk.keepSpareFiles();
     await store.trash.retryOne();
   };
-  while (await sleep(UPKEEP_MS, true, { signal, ref: false }).catch(() => false)) await runOnce().catch(logFailure);
+  while (await sleep(UPKEEP_MS, true, { signal, ref: false }).catch(() => false))
+    await runOnce().catch(store.logFailure);
 }
 
 /** The quota may have been lowered since the last run. */

@@ -45,7 +45,7 @@ function registryOf({ store, swarm, totals }: Services): Registry {
   };
   gauge('members', 'Live members, this one included.', () => swarm.members().length);
   gauge('transfers', 'Files on their way to this node.', () => swarm.transfers.size);
-  gauge('cache_used_bytes', 'Of the quota.', () => store.totals().usedBytes);
+  gauge('cache_used_bytes', 'Bytes of the quota that are used.', () => store.totals().usedBytes);
   gauge('cache_quota_bytes', 'The quota.', () => store.totals().quotaBytes);
   gauge('cache_entries', 'Complete files in the cache.', () => store.totals().entryCount);
 
@@ -66,7 +66,7 @@ function registryOf({ store, swarm, totals }: Services): Registry {
     () => swarm.network?.unknownMessageCount ?? 0,
   );
   const durations = new Histogram({
-    ...named('fetch_duration_seconds', 'Of each resource that was fetched.'),
+    ...named('fetch_duration_seconds', 'The time that each resource took.'),
     labelNames: ['source'],
     buckets: DURATION_BUCKETS_SECONDS,
   });

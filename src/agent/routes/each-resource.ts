@@ -1,4 +1,4 @@
-/** What fetching, locking and warming share: going through a request's resources, a few at a time. */
+/** Goes through the resources of a fetch, a lock or a warm request, a few at a time. */
 
 import pMap from 'p-map';
 import { DcacheError } from '../../api/errors.ts';

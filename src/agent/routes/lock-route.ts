@@ -45,16 +45,13 @@ export async function lockAll(request: LockRequest, call: Call, services: Servic
     const promise = ttlMs > 0 && { id, expiresAt: new Date(lock.expiresAtMs).toISOString() };
     return { lockVersion: LOCK_VERSION, ...promise, resources };
   } catch (error) {
-    // No lock file will exist to release these copies. But if the agent is stopping, its client retries under the same
-    // id.
+    // No lock file will exist to release these copies. But a stopping agent's client retries under the same id.
     if (ttlMs > 0 && !swarm.isStopping) await swarm.replicas.release(lock);
     throw error;
   }
 }
 
-/**
- * A lock with no id has promised nothing. If its expiry is not given, the release is remembered for the default TTL.
- */
+/** A lock with no id has promised nothing. With no expiry given, the release is remembered for the default TTL. */
 export async function releaseLock({ id, expiresAt }: Partial<LockFile>, { swarm }: Services): Promise<ReleaseReply> {
   if (id === undefined) return { released: false, unanswered: [] };
   return swarm.replicas.release({

@@ -101,7 +101,7 @@ export class ArrivingFile {
     return this.until(() => !this.isBacklogged);
   }
 
-  /** Called at the end of the origin. Works out the CID of the blocks that are here. */
+  /** Works out the CID of the blocks that are here, once the origin has no more. */
   async seal(): Promise<void> {
     const cid = await this.manifest.cid(this.extentBytes);
     this.expect({ cid, sizeBytes: this.extentBytes });
@@ -145,7 +145,7 @@ export class ArrivingFile {
     return this.until(() => this.receivedBytes > 0 || this.content !== undefined, signal);
   }
 
-  /** For reading the file from its start while it grows. */
+  /** Opens the file to be read from its start while it grows. */
   async openGrowing(signal: AbortSignal): Promise<GrowingFile> {
     // Until a block comes, the file may turn out to be here already, and must reserve no room.
     await this.begun(signal);
@@ -200,7 +200,7 @@ export class ArrivingFile {
     if (this.failure) throw this.failure.error;
   }
 
-  /** One write at a time, since writers to one file only spin on its lock; neighbouring blocks share a write. */
+  /** Makes one write at a time, since writers to one file only spin on its lock. Adjacent blocks share a write. */
   private async writeAll(): Promise<void> {
     try {
       do {

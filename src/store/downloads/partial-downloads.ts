@@ -4,7 +4,7 @@ import { existsSync, fstatSync, readdirSync, statSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SingleFlight } from '../../async/singleflight.ts';
-import { BLOCK_BYTES, type BlockPool, DIGEST_BYTES } from '../../content/block.ts';
+import { BLOCK_BYTES, DIGEST_BYTES } from '../../content/block.ts';
 import { Manifest } from '../../content/manifest.ts';
 import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf } from '../entries/entry.ts';
@@ -20,10 +20,7 @@ export class PartialDownloads {
   private readonly byKey = new Map<string, PartialFile>();
   private readonly checks = new SingleFlight<PartialFile, void>();
 
-  constructor(
-    private readonly store: DiskStore,
-    private readonly pool: BlockPool,
-  ) {}
+  constructor(private readonly store: DiskStore) {}
 
   get bytes(): number {
     return [...this.byKey.values()].reduce((sum, { chargedBytes }) => sum + chargedBytes, 0);
@@ -77,7 +74,7 @@ export class PartialDownloads {
       const wholeBlocks = Math.floor(Math.min(digests.length / DIGEST_BYTES, fstatSync(file.fd).size / BLOCK_BYTES));
       let blocks = 0;
       for (; blocks < wholeBlocks; blocks++) {
-        const block = await readBlock(file, manifest, this.pool.take(blocks, BLOCK_BYTES));
+        const block = await readBlock(file, manifest, this.store.options.pool.take(blocks, BLOCK_BYTES));
         if (!block.isIntact()) break;
         block.release();
       }

@@ -5,9 +5,9 @@ import { appendFile, chmod, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BLOCK_BYTES, DIGEST_BYTES } from '../../content/block.ts';
 import type { Manifest } from '../../content/manifest.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf, needsManifest } from '../entries/entry.ts';
 import { OpenFile } from '../io/open-file.ts';
-import type { Disk } from '../space/disk.ts';
 import type { Reservation } from '../space/quota.ts';
 
 /** 8 MiB, which is the most that a restart fetches again. */
@@ -32,22 +32,9 @@ export interface Resumed {
   readonly blocks: number;
 }
 
-interface StagingOptions {
-  readonly directory: string;
-  readonly name: string;
-  /** Zero if the size is not known. */
-  readonly expectedBytes: number;
-  readonly reservation: Reservation;
-  readonly disk: Disk;
-  readonly resumed: Resumed | undefined;
-  /** Whether an abandoned file should stay for the agent's next run. */
-  isWorthKeeping(): boolean;
-}
-
 export class Staging {
   readonly directory: string;
   readonly name: string;
-  readonly expectedBytes: number;
   readonly reservation: Reservation;
   readonly resumed: Resumed | undefined;
   readonly manifestPath: string;
@@ -56,17 +43,24 @@ export class Staging {
   private ended = false;
   private recordedBlocks: number;
 
-  constructor(private readonly options: StagingOptions) {
-    this.resumed = options.resumed;
-    this.directory = options.resumed?.directory ?? options.directory;
-    this.name = options.resumed?.name ?? options.name;
-    this.expectedBytes = options.expectedBytes;
-    this.reservation = options.reservation;
+  constructor(
+    private readonly store: DiskStore,
+    name: string,
+    label: string,
+    /** Zero if the size is not known. */
+    readonly expectedBytes = 0,
+    key?: string,
+  ) {
+    const resumed = key === undefined ? undefined : store.partialDownloads.take(key);
+    this.resumed = resumed;
+    this.directory = resumed?.directory ?? store.layout.scratch() + (key === undefined ? '' : `_${key}`);
+    this.name = resumed?.name ?? name;
+    this.reservation = store.quota.reserve(label, resumed?.chargedBytes);
     this.manifestPath = manifestPathOf(this.directory);
-    this.recordedBlocks = options.resumed?.blocks ?? 0;
+    this.recordedBlocks = resumed?.blocks ?? 0;
   }
 
-  /** The file, with room in the quota for it to reach `extentBytes`. */
+  /** Opens the file, with room in the quota for it to reach `extentBytes`. */
   async writer(extentBytes: number): Promise<OpenFile> {
     const { writer } = await this.create();
     await this.reservation.growTo(diskBytesOf(extentBytes));
@@ -99,7 +93,7 @@ export class Staging {
   /** Makes the file fit to publish. A program cannot be run while anyone has it open for writing. */
   async finish(manifest: Manifest, sizeBytes: number): Promise<void> {
     const writer = await this.writer(sizeBytes);
-    // Backdated, so that even a write in this same clock tick changes the time.
+    // The time is backdated, so that even a write in this same clock tick changes it.
     const past = new Date(Date.now() - 1000);
     futimesSync(writer.fd, past, past);
     fchmodSync(writer.fd, READ_ONLY_EXECUTABLE);
@@ -116,7 +110,7 @@ export class Staging {
       await handles?.writer.close();
       await this.release();
       if (published || !(this.handles || this.resumed)) return;
-      if (this.recordedBlocks > 0 && this.options.isWorthKeeping()) return;
+      if (this.recordedBlocks > 0 && this.store.keepsPartialFiles) return;
       await Promise.all([this.directory, this.manifestPath].map((path) => rm(path, { recursive: true, force: true })));
     } finally {
       this.reservation.release();
@@ -127,7 +121,7 @@ export class Staging {
     if (this.ended && !this.handles) throw new Error('the file was given up');
     this.handles ??= (async () => {
       await this.reservation.growTo(diskBytesOf(this.expectedBytes));
-      await this.options.disk.keepInodesFree();
+      await this.store.disk.keepInodesFree();
       const path = join(this.directory, this.name);
       if (this.resumed) await this.cutBack(path, this.resumed.blocks);
       else await this.withRoom(() => mkdirSync(this.directory));
@@ -144,7 +138,7 @@ export class Staging {
 
   /** Evicts and tries again for as long as `write` finds the disk full. */
   withRoom<T>(write: () => T | Promise<T>): Promise<T> {
-    return this.options.disk.withRoom(this.reservation.label, write);
+    return this.store.disk.withRoom(this.reservation.label, write);
   }
 
   private async cutBack(path: string, blocks: number): Promise<void> {

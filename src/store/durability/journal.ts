@@ -47,7 +47,7 @@ export class Journal<Value extends object> {
     this.pad(this.file);
     const lineSchema = v.tuple([v.string(), v.nullable(schema)]);
     const latest = new Map<string, Value | null>();
-    // From the end, which spares parsing the lines that later ones have overruled.
+    // Reading from the end avoids parsing the lines that later ones have replaced.
     for (const line of linesBackwards(bytes.subarray(0, endBytes))) {
       this.file.lineCount++;
       const plainKey = PLAIN_KEY.exec(line)?.[1];
@@ -102,7 +102,7 @@ export class Journal<Value extends object> {
   }
 
   async sync(): Promise<void> {
-    // By its path, since a rewrite may replace the descriptor meanwhile.
+    // This goes by the path, since a rewrite may replace the descriptor meanwhile.
     await syncFile(this.path);
   }
 
@@ -139,7 +139,7 @@ export class Journal<Value extends object> {
     } catch {}
   }
 
-  /** In the background, since 100,000 records take a second. */
+  /** Rewrites the file in the background, since 100,000 records take a second. */
   private async compact(): Promise<void> {
     await setImmediate(); // The change that set this off is yet to reach `records`.
     if (this.file.fd < 0) return;

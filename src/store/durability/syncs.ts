@@ -7,15 +7,14 @@ import { SingleFlight } from '../../async/singleflight.ts';
 import { unlessAborted } from '../../async/waiting.ts';
 import { bootId } from '../../os/process-id.ts';
 import type { DiskStore } from '../disk-store.ts';
-import type { Entry } from '../entries/entry.ts';
-import { needsManifest } from '../entries/entry.ts';
+import { type Entry, needsManifest } from '../entries/entry.ts';
 import { syncFile } from '../io/file-io.ts';
 
 /** A lease survives a killed agent at once, and a power cut after this long. */
 const JOURNAL_DELAY_MS = 1000;
-/** Each takes one of the threads that tasks' writes need too. */
+/** Each sync takes one of the threads that tasks' writes need too. */
 const CONCURRENT_FILES = 4;
-/** Long enough for a slow disk to write all of a shard. */
+/** This is long enough for a slow disk to write all of a shard. */
 const TIMEOUT_MS = 5 * 60_000;
 
 export class Syncs {
@@ -25,13 +24,11 @@ export class Syncs {
   private readonly due = { leases: new Alarm(systemClock), locks: new Alarm(systemClock) };
   private isStopped = false;
 
-  constructor(
-    private readonly store: DiskStore,
-    private readonly logFailure: (error: unknown) => void,
-  ) {}
+  constructor(private readonly store: DiskStore) {}
 
   journalSoon(name: 'leases' | 'locks'): void {
-    const sync = () => this.jobs.joinNext(name, () => syncFile(this.store.layout.journal(name))).catch(this.logFailure);
+    const sync = () =>
+      this.jobs.joinNext(name, () => syncFile(this.store.layout.journal(name))).catch(this.store.logFailure);
     if (!this.isStopped) this.due[name].ensure(JOURNAL_DELAY_MS, sync);
   }
 
@@ -45,8 +42,9 @@ export class Syncs {
   async promisedCopy(cid: string): Promise<void> {
     const entry = this.store.catalog.entries.get(cid);
     const synced = this.limit(() => entry && this.file(entry)).then(() => this.records());
-    await unlessAborted(synced, AbortSignal.timeout(TIMEOUT_MS)).catch((error) => {
-      throw error.name === 'TimeoutError' ? new DcacheError('DISK', `the cache's disk has hung on ${cid}`) : error;
+    const deadline = AbortSignal.timeout(TIMEOUT_MS);
+    await unlessAborted(synced, deadline).catch((error) => {
+      throw deadline.aborted ? new DcacheError('DISK', `the cache's disk has hung on ${cid}`) : error;
     });
   }
 

@@ -2,16 +2,16 @@
  * Which entries exist. Each change here is one synchronous step over the journal, the indexes, the quota and the
  * directory tree, so no request ever sees half of one.
  */
+
 import { EventEmitter } from 'node:events';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import { inSlices } from '../../async/time-slices.ts';
 import type { Content } from '../../content/manifest.ts';
-import { AREAS, type CacheLayout } from '../cache-layout.ts';
+import { AREAS } from '../cache-layout.ts';
+import type { DiskStore } from '../disk-store.ts';
 import type { Journal } from '../durability/journal.ts';
-import type { Quota } from '../space/quota.ts';
-import type { Trash } from '../space/trash.ts';
 import { diskBytesOf, type Entry, needsManifest, totalDiskBytes } from './entry.ts';
 
 /** Thousands of URIs can share one content, such as the empty file's. The latest are remembered. */
@@ -40,10 +40,8 @@ export class Catalog extends EventEmitter<{
   private readonly damaged = new Map<string, Entry>();
 
   constructor(
-    private readonly layout: CacheLayout,
+    private readonly store: DiskStore,
     private readonly journal: Journal<Entry>,
-    private readonly quota: Quota,
-    private readonly trash: Trash,
   ) {
     super();
   }
@@ -54,21 +52,22 @@ export class Catalog extends EventEmitter<{
 
   /** Makes the journal and the disk agree, whichever step the last agent died at. */
   async recover(scratchToKeep: ReadonlySet<string>): Promise<void> {
-    const scratch = this.layout.area('scratch');
-    const rubbish = readdirSync(scratch).map((name) => join(scratch, name));
-    const stored = new Set(readdirSync(this.layout.area('files')));
+    const { layout, quota, trash } = this.store;
+    const scratch = layout.area('scratch');
+    const orphans = readdirSync(scratch).map((name) => join(scratch, name));
+    const stored = new Set(readdirSync(layout.area('files')));
     for (const cid of this.entries.keys()) if (!stored.has(cid)) this.journal.delete(cid);
     const formerCids = new Set([...this.entries.values()].flatMap((entry) => entry.formerCids ?? []));
     for (const area of AREAS) {
-      for (const cid of area === 'files' ? stored : readdirSync(this.layout.area(area))) {
+      for (const cid of area === 'files' ? stored : readdirSync(layout.area(area))) {
         const entry = this.entries.get(cid);
         const isRecorded = entry ? area !== 'trees' || entry.tree : area !== 'manifests' && formerCids.has(cid);
-        if (!isRecorded) rubbish.push(this.layout.path(area, cid));
+        if (!isRecorded) orphans.push(layout.path(area, cid));
       }
     }
-    for (const path of rubbish) if (!scratchToKeep.has(path)) this.trash.discard([path], 0);
+    for (const path of orphans) if (!scratchToKeep.has(path)) trash.discard([path], 0);
     for (const entry of [...this.entries.values()].sort((a, b) => a.usedAtMs - b.usedAtMs)) {
-      this.quota.charge(totalDiskBytes(entry));
+      quota.charge(totalDiskBytes(entry));
       for (const key of entry.keys) this.cidsByKey.set(key, entry.cid);
       this.recency.set(entry.cid, entry);
     }
@@ -78,7 +77,7 @@ export class Catalog extends EventEmitter<{
         this.amend(entry, { tree: { ...tree, needs: [...new Set(tree.needs.map((cid) => this.currentCid(cid)))] } });
       this.indexNeeds(entry);
     }
-    await this.trash.emptied();
+    await trash.emptied();
   }
 
   /** False once the entry has been dropped, even if its content has been fetched again. */
@@ -123,9 +122,7 @@ export class Catalog extends EventEmitter<{
     return [...(this.dependents.get(cid) ?? [])];
   }
 
-  /**
-   * The caller has put the file in place and charged its room. Returns the names of a damaged copy that it replaces.
-   */
+  /** The caller has put the file in place and charged its room. Returns the names of a damaged copy that it replaces. */
   add(entry: Entry): readonly string[] {
     const damaged = this.damaged.get(entry.cid);
     entry.tree = damaged?.tree;
@@ -232,11 +229,11 @@ export class Catalog extends EventEmitter<{
     this.discardTree({ cid, tree });
   }
 
-  /** For a tree that no entry has, such as one that was not finished. It may have hard links to the files of `needs`. */
+  /** Deletes a tree that no entry has, such as one that was not finished. It may have hard links to the files of `needs`. */
   discardTreeAt(path: string, chargedBytes: number, needs: readonly string[]): void {
     const deletion = Promise.withResolvers<void>();
     this.emit('unlinking', needs, deletion.promise);
-    void this.trash.discard([path], chargedBytes).then(deletion.resolve);
+    void this.store.trash.discard([path], chargedBytes).then(deletion.resolve);
   }
 
   recordUses(): Promise<void> {
@@ -246,6 +243,7 @@ export class Catalog extends EventEmitter<{
   }
 
   private dropFile(entry: Entry): boolean {
+    const { layout, trash } = this.store;
     const { cid, keys, sizeBytes } = entry;
     if (!this.has(entry)) return false;
     this.journal.delete(cid);
@@ -253,21 +251,21 @@ export class Catalog extends EventEmitter<{
     this.unindexNeeds(entry, entry.tree);
     for (const key of keys) this.unindex(entry, key);
     this.emit('keyRemoved', cid);
-    const [directory, chargedBytes] = [this.layout.path('files', cid), diskBytesOf(sizeBytes)];
-    if (needsManifest(sizeBytes)) this.trash.discard([directory, this.layout.path('manifests', cid)], chargedBytes);
-    else this.trash.discardSmall(directory, chargedBytes);
+    const [directory, chargedBytes] = [layout.path('files', cid), diskBytesOf(sizeBytes)];
+    if (needsManifest(sizeBytes)) trash.discard([directory, layout.path('manifests', cid)], chargedBytes);
+    else trash.discardSmall(directory, chargedBytes);
     return true;
   }
 
   /** Deletes the tree, and the symlinks under former CIDs. */
   private discardRest(entry: Entry): void {
+    const { layout, trash } = this.store;
     this.discardTree(entry);
-    for (const cid of entry.formerCids ?? [])
-      this.trash.discard([this.layout.path('files', cid), this.layout.path('trees', cid)], 0);
+    for (const cid of entry.formerCids ?? []) trash.discard([layout.path('files', cid), layout.path('trees', cid)], 0);
   }
 
   private discardTree({ cid, tree }: Pick<Entry, 'cid' | 'tree'>): void {
-    if (tree) this.discardTreeAt(this.layout.path('trees', cid), tree.diskBytes, tree.needs);
+    if (tree) this.discardTreeAt(this.store.layout.path('trees', cid), tree.diskBytes, tree.needs);
   }
 
   private nameSetOf(names: readonly string[]): Set<string> {

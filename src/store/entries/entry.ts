@@ -27,7 +27,7 @@ export const entrySchema = v.object({
   formerCids: v.optional(v.array(v.string())),
   /** Hard links to the one file, since programs look at the name of a link's target. */
   names,
-  /** Without their secrets. */
+  /** The URIs are stored without their secrets. */
   uris: v.array(v.string()),
   /** The keys under which peers may ask for it. */
   keys: v.array(v.string()),
@@ -36,7 +36,7 @@ export const entrySchema = v.object({
   /** Set until the file has been synced: a power cut may lose its bytes and leave the stamp as it was. */
   unsyncedBootId: v.optional(v.string()),
   usedAtMs: v.number(),
-  /** Of the whole file, once somebody has asked for it. */
+  /** The whole file's digest, once somebody has asked for it. */
   sha256: v.optional(v.string()),
   tree: v.optional(treeSchema),
 });

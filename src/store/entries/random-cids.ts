@@ -11,8 +11,7 @@ import type { CacheLayout } from '../cache-layout.ts';
 import type { Journal } from '../durability/journal.ts';
 import { isDiskFull } from '../io/disk-full.ts';
 import { addFileName, stampOf, syncFile } from '../io/file-io.ts';
-import type { Entry } from './entry.ts';
-import { diskBytesOf } from './entry.ts';
+import { diskBytesOf, type Entry } from './entry.ts';
 import type { ReplacedTrees } from './replaced-trees.ts';
 
 export function mayHaveRandomCid({ cidIsTrue, sizeBytes }: Entry): boolean {

@@ -1,12 +1,10 @@
-/** The cached files: publishing them, naming them, and checking them before each use. */
+/** Publishes the cached files, names them, and checks them before each use. */
 
 import { existsSync, renameSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Logger } from 'pino';
 import { hasCode } from '../../api/errors.ts';
 import { SingleFlight } from '../../async/singleflight.ts';
-import type { BlockPool } from '../../content/block.ts';
 import { type Content, couldHaveRandomCid, Manifest } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
 import { bootId } from '../../os/process-id.ts';
@@ -16,8 +14,7 @@ import { addFileName, isIntact, openStoredFile, sha256OfFile, stampOf, withoutCt
 import type { PinSet } from '../retention/pins.ts';
 import { UseCounts } from '../retention/use-counts.ts';
 import { timeOfUseMs } from './catalog.ts';
-import type { Entry } from './entry.ts';
-import { diskBytesOf, needsManifest } from './entry.ts';
+import { diskBytesOf, type Entry, needsManifest } from './entry.ts';
 import { mayHaveRandomCid } from './random-cids.ts';
 
 export class StoredFiles {
@@ -27,13 +24,11 @@ export class StoredFiles {
   /** The files to which this agent is adding hard links, or from which it is removing them. */
   private readonly relinking = new UseCounts();
 
-  constructor(
-    private readonly store: DiskStore,
-    private readonly pool: BlockPool,
-    private readonly log: Logger,
-  ) {
+  constructor(private readonly store: DiskStore) {
     store.catalog.on('unlinking', (cids, deletion) => {
-      deletion.then(this.beginRelinking(cids)).catch((err) => log.error({ err }, 'cannot look at a cached file'));
+      deletion
+        .then(this.beginRelinking(cids))
+        .catch((err) => store.options.log.error({ err }, 'cannot look at a cached file'));
     });
   }
 
@@ -95,7 +90,7 @@ export class StoredFiles {
   }
 
   async openBlocks(entry: Entry): Promise<BlockSource> {
-    return openStoredFile(this.pathOf(entry), entry, await this.manifestOf(entry), this.pool);
+    return openStoredFile(this.pathOf(entry), entry, await this.manifestOf(entry), this.store.options.pool);
   }
 
   /** Checks every byte against the CID. An entry that fails stays, but is checked again before any use. */
@@ -135,7 +130,7 @@ export class StoredFiles {
 
   private async check(entry: Entry): Promise<boolean> {
     if (!(await this.inspect(entry)) && this.store.catalog.has(entry)) {
-      this.log.warn({ cid: entry.cid }, 'dropping a cached file that was altered or deleted on disk');
+      this.store.options.log.warn({ cid: entry.cid }, 'dropping a cached file that was altered or deleted on disk');
       this.store.catalog.dropDamaged(entry);
     }
     return this.store.catalog.has(entry);
@@ -147,7 +142,7 @@ export class StoredFiles {
       const isOwnManifest = mayHaveRandomCid(entry) || (await manifest.cid(entry.sizeBytes)) === entry.cid;
       return isOwnManifest && (await isIntact(await this.openBlocks(entry)));
     } catch (error) {
-      // These say nothing about the file, which tasks may be using.
+      // These errors say nothing about the file, which tasks may be using.
       if (hasCode(error, 'EMFILE', 'ENFILE', 'ENOMEM')) throw error;
       return false;
     }

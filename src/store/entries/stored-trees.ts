@@ -1,4 +1,4 @@
-/** The unpacked trees on disk: reserving their room, publishing them by a rename, and naming them. */
+/** Reserves room for unpacked trees, publishes them by a rename, and names them. */
 import { chmodSync, mkdirSync, renameSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { DcacheError, hasCode } from '../../api/errors.ts';

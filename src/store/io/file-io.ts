@@ -1,4 +1,4 @@
-/** Reading blocks from a file on disk, and noticing when such a file has been touched. */
+/** Reads, hashes, links and syncs a file on disk, and notices when it has been touched. */
 import { createHash } from 'node:crypto';
 import { createReadStream, linkSync, statSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';

@@ -99,7 +99,7 @@ export class Leases extends EventEmitter<{
     if (lease && this.ticketOf(lease) === ticket) this.remove(id);
   }
 
-  /** Adds to whatever a lease of the same name or process holds already, and renews it. */
+  /** Adds to whatever a lease of the same name or process has already, and renews it. */
   extend(lease: Exclude<Lease, { type: 'link' }>): void {
     const known = this.journal.get(idOf(lease));
     const earlier = known && !hasExpired(known) ? known.cids : [];

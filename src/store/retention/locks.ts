@@ -36,7 +36,7 @@ export class Locks extends EventEmitter<{ changed: [cid: string] }> {
     return [...this.locks.keys()];
   }
 
-  /** Each lock, with the files that it holds here. */
+  /** Each lock, with the files that it keeps here. */
   all(): { lock: Lock; cids: string[] }[] {
     const byId = new Map<string, { lock: Lock; cids: string[] }>();
     for (const [cid, locks] of this.locks) {
@@ -45,7 +45,7 @@ export class Locks extends EventEmitter<{ changed: [cid: string] }> {
     return [...byId.values()];
   }
 
-  /** The locks that hold the file, and have not ended. */
+  /** The locks that keep the file, and have not ended. */
   holding(cid: string): Lock[] {
     return [...(this.locks.get(cid)?.values() ?? [])].filter((lock) => this.isInForce(lock));
   }
@@ -73,7 +73,7 @@ export class Locks extends EventEmitter<{ changed: [cid: string] }> {
     for (const id of this.locks.get(cid)?.keys() ?? []) this.remove(id, cid);
   }
 
-  /** Returns how many files the lock held here. */
+  /** Returns how many files the lock kept here. */
   release({ id, expiresAtMs }: Omit<Lock, 'copies'>): number {
     const cids = this.cids().filter((cid) => this.locks.get(cid)?.has(id));
     const endMs = Math.max(expiresAtMs, this.locks.get(cids[0] ?? '')?.get(id)?.expiresAtMs ?? 0);

@@ -6,12 +6,12 @@ import { DcacheError } from '../../api/errors.ts';
 import { SingleFlight } from '../../async/singleflight.ts';
 import { formatSize } from '../../config/units.ts';
 import type { CacheLayout } from '../cache-layout.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { isDiskFull } from '../io/disk-full.ts';
-import type { Evictor } from './evictor.ts';
 
-/** Left for the journals and for directories that grow. */
+/** This much is left for the journals and for directories that grow. */
 const RESERVE_BYTES = 256 * 1024;
-/** Left for tasks' directories and links, which are often on the same disk. */
+/** This many are left for tasks' directories and links, which are often on the same disk. */
 export const RESERVE_INODES = 32;
 /** An agent that starts makes its lock, its sockets and a few small files. */
 export const INODES_TO_START = 4;
@@ -21,19 +21,16 @@ const SPARE_FILES = 2 * INODES_TO_START;
 export class Disk {
   private readonly evictions = new SingleFlight<'all', boolean>();
 
-  constructor(
-    private readonly layout: CacheLayout,
-    private readonly evictor: Evictor,
-  ) {}
+  constructor(private readonly store: DiskStore) {}
 
   freeBytes(): number {
-    const { bavail, bsize, blocks } = statfsSync(this.layout.cacheDir);
+    const { bavail, bsize, blocks } = statfsSync(this.store.layout.cacheDir);
     // Some file systems have no size at all.
     return blocks > 0 ? bavail * bsize - RESERVE_BYTES : Infinity;
   }
 
   freeInodes(): number {
-    return freeInodesOf(this.layout);
+    return freeInodesOf(this.store.layout);
   }
 
   /** Runs `write` again for as long as it finds the disk full and there are unused entries to evict. */
@@ -59,14 +56,14 @@ export class Disk {
   keepSpareFiles(): void {
     if (this.freeInodes() < SPARE_FILES + 2 * INODES_TO_START) return;
     try {
-      for (const path of spareFilesOf(this.layout)) writeFileSync(path, '', { flag: 'a', mode: 0o600 });
+      for (const path of spareFilesOf(this.store.layout)) writeFileSync(path, '', { flag: 'a', mode: 0o600 });
     } catch (error) {
       if (!isDiskFull(error)) throw error;
     }
   }
 
   private evict(count: number): Promise<boolean> {
-    return this.evictions.join('all', () => this.evictor.evictOldest(count));
+    return this.evictions.join('all', () => this.store.evictor.evictOldest(count));
   }
 
   private noRoom(label: string): DcacheError {
@@ -77,7 +74,7 @@ export class Disk {
   }
 }
 
-/** Safe without the cache's lock, which itself needs an inode. */
+/** This is safe without the cache's lock, which itself needs an inode. */
 export function freeInodesToStart(layout: CacheLayout): void {
   if (freeInodesOf(layout) < INODES_TO_START) for (const path of spareFilesOf(layout)) rmSync(path, { force: true });
 }

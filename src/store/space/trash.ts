@@ -1,13 +1,12 @@
 /** Deletes in the background, and gives the room back to the quota once that has ended. */
+
 import { lstatSync, readdirSync, renameSync, rmdirSync, unlinkSync } from 'node:fs';
 import { lstat, readdir, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import type { Logger } from 'pino';
 import { inSlices } from '../../async/time-slices.ts';
-import type { CacheLayout } from '../cache-layout.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { erase, type Undeleted } from '../io/erase.ts';
-import type { Quota } from './quota.ts';
 
 /** Does what `erase` does, off the main thread. */
 export type RemoveTree = (path: string) => Promise<Undeleted | undefined> | Promise<void>;
@@ -19,17 +18,12 @@ export class Trash {
   /** Small files' directories that are still in their places. */
   private readonly waiting = new Map<string, PromiseWithResolvers<void>>();
 
-  constructor(
-    private readonly layout: CacheLayout,
-    private readonly quota: Quota,
-    private readonly removeTree: RemoveTree,
-    private readonly log: Logger,
-  ) {}
+  constructor(private readonly store: DiskStore) {}
 
   /** The paths are free for reuse at once. The promise never rejects. */
   discard(paths: readonly string[], chargedBytes: number): Promise<void> {
     const removals = paths.map((path) => this.moveAsideAndRemove(path));
-    return this.track(this.quota.giveBack(chargedBytes, Promise.all(removals)));
+    return this.track(this.store.quota.giveBack(chargedBytes, Promise.all(removals)));
   }
 
   /**
@@ -38,7 +32,7 @@ export class Trash {
    */
   discardSmall(directory: string, chargedBytes: number): void {
     const gone = Promise.withResolvers<void>();
-    this.track(this.quota.giveBack(chargedBytes, gone.promise));
+    this.track(this.store.quota.giveBack(chargedBytes, gone.promise));
     this.waiting.set(directory, gone);
     if (this.waiting.size > 1) return;
     this.track(setImmediate().then(() => inSlices(this.waiting.keys(), (next) => this.deleteNow(next))));
@@ -77,7 +71,7 @@ export class Trash {
   private async moveAsideAndRemove(path: string): Promise<void> {
     if (!exists(path)) return;
     if (this.isInScratch(path)) return this.remove(path);
-    const aside = this.layout.scratch();
+    const aside = this.store.layout.scratch();
     try {
       renameSync(path, aside);
     } catch {
@@ -90,24 +84,25 @@ export class Trash {
   /** A tree is deleted on a worker thread, which would cost too much for a file's directory. */
   private async remove(path: string): Promise<void> {
     const isGone = await removeIfFlat(path).catch(() => false);
-    this.noteUndeleted(path, isGone ? undefined : ((await this.removeTree(path)) ?? undefined));
+    this.noteUndeleted(path, isGone ? undefined : ((await this.store.options.removeTree(path)) ?? undefined));
   }
 
   private noteUndeleted(path: string, undeleted: Undeleted | undefined): void {
     const earlier = this.undeleted.get(path);
-    if (undeleted && !earlier) this.log.warn({ path }, `cannot delete from the cache: ${undeleted.reason}`);
+    if (undeleted && !earlier)
+      this.store.options.log.warn({ path }, `cannot delete from the cache: ${undeleted.reason}`);
     this.undeleted.delete(path);
     if (undeleted) this.undeleted.set(path, undeleted);
-    this.quota.charge((undeleted?.diskBytes ?? 0) - (earlier?.diskBytes ?? 0));
+    this.store.quota.charge((undeleted?.diskBytes ?? 0) - (earlier?.diskBytes ?? 0));
   }
 
   private isInScratch(path: string): boolean {
-    return dirname(path) === this.layout.area('scratch');
+    return dirname(path) === this.store.layout.area('scratch');
   }
 
   private track(work: Promise<void>): Promise<void> {
     const deletion = work
-      .catch((error) => this.log.error({ err: error }, 'cannot delete from the cache'))
+      .catch((error) => this.store.options.log.error({ err: error }, 'cannot delete from the cache'))
       .finally(() => this.deletions.delete(deletion));
     this.deletions.add(deletion);
     return deletion;
