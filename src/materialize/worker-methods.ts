@@ -1,8 +1,8 @@
 /** The methods that the main thread calls on a worker thread. Every argument and result can be sent between threads. */
 
 import { erase } from '../store/io/erase.ts';
-import { decode } from './compression/decoders.ts';
-import { free, tryGunzip, ZLIB_BUFFER_BYTES } from './compression/inflate.ts';
+import { chunkBytesFor, decode } from './compression/decoders.ts';
+import { free, tryGunzip } from './compression/inflate.ts';
 import type { Compression } from './format.ts';
 import { ByteStream, fileChunks, type PartialFile } from './input/byte-stream.ts';
 import { type CompleteFile, FileWindow } from './input/file-window.ts';
@@ -37,7 +37,8 @@ export class WorkerMethods {
 
   async decompress(compression: Compression, file: PartialFile, ring: RingBuffer): Promise<void> {
     const writer = new RingWriter(ring);
-    await decode(compression, new ByteStream(fileChunks(file, ZLIB_BUFFER_BYTES)), (bytes) => writer.write(bytes));
+    const input = new ByteStream(fileChunks(file, chunkBytesFor(compression)));
+    await decode(compression, input, (bytes) => writer.write(bytes));
     writer.end();
   }
 

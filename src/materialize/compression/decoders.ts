@@ -4,7 +4,7 @@ import { DcacheError, messageOf } from '../../api/errors.ts';
 import { badArchive } from '../bad-archive.ts';
 import { type ByteStream, CHUNK_BYTES, type Sink } from '../input/byte-stream.ts';
 import { Deflate64 } from './deflate64.ts';
-import { inflate } from './inflate.ts';
+import { inflate, ZLIB_BUFFER_BYTES } from './inflate.ts';
 import { Dictionary } from './lzma-dictionary.ts';
 import { zstdFrames } from './zstd-frames.ts';
 
@@ -30,6 +30,11 @@ const DECODERS = {
     for (const bytes of (await import('./lzma-streams.ts')).lzmaFileOutput(input, dictionary)) sink(bytes);
   },
 } satisfies Record<string, (input: ByteStream, sink: Sink, dictionary: Dictionary) => unknown>;
+
+/** Returns the size of chunk in which a method is best given its input. */
+export function chunkBytesFor(method: Method): number {
+  return method === 'gzip' || method === 'deflate' ? ZLIB_BUFFER_BYTES : CHUNK_BYTES;
+}
 
 /** Pass the same `dictionary` for every member of a zip, so that its memory is allocated once. */
 export async function decode(method: Method, input: ByteStream, sink: Sink, dictionary = new Dictionary()) {

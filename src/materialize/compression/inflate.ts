@@ -1,7 +1,6 @@
 /** Inflates gzip and raw deflate data with `node:zlib`: as a stream for any size, or in one call for a small size. */
 
-import type { Readable } from 'node:stream';
-import { setImmediate } from 'node:timers/promises';
+import { finished } from 'node:stream/promises';
 import { MessageChannel } from 'node:worker_threads';
 import { createGunzip, createInflateRaw, gunzipSync, type Zlib } from 'node:zlib';
 import { hasCode } from '../../api/errors.ts';
@@ -9,7 +8,7 @@ import { truncated } from '../bad-archive.ts';
 import type { ByteStream, Sink } from '../input/byte-stream.ts';
 
 /** A zlib stream makes a round trip to Node's thread pool for each buffer, so its buffers should be large. */
-export const ZLIB_BUFFER_BYTES = 2 ** 20;
+export const ZLIB_BUFFER_BYTES = 4 * 2 ** 20;
 
 const { port1: closedPort } = new MessageChannel();
 closedPort.close();
@@ -17,30 +16,33 @@ closedPort.close();
 /** Inflates one gzip or deflate stream, and leaves `input` just after it. Gzip members that adjoin count as one. */
 export async function inflate(method: 'gzip' | 'deflate', input: ByteStream, sink: Sink): Promise<void> {
   const zlib = (method === 'gzip' ? createGunzip : createInflateRaw)({ chunkSize: ZLIB_BUFFER_BYTES });
-  const ended = forward(zlib, sink);
   const start = input.position;
   const unusedBytes = () => input.position - start - zlib.bytesWritten;
-  while (unusedBytes() === 0 && !input.atEnd()) {
-    const chunk = input.some(Infinity);
-    await Promise.race([ended, new Promise((resolve) => zlib.write(chunk, resolve))]);
-    // The next read may block this thread, so the sink must first get all of the output.
-    await Promise.race([ended, setImmediate()]);
-  }
-  zlib.end();
-  await ended;
-  input.unread(unusedBytes());
-}
-
-async function forward(output: Readable, sink: Sink): Promise<void> {
-  try {
-    for await (const bytes of output) {
-      sink(bytes);
-      // zlib goes on filling a buffer until it is full.
-      if (bytes.byteOffset + bytes.length === ZLIB_BUFFER_BYTES) free(bytes);
+  const guarded = (step: () => void) => {
+    try {
+      if (!zlib.destroyed) step();
+    } catch (error) {
+      zlib.destroy(error as Error);
     }
-  } catch (error) {
+  };
+  // A chunk is valid only until the next read, so each write waits for the one before it.
+  const feed = () => {
+    if (unusedBytes() > 0 || input.atEnd()) zlib.end();
+    else zlib.write(input.some(Infinity), () => guarded(feed));
+  };
+  let last: Buffer | undefined;
+  zlib.on('data', (bytes: Buffer) => {
+    last = bytes;
+    guarded(() => sink(bytes));
+    // zlib goes on writing to a buffer until it is full.
+    if (bytes.byteOffset + bytes.length === ZLIB_BUFFER_BYTES) free(bytes);
+  });
+  guarded(feed);
+  await finished(zlib).catch((error) => {
     throw hasCode(error, 'Z_BUF_ERROR') ? truncated() : error;
-  }
+  });
+  if (last) free(last);
+  input.unread(unusedBytes());
 }
 
 /** Returns undefined unless all of `gzip` is sound and gives exactly `sizeBytes`. `inflate` can then name the fault. */

@@ -2,8 +2,8 @@
 
 import { readSync } from 'node:fs';
 import { truncated } from '../bad-archive.ts';
+import { CHUNK_BYTES } from './byte-stream.ts';
 
-const WINDOW_BYTES = 2 ** 20;
 /** Covers a run of small members, and wastes little when an index jumps about. */
 const MIN_READ_BYTES = 32 * 2 ** 10;
 
@@ -14,7 +14,7 @@ export interface CompleteFile {
 
 /** What a method gives is valid until the next read. */
 export class FileWindow {
-  #buffer = Buffer.allocUnsafe(WINDOW_BYTES);
+  #buffer = Buffer.allocUnsafe(CHUNK_BYTES);
   #start = 0;
   #end = 0;
 
@@ -26,14 +26,14 @@ export class FileWindow {
     return this.#buffer.subarray(position - this.#start, position - this.#start + length);
   }
 
-  *chunks(position: number, length: number): Generator<Buffer> {
-    for (let done = 0; done < length; done += WINDOW_BYTES) {
-      yield this.read(position + done, Math.min(WINDOW_BYTES, length - done));
+  *chunks(position: number, length: number, chunkBytes: number): Generator<Buffer> {
+    for (let done = 0; done < length; done += chunkBytes) {
+      yield this.read(position + done, Math.min(chunkBytes, length - done));
     }
   }
 
   #fill(position: number, length: number): void {
-    if (length > this.#buffer.length) this.#buffer = Buffer.allocUnsafe(length);
+    if (length > this.#buffer.length) this.#buffer = Buffer.allocUnsafe(Math.max(length, 2 * this.#buffer.length));
     const wanted = Math.min(length + MIN_READ_BYTES, this.#buffer.length);
     this.#start = this.#end = position;
     while (this.#end < position + length) {

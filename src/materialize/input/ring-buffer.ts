@@ -5,7 +5,7 @@ import { newWatermark, raise, sleepUntilBeyond, type Watermark } from './waterma
 /** Large files are slow to inflate and small ones slow to write. This much lets each side run on through either. */
 const RING_BYTES = 16 * 2 ** 20;
 /** The most that is handed over at a time, so that neither thread waits long for the other. */
-const STEP_BYTES = 2 ** 20;
+const STEP_BYTES = RING_BYTES / 4;
 /** An agent that has unpacked nothing for this long keeps no ring. */
 const SPARE_TIMEOUT_MS = 5 * 60_000;
 

@@ -3,6 +3,7 @@
  * header and a trailer turn each into a gzip member, and zlib reads those in a row and checks their CRCs and sizes.
  */
 
+import { crc32 } from 'node:zlib';
 import { tryGunzip } from '../compression/inflate.ts';
 import type { ZipMember } from './zip-member.ts';
 
@@ -28,5 +29,13 @@ export function inflateTogether(
     }
     at = scratch.writeUInt32LE(member.sizeBytes, scratch.writeUInt32LE(member.crc, end - GZIP_TRAILER_BYTES));
   }
-  return at > 0 ? tryGunzip(scratch.subarray(0, at), sizeBytes) : undefined;
+  const joined = at > 0 ? tryGunzip(scratch.subarray(0, at), sizeBytes) : undefined;
+  if (joined === undefined) return undefined;
+  // A crafted member can hold a trailer and a header of its own, and so move the start of any member but the last.
+  let start = 0;
+  for (const member of members.slice(0, -1)) {
+    if (crc32(joined.subarray(start, start + member.sizeBytes)) !== member.crc) return undefined;
+    start += member.sizeBytes;
+  }
+  return joined;
 }

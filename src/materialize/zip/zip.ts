@@ -3,8 +3,8 @@
 import { crc32 } from 'node:zlib';
 import { DcacheError } from '../../api/errors.ts';
 import { badArchive, checkEntryCount, MAX_TARGET_BYTES, quoted } from '../bad-archive.ts';
-import { decode } from '../compression/decoders.ts';
-import { free } from '../compression/inflate.ts';
+import { chunkBytesFor, decode } from '../compression/decoders.ts';
+import { free, ZLIB_BUFFER_BYTES } from '../compression/inflate.ts';
 import { Dictionary } from '../compression/lzma-dictionary.ts';
 import { ByteStream } from '../input/byte-stream.ts';
 import { type CompleteFile, FileWindow } from '../input/file-window.ts';
@@ -102,7 +102,7 @@ export class ZipWriter {
   readonly #index: FileWindow;
   readonly #data: FileWindow;
   readonly #dictionary = new Dictionary();
-  readonly #scratch = Buffer.allocUnsafe(WORK_PER_BATCH);
+  readonly #scratch = Buffer.allocUnsafe(ZLIB_BUFFER_BYTES);
 
   constructor(
     private readonly work: ZipWork,
@@ -169,8 +169,8 @@ export class ZipWriter {
       position += bytes.length;
     };
     try {
-      const input = new ByteStream(this.#data.chunks(this.#findData(member), member.packedBytes));
-      if (member.packedBytes > 0) await decode(member.method, input, write, this.#dictionary);
+      const chunks = this.#data.chunks(this.#findData(member), member.packedBytes, chunkBytesFor(member.method));
+      if (member.packedBytes > 0) await decode(member.method, new ByteStream(chunks), write, this.#dictionary);
       if (position < member.sizeBytes) throw badArchive('it is damaged (shorter than its stated size)');
       if (crc !== member.crc) throw badArchive('it is damaged (a bad CRC)');
     } catch (error) {
