@@ -93,6 +93,13 @@ export function useRig() {
     };
   }
 
+  /** A download that brings `pieceBytes(position)` more bytes whenever it is waited for. */
+  function trickle(bytes, pieceBytes) {
+    const source = download(bytes);
+    const waitBeyond = (at, signal) => source.arrive(at + pieceBytes(at)).waitBeyond(at, signal);
+    return { fd: source.fd, waitBeyond };
+  }
+
   /** `input` is bytes or a source. */
   function start(input, { on = unpacker, ...options } = {}) {
     const treeDir = join(newDir(), 'tree');
@@ -132,5 +139,5 @@ export function useRig() {
   /** Runs a shell script in a new directory, and gives what it prints. */
   const shell = (script, input) => execFileSync('sh', ['-ec', script], { cwd: newDir(), input, maxBuffer: 2 ** 28 });
 
-  return { unpacker, workerUrl, newDir, download, start, unpack, expectBadArchive, shell };
+  return { unpacker, workerUrl, newDir, download, trickle, start, unpack, expectBadArchive, shell };
 }

@@ -24,12 +24,7 @@ describe.each([
 
   test('reads several streams in a row, arriving in odd pieces', async () => {
     const parts = [tar.subarray(0, 700), Buffer.alloc(0), tar.subarray(700)].map(compress);
-    const source = rig.download(Buffer.concat(parts));
-    const { waitBeyond } = source;
-    source.waitBeyond = (bytes, signal) => {
-      source.arrive(bytes + (bytes < 1000 ? 7 : 9973));
-      return waitBeyond(bytes, signal);
-    };
+    const source = rig.trickle(Buffer.concat(parts), (position) => (position < 1000 ? 7 : 9973));
     expect((await rig.unpack(source)).tree).toEqual(expected);
   });
 
