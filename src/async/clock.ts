@@ -75,3 +75,22 @@ export class Alarm {
     this.cancel = undefined;
   }
 }
+
+/** At most one pending action for each id. */
+export class Timers {
+  private readonly cancels = new Map<string, Cancel>();
+
+  set(id: string, cancel: Cancel): void {
+    this.clear(id);
+    this.cancels.set(id, cancel);
+  }
+
+  clear(id: string): void {
+    this.cancels.get(id)?.();
+    this.cancels.delete(id);
+  }
+
+  clearAll(): void {
+    for (const id of this.cancels.keys()) this.clear(id);
+  }
+}

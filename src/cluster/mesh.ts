@@ -4,7 +4,7 @@ import type { Address, Peer } from './address.ts';
 import { KeyOwners } from './key-owners.ts';
 import { type Envelope, type LinkMessage, membershipMessages } from './link-messages.ts';
 import type { MemberList } from './membership/member-list.ts';
-import { asSuspect, Membership } from './membership/membership.ts';
+import { asSuspect, type MemberEvents, Membership } from './membership/membership.ts';
 import { Prober } from './membership/prober.ts';
 import { Seeds } from './membership/seeds.ts';
 import { LinkTable } from './overlay/link-table.ts';
@@ -15,17 +15,9 @@ import type { View } from './view.ts';
 
 const HEARTBEAT_MS = 2000;
 
-export interface MeshEvents {
+interface MeshEvents extends MemberEvents {
   /** The message is not the membership's, and has yet to be parsed. */
   received(from: Peer, message: unknown): void;
-  /** The member is new, or is neither suspect nor dead any more. */
-  arrived(member: Peer): void;
-  /** The member has lost its keys, and its messages are dropped until it refutes. Messages to it are kept. */
-  suspected(member: Peer): void;
-  /** Messages to and from the member may have been lost. If it turns out to be alive, it arrives again. */
-  died(member: Peer): void;
-  /** This agent was suspect or marked dead, and has refuted it. */
-  refuted(): void;
 }
 
 export class Mesh extends KeyOwners implements View {

@@ -10,7 +10,6 @@ export const PROTOCOL = { version: 3, oldestVersion: 3 } as const;
 
 /** These two fields open every connection on both ports, and no release may change them. */
 const versionsSchema = v.object({ version: count, oldestVersion: v.optional(count) });
-export type Versions = v.InferOutput<typeof versionsSchema>;
 
 export class IncompatibleProtocol extends Error {}
 

@@ -24,7 +24,6 @@ export function rankingFor(key: string): (hashed: HashedPeer) => number {
   };
 }
 
-/** Sorts the candidates from the highest score to the lowest. */
 export function rank(key: string, candidates: Iterable<HashedPeer>): Peer[] {
   const score = rankingFor(key);
   const scored = Array.from(candidates, (hashed) => ({ peer: hashed.peer, score: score(hashed) }));

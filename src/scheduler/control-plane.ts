@@ -19,7 +19,6 @@ import { type Environment, type Message, type ResultOf, schedulerMessages } from
 
 /** What the decisions need of the node that they run on. */
 export interface LocalNode extends PromisingNode {
-  /** How many copies each file should have. */
   readonly replicas: number;
   /** The keys of a stored file, other than its CID. */
   keysOf(cid: string): readonly string[];
@@ -105,7 +104,6 @@ export class ControlPlane {
     return new Promise((resolve) => this.whenJoined(resolve));
   }
 
-  /** The node's cache has gained a key. */
   keyAdded(key: string, content: Content): void {
     // An entry keeps its former CID as a key, and no peer could check the bytes against that.
     if (isCidKey(key) && key !== content.cid) return;

@@ -59,7 +59,6 @@ export class Downloads {
     }
   }
 
-  /** Resolves once they have all ended. */
   async failAll(reason: unknown): Promise<void> {
     const transfers = [...this.running.values()];
     for (const transfer of transfers) transfer.fail(reason);

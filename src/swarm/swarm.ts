@@ -36,7 +36,6 @@ export type HandleTake = (file: TakeRequest, pins: PinSet) => Promise<void>;
 
 export class Swarm {
   readonly self: Peer;
-  /** How many copies each file should have. */
   readonly replicaCount: number;
   readonly replicas: Replicas;
   /** It is set by the agent, which alone knows how to unpack. */

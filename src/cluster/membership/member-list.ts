@@ -39,7 +39,6 @@ export class MemberList {
     return this.suspectIds.size > 0;
   }
 
-  /** The living members that are not suspect. */
   responsive(): Iterable<HashedPeer<Member>> {
     return this.hasSuspects ? [...this.living.values()].filter(({ peer }) => !peer.isSuspect) : this.living.values();
   }

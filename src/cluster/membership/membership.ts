@@ -3,7 +3,7 @@
  * lists only if their digests differ. So an agent's links and idle traffic hardly grow with the cluster.
  */
 
-import { Alarm, type Cancel } from '../../async/clock.ts';
+import { Alarm, afterRunning, Timers } from '../../async/clock.ts';
 import type { Peer } from '../address.ts';
 import type { LinkMessage, LinkMessageOf, MembershipMessage } from '../link-messages.ts';
 import type { Member } from '../message-fields.ts';
@@ -12,7 +12,6 @@ import type { Neighbours } from '../overlay/neighbours.ts';
 import type { Platform } from '../platform.ts';
 import type { Send } from '../view.ts';
 import type { MemberList } from './member-list.ts';
-import { Suspicions } from './suspicions.ts';
 
 /** Gossip waits this long, so that changes which arrive together leave in one message. */
 const GOSSIP_DELAY_MS = 20;
@@ -28,14 +27,23 @@ const STEADY_MS = 3000;
 const DEAD_RETRY_PAUSES_MS = [5000, 15_000, 45_000, 135_000, 300_000];
 /** If this agent alone cannot reach a member, it sends to that member through another one for this long. */
 const DETOUR_MS = 5 * 60_000;
+/** A suspect has this long to refute. Nobody waits for it, so the time can be long. It follows a silence of 3 s or more. */
+const REFUTE_MS = 4000;
+/** Gossip takes more hops in a large cluster, and its links are busier. */
+const REFUTE_MS_PER_MEMBER = 0.4;
 
-export interface MembershipEvents {
+export interface MemberEvents {
   /** The member is new, or is neither suspect nor dead any more. */
   arrived(member: Peer): void;
+  /** The member has lost its keys, and its messages are dropped until it refutes. Messages to it are kept. */
   suspected(member: Peer): void;
+  /** Messages to and from the member may have been lost. If it turns out to be alive, it arrives again. */
   died(member: Peer): void;
   /** This agent was suspect or marked dead, and has refuted it. */
   refuted(): void;
+}
+
+interface MembershipEvents extends MemberEvents {
   /** These members may have been at work without knowing of this agent. */
   foundEarlierMembers(members: readonly Member[]): void;
 }
@@ -48,13 +56,11 @@ export class Membership {
   private readonly urgentGossip: Alarm;
   private readonly routineGossip: Alarm;
   private readonly repairing: Alarm;
-  private readonly suspicions: Suspicions;
   /** The ids of the suspects that this agent's own probes have missed. */
   private readonly missed = new Set<string>();
-  /** The next retry of each dead member, by its id. */
-  private readonly deadRetries = new Map<string, Cancel>();
-  /** The timer that ends each detour, by the id of the member that it leads to. */
-  private readonly detourEnds = new Map<string, Cancel>();
+  private readonly suspicions = new Timers();
+  private readonly deadRetries = new Timers();
+  private readonly detourEnds = new Timers();
   private changedAtMs = -Infinity;
   private flushedAtMs = -Infinity;
 
@@ -69,7 +75,6 @@ export class Membership {
     this.urgentGossip = new Alarm(platform.clock);
     this.routineGossip = new Alarm(platform.clock);
     this.repairing = new Alarm(platform.clock);
-    this.suspicions = new Suspicions(platform, memberList);
     this.own = { ...platform.self, incarnation: 0, alive: true };
     memberList.merge(this.own, 0);
   }
@@ -79,7 +84,6 @@ export class Membership {
     return Object.assign(this.own, { host: this.platform.self.host });
   }
 
-  /** Exchanges member lists with a seed. */
   greet(seed: Peer): void {
     this.sendList(seed, 'greet');
   }
@@ -114,7 +118,6 @@ export class Membership {
   /** The member is well, and only the route between it and this agent is bad. */
   detour(member: Peer, via: Peer): void {
     this.platform.warn(member, 'answers other members and not this one, which will write to it through them');
-    this.detourEnds.get(member.id)?.();
     this.detourEnds.set(
       member.id,
       this.platform.clock.after(DETOUR_MS, () => this.endDetour(member.id)),
@@ -182,8 +185,7 @@ export class Membership {
     this.gossip({ ...this.self, alive: false });
     this.flushGossip();
     this.repairing.clear();
-    this.suspicions.stop();
-    for (const cancel of [...this.deadRetries.values(), ...this.detourEnds.values()]) cancel();
+    for (const timers of [this.suspicions, this.deadRetries, this.detourEnds]) timers.clearAll();
   }
 
   private get isSteady(): boolean {
@@ -221,7 +223,7 @@ export class Membership {
     const before = this.memberList.living.get(record.id)?.peer;
     if (!this.memberList.merge(record, this.platform.clock.nowMs())) return false;
     this.changedAtMs = this.platform.clock.nowMs();
-    this.suspicions.end(record);
+    this.suspicions.clear(record.id);
     this.missed.delete(record.id);
     if (isHealthy(record)) {
       if (!before || before.isSuspect) this.admit(record);
@@ -229,7 +231,9 @@ export class Membership {
     }
     for (const [id, via] of this.neighbours.detours) if (id === record.id || via.id === record.id) this.endDetour(id);
     if (record.alive) {
-      this.suspicions.begin(record, () => this.expire(record));
+      const timeoutMs = REFUTE_MS + REFUTE_MS_PER_MEMBER * this.memberList.living.size;
+      const expire = () => this.expire(record);
+      this.suspicions.set(record.id, afterRunning(this.platform.clock, timeoutMs, expire));
       if (before && !before.isSuspect) this.events.suspected(record);
     } else if (before) {
       if (this.neighbours.remove(record)) this.repairing.set(0, () => this.findNeighbours());
@@ -254,15 +258,13 @@ export class Membership {
   }
 
   private endDetour(id: string): void {
-    this.detourEnds.get(id)?.();
-    this.detourEnds.delete(id);
+    this.detourEnds.clear(id);
     this.neighbours.detours.delete(id);
     this.repairing.ensure(0, () => this.findNeighbours());
   }
 
   private retryDead(member: Peer, attempt: number): void {
-    this.deadRetries.get(member.id)?.();
-    this.deadRetries.delete(member.id);
+    this.deadRetries.clear(member.id);
     const pauseMs = DEAD_RETRY_PAUSES_MS[attempt];
     if (pauseMs === undefined) return;
     const retry = () => {

@@ -43,7 +43,6 @@ interface Probe {
 }
 
 export class Prober {
-  /** The running probes, by the id of the member that is probed. */
   private readonly probes = new Map<string, Probe>();
   /** The agents that have asked this one to ping a member, by that member's id and then by their own. */
   private readonly requesters = new Map<string, Map<string, Peer>>();

@@ -90,7 +90,6 @@ export class Router {
     this.dispatch(outbox, outbox.unacked.length - 1);
   }
 
-  /** Takes an envelope for this agent. */
   receive({ from, ack, body }: Envelope): void {
     this.acked(from, ack);
     if (!body) return;

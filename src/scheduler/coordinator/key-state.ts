@@ -133,7 +133,6 @@ export class KeyState {
     this.changed();
   }
 
-  /** Gives no more orders until `takeOwnership`. */
   suspendOrders(): void {
     this.ownsKey = false;
   }
@@ -262,7 +261,6 @@ export class KeyState {
       this.env.send(peer, { type: 'wait', key: this.key });
   }
 
-  /** Sends a node its order again. */
   private resendOrder(nodeId: string): void {
     const nodeState = this.nodes.get(nodeId);
     if (nodeState?.order === undefined) return;

@@ -21,7 +21,6 @@ interface Edge {
 }
 
 interface Reported extends Edge {
-  /** The best latency that it has had. */
   readonly bestMs: number;
   /** Its latency when it was last kept busy. Single blocks can pass faster than a stream of them. */
   readonly steadyMs: number | undefined;

@@ -168,7 +168,8 @@ export class Announcer {
     if (!this.dirty.delete(key) || !announcement) return announcement?.coordinator;
     const to = this.view.coordinatorOf(key);
     if (!announcement.mustResend && to.id === announcement.coordinator?.id) return to;
-    Object.assign(announcement, { coordinator: to, mustResend: false });
+    announcement.coordinator = to;
+    announcement.mustResend = false;
     const batch = this.batches.get(to.id) ?? { to, keys: [] };
     this.batches.set(to.id, batch);
     if (batch.keys.push(key) === KEYS_PER_MESSAGE) this.sendBatch(to.id);
@@ -183,7 +184,7 @@ export class Announcer {
       const announcement = this.announcements.get(key);
       if (announcement?.coordinator?.id !== coordinatorId || announcement.mustResend) return [];
       const { content, wantedCopies, checkReplicas, supersedes } = announcement;
-      Object.assign(announcement, { checkReplicas: undefined, supersedes: undefined });
+      announcement.checkReplicas = announcement.supersedes = undefined;
       return [{ key, content, wantedCopies, checkReplicas, supersedes }];
     });
     if (copies.length > 0) this.env.send(batch.to, { type: 'have', copies });

@@ -52,7 +52,6 @@ export class Participant {
     private readonly env: Environment,
     private readonly view: View,
     private readonly departures: Departures,
-    /** All of this node's participants, by key. */
     private readonly participants: ReadonlyMap<string, Participant>,
   ) {
     this.alarm = new Alarm(env.clock);
@@ -136,7 +135,6 @@ export class Participant {
     if (member.id === this.coordinator.id) this.join();
   }
 
-  /** Ends the participation with a last message. */
   end(message?: CoordinatorMessage): void {
     this.alarm.clear();
     this.reporting.clear();

@@ -92,7 +92,6 @@ export class PromisedCopies {
     for (const lock of locks) this.node.locks.add(cid, lock);
   }
 
-  /** Takes a copy that comes with locks. */
   take(from: Peer, file: TakeRequest, locks: readonly Lock[], done: TakeDone): void {
     const { cid } = file.content;
     const released = locks.filter(({ id }) => this.node.locks.isReleased(id));

@@ -22,7 +22,6 @@ const FILES_WHILE_STOPPING = 64;
 /** If this many nodes have no room, the cluster is full, and asking on would dial all of it. */
 const MAX_REFUSALS = 64;
 
-/** What this node has. */
 export interface LocalFiles {
   contentOf(key: string): Content | undefined;
   /** The keys other than the CID itself. */

@@ -1,6 +1,7 @@
 /** Deletes a read-only tree, following no link. It blocks, so a large tree belongs on a worker thread. */
 import { chmodSync, lstatSync, readdirSync, rmdirSync, unlinkSync } from 'node:fs';
 import { hasCode, messageOf } from '../../api/errors.ts';
+import { visible } from '../../api/printable.ts';
 
 /** The unit of `Stats.blocks`. */
 const SECTOR_BYTES = 512;
@@ -31,7 +32,7 @@ export function erase(root: string): Undeleted | undefined {
       rmdirSync(path);
     } catch (error) {
       if (hasCode(error, 'ENOENT')) return;
-      undeleted ??= { diskBytes: 0, reason: messageOf(error).replace(/\p{C}/gu, '?') };
+      undeleted ??= { diskBytes: 0, reason: visible(messageOf(error)) };
       undeleted.diskBytes += diskBytes;
     }
   };

@@ -35,7 +35,6 @@ export interface Request {
 export type Answer = (request: Request) => Promise<Buffer>;
 
 export class ChildConnection {
-  /** The running subscriptions, by tag. */
   private readonly running = new Map<number, AbortController>();
   private readonly closed = new AbortController();
   /** Under an upload limit a block leaves in pieces, and no other frame may come between them. */
