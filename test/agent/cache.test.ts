@@ -66,8 +66,13 @@ test('64 simultaneous fetches cause one download and one unpacking, and killing 
 test('a download that nobody waits for any more ends, and leaves nothing', async () => {
   const [node, server] = [await single(), await origin()];
   server.pauseAt = MiB;
-  const { status, error } = await node.tryFetch(server.put('a.bin', noise(2 * MiB)), '--timeout', '1s');
+  const uri = server.put('a.bin', noise(2 * MiB));
+  // The first caller starts the download, which on a busy machine can take longer than the second one's timeout.
+  const first = node.spawn('fetch', '--dir', node.newDir(), uri);
+  await eventually(() => server.sentBytes).toBe(MiB);
+  const { status, error } = await node.tryFetch(uri, '--timeout', '1s');
   expect([status, error.retryable]).toEqual([75, true]);
+  first.kill('SIGKILL');
   await eventually(() => node.usedBytes()).toBe(0);
   expect([server.sentBytes, node.scratch()]).toEqual([MiB, []]);
 });
@@ -92,7 +97,7 @@ test('an archive that is damaged, or past the quota, leaves nothing behind', asy
   expect(await node.tryFetch('--archives', await directoryOf({ a: 'a' }))).toMatchObject({ status: 65 });
 });
 
-test('the least recently used entry goes first, never one in use, and no room names what holds it', async () => {
+test('the least recently used entry goes first, never one in use, and a fetch with no room is told what is using it', async () => {
   const [node, server] = [await single(['--quota', '3.5MiB']), await origin()];
   const url = (n) => server.put(`${n}.bin`, noise(MiB, n));
   const [linked, older, newer] = [await node.fetch(url(1)), await node.fetch(url(2)), await node.fetch(url(3))];
@@ -112,7 +117,7 @@ test('the least recently used entry goes first, never one in use, and no room na
   );
 });
 
-test('links, named leases and runs all hold their entries through a killed agent, until they end', async () => {
+test('links, named leases and runs all keep their entries through a killed agent, until they end', async () => {
   const [node, server] = [await single(), await origin()];
   const linked = await node.fetch(server.put('linked', 'a'));
   const named = await node.fetch(server.put('named', 'b'), '--lease', 'job 7');

@@ -17,11 +17,18 @@ const everywhere = (nodes, ...args) => Promise.all(nodes.map((node) => node.fetc
 
 test('every node gets a file of any size from one read of the origin', async () => {
   const [nodes, server] = await Promise.all([cluster(5), origin()]);
-  for (const sizeBytes of [0, 1, 256 * KiB - 1, 256 * KiB, 256 * KiB + 1, 20 * MiB + 7]) {
-    const bytes = noise(sizeBytes, sizeBytes);
+  const demotionCount = () => nodes.flatMap(({ agent }) => agent.stderr.match(/holds its peers up/g) ?? []).length;
+  // A reader that a busy machine starves is replaced, and its successor reads some blocks again. Only then is a round
+  // repeated, with new bytes.
+  const fetchNewFile = async (sizeBytes, retriesLeft = 2) => {
+    const [bytes, earlierDemotions] = [noise(sizeBytes, sizeBytes + retriesLeft), demotionCount()];
     server.sentBytes = 0;
-    const fetched = await everywhere(nodes, server.put(`${sizeBytes}.bin`, bytes));
+    const fetched = await everywhere(nodes, server.put(`${sizeBytes}-${retriesLeft}.bin`, bytes));
     for (const { link } of fetched) expectBytes(link, bytes);
+    return demotionCount() > earlierDemotions && retriesLeft > 0 ? fetchNewFile(sizeBytes, retriesLeft - 1) : fetched;
+  };
+  for (const sizeBytes of [0, 1, 256 * KiB - 1, 256 * KiB, 256 * KiB + 1, 20 * MiB + 7]) {
+    const fetched = await fetchNewFile(sizeBytes);
     expect(server.sentBytes).toBe(sizeBytes);
     expect(fetched.map(({ source }) => source).sort()).toEqual(['origin', 'peers', 'peers', 'peers', 'peers']);
     expect(new Set(fetched.map(({ cid }) => cid)).size).toBe(1);

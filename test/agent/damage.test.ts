@@ -70,7 +70,7 @@ test('after a power cut, what was never synced is hashed before it is used', asy
   expectBytes(lost.link, noise(MiB, 1));
 });
 
-test('verify finds damage that no stamp shows, and --repair mends it from a peer', async () => {
+test('verify finds damage that size and times do not show, and --repair restores it from a peer', async () => {
   const [a, b] = await cluster(2);
   const root = await directoryOf({ big: noise(MiB), small: 'x' });
   await a.fetch(root);

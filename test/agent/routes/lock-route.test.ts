@@ -111,7 +111,7 @@ test('a lock never asks for a URI that has lost its query, and the full URI besi
   expectBytes((await node.fetch('--lock', lock, url)).link, 'one');
 });
 
-test('a digest that a trusted version does not have gets a new look, and a refused file can be purged', async () => {
+test('a digest mismatch under --max-age has the origin asked again, and a refused file can be purged', async () => {
   const [node, server] = [await single(), await origin()];
   const url = server.put('a', 'one');
   expect(await node.tryFetch(`${url}#sha256=${sha256('two')}`)).toMatchObject({ status: 65 });
