@@ -1,4 +1,4 @@
-/** Worker threads: started on first use, lent to one job at a time, and ended when idle or when their job fails. */
+/** Starts worker threads on first use, lends each to one job at a time, and ends those that are idle or fail. */
 
 import { Worker } from 'node:worker_threads';
 import { DcacheError, type ErrorCode } from '../api/errors.ts';
@@ -7,10 +7,10 @@ import { DcacheError, type ErrorCode } from '../api/errors.ts';
 const IDLE_TIMEOUT_MS = 10_000;
 /** A busy thread settles at about 25 MiB, so a burst of jobs leaves no more behind than two jobs need. */
 const MAX_IDLE_THREADS = 4;
-/** Tasks make only short-lived garbage, for which V8 would otherwise grow each thread by 48 MiB. */
+/** Calls make only short-lived garbage, for which V8 would otherwise grow each thread by 48 MiB. */
 const YOUNG_HEAP_MIB = 8;
 
-/** An object whose methods a thread runs. Every argument and result can be sent between threads. */
+/** A thread runs the methods of such an object. Every argument and result must be cloneable. */
 export type Methods<Api> = Record<keyof Api, (...args: never[]) => unknown>;
 
 export interface Call<Api> {
@@ -26,7 +26,7 @@ export type Reply =
 type Result<Method extends (...args: never[]) => unknown> = Awaited<ReturnType<Method>>;
 
 export class Thread<Api extends Methods<Api>> {
-  /** Called when the running task announces a total. */
+  /** This is called when the running method reports a total. */
   onProgress: ((total: number) => void) | undefined;
   readonly #worker: Worker;
   #running: { resolve(result: unknown): void; reject(error: unknown): void } | undefined;
@@ -92,7 +92,6 @@ export class ThreadPool<Api extends Methods<Api>> {
     while (this.#idle.length < count) this.#release(new Thread(this.workerUrl, this.workerData));
   }
 
-  /** Runs one task to its end. */
   run<Name extends keyof Api>(method: Name, ...args: Parameters<Api[Name]>): Promise<Result<Api[Name]>> {
     return this.lend(new AbortController().signal, (take) => take().run(method, ...args));
   }
@@ -126,7 +125,7 @@ export class ThreadPool<Api extends Methods<Api>> {
     }
   }
 
-  /** Call once nothing is lent. */
+  /** Call this once no thread is lent. */
   async close(): Promise<void> {
     const idle = this.#idle.splice(0);
     for (const { timer } of idle) clearTimeout(timer);
@@ -150,7 +149,7 @@ export class ThreadPool<Api extends Methods<Api>> {
     if (this.#idle.push(idle) > MAX_IDLE_THREADS) this.#retireOldest();
   }
 
-  /** Timers run out in the order in which threads came to rest. */
+  /** The timers expire in the order in which the threads became idle. */
   #retireOldest(): void {
     const oldest = this.#idle.shift();
     clearTimeout(oldest?.timer);

@@ -1,7 +1,7 @@
-/** A worker thread's side of the pool: runs one call at a time, and replies with its result or its error. */
+/** Serves the pool from a worker thread: runs one call at a time, and replies with its result or error. */
 
 import { parentPort } from 'node:worker_threads';
-import { classify, hasCode } from '../api/errors.ts';
+import { classify } from '../api/errors.ts';
 import { visible } from '../api/printable.ts';
 import type { Call, Methods, Reply } from './thread-pool.ts';
 
@@ -16,10 +16,10 @@ export function serve<Api extends Methods<Api>>(api: Api): void {
       reply({ type: 'done', result: await Reflect.apply(api[method], api, args) });
     } catch (error) {
       const { code, message, cause } = classify(error);
-      // An Error loses its `code` between threads and a plain object keeps it. The main thread must know a full disk.
-      const fullDisk = hasCode(error, 'ENOSPC', 'EDQUOT') && { code: (error as NodeJS.ErrnoException).code };
+      // The main thread needs the `code` to tell a full disk. Cloning drops it from an Error, but not from an object.
+      const noRoom = code === 'NO_ROOM' && { code: (error as NodeJS.ErrnoException).code };
       // A system error's message holds a path, which came from an archive or a listing.
-      reply({ type: 'failed', code, message: visible(message), cause: fullDisk || cause });
+      reply({ type: 'failed', code, message: visible(message), cause: noRoom || cause });
     }
   });
 }

@@ -1,13 +1,13 @@
-/** Blocks: the unit in which files are hashed and sent. */
+/** A block is the unit in which files are hashed and sent. */
 import { hash } from 'node:crypto';
 import { slicer } from '../async/time-slices.ts';
 
 export const BLOCK_BYTES = 256 * 1024;
 export const DIGEST_BYTES = 32;
-/** Room before a block's digest for a frame's header, so that a block is sent in one write and never copied. */
+/** A frame's header fits before the digest, so that a block is sent in one write and never copied. */
 export const HEADER_BYTES = 16;
 const DATA_OFFSET = HEADER_BYTES + DIGEST_BYTES;
-/** 16 MiB: enough that a busy agent allocates nothing. */
+/** With these 16 MiB, a busy agent allocates nothing. */
 const MAX_SPARE_BUFFERS = 64;
 /** Hundreds of small files arrive at once, and a whole buffer for each would set off collections. */
 const MAX_UNPOOLED_BYTES = 64 * 1024;
@@ -28,7 +28,7 @@ export function sha256(data: Uint8Array | string): Buffer {
   return hash('sha256', data, 'buffer');
 }
 
-/** One block in a borrowed buffer. Each owner releases it once; a forgotten one is merely garbage-collected. */
+/** A block borrows its buffer. Each owner releases it once; a forgotten one is merely garbage-collected. */
 export class Block {
   private owners = 1;
 
@@ -39,7 +39,7 @@ export class Block {
     private readonly recycle?: (buffer: Buffer) => void,
   ) {}
 
-  /** Header, digest and data. */
+  /** A frame is the header, the digest and the data. */
   get frame(): Buffer {
     return this.buffer.subarray(0, DATA_OFFSET + this.lengthBytes);
   }

@@ -1,27 +1,27 @@
-/** A file's block digests, and the UnixFS CID that they add up to. */
+/** Holds a file's block digests, and computes its UnixFS CID from them. */
 import { setImmediate } from 'node:timers/promises';
 import { CID } from 'multiformats/cid';
 import { BLOCK_BYTES, blockCount, blockLength, DIGEST_BYTES, sha256 } from './block.ts';
 import { type DagNode, leafOf, parentOf } from './unixfs.ts';
 
-/** The width of a balanced UnixFS tree. */
+/** A node of a balanced UnixFS tree has at most this many children. */
 export const LINKS_PER_NODE = 174;
-/** Base32 of a version 1 CID of a raw block or a UnixFS node, by SHA-256. Matching is many times quicker than parsing. */
+/** Matches a base32 CIDv1 of a raw block or a UnixFS node, by SHA-256. That is much quicker than parsing. */
 const OWN_CID = /^baf(kre|ybe)i[a-h][a-z2-7]{50}[aeimquy4]$/;
 
-/** What identifies a complete file. */
+/** Identifies a complete file. */
 export interface Content {
   readonly cid: string;
   readonly sizeBytes: number;
 }
 
 export class Manifest {
-  /** The first nodes of the tree's lowest level. */
-  private readonly settled: DagNode[] = [];
+  /** These are the first nodes of the tree's lowest level. */
+  private readonly precomputed: DagNode[] = [];
 
   constructor(private digests: Buffer = Buffer.alloc(0)) {}
 
-  /** The manifest of a file of one block, whose CID holds its only digest. */
+  /** The CID of a file of one block holds its only digest. */
   static ofSingleBlock(cid: string): Manifest {
     return new Manifest(Buffer.from(CID.parse(cid).multihash.digest));
   }
@@ -40,21 +40,24 @@ export class Manifest {
     return this.digests.subarray(0, blockCount(sizeBytes) * DIGEST_BYTES);
   }
 
-  /** The first `blocks` digests are here. Working on them now leaves next to nothing for `cid`, which tasks wait for. */
-  settle(blocks: number): void {
-    const first = this.settled.length * LINKS_PER_NODE;
+  /** Builds a node from the first `blocks` digests ahead of time, since tasks wait for `cid`. */
+  precompute(blocks: number): void {
+    const first = this.precomputed.length * LINKS_PER_NODE;
     // The last of them may be the file's last, and short.
     if (first + LINKS_PER_NODE >= blocks) return;
     const leafAt = (offset: number) => this.leaf(first + offset, blocks * BLOCK_BYTES);
-    this.settled.push(parentOf(Array.from({ length: LINKS_PER_NODE }, (_, offset) => leafAt(offset))));
+    this.precomputed.push(parentOf(Array.from({ length: LINKS_PER_NODE }, (_, offset) => leafAt(offset))));
   }
 
   async cid(sizeBytes: number): Promise<string> {
     if (sizeBytes === 0) return leafOf(sha256(''), 0).cid.toString();
     const count = blockCount(sizeBytes);
     if (count === 1) return this.leaf(0, sizeBytes).cid.toString();
-    const first = this.settled.length * LINKS_PER_NODE;
-    let level = [...this.settled, ...(await parentsOf(count - first, (index) => this.leaf(first + index, sizeBytes)))];
+    const first = this.precomputed.length * LINKS_PER_NODE;
+    let level = [
+      ...this.precomputed,
+      ...(await parentsOf(count - first, (index) => this.leaf(first + index, sizeBytes))),
+    ];
     while (level.length > 1) {
       const children = level;
       level = await parentsOf(children.length, (index) => children[index] as DagNode);
@@ -67,7 +70,7 @@ export class Manifest {
   }
 }
 
-/** A CID as this program writes it, or undefined if the text is no CID. */
+/** Returns a CID as this program writes it, or undefined if the text is no CID. */
 export function canonicalCid(text: string): string | undefined {
   if (OWN_CID.test(text)) return text;
   try {
@@ -80,8 +83,8 @@ export function canonicalCid(text: string): string | undefined {
 }
 
 /**
- * Whether the first release gave a file of this size a random CID, which its caches and locks still hold. It did so if any
- * node of the tree covered from 2 to 4 GiB, as only the last one of the second level can.
+ * Says whether the first release gave a file of this size a random CID, which its caches and locks still hold. It did
+ * so if any node of the tree covered from 2 to 4 GiB, as only the last one of the second level can.
  */
 export function couldHaveRandomCid(sizeBytes: number): boolean {
   const lastSubtreeBytes = sizeBytes % (LINKS_PER_NODE ** 2 * BLOCK_BYTES);

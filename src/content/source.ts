@@ -1,4 +1,4 @@
-/** The contract between what has a file's blocks and what sends them. */
+/** A block source gives a file's blocks to whatever sends them. */
 import type { Block } from './block.ts';
 import type { Content } from './manifest.ts';
 

@@ -1,4 +1,4 @@
-/** The nodes of a file's UnixFS tree, whose root is the file's CID. */
+/** Encodes the nodes of a file's UnixFS tree, whose root is the file's CID. */
 import * as dagPb from '@ipld/dag-pb';
 import { varint } from 'multiformats';
 import { CID } from 'multiformats/cid';
@@ -7,14 +7,14 @@ import * as Digest from 'multiformats/hashes/digest';
 import { sha256 as sha256Hasher } from 'multiformats/hashes/sha2';
 import { sha256 } from './block.ts';
 
-/** The protobuf tags of the fields of UnixFS's `Data` message, which are all varints. */
+/** These are the protobuf tags of UnixFS's `Data` message, whose fields are all varints. */
 const TAG = { type: 0x08, fileSize: 0x18, blockSize: 0x20 };
 const FILE_TYPE = 2;
 
 export interface DagNode {
   readonly cid: CID;
   readonly fileBytes: number;
-  /** The encoded size of this node and of all below it. */
+  /** This is the encoded size of the node and of all below it. */
   readonly dagBytes: number;
 }
 

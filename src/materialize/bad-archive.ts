@@ -1,4 +1,4 @@
-/** The limits on an archive, and the wording of a refusal. */
+/** Sets the limits on an archive, and makes its errors. */
 
 import { DcacheError } from '../api/errors.ts';
 import { visible } from '../api/printable.ts';
@@ -9,11 +9,11 @@ export const MAX_ENTRIES = 1_000_000;
 export const MAX_TOTAL_NAME_BYTES = 128 * 2 ** 20;
 /** Linux allows 4,095 bytes; the rest is left for the cache directory, wherever the tree is moved within it. */
 export const MAX_PATH_BYTES = 3072;
-/** What Linux file systems allow. */
+/** Linux file systems set these two limits. */
 export const MAX_SEGMENT_BYTES = 255;
 export const MAX_TARGET_BYTES = 4095;
 
-/** Enough of a name to find the member by. */
+/** This much of a name is enough to find the member. */
 const MAX_QUOTED_CHARS = 200;
 
 /** `cause` completes "cannot unpack LABEL: ". */
@@ -29,7 +29,7 @@ export function checkEntryCount(count: number): void {
   if (count > MAX_ENTRIES) throw badArchive(`it has more than the limit of ${MAX_ENTRIES} entries`);
 }
 
-/** A name from an archive (one character for each byte), made safe for a terminal. */
+/** Makes a member's name, which is a byte string, safe for a terminal. */
 export function quoted(name: string): string {
   const text = Buffer.from(name, 'latin1').toString();
   const shown = text.length > MAX_QUOTED_CHARS ? `${text.slice(0, MAX_QUOTED_CHARS)}...` : text;

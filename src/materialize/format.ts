@@ -8,8 +8,8 @@ export type Compression = 'gzip' | 'zstd' | 'bzip2' | 'xz' | 'lzma';
 export type Format = 'tar' | 'zip' | 'pack' | Compression;
 
 /**
- * As hex. A zstd file may open with a skippable frame, as pzstd's do. An lzma file has no magic, but a byte of
- * properties, a round dictionary size, a size that is unknown or under 1 TiB, and a zero.
+ * The patterns match hex. A zstd file may open with a skippable frame, as pzstd's do. An lzma file has no magic, but
+ * a byte of properties, a round dictionary size, a size that is unknown or under 1 TiB, and a zero.
  */
 const MAGIC: readonly (readonly [Compression, RegExp])[] = [
   ['gzip', /^1f8b08/],

@@ -1,4 +1,4 @@
-/** One job as the main thread sees it: tells its threads what has arrived and what room they have, and deals out work. */
+/** Runs one job from the main thread: assigns work, and tells the threads what has arrived and is reserved. */
 
 import { classify, DcacheError } from '../api/errors.ts';
 import type { Thread } from '../async/thread-pool.ts';
@@ -13,11 +13,10 @@ import { combine } from './tree/tree-checksum.ts';
 import type { WrittenTree } from './tree/tree-writer.ts';
 import type { Destination, TarInput, WorkerMethods } from './worker-methods.ts';
 
-/** A tgz that is this small, and is complete this soon, is unpacked in less time than a second thread takes to start. */
+/** A tgz that is this small, and arrives this soon, unpacks in less time than a second thread takes to start. */
 const SMALL_TGZ = { bytes: 2 * 2 ** 20, withinMs: 80 };
 
-/** Lends a job its threads and ring buffers. */
-interface Lender {
+interface Pools {
   thread(): Thread<WorkerMethods>;
   ring(): RingBuffer;
 }
@@ -25,7 +24,7 @@ interface Lender {
 type TarFormat = Compression | 'tar';
 
 interface ArchiveSource {
-  /** Read at explicit positions, and never closed here. */
+  /** The job reads this at explicit positions, and never closes it. */
   readonly fd: number;
   /** Resolves once the file has more than `bytes` verified bytes or is complete; rejects if the download fails. */
   waitBeyond(bytes: number, signal: AbortSignal): Promise<{ availableBytes: number; complete: boolean }>;
@@ -40,13 +39,13 @@ export type Measure = (maxBytes: number) => Promise<number>;
 export interface UnpackJob {
   readonly source: ArchiveSource;
   readonly format: 'archive' | 'pack';
-  /** An empty directory. It is removed if the job fails. */
+  /** This directory must be empty. It is removed if the job fails. */
   readonly treeDir: string;
-  /** What messages call the archive. */
+  /** Messages call the archive by this name. */
   readonly label: string;
-  /** Awaited, one call at a time, with the tree's running total before that much is written. It is final unless `measure` is set. */
+  /** Each call is awaited in turn before the tree takes `totalBytes`. That is final unless `measure` is set. */
   reserve(totalBytes: number, measure?: Measure): Promise<void>;
-  /** For a pack: by CID, the files to hard-link into the tree. */
+  /** For a pack, this maps CIDs to the files that are hard-linked into the tree. */
   readonly storedPaths?: Record<string, string> | undefined;
   readonly signal: AbortSignal;
 }
@@ -100,9 +99,9 @@ export class JobSupervisor {
     }
   }
 
-  async write(format: Format, take: Lender): Promise<WrittenTree> {
+  async write(format: Format, pools: Pools): Promise<WrittenTree> {
     try {
-      const [written] = await Promise.all([this.#dispatch(format, take), this.download()]);
+      const [written] = await Promise.all([this.#dispatch(format, pools), this.download()]);
       await this.#reserving;
       return written;
     } catch (error) {
@@ -117,33 +116,33 @@ export class JobSupervisor {
     await this.#reserving;
   }
 
-  async #dispatch(format: Format, take: Lender): Promise<WrittenTree> {
-    const writer = take.thread();
+  async #dispatch(format: Format, pools: Pools): Promise<WrittenTree> {
+    const writer = pools.thread();
     writer.onProgress = (totalBytes) => this.#reserve(totalBytes);
-    if (format === 'zip') return this.#writeZip(writer, take);
+    if (format === 'zip') return this.#writeZip(writer, pools);
     if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
-    writer.onProgress = (totalBytes) => this.#reserve(totalBytes, (maxBytes) => this.#measure(format, maxBytes, take));
+    writer.onProgress = (totalBytes) => this.#reserve(totalBytes, (maxBytes) => this.#measure(format, maxBytes, pools));
     if (format === 'gzip' && (await this.#isSmall())) {
       const written = await writer.run('unpackSmallTgz', this.#completeFile, this.#to);
       if (written) return written;
     }
-    return this.#readTar(format, take, (input) => writer.run('unpackTar', input, this.#to));
+    return this.#readTar(format, pools, (input) => writer.run('unpackTar', input, this.#to));
   }
 
-  #measure(format: TarFormat, maxBytes: number, take: Lender): Promise<number> {
+  #measure(format: TarFormat, maxBytes: number, pools: Pools): Promise<number> {
     return new Promise((resolve, reject) => {
-      const sizer = take.thread();
+      const sizer = pools.thread();
       sizer.onProgress = resolve;
-      const measured = this.#readTar(format, take, (input) => sizer.run('measureTar', input, maxBytes));
+      const measured = this.#readTar(format, pools, (input) => sizer.run('measureTar', input, maxBytes));
       measured.then(resolve, (error) => reject(labelled(error, this.job)));
     });
   }
 
   /** If the tar is compressed, this starts a thread that decompresses it while `read` runs. */
-  async #readTar<T>(format: TarFormat, take: Lender, read: (input: TarInput) => Promise<T>): Promise<T> {
+  async #readTar<T>(format: TarFormat, pools: Pools, read: (input: TarInput) => Promise<T>): Promise<T> {
     if (format === 'tar') return read(this.#file);
-    const ring = take.ring();
-    return (await Promise.all([take.thread().run('decompress', format, this.#file, ring), read(ring)]))[1];
+    const ring = pools.ring();
+    return (await Promise.all([pools.thread().run('decompress', format, this.#file, ring), read(ring)]))[1];
   }
 
   async #isSmall(): Promise<boolean> {
@@ -159,10 +158,10 @@ export class JobSupervisor {
     return { fd: this.#file.fd, sizeBytes: this.#availableBytes };
   }
 
-  async #writeZip(first: Thread<WorkerMethods>, take: Lender): Promise<WrittenTree> {
+  async #writeZip(first: Thread<WorkerMethods>, pools: Pools): Promise<WrittenTree> {
     const { treeDir } = this.job;
     const { work, directories, diskBytes } = await first.run('planZip', this.#completeFile, this.#to);
-    const threads = work.batches.length > 1 ? [first, take.thread()] : [first];
+    const threads = work.batches.length > 1 ? [first, pools.thread()] : [first];
     const checksums = await Promise.all(threads.map((thread) => thread.run('writeZip', work, treeDir)));
     return { diskBytes, checksum: combine([...checksums, await first.run('seal', treeDir, directories)]) };
   }

@@ -2,10 +2,10 @@
 
 import { badArchive } from './bad-archive.ts';
 
-/** Enough to get past the blank lines and comments with which a page may open. */
+/** This is enough to get past the blank lines and comments with which a page may open. */
 export const SAMPLE_BYTES = 64 * 2 ** 10;
 
-/** By their first bytes, as hex. */
+/** Each pattern matches the first bytes, as hex. */
 const OTHER_FORMATS: readonly (readonly [name: string, magic: RegExp])[] = [
   ['a 7z archive', /^377abcaf271c/],
   ['a RAR archive', /^526172211a07/],
@@ -34,7 +34,7 @@ const TEXTS: readonly (readonly [description: string, pattern: RegExp])[] = [
   ['a Git LFS pointer; run "git lfs pull", or use the URL of the file itself', /^version https:\/\/git-lfs\./],
 ];
 
-/** Undefined unless `start` is that of a format which is known and not supported. */
+/** Returns an error if `start` opens a known format that is not supported. */
 export function unsupportedFormat(start: Buffer): Error | undefined {
   const hex = start.toString('hex', 0, 8);
   const name = OTHER_FORMATS.find(([, magic]) => magic.test(hex))?.[0];
@@ -43,7 +43,7 @@ export function unsupportedFormat(start: Buffer): Error | undefined {
     : badArchive(`it is ${name}, which is not supported; repack it as a tar or a zip`);
 }
 
-/** Undefined unless `start` is empty, or is text of a kind that people get by mistake. */
+/** Describes `start` if it is empty, or is a kind of text that people get by mistake. */
 export function describeContent(start: Buffer): string | undefined {
   if (start.length === 0) return 'an empty file';
   const isUtf16 = start[0] === 0xff && start[1] === 0xfe;

@@ -15,20 +15,20 @@ import type { WorkerMethods } from './worker-methods.ts';
 
 export type { UnpackJob } from './job-supervisor.ts';
 
-/** Jobs that may hold threads while their archives arrive. Any more wait for their last byte, holding none. */
+/** This many jobs may hold threads while their archives arrive. Any more first wait for their last byte. */
 const MAX_ARRIVING_JOBS = 4;
-/** Jobs whose archives are complete. At least two, so that one large archive holds up no other. */
+/** At least two complete archives unpack at once, so that a large one holds up no other. */
 const MAX_COMPLETE_JOBS = Math.min(4, Math.max(2, Math.floor(availableParallelism() / 2)));
-/** For checks and for removals, each. They never queue behind jobs, since a job's `reserve` may wait for them. */
+/** Checks and removals each have this limit. They never queue behind jobs, whose `reserve` may wait for them. */
 const MAX_WALKS = 2;
-/** Takes the main thread under a millisecond, where a worker might first have to be started. */
+/** The main thread checks this many in under a millisecond, which is less than a worker takes to start. */
 const MAX_ENTRIES_CHECKED_HERE = 100;
 const THREADS_PER_ZIP = 2;
 
 export interface UnpackedTree {
-  /** What the tree takes at most. The last `reserve` may have asked for a little more. */
+  /** The tree takes at most this much. The last `reserve` may have asked for a little more. */
   readonly diskBytes: number;
-  /** Files, links and directories, less the root. */
+  /** This counts files, links and directories, but not the root. */
   readonly entryCount: number;
   readonly fingerprint: string;
 }
@@ -41,7 +41,7 @@ export class Unpacker {
   readonly #checks = pLimit(MAX_WALKS);
   readonly #removals = pLimit(MAX_WALKS);
   readonly #closing = new AbortController();
-  readonly #underWay = new Set<Promise<unknown>>();
+  readonly #inFlight = new Set<Promise<unknown>>();
 
   /** `workerUrl` is that of `worker.ts`, as built. */
   constructor(workerUrl: URL) {
@@ -53,7 +53,7 @@ export class Unpacker {
     return this.#track(this.#unpack(job));
   }
 
-  /** Equals what `unpack` gave, unless a member has been added, removed or written to. */
+  /** The result equals what `unpack` gave, unless a member has been added, removed or written to. */
   async fingerprint(treeDir: string, expectedEntries = Infinity): Promise<string> {
     if (expectedEntries <= MAX_ENTRIES_CHECKED_HERE) {
       const checksum = new TreeFiles(treeDir).scan(MAX_ENTRIES_CHECKED_HERE);
@@ -64,16 +64,16 @@ export class Unpacker {
     return fingerprintOf(await this.#track(this.#checks(scan)));
   }
 
-  /** Never follows a link. A tree that is already gone is success. Resolves with what could not be deleted. */
+  /** Removes a tree, if it exists, without following links. Resolves with what could not be deleted. */
   remove(treeDir: string): Promise<Undeleted | undefined> {
-    // Not ended by `close`: a job that it aborts must still leave nothing behind.
+    // `close` does not end a removal, since a job that it aborts must still leave nothing behind.
     return this.#track(this.#removals(() => this.#threads.run('erase', treeDir)));
   }
 
   /** Aborts the jobs, waits for their trees to be removed, and ends the threads. */
   async close(): Promise<void> {
     this.#closing.abort(new DcacheError('NO_AGENT', 'the agent is stopping'));
-    while (this.#underWay.size > 0) await Promise.allSettled(this.#underWay);
+    while (this.#inFlight.size > 0) await Promise.allSettled(this.#inFlight);
     await this.#threads.close();
   }
 
@@ -101,22 +101,22 @@ export class Unpacker {
       this.#rings.lend((ring) =>
         this.#threads.lend(supervisor.signal, (thread) => supervisor.write(format, { thread, ring })),
       );
-    const placeIsFree = this.#arriving.activeCount + this.#arriving.pendingCount < MAX_ARRIVING_JOBS;
+    const slotIsFree = this.#arriving.activeCount + this.#arriving.pendingCount < MAX_ARRIVING_JOBS;
     // A zip's index is at its end.
-    if (format !== 'zip' && !supervisor.complete && placeIsFree) return this.#arriving(write);
+    if (format !== 'zip' && !supervisor.complete && slotIsFree) return this.#arriving(write);
     await supervisor.download();
-    return inTurn(this.#complete, supervisor.signal, write);
+    return enqueue(this.#complete, supervisor.signal, write);
   }
 
   #track<T>(work: Promise<T>): Promise<T> {
-    const tracked = work.finally(() => this.#underWay.delete(tracked));
-    this.#underWay.add(tracked);
+    const tracked = work.finally(() => this.#inFlight.delete(tracked));
+    this.#inFlight.add(tracked);
     return tracked;
   }
 }
 
 /** Rejects at once if aborted while it queues. `work` must refuse to start under an aborted signal. */
-function inTurn<T>(limit: LimitFunction, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
+function enqueue<T>(limit: LimitFunction, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
     const giveUp = () => reject(signal.reason);

@@ -1,4 +1,4 @@
-/** The methods that the main thread calls on a worker thread. Every argument and result can be sent between threads. */
+/** Holds the methods that the main thread calls on a worker thread. */
 
 import { erase } from '../store/io/erase.ts';
 import { chunkBytesFor, decode } from './compression/decoders.ts';
@@ -17,10 +17,10 @@ import { TreeWriter, type WrittenTree } from './tree/tree-writer.ts';
 import { WorkerReservation } from './tree/worker-reservation.ts';
 import { planZip, type ZipPlan, type ZipWork, ZipWriter } from './zip/zip.ts';
 
-/** The largest tar that is inflated whole, in memory. */
+/** No larger tar is inflated whole in memory. */
 const MAX_SMALL_TAR_BYTES = 32 * 2 ** 20;
 
-/** Where a tree goes, and how many bytes have been reserved for it so far. */
+/** Says where a tree goes, and how many bytes have been reserved for it so far. */
 export interface Destination {
   readonly treeDir: string;
   readonly granted: Watermark;

@@ -4,7 +4,7 @@ import { ThreadPool } from '../../src/async/thread-pool.ts';
 const WORKER = `import { parentPort, threadId } from 'node:worker_threads';
   parentPort.on('message', () => parentPort.postMessage({ type: 'done', result: threadId }));`;
 
-test('a burst of tasks leaves four threads behind, and they are used again', async () => {
+test('a burst of calls leaves four threads behind, and they are used again', async () => {
   const pool = new ThreadPool(new URL(`data:text/javascript,${encodeURIComponent(WORKER)}`));
   onTestFinished(() => pool.close());
   const burst = () => Promise.all(Array.from({ length: 5 }, () => pool.run('id')));

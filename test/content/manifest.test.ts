@@ -36,7 +36,7 @@ test.each([0, 1, ...EDGES])('the CID of %i bytes is the one that IPFS gives', as
   expect(await manifest.cid(sizeBytes)).toBe(await importedCid(chunksOf(sizeBytes)));
 });
 
-test('so is the CID of a tree of three levels, whose 7.4 GiB of leaves are hashed only once', async () => {
+test('the CID of a tree of three levels is the one that IPFS gives', async () => {
   const blocks = 174 * 174 + 1;
   const block = Buffer.alloc(BLOCK_BYTES, 'x');
   const digest = await hasher.digest(block);
@@ -49,17 +49,17 @@ test('so is the CID of a tree of three levels, whose 7.4 GiB of leaves are hashe
   expect(await manifest.cid(blocks * BLOCK_BYTES)).toBe(await importedCid(chunksOf(1), { bufferImporter }));
 });
 
-test('a CID has one spelling, and other text is none', async () => {
+test('a CID has one canonical spelling, and other text has none', async () => {
   const cid = await new Manifest().cid(0);
   expect([cid, cid.toUpperCase(), 'bafy', '', '../x'].map(canonicalCid)).toEqual([cid, cid, ...Array(3)]);
 });
 
-test.each([174, 175, 348, 349, 400])('settling %i blocks as they come changes no CID', async (blocks) => {
+test.each([174, 175, 348, 349, 400])('precomputing nodes while %i blocks arrive changes no CID', async (blocks) => {
   const sizeBytes = blocks * BLOCK_BYTES - 5;
   const [early, late] = [new Manifest(), new Manifest()];
   for (let index = 0; index < blocks; index++) {
     for (const manifest of [early, late]) manifest.set(index, Buffer.alloc(32, `${index}`));
-    early.settle(index + 1);
+    early.precompute(index + 1);
   }
   expect(await early.cid(sizeBytes)).toBe(await late.cid(sizeBytes));
 });

@@ -29,7 +29,7 @@ test('a tar unpacks while it arrives', async () => {
   expect((await done).entryCount).toBe(61);
 });
 
-test('a tgz that arrives slowly is held to its checksum and its length, and may have several padded parts', async () => {
+test('a tgz that arrives slowly has its checksum and length checked, and may have several padded parts', async () => {
   async function finish(bytes) {
     const { source, done } = await halfway({}, bytes);
     source.arrive();
@@ -132,7 +132,7 @@ test.each([
   expect(await rig.unpacker.fingerprint(moved, entryCount)).toBe(await rig.unpacker.fingerprint(moved));
 });
 
-test('a small tree that has grown large is still looked at whole', async () => {
+test('a small tree that has grown large is still scanned whole', async () => {
   const dir = rig.newDir();
   for (let n = 0; n < 150; n++) fs.writeFileSync(join(dir, `f${n}`), '');
   expect(await rig.unpacker.fingerprint(dir, 1)).toBe(await rig.unpacker.fingerprint(dir));

@@ -10,7 +10,7 @@ const END_OF_BLOCK = 256;
 const LAST_LENGTH_CODE = 28;
 const CODE_LENGTH_ORDER = [16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15];
 
-/** A canonical Huffman code: how many codes there are of each length, and the symbols in the order of their codes. */
+/** A canonical Huffman code is given by the number of codes of each length, and the symbols in code order. */
 interface Code {
   readonly counts: Uint16Array;
   readonly symbols: Uint16Array;

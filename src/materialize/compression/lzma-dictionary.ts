@@ -1,14 +1,14 @@
-/** LZMA's dictionary: the latest output, in a circular buffer from which matches are copied. */
+/** Keeps LZMA's latest output in a circular buffer, from which matches are copied. */
 
 import { badArchive } from '../bad-archive.ts';
 
-/** Four times that of `xz -9`. A job holds this much memory, once its archive has filled it. */
+/** This is four times the dictionary of `xz -9`. A job holds as much memory as its archive fills. */
 const MAX_DICTIONARY_BYTES = 256 * 2 ** 20;
-/** Kept free both ahead of the oldest byte and at the end of the memory, since a copy may write too far. */
+/** A copy may write too far, so this much is kept free before the oldest byte and at the end. */
 const SLACK_BYTES = 16;
 
 export class Dictionary {
-  /** Where the next byte goes. Its low bits are those of the position in the output. */
+  /** The next byte goes here. The low bits are those of the position in the output. */
   at = 0;
   #memory = Buffer.alloc(0);
   #view = new DataView(this.#memory.buffer);
@@ -19,10 +19,10 @@ export class Dictionary {
 
   constructor(private readonly maxBytes = MAX_DICTIONARY_BYTES) {}
 
-  /** Empties it. A size over the limit is refused only if a match needs it, which none in a smaller archive can. */
+  /** Empties the dictionary. A size over the limit is refused only when a match reaches that far. */
   reset(statedBytes: number): void {
     this.#statedBytes = statedBytes;
-    // Whole pages, so that the low bits of `at` survive a lap.
+    // The size is in whole pages, so that the low bits of `at` survive a wrap.
     this.#reachBytes = Math.min(Math.ceil(Math.max(statedBytes, 1) / 4096) * 4096, this.maxBytes) | 0;
     this.#sizeBytes = this.#reachBytes + SLACK_BYTES;
     if (this.#sizeBytes + SLACK_BYTES > this.#memory.length) {

@@ -1,4 +1,4 @@
-/** The two framings of LZMA data: LZMA2's chunks, which an xz block holds, and the older `.lzma` file. */
+/** Reads both framings of LZMA data: LZMA2's chunks, which an xz block holds, and the older `.lzma` file. */
 
 import { truncated } from '../bad-archive.ts';
 import { type ByteStream, CHUNK_BYTES } from '../input/byte-stream.ts';

@@ -22,7 +22,7 @@ enum Distance {
   endMarker = 2 ** 32,
 }
 
-/** The contexts of a length: two choices, then the trees for short, middling and long ones. */
+/** A length has contexts for two choices, and then trees for short, medium and long lengths. */
 enum Length {
   short = 2,
   middling = short + Count.positions * 8,
@@ -30,7 +30,7 @@ enum Length {
   contexts = long + 256,
 }
 
-/** Where each group of contexts starts. */
+/** Each group of contexts starts at its offset here. */
 enum Context {
   isMatch = 0,
   isRepeat = isMatch + Count.states * Count.positions,
@@ -62,12 +62,12 @@ export function parseProperties(byte: number): LzmaProperties {
 
 export class Lzma {
   readonly bits: RangeDecoder;
-  /** Whether a match was the end marker, or lay past the end of the input. */
+  /** This is set once a match is the end marker, or lies past the end of the input. */
   ended = false;
-  /** What is left of a match that did not fit in the last piece of output. */
+  /** This much of a match did not fit in the last piece of output. */
   pendingBytes = 0;
   #state = 0;
-  /** The latest first. */
+  /** The latest comes first. */
   readonly #distances = Int32Array.of(1, 1, 1, 1);
 
   constructor(
@@ -147,7 +147,7 @@ export class Lzma {
     distances[0] = distance;
   }
 
-  /** From 2 to 273. */
+  /** Returns a length from 2 to 273. */
   #length(base: number, position: number): number {
     const { bits } = this;
     if (bits.bit(base) === 0) return 2 + bits.tree(base + Length.short + position * 8, 3);

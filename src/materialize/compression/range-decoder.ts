@@ -1,23 +1,23 @@
 /**
- * LZMA's range decoder, which turns bytes into bits by probabilities that adapt as they are used. The range and the
+ * LZMA's range decoder turns bytes into bits by probabilities that adapt as they are used. The range and the
  * code are unsigned, but are kept as signed 32-bit integers, which V8 stores without boxing. The processor cannot
  * predict these bits, so masks take the place of branches: `ifOne` is all ones after a 1, and zero after a 0.
  * Each method refills the code itself, on local variables.
  */
 
-/** An enum, since the bundler inlines its members but turns a constant into a variable. */
+/** This is an enum, since the bundler inlines its members but turns a constant into a variable. */
 enum Odds {
   bits = 11,
   certain = 1 << bits,
   /** Each bit moves its probability a 32nd of the way toward itself. */
   adaptation = 5,
-  /** What a 0 moves it toward. Falling short of certainty makes the step round down, as it does after a 1. */
+  /** A 0 moves it toward this. Falling short of certainty makes the step round down, as it does after a 1. */
   target = certain - 31,
 }
 
-/** To be quick, it does not watch for the end of its input. The caller asks `overran` before it trusts any bits. */
+/** For speed, the decoder ignores the end of its input. The caller checks `overran` before it trusts any bits. */
 export class RangeDecoder {
-  /** By context, the chance that the next bit is 0. */
+  /** Each context has the probability that its next bit is 0. */
   readonly #probabilities: Uint16Array;
   #input: Uint8Array = new Uint8Array(0);
   #at = 0;
@@ -28,7 +28,6 @@ export class RangeDecoder {
     this.#probabilities = new Uint16Array(contextCount).fill(Odds.certain / 2);
   }
 
-  /** The input that has been given and not yet used. */
   get rest(): Uint8Array {
     return this.#input.subarray(this.#at);
   }
@@ -37,7 +36,7 @@ export class RangeDecoder {
     return this.#at > this.#input.length;
   }
 
-  /** Whether an encoder could have stopped here. */
+  /** Says whether an encoder could have stopped here. */
   get mayEnd(): boolean {
     return this.#code === 0;
   }
@@ -73,12 +72,12 @@ export class RangeDecoder {
     return ifOne & 1;
   }
 
-  /** A number of `bitCount` bits, the highest first. Each bit's context depends on the bits before it. */
+  /** Reads `bitCount` bits, the highest first. Each bit's context depends on the bits before it. */
   tree(base: number, bitCount: number): number {
     return this.#descend(base, 1, bitCount) - (1 << bitCount);
   }
 
-  /** The same with the lowest bit first. */
+  /** Reads them with the lowest bit first. */
   reversedTree(base: number, bitCount: number): number {
     const bits = this.tree(base, bitCount);
     let value = 0;
@@ -86,7 +85,7 @@ export class RangeDecoder {
     return value;
   }
 
-  /** A byte that has further contexts, after the first 256, for as long as its bits agree with `expected`. */
+  /** Reads a byte, using contexts beyond the first 256 for as long as its bits agree with `expected`. */
   byteLike(base: number, expected: number): number {
     let node = 1;
     let left = 8;
@@ -98,7 +97,7 @@ export class RangeDecoder {
     return this.#descend(base, node, left) & 0xff;
   }
 
-  /** Bits that are as likely to be 0 as 1. */
+  /** Reads bits that are as likely to be 0 as 1. */
   evenBits(bitCount: number): number {
     let range = this.#range;
     let code = this.#code;

@@ -1,4 +1,4 @@
-/** The part of seek-bzip that is used; the package has no types. */
+/** Declares the part of seek-bzip that is used, since the package has no types. */
 
 declare module 'seek-bzip' {
   interface Input {

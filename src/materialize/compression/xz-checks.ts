@@ -1,4 +1,4 @@
-/** The checks that an xz block may carry. */
+/** Computes the checks that an xz block may carry. */
 
 import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
@@ -6,7 +6,7 @@ import { badArchive } from '../bad-archive.ts';
 
 export interface Check {
   update(bytes: Buffer): unknown;
-  /** As the block stores it. */
+  /** Returns the bytes as the block stores them. */
   digest(): Buffer;
 }
 
@@ -37,7 +37,7 @@ class Crc32 implements Check {
   }
 }
 
-/** ECMA-182's polynomial with its bits reversed, in halves. */
+/** These are the halves of ECMA-182's polynomial, with its bits reversed. */
 const POLYNOMIAL = { low: 0xd7870f42, high: 0xc96c5795 };
 /** Row n has, for each byte, the low and the high half of the CRC of that byte with n zero bytes after it. */
 const TABLE = new Int32Array(8 * 512);

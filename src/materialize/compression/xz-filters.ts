@@ -58,10 +58,10 @@ function delta(distance: number): Filter {
   };
 }
 
-/** CALL and JMP, which are one byte and a 32-bit address. Only addresses within 16 MiB either way were changed. */
+/** Restores CALL and JMP: one byte and a 32-bit address, which was changed only if it is within 16 MiB. */
 function x86(): Filter {
   const isNear = (highByte: number) => highByte === 0 || highByte === 0xff;
-  /** A bit for each of the last three bytes, the latest lowest, that looked like such an opcode but was passed over. */
+  /** Each of the last three bytes has a bit, the latest lowest, set if it was an opcode that was passed over. */
   let recent = 0;
   return (bytes, address) => {
     let passed = recent;
@@ -100,18 +100,18 @@ function eachWord(restore: (view: DataView, at: number, address: number) => void
   };
 }
 
-/** `word` with the bits of `mask` taken from `value`. */
+/** Returns `word` with the bits of `mask` taken from `value`. */
 function withField(word: number, mask: number, value: number): number {
   return (word & ~mask) | (value & mask);
 }
 
-/** BL, with 24 bits that count words from two instructions ahead. */
+/** BL has 24 bits that count words from two instructions ahead. */
 function arm(view: DataView, at: number, address: number): void {
   const word = view.getInt32(at, true);
   if (word >>> 24 === 0xeb) view.setInt32(at, withField(word, 0xffffff, word - ((address + 8) >>> 2)), true);
 }
 
-/** BL, with 26 bits that count words, and ADRP, with 21 that count pages, if it reaches no further than 512 MiB. */
+/** BL has 26 bits that count words. ADRP has 21 that count pages, and is changed only within 512 MiB. */
 function arm64(view: DataView, at: number, address: number): void {
   const word = view.getInt32(at, true);
   if (word >>> 26 === 0x25) {
@@ -124,20 +124,20 @@ function arm64(view: DataView, at: number, address: number): void {
   }
 }
 
-/** BL, with 24 bits that count words. */
+/** BL has 24 bits that count words. */
 function powerPc(view: DataView, at: number, address: number): void {
   const word = view.getInt32(at);
   if ((word & 0xfc000003) === 0x48000001) view.setInt32(at, withField(word, 0x3fffffc, word - address));
 }
 
-/** CALL, with 30 bits that count words, if 23 are enough. */
+/** CALL has 30 bits that count words, and is changed only if 23 are enough. */
 function sparc(view: DataView, at: number, address: number): void {
   const word = view.getInt32(at);
   if (word >>> 22 !== 0x100 && word >>> 22 !== 0x1ff) return;
   view.setInt32(at, withField(word, 0x3fffffff, signExtended(word - (address >>> 2), 23)));
 }
 
-/** BL, which is two half-words with 11 bits each that count half-words. */
+/** BL is two half-words, each with 11 bits that count half-words. */
 function armThumb(bytes: Buffer, address: number): number {
   let at = 0;
   for (; at + 4 <= bytes.length; at += 2) {
@@ -153,7 +153,7 @@ function armThumb(bytes: Buffer, address: number): number {
 }
 
 const BUNDLE_BYTES = 16;
-/** By a bundle's template, less its lowest bit, which of its three slots hold branches. */
+/** Maps a bundle's template, without its lowest bit, to those of its three slots that hold branches. */
 const BRANCH_SLOTS: Readonly<Record<number, readonly number[]>> = {
   16: [2],
   18: [1, 2],

@@ -18,7 +18,7 @@ const MAX_NUMBER_BYTES = 9;
 interface BlockHeader {
   readonly packedBytes: number | undefined;
   readonly sizeBytes: number | undefined;
-  /** Those that were applied before LZMA2, the first first. */
+  /** These were applied before LZMA2, in this order. */
   readonly filters: readonly { readonly id: number; readonly properties: Buffer }[];
   readonly dictionaryBytes: number;
 }
@@ -94,7 +94,7 @@ function parseBlockHeader(bytes: Buffer): BlockHeader {
   return { packedBytes, sizeBytes, filters, dictionaryBytes: (2 + (code % 2)) * 2 ** (11 + (code >> 1)) };
 }
 
-/** Its first byte, a zero, has been read. Returns its length. */
+/** Returns the length of the index, whose first byte, a zero, has already been read. */
 function checkIndex(input: ByteStream, blockCount: number, sizesCrc: number): number {
   const start = input.position - 1;
   let crc = crc32(Buffer.of(0));
@@ -111,7 +111,7 @@ function checkIndex(input: ByteStream, blockCount: number, sizesCrc: number): nu
   return input.position - start;
 }
 
-/** Seven bits to a byte, the lowest first. */
+/** A number has seven bits in each byte, the lowest first. */
 function readNumber(nextByte: () => number): number {
   for (let value = 0, count = 0; count < MAX_NUMBER_BYTES; count++) {
     const byte = nextByte();

@@ -4,13 +4,13 @@ import { badArchive } from '../bad-archive.ts';
 import type { ByteStream } from '../input/byte-stream.ts';
 
 const FRAME_MAGIC = 0xfd2fb528;
-/** Less its last hex digit, which is free. */
+/** The magic of a skippable frame may have any last hex digit after these. */
 const SKIPPABLE_MAGIC = 0x184d2a5;
 const FLAG = { singleSegment: 0x20, checksum: 0x04 };
 const CHECKSUM_BYTES = 4;
 const BLOCK_HEADER_BYTES = 3;
 const REPEATED_BYTE_BLOCK = 1;
-/** The most that `zstd -d` allows unless it is told otherwise, which the decoder cannot be. */
+/** This is the default limit of `zstd -d`. The library has no way to raise it. */
 const MAX_WINDOW_BYTES = 128 * 2 ** 20;
 
 /** Yields every frame that holds data, a header or a block at a time. */

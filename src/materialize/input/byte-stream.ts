@@ -1,16 +1,15 @@
-/** Blocking reads for worker threads: of a file that may still be arriving, and of exact lengths out of chunks. */
+/** Makes blocking reads of a file that may still be arriving, and cuts exact lengths out of chunks. */
 
 import { readSync } from 'node:fs';
 import { truncated } from '../bad-archive.ts';
 import { sleepUntilBeyond, type Watermark } from './watermark.ts';
 
-/** Small enough to stay in the processor's cache between the read and its use. */
+/** A chunk this small stays in the processor's cache between the read and its use. */
 export const CHUNK_BYTES = 256 * 2 ** 10;
 
 /** Takes a decoder's output. The bytes are valid only during the call. */
 export type Sink = (bytes: Uint8Array) => void;
 
-/** A file that may still be arriving. */
 export interface PartialFile {
   readonly fd: number;
   readonly available: Watermark;
@@ -29,7 +28,7 @@ export function* fileChunks({ fd, available }: PartialFile, chunkBytes = CHUNK_B
   }
 }
 
-/** What a method returns is valid until the next call. Reading past the end throws BAD_ARCHIVE. */
+/** A result is valid until the next call. Reading past the end throws BAD_ARCHIVE. */
 export class ByteStream {
   readonly #chunks: Iterator<Buffer>;
   #chunk: Buffer = Buffer.alloc(0);
@@ -40,7 +39,6 @@ export class ByteStream {
     this.#chunks = chunks[Symbol.iterator]();
   }
 
-  /** How many bytes have been read. */
   get position(): number {
     return this.#earlierBytes + this.#offset;
   }
@@ -61,7 +59,7 @@ export class ByteStream {
     return this.#chunk[this.#offset++] as number;
   }
 
-  /** At least one byte, without copying. */
+  /** Returns at least one byte, without copying. */
   some(maxBytes: number): Buffer {
     if (this.atEnd()) throw truncated();
     const start = this.#offset;
@@ -69,7 +67,7 @@ export class ByteStream {
     return this.#chunk.subarray(start, this.#offset);
   }
 
-  /** Fewer than `length` bytes only at the end. */
+  /** Returns fewer than `length` bytes only at the end. */
   upTo(length: number): Buffer {
     if (length > 0 && !this.atEnd() && this.#chunk.length - this.#offset >= length) return this.some(length);
     const joined = Buffer.allocUnsafe(length);

@@ -1,10 +1,10 @@
-/** Blocking reads at any position of a complete file, with few system calls when they are close together. */
+/** Makes blocking reads at any position of a complete file. Nearby reads share a system call. */
 
 import { readSync } from 'node:fs';
 import { truncated } from '../bad-archive.ts';
 import { CHUNK_BYTES } from './byte-stream.ts';
 
-/** Covers a run of small members, and wastes little when an index jumps about. */
+/** This covers a run of small members, and wastes little when an index jumps about. */
 const MIN_READ_BYTES = 32 * 2 ** 10;
 
 export interface CompleteFile {
@@ -12,7 +12,7 @@ export interface CompleteFile {
   readonly sizeBytes: number;
 }
 
-/** What a method gives is valid until the next read. */
+/** A result is valid until the next read. */
 export class FileWindow {
   #buffer = Buffer.allocUnsafe(CHUNK_BYTES);
   #start = 0;

@@ -1,4 +1,4 @@
-/** A read from a borrowed descriptor that does not block the main thread. */
+/** Reads from a borrowed descriptor without blocking the main thread. */
 
 import { read } from 'node:fs';
 import { promisify } from 'node:util';

@@ -1,10 +1,10 @@
-/** A pipe in shared memory, from the thread that decompresses to the thread that writes files. */
+/** Pipes bytes through shared memory, from the thread that decompresses to the one that writes files. */
 
 import { newWatermark, raise, sleepUntilBeyond, type Watermark } from './watermark.ts';
 
-/** Large files are slow to inflate and small ones slow to write. This much lets each side run on through either. */
+/** Large files are slow to inflate and small ones are slow to write. A ring this large evens that out. */
 const RING_BYTES = 16 * 2 ** 20;
-/** The most that is handed over at a time, so that neither thread waits long for the other. */
+/** No more is handed over at a time, so that neither thread waits long for the other. */
 const STEP_BYTES = RING_BYTES / 4;
 /** An agent that has unpacked nothing for this long keeps no ring. */
 const SPARE_TIMEOUT_MS = 5 * 60_000;

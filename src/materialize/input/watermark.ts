@@ -1,6 +1,6 @@
-/** A count of bytes in shared memory that one thread raises and another sleeps on. */
+/** A watermark is a count of bytes in shared memory, which one thread raises and another sleeps on. */
 
-/** Holds twice the count, plus one once it is final, so that a sleeper wakes for either. Can be sent to a thread. */
+/** It holds twice the count, plus one once the count is final, so that a sleeper wakes for either change. */
 export type Watermark = BigInt64Array;
 
 export function newWatermark(): Watermark {
@@ -13,8 +13,8 @@ export function raise(watermark: Watermark, bytes: number, final = false): void 
 }
 
 /**
- * Blocks until the count is above `bytes` or final, and returns it. Only for worker threads: a job that is aborted
- * terminates its threads, and that ends the wait.
+ * Blocks until the count is above `bytes` or final, and returns it. Only a worker thread may call this. An aborted
+ * job terminates its threads, and that ends the wait.
  */
 export function sleepUntilBeyond(watermark: Watermark, bytes: number): number {
   for (;;) {

@@ -3,24 +3,13 @@
 import type { Content } from '../../content/manifest.ts';
 import { WRAPPER_BYTES } from '../../store/entries/stored-trees.ts';
 import type { DirectoryNeed } from '../../store/store.ts';
-import { readAt } from '../input/read-at.ts';
-import {
-  LENGTH_BYTES,
-  listingLength,
-  listingsOf,
-  MemberListing,
-  PACK_MAGIC,
-  type PackEntry,
-  packHead,
-  parseListing,
-  type StoredEntry,
-} from './pack.ts';
+import { listingsOf, type PackEntry, packHead, readMembers, type StoredEntry } from './pack.ts';
 import { treeBytesOf } from './pack-tree.ts';
 
 /** The large files have no CIDs yet, but every CID has this length. */
 const ANY_CID = 'b'.repeat(59);
 
-/** For a directory as its origin lists it. `largeKeys` has the key of each large file, by its path. */
+/** Takes a directory as its origin lists it. `largeKeys` maps each large file's path to its key. */
 export function needOfListing(
   packKey: string,
   listing: readonly PackEntry[],
@@ -39,14 +28,11 @@ export function needOfListing(
   return { pack, parts, treeBytes: WRAPPER_BYTES + treeBytesOf(...listingsOf(entries)) };
 }
 
-/** For a directory whose pack is here and open, and whose large files are `stored`. */
+/** Takes a directory whose pack is open as `fd`, and whose large files are `stored`. */
 export async function needOfPack(pack: Content, fd: number, stored: readonly StoredEntry[]): Promise<DirectoryNeed> {
-  const lengthAt = async (position: number) => listingLength(await readAt(fd, position, LENGTH_BYTES));
-  const position = PACK_MAGIC.length + LENGTH_BYTES + (await lengthAt(PACK_MAGIC.length));
-  const members = parseListing(MemberListing, await readAt(fd, position + LENGTH_BYTES, await lengthAt(position)));
   return {
     pack: { key: pack.cid, sizeBytes: pack.sizeBytes },
     parts: stored.map(({ cid, sizeBytes }) => ({ key: cid, sizeBytes })),
-    treeBytes: WRAPPER_BYTES + treeBytesOf(stored, members),
+    treeBytes: WRAPPER_BYTES + treeBytesOf(stored, await readMembers(fd)),
   };
 }

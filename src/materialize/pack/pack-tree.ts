@@ -5,7 +5,6 @@ import type { ByteStream } from '../input/byte-stream.ts';
 import { byteString, memberPath } from '../tree/member-names.ts';
 import { fileDiskBytes, symlinkDiskBytes, TreeLayout } from '../tree/tree-layout.ts';
 import type { TreeWriter, WrittenTree } from '../tree/tree-writer.ts';
-
 import {
   LENGTH_BYTES,
   listingLength,
@@ -20,7 +19,6 @@ import {
 export function unpackPack(
   input: ByteStream,
   writer: TreeWriter,
-
   storedPaths: Readonly<Record<string, string>>,
 ): WrittenTree {
   if (!input.upTo(PACK_MAGIC.length).equals(PACK_MAGIC)) throw badArchive('it is not a packed directory');
@@ -31,7 +29,7 @@ export function unpackPack(
 
   writer.reservation.ensureFinal(treeBytesOf(stored, members));
 
-  // Not a constant: tools that cache by time and size would take a changed file for the old one.
+  // The time is not a constant, since tools that cache by time and size would miss a changed file.
   const mtimeSeconds = Date.now() / 1000 - 1;
   for (const member of members) {
     const name = byteString(member[1]);

@@ -1,5 +1,5 @@
 /**
- * The pack: one file in which a directory's listing and small files travel together.
+ * A pack is one file in which a directory's listing and small files travel together.
  *
  *     magic | length, JSON of the stored files | length, JSON of the other members | the small files' bytes, in order
  *
@@ -16,7 +16,7 @@ export const LENGTH_BYTES = 4;
 /** A listing is parsed whole. This is room for the entry limit at about a hundred bytes a path. */
 const MAX_LISTING_BYTES = 128 * 2 ** 20;
 
-/** A large file, which the store holds under its own CID. */
+/** A stored entry is a large file, which the store holds under its own CID. */
 export interface StoredEntry {
   readonly path: string;
   readonly cid: string;
@@ -41,14 +41,22 @@ export const MemberListing = v.array(
 
 export type Member = v.InferOutput<typeof MemberListing>[number];
 
-/** The large files that a pack needs from the store, or undefined if the file is no pack. */
+/** Returns the large files that a pack needs from the store, or undefined if the file is no pack. */
 export async function readStoredEntries(fd: number): Promise<StoredEntry[] | undefined> {
-  const head = await readAt(fd, 0, PACK_MAGIC.length + LENGTH_BYTES);
-  if (!head.subarray(0, PACK_MAGIC.length).equals(PACK_MAGIC)) return undefined;
-  const length = listingLength(head.subarray(PACK_MAGIC.length));
-  const json = await readAt(fd, head.length, length);
+  if (!(await readAt(fd, 0, PACK_MAGIC.length)).equals(PACK_MAGIC)) return undefined;
+  return parseListing(StoredListing, await readListing(fd, PACK_MAGIC.length));
+}
+
+export async function readMembers(fd: number): Promise<Member[]> {
+  const stored = await readListing(fd, PACK_MAGIC.length);
+  return parseListing(MemberListing, await readListing(fd, PACK_MAGIC.length + LENGTH_BYTES + stored.length));
+}
+
+async function readListing(fd: number, position: number): Promise<Buffer> {
+  const length = listingLength(await readAt(fd, position, LENGTH_BYTES));
+  const json = await readAt(fd, position + LENGTH_BYTES, length);
   if (json.length < length) throw truncated();
-  return parseListing(StoredListing, json);
+  return json;
 }
 
 export function listingLength(field: Buffer): number {
@@ -82,7 +90,7 @@ export function listingsOf(entries: readonly PackEntry[]): [StoredEntry[], Membe
   return [stored, members];
 }
 
-/** All that comes before the small files' bytes. The same entries always give the same head. */
+/** Returns all that comes before the small files' bytes. The same entries always give the same head. */
 export function packHead(entries: readonly PackEntry[]): Buffer {
   return Buffer.concat([PACK_MAGIC, ...listingsOf(entries).flatMap(encodeListing)]);
 }

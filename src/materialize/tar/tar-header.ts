@@ -1,4 +1,4 @@
-/** The fields of a tar header block, and the records of a pax header. Text comes out as byte strings. */
+/** Parses tar header blocks and pax records. Text comes out as byte strings. */
 
 import { badArchive } from '../bad-archive.ts';
 
@@ -22,14 +22,14 @@ export function isZeros(bytes: Buffer): boolean {
   return bytes.every((byte) => byte === 0);
 }
 
-/** The oldest tars have no magic, so the checksum is what tells a header. Some sum the bytes as signed. */
+/** The oldest tars have no magic, so a header is known by its checksum. Some writers sum signed bytes. */
 export function isTarHeader(block: Buffer): boolean {
   if (block.length < TAR_BLOCK_BYTES) return false;
   const stated = numberAt(block, CHECKSUM_START, CHECKSUM_END - CHECKSUM_START);
   return stated === checksumOf(block) || stated === checksumOf(new Int8Array(block));
 }
 
-/** Its own field counts as spaces. */
+/** The checksum's own field counts as spaces. */
 function checksumOf(block: Buffer | Int8Array): number {
   let sum = SPACE * (CHECKSUM_END - CHECKSUM_START);
   for (let at = 0; at < CHECKSUM_START; at++) sum += block[at] as number;
@@ -60,7 +60,7 @@ export function textAt(bytes: Buffer, start: number, length: number): string {
   return end === start ? '' : bytes.toString('latin1', start, end);
 }
 
-/** Octal, or GNU's base 256 for what octal cannot hold. NaN if it is neither. */
+/** Reads octal, or GNU's base 256 for larger numbers. Returns NaN if the field is neither. */
 export function numberAt(block: Buffer, start: number, length: number): number {
   const end = start + length;
   const first = block[start] as number;

@@ -25,7 +25,7 @@ const MAX_EXTENDED_BYTES = 16 * 2 ** 20;
 const MAX_UNWRITTEN_BYTES = 4 * 2 ** 30;
 
 export class TarParser {
-  /** From the extended headers since the last member. */
+  /** These come from the extended headers since the last member. */
   #records: PaxRecord[] = [];
   #extendedBytes = 0;
   #globalMtimeSeconds: number | undefined;

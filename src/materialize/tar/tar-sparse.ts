@@ -31,7 +31,7 @@ export function readGnuMap(block: Buffer, input: ByteStream, storedBytes: number
   return checkedMap(numbers, sizeBytes, storedBytes);
 }
 
-/** Undefined if the member is not sparse. In version 1.0 the map is the first part of the `storedBytes`. */
+/** Returns undefined unless the member is sparse. In version 1.0 the `storedBytes` begin with the map. */
 export function readPaxMap(records: PaxRecord[], input: ByteStream, storedBytes: number): SparseMap | undefined {
   const values = new Map(records);
   const size = values.get('GNU.sparse.realsize') ?? values.get('GNU.sparse.size');

@@ -1,11 +1,10 @@
 /**
- * Members' names. A Linux name is bytes in no particular encoding, so names here are byte strings: one character for
+ * Checks members' names. A Linux name has no particular encoding, so names here are byte strings: one character for
  * each byte, as `latin1` gives.
  */
 
 import { badArchive, MAX_PATH_BYTES, MAX_SEGMENT_BYTES, quoted } from '../bad-archive.ts';
 
-/** The path of the tree's root. */
 export const ROOT = '';
 
 const NEEDS_A_CLOSER_LOOK = /(?:^|\/)\.{0,2}(?:\/|$)/;
@@ -18,14 +17,14 @@ export function isAscii(text: string): boolean {
   return !/[\x80-\uffff]/.test(text);
 }
 
-/** A byte string as `node:fs` takes it. */
+/** Converts a byte string to what `node:fs` takes. */
 export function forSystem(bytes: string): string | Buffer {
   return isAscii(bytes) ? bytes : Buffer.from(bytes, 'latin1');
 }
 
-/** The path under the root that a name stands for. As in tar and unzip, a leading slash is dropped. */
+/** Returns a name's path under the root. As in tar and unzip, a leading slash is dropped. */
 export function memberPath(name: string): string {
-  // What `tar -c .` puts before every name is not worth the closer look.
+  // `tar -c .` puts "./" before every name, which alone should not cost the slow path.
   const bare = name.startsWith('./') ? name.slice(2) : name;
   const path = NEEDS_A_CLOSER_LOOK.test(bare) ? withoutDots(name) : bare;
   if (path.includes('\0')) throw badArchive(`the name ${quoted(name)} has a NUL byte`);

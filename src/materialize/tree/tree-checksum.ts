@@ -1,6 +1,6 @@
 /**
- * A tree's fingerprint: a sum over its members, so threads can add to it in any order while they write, and no walk is
- * left to do at the end. It notices accidents. Whoever can write to a read-only tree can also put its times back.
+ * A tree's fingerprint is a sum over its members, so threads add to it in any order as they write, and no final walk
+ * is needed. It detects only accidents, since whoever can write to a read-only tree can also put its times back.
  */
 
 import type { Stats } from 'node:fs';
@@ -9,7 +9,7 @@ import { isInPythonCache } from '../../api/python-cache.ts';
 
 export interface TreeChecksum {
   entryCount: number;
-  /** Exact up to 2^21 members, which is above the entry limit. */
+  /** The sum is exact for 2^21 members, which is above the entry limit. */
   sum: number;
 }
 
@@ -30,10 +30,10 @@ export function symlinkCrc(path: string, target: string): number {
   return crc32(`${path}\0symlink ${target}`);
 }
 
-/** Python writes its caches even into a read-only tree if it runs as root, and checks them against the sources itself. */
-export function count(checksum: TreeChecksum, path: string, mark: number, times: 1 | -1 = 1): void {
+/** Adds a member's CRC, or takes it away if `times` is -1. Python's caches stay out of the sum. */
+export function count(checksum: TreeChecksum, path: string, crc: number, times: 1 | -1 = 1): void {
   checksum.entryCount += times;
-  if (!isInPythonCache(path)) checksum.sum += times * mark;
+  if (!isInPythonCache(path)) checksum.sum += times * crc;
 }
 
 export function combine(checksums: readonly TreeChecksum[]): TreeChecksum {

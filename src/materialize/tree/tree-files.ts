@@ -1,6 +1,6 @@
 /**
- * The system calls on one tree. Nothing here opens or enters what already exists: every member is created exclusively,
- * so a path whose parents were all made by `makeDirectory` cannot lead through a link.
+ * Makes the system calls on one tree. Every member is created exclusively, and nothing that exists is opened or
+ * entered, so a path whose parents were all made by `makeDirectory` cannot lead through a link.
  */
 
 import * as fs from 'node:fs';
@@ -11,20 +11,20 @@ import { count, directoryCrc, emptyChecksum, fileCrc, symlinkCrc, type TreeCheck
 import type { Directory } from './tree-layout.ts';
 
 const SEALED_MODE = 0o555;
-/** Directories while they are being filled, and the root, which its owner must be able to rename. */
+/** Directories have this mode while they are filled. The root keeps it, so that its owner can rename it. */
 export const OPEN_MODE = 0o755;
 const CREATE_NEW = fs.constants.O_WRONLY | fs.constants.O_CREAT | fs.constants.O_EXCL;
 /** An archive made by a build or an installer has a few hundred different times at most. */
 const MAX_KEPT_TIMES = 4096;
 
 export class TreeFiles {
-  /** What has been added and removed through this object. */
+  /** This covers what has been added and removed through this object. */
   readonly checksum = emptyChecksum();
   readonly #root: string;
-  /** Whether the umask and any default ACL leave a new member the mode that it asks for. The first of each shows. */
+  /** The first file and the first directory show whether the umask or a default ACL changes a new mode. */
   #keepsFileMode: boolean | undefined;
   #keepsDirectoryMode: boolean | undefined;
-  /** By the time that a file was given, the time that the file system kept, which it may have rounded. */
+  /** Maps the time that a file was given to the time that the file system kept, which may be rounded. */
   readonly #keptTimesMs = new Map<number, number>();
 
   constructor(treeDir: string) {
@@ -46,7 +46,7 @@ export class TreeFiles {
     if (!this.#keepsDirectoryMode) fs.chmodSync(location, OPEN_MODE);
   }
 
-  /** Returns a descriptor for `finishFile`. After a failure it is closed by the ending of the thread. */
+  /** Returns a descriptor for `finishFile`. After a failure the thread ends, which closes it. */
   createFile(path: string): number {
     return fs.openSync(this.locate(path), CREATE_NEW, SEALED_MODE);
   }
@@ -93,7 +93,7 @@ export class TreeFiles {
     return this.checksum;
   }
 
-  /** The checksum of what is on disk now. It stops short once it has counted more than `maxEntries`. */
+  /** Returns the checksum of what is on disk. It stops once it has counted more than `maxEntries`. */
   scan(maxEntries = Infinity): TreeChecksum {
     const checksum = emptyChecksum();
     const directories = [ROOT];

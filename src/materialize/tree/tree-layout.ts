@@ -1,10 +1,10 @@
-/** Which directories a tree has and how much disk it needs, worked out from its members with no I/O. */
+/** Works out from a tree's members, with no I/O, which directories it has and how much disk it needs. */
 
 import { badArchive, checkEntryCount, MAX_TOTAL_NAME_BYTES } from '../bad-archive.ts';
 import { directoryOf, ROOT } from './member-names.ts';
 
 const DISK_BLOCK_BYTES = 4096;
-/** A directory's record of one member, less the name. */
+/** A directory spends this much on each member, besides the name. */
 const LISTING_RECORD_BYTES = 12;
 /** A directory that outgrows one block becomes a B-tree, whose blocks may be half empty. */
 const LISTING_SLACK = 2;
@@ -16,7 +16,7 @@ export interface Directory {
   listingBytes: number;
 }
 
-/** A run of a file that holds data. What lies between runs is a hole. */
+/** An extent is a part of a file that holds data. Between extents lie holes. */
 export interface Extent {
   readonly offset: number;
   readonly sizeBytes: number;
@@ -43,9 +43,9 @@ function listingDiskBytes(listingBytes: number): number {
 }
 
 export class TreeLayout {
-  /** By path; a parent comes before its children. */
+  /** The keys are paths, and a parent comes before its children. */
   readonly directories = new Map<string, Directory>([[ROOT, { mtimeSeconds: undefined, listingBytes: 0 }]]);
-  /** Only grows: a member that is replaced stays counted. */
+  /** This only grows, since a member that is replaced stays counted. */
   diskBytes = DISK_BLOCK_BYTES;
   #entryCount = 0;
   #nameBytes = 0;

@@ -1,4 +1,4 @@
-/** Builds a tree from members that come one after another: reserves room first, and lets the last of a name win. */
+/** Writes members in order, and reserves space for each first. The last member of a name wins. */
 
 import { ftruncateSync, lstatSync, rmdirSync } from 'node:fs';
 import { hasCode } from '../../api/errors.ts';
@@ -13,7 +13,7 @@ import type { WorkerReservation } from './worker-reservation.ts';
 export interface FileShape {
   readonly sizeBytes: number;
   readonly mtimeSeconds: number;
-  /** Only for a sparse file. */
+  /** Only a sparse file has these. */
   readonly extents?: readonly Extent[] | undefined;
 }
 

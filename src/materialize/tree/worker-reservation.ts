@@ -1,4 +1,4 @@
-/** A worker's side of the quota: asks for room a little ahead of need, and blocks until it has been granted. */
+/** Reserves quota for a worker thread a little ahead of need, and blocks until it is granted. */
 
 import { badArchive } from '../bad-archive.ts';
 import { sleepUntilBeyond, type Watermark } from '../input/watermark.ts';
@@ -20,7 +20,7 @@ export class WorkerReservation {
   /** Returns once the tree may take `totalBytes`. */
   ensure(totalBytes: number): void {
     const leadBytes = this.#totalKnown ? 0 : Math.max(MIN_LEAD_BYTES, Math.floor(totalBytes * LEAD_SHARE));
-    // Asked while some of the lead is left, so that the answer is usually there before it is needed.
+    // The request goes out while some lead is left, so that the answer usually comes before it is needed.
     if (totalBytes + leadBytes / 4 > this.#askedBytes) {
       this.#askedBytes = totalBytes + leadBytes;
       if (!Number.isSafeInteger(this.#askedBytes)) throw badArchive('it claims an impossible size');

@@ -21,7 +21,7 @@ const MAX_TAIL_BYTES = 2 ** 20;
 export interface ZipIndex {
   readonly start: number;
   readonly end: number;
-  /** What to add to the zip's offsets: the length of a stub, if it was put in front without adjusting them. */
+  /** This is added to the zip's offsets. It is the length of a stub that was put in front without adjusting them. */
   readonly shiftBytes: number;
   /** Writers that know no zip64 let this wrap at 65,536, or leave it at 65,535. */
   readonly statedCount: number;
@@ -30,7 +30,7 @@ export interface ZipIndex {
 export function findIndex(window: FileWindow): ZipIndex {
   const { sizeBytes } = window.file;
   const sample = Buffer.from(window.read(0, Math.min(sizeBytes, SAMPLE_BYTES)));
-  // Asked first, since such an archive may store a zip as it is, which would pass for a zip behind a stub.
+  // This check comes first, since such an archive may store a zip, and would pass for a stub in front of it.
   const unsupported = unsupportedFormat(sample);
   if (unsupported !== undefined) throw unsupported;
   const startsAsZip = hasSignature(window, 0, LOCAL_SIGNATURE);
@@ -75,12 +75,12 @@ function followsLocalHeader(window: FileWindow, position: number): boolean {
   return false;
 }
 
-/** With the name and the extra fields. */
+/** The length includes the name and the extra fields. */
 export function localHeaderBytes(bytes: Buffer, start: number): number {
   return LOCAL_HEADER_BYTES + bytes.readUInt16LE(start + 26) + bytes.readUInt16LE(start + 28);
 }
 
-/** Undefined if the bytes at `position` only look like an end record. */
+/** Returns undefined if the bytes at `position` only look like an end record. */
 function indexEndingAt(window: FileWindow, position: number): ZipIndex | undefined {
   const end64 = findEnd64(window, position);
   const end = end64 ?? position;

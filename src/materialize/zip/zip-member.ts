@@ -1,4 +1,4 @@
-/** One record of a zip's index: the member's name, kind, time and place, as the many writers of zips give them. */
+/** Parses one record of a zip's index, in the forms that the many writers of zips give it. */
 
 import { isUtf8 } from 'node:buffer';
 import { constants } from 'node:fs';
@@ -13,7 +13,7 @@ const RECORD_BYTES = 46;
 const IN_ZIP64_FIELD = 0xffffffff;
 const FLAG = { encrypted: 0x1, utf8: 0x800 };
 const FIELD = { zip64: 0x0001, ntfsTimes: 0x000a, unixTimes: 0x5455, oldUnix: 0x5855, unicodePath: 0x7075 };
-/** Unix and macOS. */
+/** These stand for Unix and macOS. */
 const UNIX_HOSTS = [3, 19];
 const DOS_DIRECTORY = 0x10;
 const SECONDS_FROM_1601_TO_1970 = 11_644_473_600;
@@ -28,7 +28,7 @@ const METHODS: Readonly<Record<number, Method>> = {
 };
 const REFUSED_METHODS: Readonly<Record<number, string>> = { 1: 'shrink', 6: 'implode', 14: 'LZMA', 98: 'PPMd' };
 
-/** The upper half of code page 437, the encoding that the format gives to unmarked names. */
+/** This is the upper half of code page 437, which is the format's encoding for unmarked names. */
 const CP437 =
   'ÇüéâäàåçêëèïîìÄÅÉæÆôöòûùÿÖÜ¢£¥₧ƒáíóúñÑªº¿⌐¬½¼¡«»░▒▓│┤╡╢╖╕╣║╗╝╜╛┐' +
   '└┴┬├─┼╞╟╚╔╩╦╠═╬╧╨╤╥╙╘╒╓╫╪┘┌█▄▌▐▀αßΓπΣσµτΦΘΩδ∞φε∩≡±≥≤⌠⌡÷≈°∙·√ⁿ²■\u00a0';
@@ -43,7 +43,7 @@ export interface ZipMember {
   readonly packedBytes: number;
   readonly headerOffset: number;
   readonly mtimeSeconds: number;
-  /** Where the next record starts. */
+  /** The next record starts here. */
   readonly next: number;
 }
 

@@ -19,25 +19,24 @@ import { damagedIndex, findData, readMember, type ZipMember } from './zip-member
 
 /** Creating a file takes about as long as inflating this much. */
 const WORK_PER_FILE = 16 * 2 ** 10;
-/** A few milliseconds: threads finish together, yet mostly work in different directories, which the kernel locks. */
+/** Batches are short, so threads finish together, yet mostly work in different directories, which the kernel locks. */
 const WORK_PER_BATCH = 2 * 2 ** 20;
 
-/** A run of the index. */
+/** A batch is a run of records in the index. */
 interface Batch {
   readonly start: number;
   end: number;
   work: number;
 }
 
-/** What the threads share. */
 export interface ZipWork {
   readonly file: CompleteFile;
   readonly shiftBytes: number;
-  /** The largest first, so that no thread is left alone with one at the end. */
+  /** The largest comes first, so that no thread is left alone with it at the end. */
   readonly batches: readonly Batch[];
-  /** How many batches have been taken. */
+  /** Counts the batches that the threads have taken. */
   readonly taken: Int32Array;
-  /** The positions of records that a later one of the same name replaces. */
+  /** The records at these positions are replaced by later ones of the same name. */
   readonly superseded: ReadonlySet<number>;
 }
 
@@ -97,7 +96,7 @@ function extendBatches(batches: Batch[], record: Batch): void {
 
 type Put = (bytes: Uint8Array, position: number) => void;
 
-/** One thread's part in writing a zip's files and symlinks. */
+/** Writes one thread's share of a zip's files and symlinks. */
 export class ZipWriter {
   readonly #index: FileWindow;
   readonly #data: FileWindow;

@@ -88,7 +88,7 @@ export class ArrivingFile {
     if (this.received.has(block.index) || this.hasFailed) return void block.release();
     this.received.add(block.index);
     this.manifest.set(block.index, block.digest);
-    this.manifest.settle(this.received.prefix);
+    this.manifest.precompute(this.received.prefix);
     this.receivedBytes += block.lengthBytes;
     this.extentBytes = Math.max(this.extentBytes, block.index * BLOCK_BYTES + block.lengthBytes);
     this.unwritten.set(block.index, block);

@@ -53,7 +53,7 @@ test('a pack is deterministic, and lists its stored files', async () => {
   await expect(storedIn(pack.subarray(0, 30))).rejects.toMatchObject({ code: 'BAD_ARCHIVE' });
 });
 
-test('refuses what is no sound pack', async () => {
+test('a damaged pack is refused', async () => {
   const pack = packOf([small('a', 'hello')]);
   const refuses = (bytes, cause) => rig.expectBadArchive(bytes, cause, { format: 'pack' });
   await refuses(Buffer.from('text'), /not a packed directory/);

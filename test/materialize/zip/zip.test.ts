@@ -77,7 +77,11 @@ test.each([
   ['text', Buffer.from('Not found'), /not an archive/],
   ['a cut zip', one.subarray(0, -10), /truncated/],
   ['a cut zip that ends in a stored jar', outer.subarray(0, -60), /truncated/],
-  ['the same behind a stub', Buffer.concat([Buffer.from('#!/bin/sh'), outer.subarray(0, -60)]), /truncated/],
+  [
+    'a cut zip that ends in a stored jar, behind a stub',
+    Buffer.concat([Buffer.from('#!/bin/sh'), outer.subarray(0, -60)]),
+    /truncated/,
+  ],
   ['a bad CRC', flipped(one, 100), /member "a".*bad CRC/],
   ['a damaged name', flipped(one, -23), /header is damaged/],
   ['bad deflate data', zipOf([{ name: 'a', content, packed: Buffer.of(7, 7) }]), /deflate data is damaged/],
