@@ -15,16 +15,9 @@ async function slowCopy(command = 'fetch') {
   const names = ['--archives', Array.from({ length: 500 }, (_, index) => `tree.tar#copy${index}`).join()];
   fs.mkdirSync(workspace.task);
   const left = () => fs.readdirSync(workspace.task);
-  const start = async (...options) => {
-    const child = workspace.start([
-      command,
-      '--copy',
-      '--dir',
-      'task',
-      ...options,
-      ...names,
-      ...(command === 'run' ? ['--', 'true'] : []),
-    ]);
+  const start = async (options: string[] = [], env = {}) => {
+    const rest = command === 'run' ? ['--', 'true'] : [];
+    const child = workspace.start([command, '--copy', '--dir', 'task', ...options, ...names, ...rest], env);
     await child.until('a temporary copy', async () => left().some((name) => name.startsWith('.dcache-p2p-')));
     return child;
   };
@@ -32,10 +25,22 @@ async function slowCopy(command = 'fetch') {
 }
 
 test('--copy gives up at its time limit, and leaves nothing', async () => {
-  const { left, start } = await slowCopy();
-  const { status, stderr } = await (await start('--timeout', '1.5s')).exited;
+  const { workspace, left, start } = await slowCopy();
+  // The test lets the hour pass once the copying has begun, however long the machine takes to get there.
+  const hook = join(workspace.dir, 'hour-passes-at-sigusr2.cjs');
+  fs.writeFileSync(
+    hook,
+    `const real = setTimeout;
+    globalThis.setTimeout = (callback, ms, ...args) => {
+      if (ms === 3_600_000) process.once('SIGUSR2', callback);
+      return real(callback, ms, ...args);
+    };`,
+  );
+  const child = await start(['--timeout', '1h'], { NODE_OPTIONS: `--require "${hook}"` });
+  child.kill('SIGUSR2');
+  const { status, stderr } = await child.exited;
   expect([status, left()], stderr).toEqual([75, []]);
-  expect(stderr).toContain('waiting for its links or copies');
+  expect(stderr).toContain('timed out after 3600 s, waiting for its links or copies');
 });
 
 test.each(['fetch', 'run'])(
