@@ -3,7 +3,6 @@
  * bytecode against the sources itself, so client and agent both ignore it when they compare trees.
  */
 
-/** Whether the path is a `__pycache__` directory, or is inside one. */
 export function isInPythonCache(path: string): boolean {
   return /(^|\/)__pycache__(\/|$)/.test(path);
 }

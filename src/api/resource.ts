@@ -53,10 +53,8 @@ export function uriOf(text: string, cwd: string): { uri: string; fragment: strin
   if (isUri && !URL.canParse(location)) {
     // The usual cause is a bare "#", "?", "/" or "," in a password. That cannot be redacted, so it is not quoted.
     const problem = `a resource that begins "${text.slice(0, text.indexOf(':'))}:" is not a valid URI`;
-    throw new DcacheError(
-      'USAGE',
-      `${problem}; check its host and port, and percent-encode any # ? / or , in its password`,
-    );
+    const remedy = 'check its host and port, and percent-encode any # ? / or , in its password';
+    throw new DcacheError('USAGE', `${problem}; ${remedy}`);
   }
   const uri = isUri ? location : pathToFileURL(absolute(location, cwd)).href;
   return { uri, fragment: hashAt < 0 ? '' : text.slice(hashAt + 1) };

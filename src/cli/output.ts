@@ -12,7 +12,6 @@ export function writeStderr(text: string): void {
   process.stderr.write(text);
 }
 
-/** Prints the result as JSON, or as the lines that describe it to a person. */
 export function print<T>(result: T, asJson: boolean | undefined, describe: (result: T) => string[]): void {
   if (asJson) printJson(result);
   else printLines(describe(result).map(printable));
@@ -34,13 +33,8 @@ export function printLines(lines: readonly string[]): void {
 }
 
 export function table(rows: readonly string[][]): string[] {
-  const widths = (rows[0] ?? []).map((_, column) =>
-    rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0),
-  );
-  return rows.map((row) =>
-    row
-      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
-      .join('  ')
-      .trimEnd(),
-  );
+  const widthOf = (column: number) => rows.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0);
+  const widths = (rows[0] ?? []).map((_, column) => widthOf(column));
+  const padded = (cell: string, column: number) => cell.padEnd(widths[column] ?? 0);
+  return rows.map((row) => row.map(padded).join('  ').trimEnd());
 }

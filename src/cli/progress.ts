@@ -1,7 +1,7 @@
 /** Shows progress on standard error: as a bar on a terminal, and otherwise as a line every ten seconds. */
 import { printable } from '../api/printable.ts';
 import type { Progress } from '../api/socket-api.ts';
-import { formatSize } from '../config/units.ts';
+import { formatSize, outOf } from '../config/units.ts';
 import { say, writeStderr } from './output.ts';
 
 const LINE_EVERY_MS = 10_000;
@@ -47,6 +47,5 @@ function bar({ doneBytes, totalBytes }: Progress): string {
 /** Returns undefined while no bytes are on their way. */
 function amounts({ doneBytes, totalBytes }: Progress, elapsedMs: number): string | undefined {
   if (doneBytes === 0 || doneBytes === totalBytes) return undefined;
-  const total = totalBytes === undefined ? '' : ` of ${formatSize(totalBytes)}`;
-  return `${formatSize(doneBytes)}${total}, ${formatSize((1000 * doneBytes) / Math.max(1, elapsedMs))}/s`;
+  return `${outOf(doneBytes, totalBytes)}, ${formatSize((1000 * doneBytes) / Math.max(1, elapsedMs))}/s`;
 }

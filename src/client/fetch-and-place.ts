@@ -6,6 +6,7 @@ import { type FetchReply, type FetchRequest, LEASE_NAME, type LeaseRequest } fro
 import { AgentGone } from './connection/connection.ts';
 import { type Call, type ClientOptions, type Session, withAgent } from './connection/session.ts';
 import { type JobResources, requestFor } from './job-resources.ts';
+import { send } from './queries.ts';
 import { copyForFetch } from './task-directory/copies.ts';
 import { requireUsableName } from './task-directory/in-place.ts';
 import { linkForFetch, linksOutlastRun } from './task-directory/links.ts';
@@ -77,7 +78,7 @@ export function prepareFetch(options: FetchOptions, owner?: FetchRequest['proces
     await call('/v1/lease', body).catch((error) => {
       // After a restart the whole fetch would be repeated, and copies would find their own names taken.
       if (!(copy && error instanceof AgentGone)) throw error;
-      return withAgent(options, ({ call }) => call('/v1/lease', body));
+      return send('/v1/lease', body, options);
     });
   };
   return { directory, isEmpty: names.length === 0, askAgent, takeLease };

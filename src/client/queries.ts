@@ -1,31 +1,13 @@
 /** The client's operations that consist of one request to the agent. */
-
 import { DcacheError, hasCode, messageOf } from '../api/errors.ts';
 import { LOCK_ID, type LockFile, newLockId } from '../api/lock-file.ts';
-import { uriOf } from '../api/resource.ts';
-import type {
-  Finding,
-  Listing,
-  LockTerms,
-  PurgeReply,
-  ReleaseReply,
-  Status,
-  VerifyReply,
-  WarmReply,
-} from '../api/socket-api.ts';
+import type { Listing, LockTerms, ReleaseReply, Status, WarmReply } from '../api/socket-api.ts';
 import { type ClientOptions, withAgent } from './connection/session.ts';
-import { type JobResources, originSettings, readLock, requestFor } from './job-resources.ts';
-
-/** A CID as `ls` prints it, in either letter case, or a CIDv0. A file of such a name can be given as `./NAME`. */
-const BARE_CID = /^(baf[a-z2-7]{56}|BAF[A-Z2-7]{56}|Qm[1-9A-HJ-NP-Za-km-z]{44})$/;
+import { type JobResources, readLock, requestFor } from './job-resources.ts';
 
 /** With `cluster`, every node is asked for its figures too. */
 export function status(options: ClientOptions & { cluster?: boolean } = {}): Promise<Status> {
   return send(options.cluster ? '/v1/status?cluster' : '/v1/status', undefined, options);
-}
-
-export function doctor(options: ClientOptions = {}): Promise<{ findings: Finding[] }> {
-  return send('/v1/doctor', { settings: originSettings() }, options);
 }
 
 export function list(options: ClientOptions = {}): Promise<Listing> {
@@ -69,17 +51,6 @@ export async function releaseLock(lock: string | LockFile, options: ClientOption
   return send('/v1/release', { lock: { id, expiresAt } }, options);
 }
 
-/** With no URIs, drops everything that is not in use. */
-export async function purge(specs: readonly string[], options: ClientOptions = {}): Promise<PurgeReply> {
-  const uris = specs.map((spec) => (BARE_CID.test(spec.trim()) ? spec.trim() : uriOf(spec, '.').uri));
-  return send('/v1/purge', { uris }, options);
-}
-
-/** Rehashes the node's cache. */
-export function verify(options: ClientOptions & { repair?: boolean } = {}): Promise<VerifyReply> {
-  return send('/v1/verify', { repair: options.repair }, options);
-}
-
-function send<Reply>(path: string, body: object | undefined, options: ClientOptions): Promise<Reply> {
+export function send<Reply>(path: string, body: object | undefined, options: ClientOptions): Promise<Reply> {
   return withAgent(options, ({ call }) => call(path, body));
 }

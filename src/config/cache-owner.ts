@@ -29,7 +29,6 @@ export function recordOwner(cacheDir: string, owner: CacheOwner): void {
   renameSync(temp, path);
 }
 
-/** Whether the owner is a configured agent that answers at its socket. */
 export async function isRunning(owner: CacheOwner | undefined): Promise<boolean> {
   return owner?.kind === 'configured' && owner.socket !== undefined && isListening(owner.socket).catch(() => false);
 }

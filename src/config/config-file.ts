@@ -17,8 +17,8 @@ export interface ConfigValue {
 
 export type ConfigFile = ReadonlyMap<string, ConfigValue>;
 
-/** Returns the named file, or else the user's, or else the system's. */
-export function configPath(named?: string, env = process.env): string | undefined {
+export function configPath(named?: string): string | undefined {
+  const { env } = process;
   return named || env.DCACHE_P2P_CONFIG || [userConfig(env), SYSTEM_CONFIG].find((path) => existsSync(path));
 }
 
@@ -32,10 +32,8 @@ export async function readConfigFile(path: string | undefined): Promise<ConfigFi
   } catch (error) {
     // The rest of the message quotes the file, which may be a key that was named by mistake.
     const place = error instanceof TomlError ? `${path}, line ${error.line}` : path;
-    throw new DcacheError(
-      'CONFIG',
-      `${place}: ${messageOf(error).split('\n')[0]}; text needs quotes, as in quota = "10GiB"`,
-    );
+    const [problem] = messageOf(error).split('\n');
+    throw new DcacheError('CONFIG', `${place}: ${problem}; text needs quotes, as in quota = "10GiB"`);
   }
   const lines = text.split('\n').map((line) => /^[\s["']*([^\s=\]."']+)/.exec(line)?.[1]);
   const values = new Map<string, ConfigValue>();

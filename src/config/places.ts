@@ -3,11 +3,9 @@ import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 
 const NAME = 'dcache-p2p';
-const SOCKET_NAME = 'agent.sock';
 
 export const SYSTEM_CONFIG = `/etc/${NAME}/config.toml`;
 export const SYSTEM_RUNTIME_DIR = `/run/${NAME}`;
-export const SYSTEM_SOCKET = `${SYSTEM_RUNTIME_DIR}/${SOCKET_NAME}`;
 
 /** The command line that starts another copy of this program. The code runs from a bundle in dist/. */
 export function ownCommand(): [node: string, script: string] {
@@ -36,5 +34,5 @@ export function loginSocket(env: NodeJS.ProcessEnv): string | undefined {
 }
 
 export function socketIn(directory: string): string {
-  return join(directory, SOCKET_NAME);
+  return join(directory, 'agent.sock');
 }

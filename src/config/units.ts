@@ -11,7 +11,6 @@ export function parseSize(text: string): number {
   return bytes;
 }
 
-/** A rate is a size, with or without `/s`. */
 export function parseRate(text: string): number {
   // `Mb/s` is how bits are written, and taking it for bytes would allow eight times what was meant.
   const bytes = /[kKMGT]b\/s/.test(text) ? undefined : bytesIn(text.replace(/\/s\s*$/i, ''));
@@ -46,4 +45,8 @@ export function formatTime(time: number | string): string {
 
 export function formatSize(bytes: number): string {
   return prettyBytes(bytes, { binary: true });
+}
+
+export function outOf(bytes: number, totalBytes: number | undefined): string {
+  return totalBytes === undefined ? formatSize(bytes) : `${formatSize(bytes)} of ${formatSize(totalBytes)}`;
 }

@@ -1,7 +1,6 @@
 /** File operations that may fail without harm, as when another process has removed the file or put it to use. */
 import { readdirSync } from 'node:fs';
 
-/** Returns undefined if the operation throws. */
 export function ignoreErrors<T>(operation: () => T): T | undefined {
   try {
     return operation();

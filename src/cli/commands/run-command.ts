@@ -1,11 +1,9 @@
 /** `run`: fetches, and then runs a command in the task's directory. */
 import type { Command } from 'commander';
 import { DcacheError, messageOf } from '../../api/errors.ts';
-import { runAsChild } from '../../client/run/child-command.ts';
-import { whyNotRunnable } from '../../client/run/find-program.ts';
+import { runAsChild, whyNotRunnable } from '../../client/run/command.ts';
 import { exitLauncher, handToLauncher } from '../../client/run/launcher.ts';
-import { prepareRun } from '../../client/run/prepare-run.ts';
-import { endRun } from '../../client/run/run-state.ts';
+import { endRun, prepareRun } from '../../client/run/task.ts';
 import { startWatcher } from '../../client/run/watcher.ts';
 import { processIdOf } from '../../os/process-id.ts';
 import { interruptibly } from '../interruption.ts';
@@ -25,15 +23,14 @@ export function addRun(program: Command, command: readonly string[], launcherPid
       'after',
       '\nExample:\n  dcache-p2p run --dir task -files mapper.py -archives hdfs:///envs/py.tgz#env -- env/bin/python mapper.py',
     )
-    .action((resources: string[], flags: JobFlags) => run(resources, flags, command, launcherPid));
+    .action((resources: string[], flags: JobFlags) => run(jobOptions(resources, flags), command, launcherPid));
 }
 
-async function run(resources: string[], flags: JobFlags, command: readonly string[], launcherPid?: number) {
+async function run(options: JobFlags, command: readonly string[], launcherPid?: number) {
   const [program] = command;
   if (!program) throw new DcacheError('USAGE', 'name the command to run after "--"');
   const owner = processIdOf(launcherPid ?? process.pid);
   const launcher = launcherPid === undefined ? undefined : owner;
-  const options = jobOptions(resources, flags);
   const task = await withProgress(options, (options) =>
     interruptibly(options, (options) => prepareRun(options, owner), launcher),
   );

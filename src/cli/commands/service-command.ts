@@ -44,17 +44,15 @@ async function start(command: Command, agentArguments: string[]): Promise<void> 
   if (!service.environmentFile.startsWith('-')) readTextFile(service.environmentFile);
   startService(service);
   const socket = service.socket ?? socketIn(join(runtimeRootOf(service), service.name));
-  print({ unit: `${service.name}.service`, socket }, command.opts().json, ({ unit }) => [
-    `${unit} is ready at ${socket}`,
-  ]);
+  const unit = `${service.name}.service`;
+  print({ unit, socket }, command.opts().json, () => [`${unit} is ready at ${socket}`]);
 }
 
 async function stop(command: Command): Promise<void> {
   const { unit: name, user = false, json } = command.opts<ServiceFlags>();
   const stopped = stopService({ name, ofUser: user });
-  print({ unit: `${name}.service`, stopped }, json, ({ unit }) => [
-    `${unit} ${stopped ? 'has stopped' : 'was not running'}`,
-  ]);
+  const unit = `${name}.service`;
+  print({ unit, stopped }, json, () => [`${unit} ${stopped ? 'has stopped' : 'was not running'}`]);
 }
 
 async function printUnit(command: Command, agentArguments: string[]): Promise<void> {

@@ -19,12 +19,8 @@ const MIN_BARE_QUOTA_BYTES = 64 * 1024;
 
 export function withAgentOptions(command: Command): Command {
   for (const option of agentSettings()) command.addOption(option);
-  return command.addOption(
-    setting(
-      '--config <file>',
-      'a TOML file whose keys are these flags (default: config.toml in ~/.config/dcache-p2p or /etc/dcache-p2p)',
-    ),
-  );
+  const usual = 'config.toml in ~/.config/dcache-p2p or /etc/dcache-p2p';
+  return command.addOption(setting('--config <file>', `a TOML file whose keys are these flags (default: ${usual})`));
 }
 
 /** Reads the file afresh at each call. */

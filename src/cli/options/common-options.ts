@@ -46,7 +46,6 @@ export function isOn(value = ''): boolean {
   return !/^(|0|false|no|off)$/i.test(value.trim());
 }
 
-/** Parses an option that takes `A,B` and may be repeated. */
 export function commaList(text: string, previous: string[] = []): string[] {
   return [...previous, ...text.split(',').flatMap((item) => item.trim() || [])];
 }

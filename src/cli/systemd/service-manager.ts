@@ -21,11 +21,9 @@ export function startService(service: Service): void {
   const state = stateOf(service);
   const path = unitPathOf(service);
   if (state.LoadState === 'loaded') {
-    if (state.Transient !== 'yes' && (state.FragmentPath !== path || isForeign(path)))
-      throw new DcacheError(
-        'NAME_TAKEN',
-        `${state.FragmentPath} is a permanent unit; start it with systemctl, or remove it`,
-      );
+    const { Transient, FragmentPath } = state;
+    if (Transient !== 'yes' && (FragmentPath !== path || isForeign(path)))
+      throw new DcacheError('NAME_TAKEN', `${FragmentPath} is a permanent unit; start it with systemctl, or remove it`);
     if (isActive(state)) throw alreadyRunning(service);
     if (state.ActiveState === 'failed') stopService(service);
   }

@@ -5,18 +5,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { classify, DcacheError, hasCode } from '../../api/errors.ts';
 import { type CacheOwner, howToReset, ownerOf } from '../../config/cache-owner.ts';
 import { configPath, readConfigFile } from '../../config/config-file.ts';
-import {
-  loginSocket,
-  SYSTEM_CONFIG,
-  SYSTEM_RUNTIME_DIR,
-  SYSTEM_SOCKET,
-  socketIn,
-  userCacheDir,
-} from '../../config/places.ts';
+import { loginSocket, SYSTEM_CONFIG, SYSTEM_RUNTIME_DIR, socketIn, userCacheDir } from '../../config/places.ts';
 import { connectUnix } from '../../os/unix-socket.ts';
 import { startAutomaticAgent } from './automatic-agent.ts';
 import { Connection } from './connection.ts';
 
+const SYSTEM_SOCKET = socketIn(SYSTEM_RUNTIME_DIR);
 /** An agent may be starting together with the job, or restarting. */
 const AGENT_WAIT_MS = 10_000;
 const RETRY_MS = 50;
@@ -39,13 +33,9 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
     ? ''
     : resolve(env.DCACHE_P2P_CACHE_DIR || file.get('cache-dir')?.texts[0] || userCacheDir(env));
   // Where a cluster is set up, an automatic agent would bypass it and read the origin.
-  const isSetUp =
-    named ||
-    existsSync(SYSTEM_CONFIG) ||
-    file.has('key-file') ||
-    file.has('share-group') ||
-    env.DCACHE_P2P_KEY_FILE ||
-    env.DCACHE_P2P_SHARE_GROUP;
+  const hasKeyOrGroup =
+    file.has('key-file') || file.has('share-group') || env.DCACHE_P2P_KEY_FILE || env.DCACHE_P2P_SHARE_GROUP;
+  const isSetUp = named || hasKeyOrGroup || existsSync(SYSTEM_CONFIG);
   let refusal: DcacheError | undefined;
   let startAtMs = 0;
   let deadlineMs = Date.now() + AGENT_WAIT_MS;

@@ -1,10 +1,14 @@
 /** Runs a series of calls to the agent within the caller's time limit, and repeats it if the agent restarts. */
+
+import { readlinkSync, statSync } from 'node:fs';
 import { DcacheError } from '../../api/errors.ts';
+import { provesNoLink } from '../../api/removed-link.ts';
 import { type RetryOptions, retrying } from '../../api/retry.ts';
-import type { Progress } from '../../api/socket-api.ts';
+import type { HiddenLink, Progress } from '../../api/socket-api.ts';
+import { fileIdAt } from '../../os/file-id.ts';
+import { ignoreErrors } from '../../os/ignore-errors.ts';
 import { type ConnectOptions, connect } from './connect.ts';
 import { AgentGone, type CallOptions, type Connection } from './connection.ts';
-import { reportRemovedLinks } from './report-removed-links.ts';
 
 /** Requests are idempotent, so a restart fails no task. The limit ends a request that crashes the agent each time. */
 const MAX_AGENT_RESTARTS = 3;
@@ -69,5 +73,26 @@ async function runSession<T>(options: ClientOptions, work: Work<T>): Promise<T> 
     }
   } finally {
     clearTimeout(timer);
+  }
+}
+
+/**
+ * A shared agent cannot see into a user's private directories, so that user's clients tell it which links are gone.
+ * This precedes the client's own request, which may need the room that it frees.
+ */
+async function reportRemovedLinks(call: Call, socketPath: string): Promise<void> {
+  const uid = process.geteuid?.();
+  if (statSync(socketPath, { throwIfNoEntry: false })?.uid === uid) return;
+  const { links } = await call<{ links: HiddenLink[] }>('/v1/hidden-links', { uid });
+  // A client that sees another directory at that path, as in a container, cannot tell.
+  const gone = links.filter((link) => ignoreErrors(() => fileIdAt(link.gate)) === link.gateId && isGone(link));
+  if (gone.length > 0) await call('/v1/gone-links', { links: gone });
+}
+
+function isGone({ path, target }: HiddenLink): boolean {
+  try {
+    return readlinkSync(path) !== target;
+  } catch (error) {
+    return provesNoLink(error);
   }
 }

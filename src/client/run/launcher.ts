@@ -8,7 +8,7 @@ import { basename } from 'node:path';
 import { shellQuoted } from '../../api/printable.ts';
 import { isRunning, type ProcessId } from '../../os/process-id.ts';
 import { bytesOf, type Environment, environmentOf } from './environment.ts';
-import type { Task } from './prepare-run.ts';
+import type { Task } from './task.ts';
 
 /** The launcher evaluates the output after this line. Earlier output may come from a hook in NODE_OPTIONS. */
 const SCRIPT_HEADER = '# dcache-p2p exec';

@@ -11,8 +11,8 @@ import { ownCommand } from '../../config/places.ts';
 import { ignoreErrors, namesIn } from '../../os/ignore-errors.ts';
 import { isRunning, type ProcessId } from '../../os/process-id.ts';
 import { RENEW_MS } from '../task-directory/marker-files.ts';
-import { runsRemoveLinks } from '../task-directory/sweep.ts';
-import { endRun, type RunState, renewLease } from './run-state.ts';
+import { runsRemoveLinks } from '../task-directory/task-directory.ts';
+import { endRun, type RunState, renewLease } from './task.ts';
 
 /** The first argument by which the shell calls this program back. */
 export const WATCHER_FLAG = '--watcher';
@@ -48,15 +48,8 @@ interface Watch extends RunState {
 /** Returns a function that stops it. */
 export function startWatcher(watch: Watch): () => void {
   const { owner, marker = '', lease } = watch;
-  const args = [
-    `${owner.pid}`,
-    owner.start,
-    marker,
-    lease ? 'yes' : '',
-    ...ownCommand(),
-    WATCHER_FLAG,
-    JSON.stringify(watch),
-  ];
+  const callback = [...ownCommand(), WATCHER_FLAG, JSON.stringify(watch)];
+  const args = [`${owner.pid}`, owner.start, marker, lease ? 'yes' : '', ...callback];
   const watcher = spawn('/bin/sh', ['-c', 'eval "$SCRIPT"', 'dcache-p2p-watcher', ...args], {
     // The caller's shell options, functions and NODE_OPTIONS must not apply, but Node may need its libraries.
     env: { SCRIPT, PATH: `/usr/bin:/bin:${process.env.PATH}`, LD_LIBRARY_PATH: process.env.LD_LIBRARY_PATH },
@@ -69,7 +62,6 @@ export function startWatcher(watch: Watch): () => void {
   return () => watcher.kill('SIGKILL');
 }
 
-/** Handles the shell's call to renew the lease, or to clean up. */
 export async function serveWatcher([json = '', step]: readonly string[]): Promise<void> {
   const watch: Watch = JSON.parse(json);
   const { child, marker } = watch;

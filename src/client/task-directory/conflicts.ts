@@ -1,14 +1,16 @@
-/** Keeps a task from replacing a link that another task's command is using. */
-import { DcacheError } from '../../api/errors.ts';
+/** Finds what stands in the way of a task's links or copies, such as a link that another task's command is using. */
+import { accessSync, constants, existsSync, lstatSync, realpathSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { DcacheError, messageOf } from '../../api/errors.ts';
 import type { Marker } from './marker-files.ts';
 import { listedBy, liveRuns } from './marker-rules.ts';
-import { type Guard, ownTargetOf, type Placed, type Placement, requirePlaceable, targetOf } from './placing.ts';
-import { sweep } from './sweep.ts';
+import { type Guard, isInside, ownTargetOf, type Placed, type Placement, taken, targetOf } from './placing.ts';
 
-/** Finds what would fail before any link is made, since another task may come to rely on a new link at once. */
+/** This precedes the making of any link, since another task may come to rely on a new link at once. */
 export async function checkConflicts(placement: Placement): Promise<void> {
   const { directory, resources, cacheDir, copy, signal } = placement;
-  requirePlaceable(placement);
+  for (const { path } of resources) requireReadable(path, cacheDir);
+  for (const parent of new Set(resources.map(({ link }) => dirname(link)))) requireOutsideCache(parent, cacheDir);
   const replacing = resources.filter(({ link, path }) => {
     const target = ownTargetOf(link, cacheDir);
     return target !== undefined && (copy || target !== path);
@@ -18,7 +20,7 @@ export async function checkConflicts(placement: Placement): Promise<void> {
   await directory.markers.expireIfSilent(users, signal);
   refuseIfInUse(placement, replacing);
   // An ended run's link must go first, or its replacement would be taken for a link that a fetch made.
-  sweep(directory);
+  directory.sweep();
 }
 
 /** Repeats the check at the moment of each replacement. */
@@ -45,4 +47,23 @@ function firstInUse(replacing: Placed[], runs: Marker[], copy?: boolean): Placed
     // Another task may just have put the same version there.
     return (copy || current !== path) && isUsed({ name, path: current });
   });
+}
+
+function requireReadable(path: string, cacheDir: string): void {
+  try {
+    accessSync(path, constants.R_OK);
+  } catch (cause) {
+    const remedy = `a container must mount ${cacheDir} at that same path`;
+    throw new DcacheError('CONFIG', `cannot open the cached file (${messageOf(cause)}); ${remedy}`, { cause });
+  }
+}
+
+/** Root could write a link into a cached tree, where every other task would see it. */
+function requireOutsideCache(directory: string, cacheDir: string): void {
+  if (existsSync(directory)) {
+    if (isInside(realpathSync.native(directory), cacheDir)) throw taken(directory, 'in the cache');
+  } else {
+    if (lstatSync(directory, { throwIfNoEntry: false })?.isSymbolicLink()) throw taken(directory, 'a broken link');
+    requireOutsideCache(dirname(directory), cacheDir);
+  }
 }

@@ -1,15 +1,46 @@
 /** Places independent, writable copies instead of links. Each is written under a temporary name, and appears whole. */
-import { existsSync, renameSync, symlinkSync, unlinkSync } from 'node:fs';
+import {
+  chmodSync,
+  constants,
+  copyFileSync,
+  createReadStream,
+  createWriteStream,
+  existsSync,
+  lstatSync,
+  lutimesSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readlinkSync,
+  realpathSync,
+  renameSync,
+  symlinkSync,
+  unlinkSync,
+  utimes,
+} from 'node:fs';
 import { dirname, relative } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { pipeline } from 'node:stream/promises';
+import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
+import { classify } from '../../api/errors.ts';
 import type { ProcessId } from '../../os/process-id.ts';
 import { checkConflicts, guardFor } from './conflicts.ts';
-import { copyTree } from './copy-tree.ts';
 import { withoutCopied } from './in-place.ts';
-import { ownTargetOf, type Placed, type Placement, placeAll, removeCopy, tempPathBeside } from './placing.ts';
+import { RENEW_MS } from './marker-files.ts';
+import {
+  childPath,
+  ownTargetOf,
+  type Placed,
+  type Placement,
+  placeAll,
+  removeCopy,
+  tempPathBeside,
+} from './placing.ts';
 
 /** A run that waits to copy tries again after a random time of up to this, so that runs do not keep colliding. */
 const MAX_BACKOFF_MS = 100;
+/** Nothing can interrupt the kernel's own copy, so a larger file is streamed. */
+const MAX_UNINTERRUPTED_BYTES = 16 * 1024 * 1024;
+const PIECE_BYTES = 1024 * 1024;
 
 type TempPaths = ReadonlyMap<Placed, string>;
 
@@ -51,11 +82,11 @@ async function withTempPaths<T>(
   const temps = new Map(resources.map((resource) => [resource, tempPathFor(resource.link)]));
   const listed = [...temps].map(([{ path }, temp]) => ({ name: relative(directory.path, temp), path }));
   const marker = directory.markers.write('copying', listed);
-  const stopRenewing = directory.markers.keepRenewing(marker);
+  const renewal = setInterval(() => utimes(marker, new Date(), new Date(), () => {}), RENEW_MS).unref();
   try {
     return await work(temps, marker);
   } finally {
-    stopRenewing();
+    clearInterval(renewal);
     temps.forEach(removeCopy);
     directory.markers.remove([marker]);
   }
@@ -79,4 +110,42 @@ async function makeCopies(placement: Placement, temps: TempPaths): Promise<void>
     renameSync(temps.get(resource) as string, link);
     undo.push(() => removeCopy(link));
   });
+}
+
+async function copyTree({ path, link }: Placed, to: string, signal?: AbortSignal): Promise<void> {
+  try {
+    await copy(realpathSync.native(path, 'buffer'), Buffer.from(to), 0o777 & ~process.umask(), signal);
+  } catch (error) {
+    signal?.throwIfAborted();
+    throw classify(error, `cannot make ${link}`);
+  }
+}
+
+/** Paths are bytes, since an archive's names need not be UTF-8. `fs.cp` would keep the modes read-only. */
+async function copy(from: Buffer, to: Buffer, mode: number, signal: AbortSignal | undefined): Promise<void> {
+  await setImmediate(); // Lets a timeout or a signal be handled.
+  signal?.throwIfAborted();
+  const stats = lstatSync(from);
+  if (stats.isSymbolicLink()) {
+    symlinkSync(readlinkSync(from, 'buffer'), to);
+  } else if (stats.isDirectory()) {
+    mkdirSync(to);
+    for (const name of readdirSync(from, 'buffer'))
+      await copy(childPath(from, name), childPath(to, name), mode, signal);
+  } else {
+    if (stats.size <= MAX_UNINTERRUPTED_BYTES) copyFileSync(from, to, constants.COPYFILE_FICLONE);
+    else await cloneOrStream(from, to, signal);
+    chmodSync(to, mode);
+  }
+  lutimesSync(to, stats.atime, stats.mtime);
+}
+
+async function cloneOrStream(from: Buffer, to: Buffer, signal: AbortSignal | undefined): Promise<void> {
+  try {
+    copyFileSync(from, to, constants.COPYFILE_FICLONE_FORCE);
+  } catch {
+    // The file is opened at once, so that it cannot appear after an abort has cleaned up.
+    const writing = createWriteStream(to, { fd: openSync(to, 'w', 0o600), highWaterMark: PIECE_BYTES });
+    await pipeline(createReadStream(from, { highWaterMark: PIECE_BYTES }), writing, { signal });
+  }
 }

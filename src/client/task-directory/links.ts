@@ -7,8 +7,7 @@ import type { ProcessId } from '../../os/process-id.ts';
 import { checkConflicts, guardFor } from './conflicts.ts';
 import { withoutSources } from './in-place.ts';
 import { type Guard, ownTargetOf, type Placed, type Placement, placeAll, tempPathBeside } from './placing.ts';
-import { runsRemoveLinks, sweep } from './sweep.ts';
-import type { TaskDirectory } from './task-directory.ts';
+import { runsRemoveLinks, type TaskDirectory } from './task-directory.ts';
 
 /** A link that is already there may be a run's, so a `keep` marker tells runs not to remove it. */
 export async function linkForFetch(all: Placement): Promise<void> {
@@ -22,7 +21,7 @@ export async function linkForFetch(all: Placement): Promise<void> {
     if (directory.markers.exist && runsRemoveLinks(directory.path)) {
       directory.markers.write('keep', resources);
       await directory.markers.waitForChanges(signal);
-      sweep(directory);
+      directory.sweep();
     }
     // A run may have removed a link before it could see the marker. The links are then made again.
     if (changeTimes().every((time, index) => time !== undefined && time === before[index])) return;

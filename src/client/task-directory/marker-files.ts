@@ -23,7 +23,6 @@ import {
   rmdirSync,
   statSync,
   unlinkSync,
-  utimes,
   utimesSync,
   writeFileSync,
 } from 'node:fs';
@@ -105,12 +104,6 @@ export class MarkerFiles {
     }
   }
 
-  /** Keeps the marker live for tasks that cannot see this process, until the returned function is called. */
-  keepRenewing(file: string): () => void {
-    const renewal = setInterval(() => utimes(file, new Date(), new Date(), () => {}), RENEW_MS).unref();
-    return () => clearInterval(renewal);
-  }
-
   /** Returns a consistent snapshot. */
   read(only?: MarkerKind): Marker[] {
     const known = new Map<string, Marker | undefined>();
@@ -123,7 +116,6 @@ export class MarkerFiles {
     }
   }
 
-  /** Returns up to `count` markers, starting at a random place in the listing. */
   sample(kind: MarkerKind, count: number): Marker[] {
     const files = this.list(kind);
     const from = Math.floor(Math.random() * files.length);

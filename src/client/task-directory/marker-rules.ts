@@ -26,7 +26,6 @@ export function liveRuns(markers: readonly Marker[]): Marker[] {
   return ofKind('run', markers).filter(({ isLive }) => isLive);
 }
 
-/** Returns a test of whether a link is listed in any of the markers. */
 export function listedBy(markers: readonly Marker[]): (link: Link) => boolean {
   if (markers.some(({ links }) => !links)) return () => true;
   const keyOf = ({ name, path }: Link) => `${name}\0${path}`;

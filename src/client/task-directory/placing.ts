@@ -1,17 +1,7 @@
 /** What links and copies share: the rules for a name in a task's directory, and placing all of them or none. */
-import {
-  accessSync,
-  constants,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readlinkSync,
-  realpathSync,
-  rmdirSync,
-  rmSync,
-} from 'node:fs';
+import { existsSync, lstatSync, mkdirSync, readlinkSync, rmdirSync, rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { classify, DcacheError, hasCode, messageOf } from '../../api/errors.ts';
+import { classify, DcacheError, hasCode } from '../../api/errors.ts';
 import type { Resource } from '../../api/resource.ts';
 import type { Fetched } from '../../api/socket-api.ts';
 import { ignoreErrors } from '../../os/ignore-errors.ts';
@@ -34,11 +24,6 @@ export interface Placement {
   readonly cacheDir: string;
   readonly copy?: boolean;
   readonly signal?: AbortSignal;
-}
-
-export function requirePlaceable({ resources, cacheDir }: Placement): void {
-  for (const { path } of resources) requireReadable(path, cacheDir);
-  for (const parent of new Set(resources.map(({ link }) => dirname(link)))) requireOutsideCache(parent, cacheDir);
 }
 
 /** Calls `place` for each resource once its parent directory exists. On a failure, undoes everything. */
@@ -103,28 +88,9 @@ export function childPath(directory: Buffer, name: Buffer): Buffer {
   return Buffer.concat([directory, Buffer.from('/'), name]);
 }
 
-function taken(path: string, what: string): DcacheError {
+export function taken(path: string, what: string): DcacheError {
   const remedy = 'Remove it, or choose another #NAME or --dir.';
   return new DcacheError('NAME_TAKEN', `${path} is ${what}, and was left alone. ${remedy}`);
-}
-
-function requireReadable(path: string, cacheDir: string): void {
-  try {
-    accessSync(path, constants.R_OK);
-  } catch (cause) {
-    const remedy = `a container must mount ${cacheDir} at that same path`;
-    throw new DcacheError('CONFIG', `cannot open the cached file (${messageOf(cause)}); ${remedy}`, { cause });
-  }
-}
-
-/** Root could write a link into a cached tree, where every other task would see it. */
-function requireOutsideCache(directory: string, cacheDir: string): void {
-  if (existsSync(directory)) {
-    if (isInside(realpathSync.native(directory), cacheDir)) throw taken(directory, 'in the cache');
-  } else {
-    if (lstatSync(directory, { throwIfNoEntry: false })?.isSymbolicLink()) throw taken(directory, 'a broken link');
-    requireOutsideCache(dirname(directory), cacheDir);
-  }
 }
 
 function makeDirectory(directory: string, undo: Undo[]): void {
@@ -133,6 +99,6 @@ function makeDirectory(directory: string, undo: Undo[]): void {
   if (mkdirSync(directory, { recursive: true })) undo.push(() => rmdirSync(directory));
 }
 
-function isInside(path: string, cacheDir: string): boolean {
+export function isInside(path: string, cacheDir: string): boolean {
   return path.startsWith(cacheDir) && /^\/v\d+\//.test(path.slice(cacheDir.length));
 }

@@ -1,8 +1,10 @@
-/** `status`: the agent, its members and its running transfers; or the figures of every node. */
+/** The commands that report on the node and its cluster: `status` and `doctor`. */
 import type { Command } from 'commander';
-import type { ClusterStatus, NodeFigures, Status } from '../../api/socket-api.ts';
-import { status } from '../../client/queries.ts';
-import { formatSize } from '../../config/units.ts';
+import { exitStatusOf } from '../../api/errors.ts';
+import type { ClusterStatus, Finding, NodeFigures, Status } from '../../api/socket-api.ts';
+import { originSettings } from '../../client/job-resources.ts';
+import { send, status } from '../../client/queries.ts';
+import { formatSize, outOf } from '../../config/units.ts';
 import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
 import { print, table } from '../output.ts';
 
@@ -12,8 +14,8 @@ export function addStatus(program: Command): void {
   clientCommand(program, 'status')
     .description('show the agent, its members, its running transfers and what peers have saved')
     .option('--cluster', 'ask every node for its figures, and add them up')
-    .action(async (flags: ClientFlags & { cluster?: boolean }) => {
-      const result = await status({ ...clientOptions(flags), cluster: flags.cluster });
+    .action(async (flags: ClientFlags) => {
+      const result = await status(clientOptions(flags));
       print(result, flags.json, () => (result.cluster ? describeCluster(result.cluster) : describe(result)));
     });
 }
@@ -29,10 +31,7 @@ function describe(status: Status): string[] {
     ['agent', `${address ?? 'single-node'}, process ${pid}${joined ? '' : ', still looking for its seeds'}`],
     ['members', shown.length > 0 ? `${memberCount}: ${shown.join(' ')}` : `${memberCount}`],
     ...Object.entries(seedProblems).map(([seed, problem]) => ['seed', `${seed} is not reachable: ${problem}`]),
-    ...Object.entries(incompatiblePeers).map(([peer, reason]) => [
-      'peer',
-      `${peer} cannot join this cluster: ${reason}`,
-    ]),
+    ...Object.entries(incompatiblePeers).map(([peer, why]) => ['peer', `${peer} cannot join this cluster: ${why}`]),
     ['cache', `${outOf(cache.usedBytes, cache.quotaBytes)} in ${cache.dir} (entries: ${cache.entryCount})`],
     ['origins', `${formatSize(status.originBytes)} read, and ${formatSize(status.savedBytes)} saved by peers`],
     ...transfers.map(({ uri, doneBytes, sizeBytes, parents, bytesPerSecond }) => [
@@ -57,6 +56,20 @@ function describeCluster({ nodes, total }: ClusterStatus): string[] {
   ]);
 }
 
-function outOf(bytes: number, totalBytes: number | undefined): string {
-  return totalBytes === undefined ? formatSize(bytes) : `${formatSize(bytes)} of ${formatSize(totalBytes)}`;
+export function addDoctor(program: Command): void {
+  clientCommand(program, 'doctor')
+    .description("check keys, peers' ports, the disk and origins' settings; exits with 78 on a problem")
+    .action(async (flags: ClientFlags) => {
+      const result = await send<{ findings: Finding[] }>(
+        '/v1/doctor',
+        { settings: originSettings() },
+        clientOptions(flags),
+      );
+      print(result, flags.json, ({ findings }) => table(findings.flatMap(rowsOf)));
+      if (result.findings.some(({ level }) => level === 'problem')) process.exitCode = exitStatusOf('CONFIG');
+    });
+}
+
+function rowsOf({ level, check, message, remedy }: Finding): string[][] {
+  return [[level === 'problem' ? 'PROBLEM' : level, check, message], ...(remedy ? [['', '', remedy]] : [])];
 }

@@ -1,11 +1,14 @@
-/** `agent`: runs the node's agent in the foreground. */
+/** The commands that set up a node: `agent`, and `keygen` for its cluster key. */
+
+import { writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
-import { classify, DcacheError } from '../../api/errors.ts';
+import { classify, DcacheError, hasCode } from '../../api/errors.ts';
 import { isRunning, ownerOf, recordOwner } from '../../config/cache-owner.ts';
 import { defaultCacheDir } from '../../config/places.ts';
 import { closeInheritedDescriptors } from '../../os/descriptors.ts';
 import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';
+import { setting } from '../options/common-options.ts';
 import { print } from '../output.ts';
 
 /** Node's default of four threads would let a few slow file calls hold up all the others. */
@@ -40,4 +43,23 @@ async function reset(given: string | undefined, asJson: boolean | undefined): Pr
     throw new DcacheError('CACHE_TAKEN', `the agent of ${cacheDir} is running; stop it first`);
   recordOwner(cacheDir, { kind: 'automatic' });
   print({ cacheDir }, asJson, () => [`commands may start an automatic agent on ${cacheDir}`]);
+}
+
+export function addKeygen(program: Command): void {
+  program
+    .command('keygen')
+    .description('write a new cluster key, to be copied to every node')
+    .argument('<file>', 'where to write it; never overwritten')
+    .addOption(setting('--json', 'print one JSON object'))
+    .action(async (file: string, flags: { json?: boolean }) => {
+      const { newKeyFile } = await import('../../transport/cluster-key.ts');
+      try {
+        writeFileSync(file, newKeyFile(), { flag: 'wx', mode: 0o600, flush: true });
+      } catch (error) {
+        if (hasCode(error, 'EEXIST')) throw new DcacheError('NAME_TAKEN', `${file} already exists, and was left alone`);
+        if (hasCode(error, 'ENOENT')) throw new DcacheError('NOT_FOUND', `the directory of ${file} does not exist`);
+        throw classify(error, `cannot write ${file}`);
+      }
+      print({ keyFile: resolve(file) }, flags.json, ({ keyFile }) => [keyFile]);
+    });
 }
