@@ -131,7 +131,7 @@ export function extentOf(
   throw new DcacheError('ORIGIN_DOWN', `the origin of ${name} sent other bytes than were asked for`);
 }
 
-export function parseRange(header = ''): { start: number; end: number; total: number | undefined } | undefined {
+function parseRange(header = ''): { start: number; end: number; total: number | undefined } | undefined {
   const [, first, last, total] = /^bytes (\d+)-(\d+)\/(\d+|\*)$/i.exec(header) ?? [];
   if (total === undefined) return undefined;
   return { start: Number(first), end: Number(last) + 1, total: total === '*' ? undefined : Number(total) };

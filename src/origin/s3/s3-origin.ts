@@ -10,7 +10,7 @@ import { isCallerSetting, keyOf, type Settings } from '../../api/settings.ts';
 import { unlessAborted } from '../../async/waiting.ts';
 import { type Listing, listDirectory } from '../directory/listing.ts';
 import { changed, goneIsChanged, ignoring } from '../failures.ts';
-import { extentOf, parseRange, rangeHeader } from '../http/http-version.ts';
+import { extentOf, rangeHeader } from '../http/http-version.ts';
 import { checkedBody } from '../network/http-failures.ts';
 import type { CreateOrigin, OriginContext, OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
 import type { RangeReply } from '../ranges/range-reader.ts';
@@ -135,10 +135,9 @@ class S3Path {
     // Reading a single byte keeps the connection.
     if ((reply.ContentLength ?? Infinity) <= 1) (reply.Body as Readable).resume();
     else (reply.Body as Readable).destroy();
-    return {
-      etag: reply.ETag,
-      sizeBytes: reply.ContentRange ? parseRange(reply.ContentRange)?.total : reply.ContentLength,
-    };
+    // Only the total is parsed, since a server may give an empty object's range as "bytes 0--1/0".
+    const total = reply.ContentRange ? /\/(\d+)$/.exec(reply.ContentRange)?.[1] : reply.ContentLength;
+    return { etag: reply.ETag, sizeBytes: total === undefined ? undefined : Number(total) };
   }
 
   private get(conditions: { Range?: string; IfMatch?: string }, abortSignal: AbortSignal) {

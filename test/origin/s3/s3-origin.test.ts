@@ -147,6 +147,13 @@ describe('behind a CDN', () => {
     });
   });
 
+  test('an empty object whose range is given as "bytes 0--1/0" has the version that its listing gives', async () => {
+    const get = (_, response) => response.writeHead(206, { etag: '"1"', 'content-range': 'bytes 0--1/0' }).end();
+    const { probe } = await behind('', { etag: '"1"' }, get);
+    const { version } = (await probe('d/')).entries[0].file;
+    expect(await probe('d/a')).toMatchObject({ sizeBytes: 0, version });
+  });
+
   test('a listing that gives no size does not make an empty file', async () => {
     const { probe, object } = await behind('text', { etag: '"1"' });
     object.listed = '';
