@@ -26,8 +26,9 @@ export class Listing {
     const { path } = entry;
     const known = this.entries.get(path);
     if (known?.type === 'directory' && entry.type === 'directory') return;
-    if (/(^|\/)\.{0,2}(\/|$)|\0/.test(path)) throw this.unusable(path, 'which cannot be the path of a file');
-    if (known !== undefined) throw this.unusable(path, 'which names both a file and something else');
+    const unusable = (why: string) => new DcacheError('USAGE', `${this.name} holds ${JSON.stringify(path)}, ${why}`);
+    if (/(^|\/)\.{0,2}(\/|$)|\0/.test(path)) throw unusable('which cannot be the path of a file');
+    if (known !== undefined) throw unusable('which names both a file and something else');
     this.entries.set(path, entry);
     checkEntryCount(this.name, this.entries.size);
     if (path.includes('/')) this.add({ type: 'directory', path: path.slice(0, path.lastIndexOf('/')) });
@@ -55,10 +56,6 @@ export class Listing {
   sorted(): OriginEntry[] {
     return [...this.entries.values()].sort((a, b) => (a.path < b.path ? -1 : 1));
   }
-
-  private unusable(path: string, why: string): DcacheError {
-    return new DcacheError('USAGE', `${this.name} holds ${JSON.stringify(path)}, ${why}`);
-  }
 }
 
 export async function listDirectory(source: DirectorySource, signal: AbortSignal): Promise<OriginDirectory> {
@@ -70,17 +67,10 @@ export async function listDirectory(source: DirectorySource, signal: AbortSignal
   };
   const entries = await list(signal);
   const version = versionOf(entries);
-  return {
-    type: 'directory',
-    identity,
-    version,
-    entries,
-    readWhole,
-    async confirm(signal) {
-      const now = await list(signal).catch(goneIsChanged(name));
-      if (versionOf(now) !== version) throw changed(name);
-    },
+  const confirm = async (signal: AbortSignal) => {
+    if (versionOf(await list(signal).catch(goneIsChanged(name))) !== version) throw changed(name);
   };
+  return { type: 'directory', identity, version, entries, readWhole, confirm };
 }
 
 function versionOf(entries: readonly OriginEntry[]): string {

@@ -1,4 +1,4 @@
-/** Stats, lists and reads files, on any thread. Its results can be sent between threads. */
+/** Stats, lists and reads files on any thread. It works in batches, each of which can be one message to a thread. */
 
 import { type BigIntStats, constants, type Dirent } from 'node:fs';
 import { DcacheError, hasCode } from '../../api/errors.ts';
@@ -11,6 +11,9 @@ import type { SystemCalls } from './system-calls.ts';
 const FINE_TICK_MS = 20;
 /** File systems that keep no fractions count in one or two seconds. */
 const COARSE_TICK_MS = 2_000;
+/** Either limit is a few milliseconds of work, which hides the cost of the message. */
+export const MAX_BATCH_ENTRIES = 256;
+const MAX_BATCH_BYTES = 1024 * 1024;
 /** A batch ends after this long, so that a slow mount is not taken for a hung one, and blocks nobody. */
 const BATCH_MS = 250;
 /** Does not wait for a writer, should a FIFO have taken the file's place. */
@@ -43,6 +46,8 @@ type Found = { readonly type: 'file'; readonly info: FileStat } | { readonly typ
 export type DiskEntry = { readonly name: string } & (Found | { readonly type: 'symlink'; readonly target: string });
 /** Where a path leads once all its symlinks have been followed. */
 export type Destination = { readonly path: string } & Found;
+
+export type BulkDisk = Pick<Disk, 'list' | 'inspect' | 'follow' | 'readWhole'>;
 
 /** A directory's path ends in "/". Methods that take a list may answer for only its start: see `batch`. */
 export class Disk {
@@ -131,7 +136,6 @@ export class Disk {
     }
   }
 
-  /** Checks the version and size after a read that ended at `endBytes`. */
   async confirm(file: Expected, endBytes: number): Promise<void> {
     if ((await this.stat(file)).version !== file.version) throw changed(file.path);
     // This happens in /proc and /sys, whose timestamps prove nothing either.
@@ -175,6 +179,28 @@ export class Disk {
       await opened.close();
     }
   }
+}
+
+export function batchesOf<T>(items: readonly T[], bytesOf = (_: T) => 0): T[][] {
+  const batches: T[][] = [];
+  let lastBytes = 0;
+  for (const item of items) {
+    const last = batches.at(-1);
+    lastBytes += bytesOf(item);
+    if (last && last.length < MAX_BATCH_ENTRIES && lastBytes <= MAX_BATCH_BYTES) last.push(item);
+    else {
+      batches.push([item]);
+      lastBytes = bytesOf(item);
+    }
+  }
+  return batches;
+}
+
+/** Repeats `work`, which may return results for only the first items, until all have one. */
+export async function untilAllDone<T, R>(items: T[], work: (items: T[]) => Promise<R[]>): Promise<R[]> {
+  const results: R[] = [];
+  while (results.length < items.length) results.push(...(await work(items.slice(results.length))));
+  return results;
 }
 
 /** The results for the first items: at least one, and as many as there is time for. */

@@ -9,9 +9,8 @@ import { type Listing, listDirectory } from '../directory/listing.ts';
 import { prefetch } from '../directory/prefetch.ts';
 import { goneIsChanged } from '../failures.ts';
 import type { Mounts } from '../mounts.ts';
-import type { CreateOrigin, FileEntry, OriginContext, OriginDirectory, OriginResource } from '../origin.ts';
-import { type BulkDisk, batchesOf, untilAllDone } from './disk-batches.ts';
-import { Disk, FILE_FLAGS } from './disk-reader.ts';
+import type { CreateOrigin, FileEntry, OriginContext, OriginResource } from '../origin.ts';
+import { type BulkDisk, batchesOf, Disk, FILE_FLAGS, untilAllDone } from './disk-reader.ts';
 import { type LocalFile, LocalFiles } from './local-files.ts';
 import { LocalListing } from './local-listing.ts';
 import { POOLED_CALLS } from './system-calls.ts';
@@ -54,7 +53,7 @@ export class FileOrigin {
     return this.threads.close();
   }
 
-  private async directory(name: string, signal: AbortSignal): Promise<OriginDirectory> {
+  private async directory(name: string, signal: AbortSignal): Promise<OriginResource> {
     const root = join(name, '/');
     const fill = (listing: Listing, signal: AbortSignal) => new LocalListing(root, listing, this, signal).fill();
     const readWhole = (files: readonly FileEntry[], signal: AbortSignal) => this.readWhole(root, files, signal);

@@ -21,7 +21,6 @@ export interface LocalFile extends OriginFile {
 
 export class LocalFiles {
   private readonly spareBuffers: Buffer[] = [];
-
   private readonly timestamps = new RacyTimestamps();
 
   constructor(
@@ -40,15 +39,8 @@ export class LocalFiles {
   file({ path, flags }: OpenArgs, { version, sizeBytes, device }: FileStat): LocalFile {
     const expected = { path, flags, version, sizeBytes };
     const disk = this.mounts.localDiskOf(device);
-    return {
-      type: 'file',
-      identity: `${disk}file://${path}`,
-      expected,
-      disk,
-      version,
-      sizeBytes,
-      read: (offset, signal) => this.read(expected, offset, signal),
-    };
+    const read = this.read.bind(this, expected);
+    return { type: 'file', identity: `${disk}file://${path}`, expected, disk, version, sizeBytes, read };
   }
 
   private async *read(expected: Expected, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {

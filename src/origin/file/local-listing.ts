@@ -7,10 +7,12 @@ import { type Listing, PARALLEL } from '../directory/listing.ts';
 import { checkEntryCount, goneIsChanged } from '../failures.ts';
 import type { OriginEntry } from '../origin.ts';
 import { isOldEnough } from '../racy-timestamps.ts';
-import { type BulkDisk, batchesOf, MAX_BATCH_ENTRIES, untilAllDone } from './disk-batches.ts';
-import { type Destination, type DiskEntry, ENTRY_FLAGS, type FileStat } from './disk-reader.ts';
+import type { BulkDisk, Destination, DiskEntry, FileStat } from './disk-reader.ts';
+import { batchesOf, ENTRY_FLAGS, MAX_BATCH_ENTRIES, untilAllDone } from './disk-reader.ts';
 import type { FileOrigin } from './file-origin.ts';
-import { leavesDirectory } from './symlinks.ts';
+
+/** As many links as Linux follows in one path. */
+const MAX_HOPS = 40;
 
 /** A directory that is listed whole: the one that was asked for, or one that takes a link's place. */
 interface Subtree {
@@ -45,7 +47,8 @@ export class LocalListing {
 
   /** Returns the links that leave the tree, by their paths in it. */
   private async addAllButLeavingLinks(tree: Subtree): Promise<string[]> {
-    const shape = { directories: new Set<string>(), targetsByLink: new Map<string, string>() };
+    const directories = new Set<string>();
+    const targetsByLink = new Map<string, string>();
     // The walk starts with "", and goes on with paths in the listing.
     const list = async (listedPrefix: string) => {
       const below = listedPrefix.slice(tree.prefix.length);
@@ -55,9 +58,9 @@ export class LocalListing {
       const young: string[] = [];
       for (const entry of await this.entriesOf(tree.source + below)) {
         const path = below + entry.name;
-        if (entry.type === 'symlink') shape.targetsByLink.set(path, entry.target);
+        if (entry.type === 'symlink') targetsByLink.set(path, entry.target);
         else if (entry.type === 'directory') {
-          shape.directories.add(path);
+          directories.add(path);
           entries.push({ type: 'directory', path: tree.prefix + path });
         } else if (isOldEnough(entry.info)) await addFile(path, entry.info);
         else young.push(path);
@@ -67,8 +70,8 @@ export class LocalListing {
     };
     await this.listing.walk(list).catch(goneIsChanged(this.root));
     const links: string[] = [];
-    for (const [link, target] of shape.targetsByLink) {
-      if (leavesDirectory(link, shape)) links.push(link);
+    for (const [link, target] of targetsByLink) {
+      if (leavesDirectory(link, directories, targetsByLink)) links.push(link);
       else this.listing.add({ type: 'symlink', path: tree.prefix + link, target });
     }
     return links;
@@ -128,4 +131,31 @@ export class LocalListing {
 
 async function inBatches<T, R>(items: T[], work: (items: T[]) => Promise<R[]>): Promise<R[]> {
   return (await pMap(batchesOf(items), (batch) => untilAllDone(batch, work), PARALLEL)).flat();
+}
+
+/**
+ * Whether following the link climbs above the directory, even to come back. It is followed as the kernel does, since
+ * `..` after a link is the parent of that link's target. One that dangles, loops or meets an absolute link before it
+ * has left does the same in a copy. All paths are relative to the directory.
+ */
+function leavesDirectory(link: string, directories: Set<string>, targetsByLink: Map<string, string>): boolean {
+  const target = targetsByLink.get(link) ?? '';
+  if (target.startsWith('/')) return false;
+  const resolved = link.split('/').slice(0, -1);
+  const segments = target.split('/');
+  // The part after the last ".." only descends, and any link in it is checked separately.
+  const ahead = segments.slice(0, segments.lastIndexOf('..') + 1);
+  for (let hops = 0, segment = ahead.shift(); segment !== undefined; segment = ahead.shift()) {
+    if (segment === '' || segment === '.') continue;
+    if (segment === '..') {
+      if (resolved.pop() === undefined) return true;
+      continue;
+    }
+    const path = [...resolved, segment].join('/');
+    const onward = targetsByLink.get(path);
+    if (directories.has(path)) resolved.push(segment);
+    else if (onward === undefined || onward.startsWith('/') || ++hops > MAX_HOPS) return false;
+    else ahead.unshift(...onward.split('/'));
+  }
+  return false;
 }

@@ -46,7 +46,6 @@ export async function loadHadoopConfig(settings: Settings, mounts: Mounts, signa
   };
 }
 
-/** Reads the properties of the two site files, and of the files that they include. */
 async function readSiteFiles(directory: string, mounts: Mounts, signal: AbortSignal): Promise<Map<string, string>> {
   const values = new Map<string, string>();
   const finalNames = new Set<string>();

@@ -11,7 +11,7 @@ import { redact } from '../../api/redact.ts';
 import type { Settings } from '../../api/settings.ts';
 import { type Listing, listDirectory, PARALLEL } from '../directory/listing.ts';
 import { checkEntryCount, goneIsChanged, ignoring } from '../failures.ts';
-import type { CreateOrigin, OriginContext, OriginEntry, OriginFile, OriginResource } from '../origin.ts';
+import type { CreateOrigin, OriginEntry, OriginFile, OriginResource } from '../origin.ts';
 import type { RemoteFiles } from '../ranges/remote-files.ts';
 import { DataNodes } from './datanodes.ts';
 import { loadHadoopConfig } from './hadoop-config.ts';
@@ -36,30 +36,21 @@ const Status = v.object({
   symlink: v.optional(v.string(), ''),
 });
 type Status = v.InferOutput<typeof Status>;
-/** One file for each kind of file in a directory. */
-type Samples = Map<string, { path: string; status: Status }>;
 const StatusReply = v.object({ FileStatus: Status });
 const ListReply = v.object({ FileStatuses: v.object({ FileStatus: v.array(Status) }) });
 const BatchReply = v.object({
   DirectoryListing: v.object({ partialListing: ListReply, remainingEntries: v.number() }),
 });
 
-export const createOrigin: CreateOrigin = (context) => new HdfsOrigin(context);
+export const createOrigin: CreateOrigin = ({ mounts, remote, hdfsHttp, httpClient }) => {
+  const active = new LRUCache<string, string>({ max: MAX_NAME_SERVICES });
 
-class HdfsOrigin {
-  private readonly active = new LRUCache<string, string>({ max: MAX_NAME_SERVICES });
-
-  constructor(private readonly context: OriginContext) {}
-
-  async probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource> {
+  async function probe(uri: string, signal: AbortSignal, settings: Settings): Promise<OriginResource> {
     const url = new URL(uri);
-    if (
-      /^[^/]/.test(url.pathname) ||
-      [...url.searchParams.keys()].some((key) => !/^(delegation|user\.name)$/.test(key))
-    ) {
+    const hasOtherQuery = [...url.searchParams.keys()].some((key) => key !== 'delegation' && key !== 'user.name');
+    if (hasOtherQuery || /^[^/]/.test(url.pathname)) {
       throw new DcacheError('USAGE', `${redact(uri)} is not of the form hdfs://[HOST[:PORT]]/PATH; write "?" as %3F`);
     }
-    const { mounts, remote, hdfsHttp, httpClient } = this.context;
     const config = await loadHadoopConfig(settings, mounts, signal);
     const nameService = nameServiceOf(url, config, hdfsHttp);
     const token = async () =>
@@ -68,12 +59,15 @@ class HdfsOrigin {
       ? Object.fromEntries(url.searchParams)
       : loginOf(settings, settings.HADOOP_TOKEN?.trim() ?? (await token()));
     const root = `${url.protocol}//${url.host}`;
-    const session = new WebHdfs(await httpClient(settings), root, nameService.addresses, authentication, this.active);
-    const path = posix.resolve('/', percentDecode(url.pathname));
-    const resource = await new HdfsFiles(session, remote).probe(path, signal);
+    const session = new WebHdfs(await httpClient(settings), root, nameService.addresses, authentication, active);
+    const resource = await new HdfsFiles(session, remote).probe(
+      posix.resolve('/', percentDecode(url.pathname)),
+      signal,
+    );
     return { ...resource, absoluteUri: absoluteUriOf(url, config) };
   }
-}
+  return { probe };
+};
 
 /** The files of one name service, as one user sees them. */
 class HdfsFiles {
@@ -125,18 +119,14 @@ class HdfsFiles {
 
   private directory(root: string, signal: AbortSignal): Promise<OriginResource> {
     const name = this.session.nameOf(root);
-    const list = async (listing: Listing, signal: AbortSignal) => {
-      // Files with the same owner, group and mode have the same readers, so only one of them is checked.
-      const samples: Samples = new Map();
-      await listing.walk((prefix) => this.entries(root, prefix, samples, signal));
-      await pMap(samples.values(), ({ path, status }) => this.proveReadable(path, status, signal), PARALLEL);
-    };
-    const fill = (listing: Listing, signal: AbortSignal) => list(listing, signal).catch(goneIsChanged(name));
+    const fill = (listing: Listing, signal: AbortSignal) => this.fill(root, listing, signal).catch(goneIsChanged(name));
     return listDirectory({ name, identity: this.identityOf(root), fill, readWhole: this.remote.readWhole }, signal);
   }
 
-  private async entries(root: string, prefix: string, samples: Samples, signal: AbortSignal) {
-    const entryOf = (status: Status): OriginEntry => {
+  private async fill(root: string, listing: Listing, signal: AbortSignal): Promise<void> {
+    // Files with the same owner, group and mode have the same readers, so only one of them is checked.
+    const samples = new Map<string, { path: string; status: Status }>();
+    const entryOf = (prefix: string, status: Status): OriginEntry => {
       const path = prefix + status.pathSuffix;
       if (status.type === 'DIRECTORY') return { type: 'directory', path };
       if (status.type === 'SYMLINK') return { type: 'symlink', path, target: status.symlink };
@@ -146,11 +136,14 @@ class HdfsFiles {
       return { type: 'file', path, sizeBytes: status.length, file: this.file(root + path, status) };
     };
     const name = this.session.nameOf(root);
-    const entries: OriginEntry[] = [];
-    for await (const status of this.children(root + prefix, signal)) {
-      checkEntryCount(name, entries.push(entryOf(status)));
-    }
-    return entries;
+    await listing.walk(async (prefix) => {
+      const entries: OriginEntry[] = [];
+      for await (const status of this.children(root + prefix, signal)) {
+        checkEntryCount(name, entries.push(entryOf(prefix, status)));
+      }
+      return entries;
+    });
+    await pMap(samples.values(), ({ path, status }) => this.proveReadable(path, status, signal), PARALLEL);
   }
 
   private async *children(path: string, signal: AbortSignal): AsyncIterable<Status> {
@@ -180,7 +173,7 @@ function needsKey({ encBit = false, length }: Status): boolean {
   return encBit && length > 0;
 }
 
-function loginOf(settings: Settings, delegation: string | undefined): Record<string, string> {
+function loginOf(settings: Settings, delegation: string | undefined): Query {
   if (delegation) return { delegation };
   try {
     return { 'user.name': settings.HADOOP_USER_NAME ?? settings.USER ?? userInfo().username };

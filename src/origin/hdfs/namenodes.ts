@@ -43,9 +43,8 @@ export function nameServiceOf(url: URL, config: HadoopConfig, hdfsHttp: string |
 export function absoluteUriOf(url: URL, config: HadoopConfig): string | undefined {
   const defaultFs = url.host === '' ? defaultFsOf(config) : undefined;
   // Only hdfs:// keeps the port, which is for RPC.
-  return (
-    defaultFs && `${url.protocol}//${url.protocol === 'hdfs:' ? defaultFs.host : defaultFs.hostname}${url.pathname}`
-  );
+  const authority = url.protocol === 'hdfs:' ? defaultFs?.host : defaultFs?.hostname;
+  return authority && `${url.protocol}//${authority}${url.pathname}`;
 }
 
 /** The suffixes of this authority's properties: "", ".SERVICE" or ".SERVICE.NODE". None if it is unknown. */
@@ -72,7 +71,7 @@ function defaultFsOf(config: HadoopConfig): URL | undefined {
 }
 
 function listOf(text = ''): string[] {
-  return text.split(/[\s,]+/).filter((item) => item !== '');
+  return text.match(/[^\s,]+/g) ?? [];
 }
 
 function baseUrl(scheme: string, address: string): string {

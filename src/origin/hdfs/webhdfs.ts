@@ -77,7 +77,6 @@ export class WebHdfs {
     throw failures.find((error) => error instanceof TransientError) ?? failures[0];
   }
 
-  /** Follows a NameNode's redirect, if the reply is one. */
   async follow(reply: Reply, name: string, signal: AbortSignal): Promise<Reply> {
     const location = reply.location();
     if (location === undefined) return reply;

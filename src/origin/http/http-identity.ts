@@ -48,7 +48,11 @@ export class Identities {
   private readonly agent = randomUUID();
   /** Agents with the same boot and network namespace reach the same servers at a loopback address. */
   private readonly host = `${bootId()} ${readlinkSync('/proc/self/ns/net')}`;
-  private readonly digests = new LRUCache<string, Promise<Buffer>>({ max: MAX_DIGESTS });
+  /** Peers see a hash of the identity, so testing a guessed password must need the secret, and be slow. */
+  private readonly digests = new LRUCache<string, Promise<string>>({
+    max: MAX_DIGESTS,
+    memoMethod: async (text) => (await slowDigest(text, this.secret, DIGEST_BYTES)).toString('base64url'),
+  });
 
   constructor(private readonly secret: Uint8Array = new Uint8Array()) {}
 
@@ -64,15 +68,7 @@ export class Identities {
     if (isLocal) parts.push(isPrivate && !isVersioned ? this.agent : this.host);
     // The password counts even for a reply marked `public`, which some frameworks put on every file that they send.
     const credentials = [url.password, isByRequest ? (proxy?.href ?? '') : ''];
-    if (credentials.some(Boolean)) parts.push(await this.digestOf(url.origin, credentials));
+    if (credentials.some(Boolean)) parts.push(await this.digests.memo(JSON.stringify([url.origin, ...credentials])));
     return { identity: parts.join('\n'), isPrivate };
-  }
-
-  /** Peers see a hash of the identity, so testing a guessed password must need the secret, and be slow. */
-  private async digestOf(server: string, credentials: readonly string[]): Promise<string> {
-    const text = JSON.stringify([server, ...credentials]);
-    const digest = this.digests.get(text) ?? slowDigest(text, this.secret, DIGEST_BYTES);
-    this.digests.set(text, digest);
-    return (await digest).toString('base64url');
   }
 }

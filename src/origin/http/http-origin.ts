@@ -40,12 +40,11 @@ class HttpOrigin {
     const isTrusted =
       info.version !== undefined &&
       !mismatched?.includes(info.version) &&
-      (!(info.redirected || mismatched) ||
-        isSameVersion(info, await this.stableStat(key, newResource(), signal), undefined));
+      (!(info.redirected || mismatched) || isSameVersion(info, await this.stableStat(key, newResource(), signal)));
     // With no version, nothing ties the length or the redirect that was seen to the bytes that will be read.
     const description = isTrusted ? info : unversioned(info.unversionedReuse);
     const { identity, isPrivate } = await this.identities.of(url, client.proxyFor(url), description.reuse, isTrusted);
-    return { ...this.file(url, isTrusted ? resource : newResource(), description, identity), isPrivate };
+    return { ...this.file(key, isTrusted ? resource : newResource(), description, identity), isPrivate };
   }
 
   private async stableStat(key: string, resource: HttpResource, signal: AbortSignal): Promise<HttpStat> {
@@ -59,20 +58,18 @@ class HttpOrigin {
     return again.validator === info.validator ? again : info;
   }
 
-  private file(url: URL, resource: HttpResource, info: HttpStat, identity: string): OriginFile {
-    const key = withoutCredentials(url);
+  private file(key: string, resource: HttpResource, info: HttpStat, identity: string): OriginFile {
     const noteMismatch = () => {
       const others = (this.mismatched.get(key) ?? []).filter((version) => version !== info.version);
       this.mismatched.set(key, [...others, info.version].slice(-MAX_MISMATCHES));
     };
-    // A signature is checked when a request begins, and may expire before the last byte.
-    const oneRequestFromMs = surelyValidUntilMs(url);
-    const selfConfirming = isSigned(url) && info.strongEtag !== undefined;
+    const selfConfirming = isSigned(resource.url) && info.strongEtag !== undefined;
     const file = this.context.remote.file({
       ...info,
       name: resource.name,
       identity,
-      oneRequestFromMs,
+      // A signature is checked when a request begins, and may expire before the last byte.
+      oneRequestFromMs: surelyValidUntilMs(resource.url),
       selfConfirming,
       open: (start, end, signal) =>
         resource.open(info, start, end, selfConfirming, signal).catch((error) => {

@@ -16,7 +16,7 @@ export class HttpResource {
 
   constructor(
     private readonly client: HttpClient,
-    private readonly url: URL,
+    readonly url: URL,
     private readonly trustsHead: boolean,
     private readonly allow: AllowList | undefined,
   ) {

@@ -6,7 +6,6 @@ import type { Reply } from '../network/http-client.ts';
 import type { Stamped } from '../racy-timestamps.ts';
 import type { RangeReply } from '../ranges/range-reader.ts';
 import { type Reuse, reuseOf } from './http-identity.ts';
-import { isFarAhead, isPlaceholderTime } from './placeholder-time.ts';
 import { withoutCredentials } from './signed-url.ts';
 
 /** HTTP dates count whole seconds, and the kernel's clock for files runs a few milliseconds behind. */
@@ -24,24 +23,43 @@ const CONTENT_ETAG = /^"([^"]*[0-9a-fA-F]{40}|(?=.*[g-z])[0-9a-df-np-sv-z]{32}["
 /** Headers of S3, Google and Azure. CloudFront adds its own to the replies of any server. */
 const STORE_HEADER = /^x-(amz-(?!cf-)|goog-|ms-)/;
 
+const HOUR_MS = 3_600_000;
+/** Earlier times are the epochs of Unix and zip, or near them: Nix, OSTree, Jib, buildpacks, Gradle and npm. */
+const EARLIEST_REAL_MS = Date.parse('1990-01-01');
+const LATER_CONSTANTS_MS = [
+  '2000-01-01', // Bazel's tars
+  '2001-01-01', // what Date.parse makes of the year 1, which is the zero time of Go and .NET
+  '2006-07-24T01:21:28Z', // Cargo, and Rust's tar library
+  '2008-01-01', // Android
+  '2009-01-01', // Android
+  '2010-01-01', // Bazel's jars
+  '2016-01-01', // Flit and Poetry
+  '2020-02-02', // Hatch
+].map(Date.parse);
+/** A zip holds local times, so unpacking one shifts them by a time zone. */
+const ZONES = { maxOffsetMs: 14 * HOUR_MS, stepMs: HOUR_MS / 4 };
+/** Some tools add a second or two, so that a compiled file is newer than its source. */
+const MAX_ADDED_MS = 2_000;
+/** No clock is this wrong, so a time so far ahead was set by hand, or clamped to a format's maximum. */
+const MAX_AHEAD_MS = 7 * 24 * HOUR_MS;
+
 export interface HttpStat extends Stamped {
   readonly sizeBytes: number | undefined;
   /** The version without the length, which some replies leave out. */
-  readonly validator: string | undefined;
+  readonly validator?: string;
   readonly strongEtag?: string;
   /** Whether the version includes a redirect's target. */
   readonly redirected?: boolean;
   readonly joinable: boolean;
   /** Whether the timestamp is surely that of a write, and not that of a generated page. */
-  readonly stampsWrites: boolean;
+  readonly stampsWrites?: boolean;
   readonly reuse: Reuse;
   /** Applies in place of `reuse` to a read with no version, which follows the redirects again. */
   readonly unversionedReuse: Reuse;
 }
 
 export function unversioned(reuse: Reuse): HttpStat {
-  const nothing = { version: undefined, sizeBytes: undefined, validator: undefined };
-  return { ...nothing, joinable: false, stampsWrites: false, reuse, unversionedReuse: reuse };
+  return { version: undefined, sizeBytes: undefined, joinable: false, reuse, unversionedReuse: reuse };
 }
 
 export function versionOf(validator: string, sizeBytes: number | undefined): string {
@@ -61,10 +79,8 @@ export function describe(reply: Reply, asked: URL): HttpStat {
   const nowMs = timeOf(reply, 'date') ?? Date.now();
   // Most servers derive the ETag from the time, so with a placeholder time it must clearly be a digest.
   const isPlaceholder =
-    isFarAhead(statedMs ?? nowMs, nowMs) ||
-    [modifiedMs, nginxMs, timeIn(etag, APACHE_ETAG, 1 / 1000)].some(
-      (timeMs) => timeMs !== undefined && isPlaceholderTime(timeMs),
-    );
+    (statedMs ?? nowMs) - nowMs > MAX_AHEAD_MS ||
+    [modifiedMs, nginxMs, timeIn(etag, APACHE_ETAG, 1 / 1000)].some(isPlaceholderTime);
   const isDigest = isPlaceholder
     ? CONTENT_ETAG.test(etag) || (isStored && DIGEST_ETAG.test(etag))
     : DIGEST_ETAG.test(etag) && (isStored || modifiedMs === undefined);
@@ -90,8 +106,18 @@ export function describe(reply: Reply, asked: URL): HttpStat {
   };
 }
 
+/** Reproducible builds stamp a constant time on every file, whatever it holds. */
+function isPlaceholderTime(timeMs: number | undefined): boolean {
+  if (timeMs === undefined) return false;
+  const isShifted = (constantMs: number) => {
+    const sinceMs = timeMs - (constantMs - ZONES.maxOffsetMs);
+    return sinceMs >= 0 && sinceMs <= 2 * ZONES.maxOffsetMs + MAX_ADDED_MS && sinceMs % ZONES.stepMs <= MAX_ADDED_MS;
+  };
+  return timeMs < EARLIEST_REAL_MS || LATER_CONSTANTS_MS.some(isShifted);
+}
+
 /** Whether a later reply describes the same version. A CDN gives the length only of what it has cached. */
-export function isSameVersion(info: HttpStat, now: HttpStat, readBytes: number | undefined): boolean {
+export function isSameVersion(info: HttpStat, now: HttpStat, readBytes?: number): boolean {
   if (now.version === info.version) return true;
   if (info.strongEtag === undefined || now.validator !== info.validator) return false;
   return !differ(info.sizeBytes ?? readBytes, now.sizeBytes);
@@ -108,8 +134,7 @@ export function differ<T>(a: T | undefined, b: T | undefined): boolean {
  */
 function redirectOf(reached: URL, asked: URL, isStored: boolean): string {
   const keyOf = (url: URL) => (isStored ? url.origin + url.pathname : withoutCredentials(url).replace(/#.*/s, ''));
-  if (keyOf(reached) === keyOf(asked)) return '';
-  return ` ${hash('sha256', keyOf(reached), 'base64url')}`;
+  return keyOf(reached) === keyOf(asked) ? '' : ` ${hash('sha256', keyOf(reached), 'base64url')}`;
 }
 
 export function rangeHeader(start: number, end: number): string {

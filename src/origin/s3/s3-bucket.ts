@@ -29,13 +29,6 @@ const UNSIGNED: S3ClientConfig = {
 const NO_CREDENTIALS =
   'no AWS credentials were found, so set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE';
 
-/** S3 refused a range, because the object has become shorter or was always empty. */
-export class RangeRefusal extends DcacheError {
-  constructor(name: string) {
-    super('CHANGED', changed(name).message);
-  }
-}
-
 export class Bucket {
   private readonly client: S3Client;
   private region: string;
@@ -155,7 +148,7 @@ function answerIn(error: unknown): { status: number; summary: string; retryAfter
 function failureOf(name: string, error: unknown): DcacheError {
   if (error instanceof DcacheError) return error;
   const answer = answerIn(error);
-  if (answer?.status === 416) return new RangeRefusal(name);
+  if (answer?.status === 416) return changed(name);
   if (answer) return statusError(name, answer.status, answer.summary, answer.retryAfter);
   if ((error as S3ServiceException).$metadata?.httpStatusCode === undefined) return networkError(name, error);
   return new TransientError('ORIGIN_DOWN', `the reply for ${name} is not one of S3`);

@@ -12,13 +12,13 @@ import { type Listing, listDirectory } from '../directory/listing.ts';
 import { changed, goneIsChanged, ignoring } from '../failures.ts';
 import { extentOf, rangeHeader } from '../http/http-version.ts';
 import { checkedBody } from '../network/http-failures.ts';
-import type { CreateOrigin, OriginContext, OriginDirectory, OriginFile, OriginResource } from '../origin.ts';
+import type { CreateOrigin, OriginContext, OriginFile, OriginResource } from '../origin.ts';
 import type { RangeReply } from '../ranges/range-reader.ts';
 import type { RemoteFile } from '../ranges/remote-files.ts';
 import { allowManyListeners } from '../retry-policy.ts';
 import { accountFor } from './s3-account.ts';
-import { Bucket, RangeRefusal } from './s3-bucket.ts';
-import { type ListedObject, Prefix } from './s3-listing.ts';
+import { Bucket } from './s3-bucket.ts';
+import { fillListing, hasKeys, type ListedObject } from './s3-listing.ts';
 import { Permissions } from './s3-permissions.ts';
 
 /** One client for each bucket and set of settings. They expire so that edited credential files are read again. */
@@ -66,12 +66,16 @@ interface Stat {
 }
 
 /** A key, which may name an object or a prefix. */
-class S3Path {
+export class S3Path {
+  readonly name: string;
+
   constructor(
-    private readonly bucket: Bucket,
-    private readonly key: string,
+    readonly bucket: Bucket,
+    readonly key: string,
     private readonly versionId?: string,
-  ) {}
+  ) {
+    this.name = `s3://${bucket.name}/${encodePath(key)}`;
+  }
 
   async probe(permissions: Permissions, signal: AbortSignal): Promise<OriginResource> {
     // A source of credentials that fails would otherwise be tried again for the GET that follows a refused HEAD.
@@ -88,12 +92,8 @@ class S3Path {
     }
     // An empty key that is also a prefix is a folder marker. A caller who may not list sees only the key itself.
     if (stat.sizeBytes !== 0 || !folder) return this.file(stat);
-    const isMarker = await folder.prefix.hasKeys(signal).catch(ignoring('FORBIDDEN', 'NOT_FOUND', 'USAGE'));
+    const isMarker = await hasKeys(folder, signal).catch(ignoring('FORBIDDEN', 'NOT_FOUND', 'USAGE'));
     return isMarker ? folder.directory(permissions, signal) : this.file(stat);
-  }
-
-  private get name(): string {
-    return `s3://${this.bucket.name}/${encodePath(this.key)}`;
   }
 
   private get identity(): string {
@@ -104,10 +104,6 @@ class S3Path {
 
   private get input() {
     return { Bucket: this.bucket.name, Key: this.key, VersionId: this.versionId };
-  }
-
-  private get prefix(): Prefix {
-    return new Prefix(this.bucket, this.key, this.name);
   }
 
   /** Describes the object, and proves that it may be read. `knownBytes` is a length that was given before. */
@@ -127,11 +123,9 @@ class S3Path {
   }
 
   private async statByGet(signal: AbortSignal): Promise<Stat> {
-    const reply = await this.get({ Range: rangeHeader(0, 1) }, signal).catch((error) => {
-      // An empty object has no first byte.
-      if (!(error instanceof RangeRefusal)) throw error;
-      return this.get({}, signal);
-    });
+    const firstByte = await this.get({ Range: rangeHeader(0, 1) }, signal).catch(ignoring('CHANGED'));
+    // An empty object has no first byte, so its range is refused.
+    const reply = firstByte ?? (await this.get({}, signal));
     // Reading a single byte keeps the connection.
     if ((reply.ContentLength ?? Infinity) <= 1) (reply.Body as Readable).resume();
     else (reply.Body as Readable).destroy();
@@ -174,11 +168,11 @@ class S3Path {
   }
 
   /** `unlisted` is thrown instead if the listing is refused or empty. */
-  private async directory(permissions: Permissions, signal: AbortSignal, unlisted?: unknown): Promise<OriginDirectory> {
+  private async directory(permissions: Permissions, signal: AbortSignal, unlisted?: unknown): Promise<OriginResource> {
     const { name, identity } = this;
     const { remote } = this.bucket;
     const fileOf = (object: ListedObject) => new S3Path(this.bucket, object.key).file(object);
-    const fill = (listing: Listing, signal: AbortSignal) => this.prefix.fill(listing, fileOf, signal);
+    const fill = (listing: Listing, signal: AbortSignal) => fillListing(listing, this, fileOf, signal);
     const directory = await listDirectory({ name, identity, fill, readWhole: remote.readWhole }, signal).catch(
       (error) => Promise.reject(hasCode(error, 'NOT_FOUND', 'FORBIDDEN') ? (unlisted ?? error) : error),
     );

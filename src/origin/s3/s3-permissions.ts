@@ -4,16 +4,16 @@
  */
 
 import { hash } from 'node:crypto';
-import { LRUCache } from 'lru-cache';
 import pMap from 'p-map';
+import { boundedMap } from '../../async/bounded-map.ts';
 import { PARALLEL } from '../directory/listing.ts';
 import { MAX_ENTRIES } from '../failures.ts';
 import type { FileEntry, OriginDirectory, OriginFile } from '../origin.ts';
 import { TransientError } from '../retry-policy.ts';
 
 export class Permissions {
-  /** Fits the largest directory. It is bounded by size, since `max` would allocate all slots at once. */
-  private readonly proven = new LRUCache<string, true>({ maxSize: MAX_ENTRIES, sizeCalculation: () => 1 });
+  /** It fits the largest directory. */
+  private readonly proven = boundedMap<string, true>(MAX_ENTRIES);
 
   /** Calls `ask` for each file whose version `signer` has not yet been allowed to read. */
   async prove(signer: string, { entries }: OriginDirectory, ask: (file: OriginFile) => Promise<unknown>) {

@@ -34,7 +34,6 @@ export class Profile {
     return new Profile(files, sections);
   }
 
-  /** The profile's "services" section. */
   get services(): Settings {
     return this.section(`services.${this.values.services}`);
   }
@@ -53,33 +52,29 @@ export class Profile {
 
   /** Throws CONFIG for a file that cannot be opened or parsed, which `load` takes for an empty one, as the SDK does. */
   async checkFiles(settings: Settings, mounts: Mounts, signal: AbortSignal): Promise<void> {
-    const check = async (path: string, isNamed: boolean) => {
-      const isThere = () =>
-        access(dirname(path))
-          .then(() => true)
-          .catch(() => false);
-      if (!isNamed && !(await mounts.run(path, signal, isThere))) return;
-      const text = await mounts
-        .run(path, signal, () => readFile(path, 'utf8'))
-        .catch((error) => {
-          if (!isNamed && hasCode(error, 'NOT_FOUND')) return '';
-          if (!hasCode(error, 'NOT_FOUND', 'FORBIDDEN', 'DISK')) throw error;
-          throw new DcacheError('CONFIG', `AWS's settings could not be loaded: ${messageOf(error)}`);
-        });
-      // An ignored endpoint would lead to AWS's bucket of the same name. Zero bytes mean UTF-16.
-      if (!CREDENTIAL_SETTING.test(text) && !/^\s*endpoint_url|\0/im.test(text)) return;
-      if (parseIni(text).size > 0) return;
-      throw new DcacheError(
-        'CONFIG',
-        `${path} holds no profile; write "name = value" under "[default]", in UTF-8 with LF or CRLF`,
-      );
-    };
-    await check(this.files.filepath, settings.AWS_SHARED_CREDENTIALS_FILE !== undefined);
-    await check(this.files.configFilepath, settings.AWS_CONFIG_FILE !== undefined);
+    await checkFile(this.files.filepath, settings.AWS_SHARED_CREDENTIALS_FILE !== undefined, mounts, signal);
+    await checkFile(this.files.configFilepath, settings.AWS_CONFIG_FILE !== undefined, mounts, signal);
   }
 
   private section(name: string): Settings {
     const entries = Object.entries(this.sections.get(name) ?? {});
     return Object.fromEntries(entries.map(([key, value]) => [key.toLowerCase(), value]));
   }
+}
+
+async function checkFile(path: string, isNamed: boolean, mounts: Mounts, signal: AbortSignal): Promise<void> {
+  const accessError = () => access(dirname(path)).catch((error: unknown) => error);
+  if (!isNamed && (await mounts.run(path, signal, accessError))) return;
+  const text = await mounts
+    .run(path, signal, () => readFile(path, 'utf8'))
+    .catch((error) => {
+      if (!isNamed && hasCode(error, 'NOT_FOUND')) return '';
+      if (!hasCode(error, 'NOT_FOUND', 'FORBIDDEN', 'DISK')) throw error;
+      throw new DcacheError('CONFIG', `AWS's settings could not be loaded: ${messageOf(error)}`);
+    });
+  // An ignored endpoint would lead to AWS's bucket of the same name. Zero bytes mean UTF-16.
+  const matters = CREDENTIAL_SETTING.test(text) || /^\s*endpoint_url|\0/im.test(text);
+  if (!matters || parseIni(text).size > 0) return;
+  const remedy = 'write "name = value" under "[default]", in UTF-8 with LF or CRLF';
+  throw new DcacheError('CONFIG', `${path} holds no profile; ${remedy}`);
 }
