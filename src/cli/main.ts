@@ -10,9 +10,8 @@ import { addDoctor, addStatus } from './commands/health-commands.ts';
 import { addFetch, addLock, addRelease, addWarm } from './commands/job-commands.ts';
 import { addRun } from './commands/run-command.ts';
 import { addService } from './commands/service-command.ts';
-import { isOn } from './options/common-options.ts';
-import { CLIENT_KEYS, valuesFrom } from './options/config-overlay.ts';
-import { fromHadoopSpelling } from './options/resource-options.ts';
+import { fromHadoopSpelling } from './options/client-options.ts';
+import { CLIENT_KEYS, isOn, valuesFrom } from './options/option-sources.ts';
 import { printJson, printLines, say } from './output.ts';
 
 /** Tells a failure of `run` itself from any status of its command, as `env` and `timeout` do. */

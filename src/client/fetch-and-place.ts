@@ -49,11 +49,8 @@ export function prepareFetch(options: FetchOptions, owner?: FetchRequest['proces
     throw new DcacheError('USAGE', '--lease needs a name of 1 to 255 printable characters');
   if (options.dir === '') throw new DcacheError('USAGE', '--dir is empty');
   const isRun = owner !== undefined;
-  const request: FetchRequest = {
-    ...requestFor(options, { mayBeEmpty: isRun }),
-    process: owner,
-    uid: process.geteuid?.(),
-  };
+  const uid = process.geteuid?.();
+  const request: FetchRequest = { ...requestFor(options, { mayBeEmpty: isRun }), process: owner, uid };
   if (lease !== undefined) request.leasesLater = true;
   const directory = TaskDirectory.open(options.dir ?? '.');
   const named = request.resources.filter((resource) => !isJarWildcard(resource));

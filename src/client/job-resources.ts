@@ -25,12 +25,8 @@ export interface JobResources {
 }
 
 export function requestFor(job: JobResources, { mayBeEmpty = false } = {}): ResourcesRequest {
-  const parseAll = (specs: readonly string[] = [], kind: Kind) => specs.map((spec) => parseResource(spec, kind, '.'));
-  const named = [
-    ...parseAll(job.files, 'file'),
-    ...parseAll(job.archives, 'archive'),
-    ...parseAll(job.libjars, 'libjar'),
-  ];
+  const parse = (specs: readonly string[] = [], kind: Kind) => specs.map((spec) => parseResource(spec, kind, '.'));
+  const named = [parse(job.files, 'file'), parse(job.archives, 'archive'), parse(job.libjars, 'libjar')].flat();
   const locked = [job.lock ?? []].flat().flatMap((lock) => readLock(lock).resources);
   // A lock file holds no password or query. A job supplies them by naming the resource too, and the lock still applies.
   const merged = new Set<Resource>();

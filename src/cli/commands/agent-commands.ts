@@ -8,7 +8,7 @@ import { isRunning, ownerOf, recordOwner } from '../../config/cache-owner.ts';
 import { defaultCacheDir } from '../../config/places.ts';
 import { closeInheritedDescriptors } from '../../os/descriptors.ts';
 import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';
-import { setting } from '../options/common-options.ts';
+import { setting } from '../options/option-sources.ts';
 import { print } from '../output.ts';
 
 /** Node's default of four threads would let a few slow file calls hold up all the others. */

@@ -5,7 +5,7 @@ import { uriOf } from '../../api/resource.ts';
 import type { Listing, PurgeReply, VerifyReply } from '../../api/socket-api.ts';
 import { list, send } from '../../client/queries.ts';
 import { formatSize, formatTime } from '../../config/units.ts';
-import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
+import { type ClientFlags, clientCommand, clientOptions } from '../options/client-options.ts';
 import { print, say, table } from '../output.ts';
 import { withProgress } from '../progress.ts';
 

@@ -5,7 +5,7 @@ import type { ClusterStatus, Finding, NodeFigures, Status } from '../../api/sock
 import { originSettings } from '../../client/job-resources.ts';
 import { send, status } from '../../client/queries.ts';
 import { formatSize, outOf } from '../../config/units.ts';
-import { type ClientFlags, clientCommand, clientOptions } from '../options/common-options.ts';
+import { type ClientFlags, clientCommand, clientOptions } from '../options/client-options.ts';
 import { print, table } from '../output.ts';
 
 const MAX_MEMBERS_SHOWN = 8;

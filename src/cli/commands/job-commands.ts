@@ -11,12 +11,12 @@ import {
   type ClientFlags,
   clientCommand,
   clientOptions,
-  commaList,
-  flag,
-  repeatable,
-  setting,
-} from '../options/common-options.ts';
-import { type JobFlags, jobOptions, placingCommand, resourceCommand } from '../options/resource-options.ts';
+  type JobFlags,
+  jobOptions,
+  placingCommand,
+  resourceCommand,
+} from '../options/client-options.ts';
+import { commaList, flag, repeatable, setting } from '../options/option-sources.ts';
 import { print, printJson, say, table } from '../output.ts';
 import { withProgress } from '../progress.ts';
 
@@ -44,9 +44,8 @@ export function addLock(program: Command): void {
     .action(async (resources: string[], flags: JobFlags) => {
       const result = await withProgress(jobOptions(resources, flags), lock);
       // Without its file, nobody could release the lock, so it is released here.
-      process.stdout.once('error', () =>
-        releaseLock(result, clientOptions(flags)).catch((error) => say(messageOf(error))),
-      );
+      const undo = () => releaseLock(result, clientOptions(flags)).catch((error) => say(messageOf(error)));
+      process.stdout.once('error', undo);
       printJson(result, flags.json ? 0 : 2);
     });
 }
@@ -60,9 +59,8 @@ export function addWarm(program: Command): void {
       if (flags.nodes?.length === 0) throw new DcacheError('USAGE', '--nodes names no node');
       const nodes = flags.nodes?.includes('all') ? undefined : flags.nodes;
       const result = await withProgress({ ...jobOptions(resources, flags), nodes }, warm);
-      print(result, flags.json, () =>
-        table(result.nodes.map(({ address, error }) => [address, error?.message ?? 'ready'])),
-      );
+      const rows = result.nodes.map(({ address, error }) => [address, error?.message ?? 'ready']);
+      print(result, flags.json, () => table(rows));
       const failure = result.nodes.find(({ error }) => error)?.error;
       if (failure) process.exitCode = exitStatusOf(failure.code);
     });

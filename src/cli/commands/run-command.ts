@@ -7,7 +7,7 @@ import { endRun, prepareRun } from '../../client/run/task.ts';
 import { startWatcher } from '../../client/run/watcher.ts';
 import { processIdOf } from '../../os/process-id.ts';
 import { interruptibly } from '../interruption.ts';
-import { type JobFlags, jobOptions, placingCommand } from '../options/resource-options.ts';
+import { type JobFlags, jobOptions, placingCommand } from '../options/client-options.ts';
 import { say } from '../output.ts';
 import { withProgress } from '../progress.ts';
 

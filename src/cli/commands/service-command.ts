@@ -7,7 +7,7 @@ import { configPath } from '../../config/config-file.ts';
 import { ownCommand, SYSTEM_CONFIG, socketIn, userConfig } from '../../config/places.ts';
 import { readTextFile } from '../../config/text-file.ts';
 import { agentOptionsOf, withAgentOptions } from '../options/agent-options.ts';
-import { setting } from '../options/common-options.ts';
+import { setting } from '../options/option-sources.ts';
 import { print } from '../output.ts';
 import { runtimeRootOf, startService, stopService } from '../systemd/service-manager.ts';
 import { type Service, unitFile } from '../systemd/service-unit.ts';

@@ -6,8 +6,7 @@ import type { AgentOptions, Role } from '../../agent/agent-config.ts';
 import { parseAddress } from '../../cluster/address.ts';
 import { type ConfigFile, configPath, readConfigFile } from '../../config/config-file.ts';
 import { parseCount, parseDurationMs, parseRate, parseSize } from '../../config/units.ts';
-import { commaList, setting } from './common-options.ts';
-import { isSet, refuseMisspeltVariables, refuseUnknownKeys, valuesFrom } from './config-overlay.ts';
+import { commaList, isSet, refuseMisspeltVariables, refuseUnknownKeys, setting, valuesFrom } from './option-sources.ts';
 
 /** The name under which systemd hands the key over. */
 export const KEY_CREDENTIAL = 'cluster-key';

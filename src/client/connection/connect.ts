@@ -29,9 +29,8 @@ export async function connect({ socket, signal, onNotice }: ConnectOptions): Pro
   const given = socket || env.DCACHE_P2P_SOCKET;
   const file = await readConfigFile(given ? undefined : configPath());
   const named = given || file.get('socket')?.texts[0];
-  const cacheDir = named
-    ? ''
-    : resolve(env.DCACHE_P2P_CACHE_DIR || file.get('cache-dir')?.texts[0] || userCacheDir(env));
+  const namedCache = env.DCACHE_P2P_CACHE_DIR || file.get('cache-dir')?.texts[0];
+  const cacheDir = named ? '' : resolve(namedCache || userCacheDir(env));
   // Where a cluster is set up, an automatic agent would bypass it and read the origin.
   const hasKeyOrGroup =
     file.has('key-file') || file.has('share-group') || env.DCACHE_P2P_KEY_FILE || env.DCACHE_P2P_SHARE_GROUP;

@@ -26,9 +26,8 @@ export function whyNotRunnable(program: string, { dir, environment, resources }:
   // Node cannot read an argument that is not UTF-8, so only the exec can tell.
   if (program.includes('\ufffd')) return undefined;
   const name = relative(dir, resolve(dir, program));
-  const packed = resources.find(
-    (file) => file.kind !== 'archive' && !file.directory && name.startsWith(`${file.name}/`),
-  );
+  const files = resources.filter(({ kind, directory }) => kind !== 'archive' && !directory);
+  const packed = files.find((file) => name.startsWith(`${file.name}/`));
   if (packed) {
     const remedy = 'If it is an archive, name it with --archives to have it unpacked.';
     return { status: 126, problem: `${program} cannot be run, since ${packed.name} is a file. ${remedy}` };

@@ -25,7 +25,7 @@ import { classify } from '../../api/errors.ts';
 import type { ProcessId } from '../../os/process-id.ts';
 import { checkConflicts, guardFor } from './conflicts.ts';
 import { withoutCopied } from './in-place.ts';
-import { RENEW_MS } from './marker-files.ts';
+import { type Marker, RENEW_MS } from './marker-files.ts';
 import {
   childPath,
   ownTargetOf,
@@ -53,10 +53,8 @@ export async function copyForFetch(placement: Placement): Promise<void> {
 export async function copyForRun(all: Placement, owner: ProcessId): Promise<string> {
   const { markers } = all.directory;
   const paths = new Set(all.resources.map(({ path }) => path));
-  const copiers = () =>
-    markers
-      .read('copying')
-      .filter(({ isLive, links }) => isLive && (links?.some(({ path }) => paths.has(path)) ?? true));
+  const overlaps = ({ links }: Marker) => links?.some(({ path }) => paths.has(path)) ?? true;
+  const copiers = () => markers.read('copying').filter((marker) => marker.isLive && overlaps(marker));
   const copyIfAlone = async (temps: TempPaths, ownMarker: string) => {
     if (copiers().some(({ file }) => file !== ownMarker)) return undefined;
     const placement = await withoutCopied(all);

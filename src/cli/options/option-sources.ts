@@ -1,18 +1,60 @@
-/** Takes from `config.toml` the options that no flag or variable has set, and parses them as it would a flag. */
-import type { Command, Option, OptionValues } from 'commander';
+/** Declares options, and takes each one's value from its flag, or else its variable, or else `config.toml`. */
+import { type Command, InvalidArgumentError, Option, type OptionValues } from 'commander';
 import { closest, distance } from 'fastest-levenshtein';
-import { DcacheError, messageOf } from '../../api/errors.ts';
+import { DcacheError, exitStatusOf, messageOf } from '../../api/errors.ts';
 import type { ConfigFile, ConfigValue } from '../../config/config-file.ts';
-import { isOn, variableOf } from './common-options.ts';
 
 /** Clients take these and `socket` from the file. A single job's options, such as its lease, do not belong there. */
 export const CLIENT_KEYS = ['timeout', 'max-age', 'retry'];
+
+type Parse<T> = (text: string, previous: T) => T;
+
+/** An option that `DCACHE_P2P_<FLAG>` can also give. An empty variable counts as unset. */
+export function setting<T>(flags: string, description: string, parse?: Parse<T>): Option {
+  const option = flag(flags, description, parse);
+  const variable = variableOf(option.name());
+  const value = process.env[variable];
+  // Commander would turn a switch on for any value at all, even "false".
+  return value === undefined || (option.required ? value !== '' : isOn(value)) ? option.env(variable) : option;
+}
+
+/** An option with no variable, for a name that another command uses for something else. */
+export function flag<T>(flags: string, description: string, parse?: Parse<T>): Option {
+  const option = new Option(flags, description);
+  if (!parse) return option;
+  return option.argParser((text, previous: T) => {
+    try {
+      return parse(text, previous);
+    } catch (error) {
+      const invalid = new InvalidArgumentError(messageOf(error));
+      if (option.envVar && text === process.env[option.envVar]) invalid.exitCode = exitStatusOf('CONFIG');
+      throw invalid;
+    }
+  });
+}
+
+function variableOf(flagName: string): string {
+  return `DCACHE_P2P_${flagName.toUpperCase().replaceAll('-', '_')}`;
+}
+
+export function isOn(value = ''): boolean {
+  return !/^(|0|false|no|off)$/i.test(value.trim());
+}
+
+export function commaList(text: string, previous: string[] = []): string[] {
+  return [...previous, ...text.split(',').flatMap((item) => item.trim() || [])];
+}
+
+export function repeatable(text: string, previous: string[] = []): string[] {
+  return [...previous, text];
+}
 
 /** Whether a flag or a variable has set the option. */
 export function isSet(command: Command, option: Option): boolean {
   return (command.getOptionValueSource(option.attributeName()) ?? 'default') !== 'default';
 }
 
+/** Takes from the file the options that no flag or variable has set, and parses them as it would a flag. */
 export function valuesFrom(file: ConfigFile, command: Command, options: readonly Option[]): OptionValues {
   const values: OptionValues = {};
   for (const option of options) {

@@ -1,15 +1,24 @@
-/** The options by which `fetch`, `run`, `lock` and `warm` name resources, and Hadoop's spellings of them. */
+/** The options that the client's commands share, and Hadoop's spellings of them. */
 import type { Command } from 'commander';
+import type { ClientOptions } from '../../client/connection/session.ts';
 import type { FetchOptions } from '../../client/fetch-and-place.ts';
 import type { LockOptions } from '../../client/queries.ts';
 import { parseDurationMs } from '../../config/units.ts';
-import { type ClientFlags, clientCommand, clientOptions, commaList, repeatable, setting } from './common-options.ts';
+import { say } from '../output.ts';
+import { commaList, repeatable, setting } from './option-sources.ts';
 
 const HADOOP_SPELLINGS: [RegExp, string][] = [
   [/^(-files|-file|-cacheFile|--?cache)(?==|$)/, '--files'],
   [/^(-archives|-cacheArchive|--?cache-archive)(?==|$)/, '--archives'],
   [/^-libjars(?==|$)/, '--libjars'],
 ];
+
+export interface ClientFlags {
+  socket?: string;
+  json?: boolean;
+  quiet?: boolean;
+  timeout?: number;
+}
 
 export interface JobFlags extends ClientFlags, Omit<FetchOptions & LockOptions, `${string}Ms`> {
   maxAge?: number;
@@ -19,6 +28,20 @@ export interface JobFlags extends ClientFlags, Omit<FetchOptions & LockOptions, 
 
 export function fromHadoopSpelling(arg: string): string {
   return HADOOP_SPELLINGS.reduce((text, [theirs, ours]) => text.replace(theirs, ours), arg);
+}
+
+export function clientCommand(program: Command, name: string): Command {
+  return program
+    .command(name)
+    .addOption(setting('--socket <path>', "the agent's socket"))
+    .addOption(setting('--json', 'print one JSON object'))
+    .addOption(setting('--quiet', 'print no progress or notices'))
+    .addOption(setting('--timeout <duration>', 'give up after this long, such as 90s', parseDurationMs));
+}
+
+/** Most flags have the names of the library's options, and pass through as they are. */
+export function clientOptions<Flags extends ClientFlags>(flags: Flags): Flags & ClientOptions {
+  return { ...flags, timeoutMs: flags.timeout || undefined, onNotice: flags.quiet ? undefined : say };
 }
 
 export function resourceCommand(program: Command, name: string): Command {
