@@ -99,10 +99,8 @@ function canonical(uri: string): string | undefined {
 function parsePrefix(text: string): string {
   const form = canonical(isAbsolute(text) ? pathToFileURL(text).href : text);
   if (form && /^[a-z][a-z\d]*:\/\/[^?#@]*$|^\//i.test(text)) return form;
-  throw new DcacheError(
-    'CONFIG',
-    `--allow ${redact(text)} must be an absolute path, or a URI with no user, query or ".."`,
-  );
+  const rule = 'must be an absolute path, or a URI with no user, query or ".."';
+  throw new DcacheError('CONFIG', `--allow ${redact(text)} ${rule}`);
 }
 
 /** A prefix may be a link, such as /data to /mnt/data. One that does not exist yet is left as it is. */

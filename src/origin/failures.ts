@@ -32,11 +32,6 @@ export function stillChanging(name: string): DcacheError {
   return new DcacheError('CHANGED', `${name} keeps changing; fetch it once it has been written`);
 }
 
-/** The origin may be unchanged, but the fetch must probe again. If it runs out of attempts, users see CHANGED. */
-export function mustRestart(reason: string): DcacheError {
-  return new DcacheError('CHANGED', reason);
-}
-
 /** For `catch`: turns errors with these codes into undefined. */
 export function ignoring(...codes: string[]): (error: unknown) => undefined {
   return (error) => {

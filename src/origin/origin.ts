@@ -21,7 +21,6 @@ export type Examine = (settings: Settings, options: Pick<OriginsOptions, 'hdfsHt
 export interface OriginsOptions {
   /** The URL of the built `disk-worker.ts`. */
   readonly workerUrl: URL;
-  /** The NameNode's HTTP address for hdfs:// URIs; several, with commas between them, for HA. */
   readonly hdfsHttp?: string;
   /** A shared agent's list, which is checked at every redirect and for every local file that is opened. */
   readonly allow?: AllowList;

@@ -87,7 +87,6 @@ export class LocalListing {
     }
   }
 
-  /** Lists the directory `source` in place of the link at `path`. */
   private async addDirectory(path: string, source: string, outer: Subtree): Promise<void> {
     let top = outer;
     for (let tree: Subtree | undefined = outer; tree; tree = tree.outer) {
@@ -118,9 +117,9 @@ export class LocalListing {
   }
 
   private async fileEntry(path: string, source: string, info?: FileStat): Promise<OriginEntry> {
-    const { files } = this.origin;
+    const { origin, signal } = this;
     const args = { path: source, flags: ENTRY_FLAGS };
-    const file = info && isOldEnough(info) ? files.file(args, info) : await files.probe(args, this.signal);
+    const file = info && isOldEnough(info) ? origin.file(args, info) : await origin.probeFile(args, signal);
     return { type: 'file', path, sizeBytes: file.sizeBytes, file };
   }
 

@@ -39,7 +39,6 @@ export function nameServiceOf(url: URL, config: HadoopConfig, hdfsHttp: string |
   return { host, addresses: addresses.map((address) => baseUrl(scheme, address)) };
 }
 
-/** Fills in fs.defaultFS, if the URI names no host. */
 export function absoluteUriOf(url: URL, config: HadoopConfig): string | undefined {
   const defaultFs = url.host === '' ? defaultFsOf(config) : undefined;
   // Only hdfs:// keeps the port, which is for RPC.

@@ -27,7 +27,6 @@ export interface Reuse {
   readonly isPrivate: boolean;
   /** The reply may not be reused, whatever its validators say. */
   readonly isSingleUse: boolean;
-  /** Its server is at an address that means another server on each host. */
   readonly isHostLocal: boolean;
   readonly setsCookie: boolean;
 }

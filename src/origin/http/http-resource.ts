@@ -4,7 +4,7 @@ import { Readable } from 'node:stream';
 import { DcacheError, hasCode } from '../../api/errors.ts';
 import { redact } from '../../api/redact.ts';
 import type { AllowList } from '../allow-list.ts';
-import { changed, mustRestart } from '../failures.ts';
+import { changed } from '../failures.ts';
 import type { HttpClient, HttpRequest, Reply } from '../network/http-client.ts';
 import { describe, differ, extentOf, type HttpStat, rangeHeader } from './http-version.ts';
 import { isSigned } from './signed-url.ts';
@@ -64,7 +64,7 @@ export class HttpResource {
       if (!reply.hasContent) throw this.statusError(reply);
       const { validator, sizeBytes, reuse } = describe(reply, this.url);
       // Some servers mark only a GET as private. The next probe will use GET, and so keep other callers out.
-      if (this.trustsHead && reuse.isPrivate && !file.reuse.isPrivate) throw mustRestart(`${this.name} became private`);
+      if (this.trustsHead && reuse.isPrivate && !file.reuse.isPrivate) throw changed(this.name);
       if (differ(validator, file.validator) || differ(sizeBytes, file.sizeBytes)) throw changed(this.name);
       if (selfConfirming && validator === undefined) throw changed(this.name);
       const range = reply.status === 206 ? (reply.header('content-range') ?? '') : undefined;

@@ -31,12 +31,10 @@ export interface HttpRequest {
 type RawRequest = Omit<Dispatcher.RequestOptions, 'headers'> & { origin: string; headers: Record<string, string> };
 
 export class Reply {
-  /** The replies that redirected to this one. */
   redirects: readonly Reply[] = [];
 
   constructor(
     readonly url: URL,
-    /** Whether it came from a loopback or link-local address. */
     readonly isHostLocal: boolean,
     private readonly request: HttpRequest,
     private readonly response: Dispatcher.ResponseData,

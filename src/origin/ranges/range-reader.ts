@@ -1,7 +1,8 @@
 /** Reads a file as ranges, several at a time where that is faster, and yields their bytes in order. */
 
+import { DcacheError } from '../../api/errors.ts';
 import { Condition } from '../../async/waiting.ts';
-import { changed, mustRestart } from '../failures.ts';
+import { changed } from '../failures.ts';
 import { allowManyListeners, BackOff, type RetryPolicy, TransientError } from '../retry-policy.ts';
 import { ConcurrencyControl } from './concurrency-control.ts';
 
@@ -100,7 +101,6 @@ export class RangeReader {
     this.launch();
   }
 
-  /** Starts as many ranges as the concurrency limit and the budget allow. */
   private launch(): void {
     const { joinable, oneRequestFromMs = Infinity } = this.source;
     const divisible = joinable && Date.now() < oneRequestFromMs && this.end !== Infinity;
@@ -145,13 +145,13 @@ export class RangeReader {
     this.moved.notify();
   }
 
-  /** Requests the missing bytes until the range is complete. */
   private async fill(range: Range): Promise<void> {
     let backOff = new BackOff(this.retryPolicy);
     const { signal } = range.stop;
     while (range.position < range.end) {
       if (range.position > 0 && !this.source.joinable) {
-        throw mustRestart(`the read of ${this.source.name} broke off, and its origin cannot resume it`);
+        // The origin may be unchanged, but this code makes the fetch probe again.
+        throw new DcacheError('CHANGED', `the read of ${this.source.name} broke off, and its origin cannot resume it`);
       }
       const wasFirst = range === this.queue[0];
       const from = range.position;

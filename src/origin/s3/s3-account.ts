@@ -85,7 +85,6 @@ function configuredSource(settings: Settings, profile: Profile): CredentialSourc
   }
 }
 
-/** The host's instance role, if it has one and the settings do not rule it out. */
 async function instanceSource(settings: Settings): Promise<CredentialSource | undefined> {
   const isDisabled = [settings, process.env].some((env) => (env.AWS_EC2_METADATA_DISABLED || 'false') !== 'false');
   if (isDisabled || settings.AWS_PROFILE || settings.AWS_SHARED_CREDENTIALS_FILE) return undefined;
@@ -117,13 +116,8 @@ function profileSource({ files, values, signsInToAws }: Profile): CredentialSour
       // The SDK would send a sign-in to this endpoint too.
       clientConfig: signsInToAws ? undefined : sts,
       // It does not apply clientConfig to a profile's web identity.
-      roleAssumerWithWebIdentity: ({ RoleArn, RoleSessionName, WebIdentityToken }) =>
-        fromWebToken({
-          roleArn: RoleArn,
-          roleSessionName: RoleSessionName,
-          webIdentityToken: WebIdentityToken,
-          clientConfig: sts,
-        })(),
+      roleAssumerWithWebIdentity: ({ RoleArn: roleArn, RoleSessionName: roleSessionName, WebIdentityToken }) =>
+        fromWebToken({ roleArn, roleSessionName, webIdentityToken: WebIdentityToken, clientConfig: sts })(),
     });
   return { name, provider };
 }

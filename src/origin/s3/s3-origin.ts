@@ -18,8 +18,7 @@ import type { RemoteFile } from '../ranges/remote-files.ts';
 import { allowManyListeners } from '../retry-policy.ts';
 import { accountFor } from './s3-account.ts';
 import { Bucket } from './s3-bucket.ts';
-import { fillListing, hasKeys, type ListedObject } from './s3-listing.ts';
-import { Permissions } from './s3-permissions.ts';
+import { fillListing, hasKeys, Permissions } from './s3-prefix.ts';
 
 /** One client for each bucket and set of settings. They expire so that edited credential files are read again. */
 const CLIENTS = { max: 64, ttl: 5 * 60_000 };
@@ -94,6 +93,10 @@ export class S3Path {
     if (stat.sizeBytes !== 0 || !folder) return this.file(stat);
     const isMarker = await hasKeys(folder, signal).catch(ignoring('FORBIDDEN', 'NOT_FOUND', 'USAGE'));
     return isMarker ? folder.directory(permissions, signal) : this.file(stat);
+  }
+
+  listedFile(key: string, stat: Stat): OriginFile {
+    return new S3Path(this.bucket, key).file(stat);
   }
 
   private get identity(): string {
@@ -171,8 +174,7 @@ export class S3Path {
   private async directory(permissions: Permissions, signal: AbortSignal, unlisted?: unknown): Promise<OriginResource> {
     const { name, identity } = this;
     const { remote } = this.bucket;
-    const fileOf = (object: ListedObject) => new S3Path(this.bucket, object.key).file(object);
-    const fill = (listing: Listing, signal: AbortSignal) => fillListing(listing, this, fileOf, signal);
+    const fill = (listing: Listing, signal: AbortSignal) => fillListing(listing, this, signal);
     const directory = await listDirectory({ name, identity, fill, readWhole: remote.readWhole }, signal).catch(
       (error) => Promise.reject(hasCode(error, 'NOT_FOUND', 'FORBIDDEN') ? (unlisted ?? error) : error),
     );

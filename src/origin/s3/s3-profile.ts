@@ -5,7 +5,6 @@ import { dirname } from 'node:path';
 import { DcacheError, hasCode, messageOf } from '../../api/errors.ts';
 import type { Settings } from '../../api/settings.ts';
 import type { Mounts } from '../mounts.ts';
-import { parseIni, sectionsIn } from './aws-ini.ts';
 import { profileFiles } from './s3-settings.ts';
 
 /** A line or a name that belongs to some source of credentials, and is not a comment. */
@@ -77,4 +76,40 @@ async function checkFile(path: string, isNamed: boolean, mounts: Mounts, signal:
   if (!matters || parseIni(text).size > 0) return;
   const remedy = 'write "name = value" under "[default]", in UTF-8 with LF or CRLF';
   throw new DcacheError('CONFIG', `${path} holds no profile; ${remedy}`);
+}
+
+/** The config file writes `[profile a]` where the credentials file writes `[a]`. The latter's values win. */
+export function sectionsIn(config: string, credentials: string): Map<string, Settings> {
+  const written = parseIni(config);
+  const sections = new Map([...written].filter(([name]) => /^(default$|services\.|sso-session\.)/.test(name)));
+  for (const [name, values] of written)
+    if (name.startsWith('profile.')) sections.set(name.replace('profile.', ''), values);
+  for (const [name, values] of parseIni(credentials)) sections.set(name, { ...sections.get(name), ...values });
+  return sections;
+}
+
+/**
+ * This parser must agree with the SDK's, which reads the files again to assume a role. A heading such as `[services a]`
+ * gives the section "services.a", and a nested setting is named like "s3.b".
+ */
+function parseIni(text: string): Map<string, Settings> {
+  const sections = new Map<string, Settings>();
+  let [section, parent] = ['', ''];
+  for (const line of text.split('\n')) {
+    const content = line.replace(/(^|\s)[;#].*/s, '').trim();
+    const [, name, value] = /^([^=]+)=(.*)/s.exec(content)?.map((part) => part.trim()) ?? [];
+    if (/^\[.*\]$/s.test(content)) [section, parent] = [sectionOf(content.slice(1, -1)), ''];
+    else if (section && name && !value) parent = `${name}.`;
+    else if (section && name) {
+      if (!/^\s/.test(line)) parent = '';
+      sections.set(section, { ...sections.get(section), [parent + name]: value });
+    }
+  }
+  return sections;
+}
+
+function sectionOf(heading: string): string {
+  const [, kind, , name] = /^([\w-]+)\s(["']?)([\w@+.%:/-]+)\2$/.exec(heading) ?? [];
+  if (kind === undefined) return heading;
+  return ['profile', 'services', 'sso-session'].includes(kind) ? `${kind}.${name}` : '';
 }

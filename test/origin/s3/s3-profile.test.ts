@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { parseKnownFiles } from '@smithy/core/config';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { sectionsIn } from '../../../src/origin/s3/aws-ini.ts';
+import { sectionsIn } from '../../../src/origin/s3/s3-profile.ts';
 import { scratch } from '../harness.ts';
 
 const joined = (...parts) => fc.tuple(...parts.map((part) => fc.constantFrom(...part))).map((all) => all.join(''));

@@ -1,38 +1,30 @@
-/** Lists the keys under a prefix, and turns them into the paths of a directory. */
+/** Makes a directory of the keys under a prefix, and checks that the caller may read them. */
 
+import { hash } from 'node:crypto';
 import { ListObjectsV2Command } from '@aws-sdk/client-s3';
+import pMap from 'p-map';
 import { DcacheError } from '../../api/errors.ts';
 import { percentDecode } from '../../api/percent.ts';
-import type { Listing } from '../directory/listing.ts';
-import { checkEntryCount } from '../failures.ts';
-import type { FileEntry, OriginFile } from '../origin.ts';
+import { boundedMap } from '../../async/bounded-map.ts';
+import { type Listing, PARALLEL } from '../directory/listing.ts';
+import { checkEntryCount, MAX_ENTRIES } from '../failures.ts';
+import type { FileEntry, OriginDirectory, OriginFile } from '../origin.ts';
+import { TransientError } from '../retry-policy.ts';
 import type { S3Path } from './s3-origin.ts';
 
 /** Keys that stand for a folder: the console's, and those of s3n and EMR. */
 const FOLDER_MARKER = /(\/|_\$folder\$)$/;
 
-export interface ListedObject {
-  readonly key: string;
-  readonly etag: string;
-  readonly sizeBytes: number;
-}
-
 export async function hasKeys(prefix: S3Path, signal: AbortSignal): Promise<boolean> {
   return !(await objectsUnder(prefix, signal, 1).next()).done;
 }
 
-export async function fillListing(
-  listing: Listing,
-  prefix: S3Path,
-  fileOf: (object: ListedObject) => OriginFile,
-  signal: AbortSignal,
-): Promise<void> {
+export async function fillListing(listing: Listing, prefix: S3Path, signal: AbortSignal): Promise<void> {
   let found = prefix.key === '';
   const keysByPath = new Map<string, string>();
   const empties: FileEntry[] = [];
-  for await (const object of objectsUnder(prefix, signal)) {
+  for await (const { key, etag, sizeBytes } of objectsUnder(prefix, signal)) {
     found = true;
-    const { key, sizeBytes } = object;
     const suffix = key.slice(prefix.key.length);
     const isMarker = FOLDER_MARKER.test(suffix) && (sizeBytes === 0 || suffix.endsWith('/'));
     const path = collapsed(isMarker ? suffix.replace(FOLDER_MARKER, '') : suffix);
@@ -47,7 +39,7 @@ export async function fillListing(
       throw new DcacheError('USAGE', `${prefix.name} holds the keys ${both}, which would be one file`);
     }
     checkEntryCount(prefix.name, keysByPath.set(path, key).size);
-    const entry: FileEntry = { type: 'file', path, sizeBytes, file: fileOf(object) };
+    const entry: FileEntry = { type: 'file', path, sizeBytes, file: prefix.listedFile(key, { etag, sizeBytes }) };
     if (sizeBytes === 0) empties.push(entry);
     else listing.add(entry);
   }
@@ -65,8 +57,8 @@ async function* objectsUnder({ bucket, key: prefix, name }: S3Path, abortSignal:
     new DcacheError('ORIGIN_DOWN', `the listing of ${bucket.locate(name)} does not follow ListObjectsV2`);
   let token: string | undefined;
   do {
-    // XML cannot carry every key, so they are asked for in a URL's encoding.
     const input = { Bucket: bucket.name, Prefix: prefix, MaxKeys: pageKeys, ContinuationToken: token };
+    // XML cannot carry every key.
     const command = new ListObjectsV2Command({ ...input, EncodingType: 'url' });
     const page = await bucket.remote.retrying(abortSignal, () =>
       bucket.call(name, abortSignal, (client) => client.send(command, { abortSignal })),
@@ -84,4 +76,39 @@ async function* objectsUnder({ bucket, key: prefix, name }: S3Path, abortSignal:
 /** Doubled slashes count as one, as in a file system. */
 function collapsed(suffix: string): string {
   return suffix.replace(/\/+/g, '/').replace(/^\/|\/$/g, '');
+}
+
+/**
+ * Proves that a caller may read every object under a prefix, since a listing does not, and the bytes may come from the
+ * cache or a peer. A cache for each principal would instead cost a download for each role.
+ */
+export class Permissions {
+  /** It fits the largest directory. */
+  private readonly proven = boundedMap<string, true>(MAX_ENTRIES);
+
+  /** Calls `ask` for each file whose version `signer` has not yet been allowed to read. */
+  async prove(signer: string, { entries }: OriginDirectory, ask: (file: OriginFile) => Promise<unknown>) {
+    const files = entries.filter((entry) => entry.type === 'file');
+    const sample = files.find(({ sizeBytes }) => sizeBytes > 0) ?? files[0];
+    let proofs = 0;
+    const proveOne = async ({ file }: FileEntry) => {
+      const key = hash('sha256', JSON.stringify([signer, file.identity, file.version]), 'base64');
+      // One file is always checked, to notice when access to the whole prefix is revoked.
+      if (file === sample?.file) this.proven.delete(key);
+      else if (this.proven.get(key)) return;
+      for (;;) {
+        const proofsBefore = proofs;
+        try {
+          await ask(file);
+          proofs++;
+          this.proven.set(key, true);
+          return;
+        } catch (error) {
+          // S3 throttles a large cluster, so this keeps trying while other keys get through.
+          if (!(error instanceof TransientError) || proofs === proofsBefore) throw error;
+        }
+      }
+    };
+    await pMap(files, proveOne, PARALLEL);
+  }
 }
