@@ -75,7 +75,7 @@ test('later cohorts are fed from spare upload', () => {
 
 test('after any changes there is no cycle, and a reader only if nobody has the file', () => {
   const node = fc.constantFrom(...'abcdefgh');
-  const verb = fc.constantFrom('add', 'add', 'add', 'remove', 'finish', 'closeCohortOf', 'demote', 'detour');
+  const verb = fc.constantFrom('add', 'add', 'add', 'remove', 'finish', 'closeCohortOf', 'demote', 'avoidParent');
   fc.assert(
     fc.property(fc.array(fc.tuple(verb, node, node), { size: 'large' }), (changes) => {
       const plan = new Plan((one) => (one < 'c' ? 'east' : one < 'f' ? 'west' : undefined));
