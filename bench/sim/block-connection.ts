@@ -85,7 +85,7 @@ export class BlockConnection implements FlowEvents {
     for (const other of (this.parent && this.world.uploads.get(this.parent)) ?? [])
       if (other.download.file.key !== this.download.file.key) other.counts.otherBlocks += blocks;
     this.sampleAfter(BUSY_HEARTBEAT_MS);
-    this.download.took(this.id, blocks);
+    this.download.took(blocks);
   }
 
   /** Only the origin, or a parent that knows it, can say what the file is. */

@@ -75,11 +75,10 @@ export class SimDataPlane implements DataPlane {
         this.connections.delete(command.id);
         break;
       case 'lookUp':
-        agent.loop.run(() => (agent.cache.has(file.content.cid) ? this.store(true) : this.emit({ type: 'notFound' })));
+        agent.loop.run(() => (agent.cache.has(file.content.cid) ? this.store() : this.emit({ type: 'notFound' })));
         break;
       case 'publish':
-      case 'rehash':
-        agent.loop.run(() => this.store(false));
+        agent.loop.run(() => this.store());
         break;
       case 'close':
         this.close(command.failure?.code);
@@ -97,10 +96,10 @@ export class SimDataPlane implements DataPlane {
     this.emit({ type: 'failed', failure: { code, message: 'a simulated failure' } });
   }
 
-  took(id: number, blocks: number): void {
+  took(blocks: number): void {
     const bytes = blocks * Math.min(BLOCK_BYTES, this.file.content.sizeBytes);
     const scatteredBlocks = Math.floor(Math.abs(this.firstMissing(0) - this.firstMissing(1)) / 2);
-    this.emit({ type: 'progress', id, bytes, prefixBlocks: this.prefixBlocks, scatteredBlocks });
+    this.emit({ type: 'progress', bytes, prefixBlocks: this.prefixBlocks, scatteredBlocks });
     this.completeIfWhole(this.addressMs);
   }
 
@@ -135,10 +134,10 @@ export class SimDataPlane implements DataPlane {
     this.agent.loop.run(() => this.emit({ type: 'complete', content: this.file.content }), costMs);
   }
 
-  private store(wasFound: boolean): void {
+  private store(): void {
     if (this.isClosed) return;
     this.agent.store(this.file.content, [this.file.key]);
-    this.emit({ type: 'stored', content: this.file.content, wasFound });
+    this.emit({ type: 'stored', content: this.file.content });
   }
 
   private close(failure: ErrorCode | undefined): void {

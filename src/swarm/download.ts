@@ -65,7 +65,9 @@ export class Download implements DataPlane {
   /** It is set while background copies yield the link to this file. */
   private endTask: (() => void) | undefined;
   private callerCount = 0;
-  private isClosed = false;
+  /** The file is being published or the transfer has ended, so no other copy is of use. */
+  private isDecided = false;
+  private needsRehash = false;
 
   constructor(
     readonly request: FileRequest,
@@ -116,12 +118,17 @@ export class Download implements DataPlane {
     this.staging.reservation.setYielding(false);
   }
 
+  /** A child was sent a damaged block, so the digests may not be those of the bytes on disk. */
+  distrustDisk(): void {
+    this.needsRehash = true;
+  }
+
   readonly fail = (error: unknown): void => this.transfer.handle({ type: 'failed', failure: this.failureOf(error) });
 
   send(command: Command): void {
     switch (command.type) {
       case 'read':
-        this.start(command.id, (signal) => this.read(command.id, signal), this.fail);
+        this.start(command.id, (signal) => this.read(signal), this.fail);
         break;
       case 'subscribe':
         this.stats.sizeBytes = this.transfer.sizeBytes;
@@ -142,8 +149,7 @@ export class Download implements DataPlane {
         this.lookUp(command.key).catch(this.fail);
         break;
       case 'publish':
-      case 'rehash':
-        (command.type === 'publish' ? this.publish(command.content) : this.rehash()).catch((error) =>
+        this.publish(command.content).catch((error) =>
           this.transfer.handle({ type: 'publishFailed', failure: this.failureOf(error) }),
         );
         break;
@@ -168,13 +174,13 @@ export class Download implements DataPlane {
   }
 
   /** It goes on from the blocks that are here, so taking over from another reader repeats little. */
-  private async read(id: number, signal: AbortSignal): Promise<void> {
+  private async read(signal: AbortSignal): Promise<void> {
     // Finding that there is no room must cost the origin nothing.
     await this.staging.writer(0);
     const chunks = (this.request.origin as OriginFile).read(this.file.prefixBytes, signal);
     for await (const block of cutIntoBlocks(chunks, this.file.prefixBlocks, this.context.pool)) {
       signal.throwIfAborted();
-      await this.accept(id, 'origin', block);
+      await this.accept('origin', block);
     }
     this.stats.bytesFrom.origin ??= 0;
     await this.file.seal();
@@ -191,8 +197,8 @@ export class Download implements DataPlane {
     let before = workedSoFar();
     const sink: BlockSink = {
       isSmall,
-      take: (block) => this.accept(id, address, block) ?? (isBackground ? downlink.yieldToTasks() : undefined),
-      trickled: () => this.reportProgress(id, 0),
+      take: (block) => this.accept(address, block) ?? (isBackground ? downlink.yieldToTasks() : undefined),
+      trickled: () => this.reportProgress(0),
       timed: (sample) => {
         const now = workedSoFar();
         const workedMs = Math.max(now.diskMs - before.diskMs, now.threadMs - before.threadMs);
@@ -220,47 +226,46 @@ export class Download implements DataPlane {
   }
 
   /** If the disk is behind, returns a promise of its catching up. */
-  private accept(id: number, source: string, block: Block): Promise<void> | undefined {
+  private accept(source: string, block: Block): Promise<void> | undefined {
     const { lengthBytes } = block;
     this.stats.bytesFrom[source] = (this.stats.bytesFrom[source] ?? 0) + lengthBytes;
     const backlog = this.file.put(block);
     this.stats.doneBytes = this.file.receivedBytes;
-    this.reportProgress(id, lengthBytes);
+    this.reportProgress(lengthBytes);
     return backlog;
   }
 
-  private reportProgress(id: number, bytes: number): void {
+  private reportProgress(bytes: number): void {
     const { prefixBlocks, scatteredBlocks } = this.file;
-    this.transfer.handle({ type: 'progress', id, bytes, prefixBlocks, scatteredBlocks });
+    this.transfer.handle({ type: 'progress', bytes, prefixBlocks, scatteredBlocks });
   }
 
   private async lookUp(key: string): Promise<void> {
     const entry = await this.context.store.files.find(key, this.pins);
-    if (this.isClosed) return;
-    if (entry) this.stored(entry, true);
+    if (this.isDecided) return;
+    this.stats.wasNeedless = entry !== undefined;
+    if (entry) this.stored(entry);
     else this.transfer.handle({ type: 'notFound' });
   }
 
   private async publish(content: Content): Promise<void> {
-    this.stored(await this.context.store.files.publish(this.staging, content, this.file.manifest, this.pins), false);
-  }
-
-  private async rehash(): Promise<void> {
-    const entry = this.entry as Entry;
-    if (!(await this.context.store.files.rehash(entry)))
+    const { files } = this.context.store;
+    this.isDecided = true;
+    const entry = await files.publish(this.staging, content, this.file.manifest, this.pins);
+    // Any task can take the entry once it has its key, so the rehash must come first.
+    if (this.needsRehash && !(await files.rehash(entry)))
       throw new DcacheError('DISK', `${this.request.label} was damaged on this node's disk while it arrived`);
-    this.stored(entry, false);
+    this.stored(entry);
   }
 
-  private stored(entry: Entry, wasFound: boolean): void {
+  private stored(entry: Entry): void {
     this.entry = entry;
-    this.stats.wasNeedless = wasFound;
     this.context.store.catalog.addKey(entry, this.request.key);
-    this.transfer.handle({ type: 'stored', content: contentOf(entry), wasFound });
+    this.transfer.handle({ type: 'stored', content: contentOf(entry) });
   }
 
   private async close(failure: Failure | undefined): Promise<void> {
-    this.isClosed = true;
+    this.isDecided = true;
     this.stopTicking();
     this.endTask?.();
     for (const id of this.sources.keys()) this.cancel(id);
@@ -271,7 +276,9 @@ export class Download implements DataPlane {
       const discarded = this.file
         .fail(error ?? new Error('the file is here already'))
         .then(() => this.staging.end(false));
-      await unlessAborted(discarded, AbortSignal.timeout(CLEAN_UP_WAIT_MS)).catch(() => {});
+      await unlessAborted(discarded, AbortSignal.timeout(CLEAN_UP_WAIT_MS)).catch((err) =>
+        this.context.log.warn({ err, key: this.request.key }, 'cannot remove a partial download'),
+      );
     }
     if (error) this.outcome.reject(error);
     else this.outcome.resolve(this.entry as Entry);

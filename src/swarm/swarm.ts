@@ -230,7 +230,7 @@ export class Swarm {
   private verify(key: string): void {
     const entry = this.store.catalog.byKey(key);
     this.log.warn({ key }, 'a peer could not be sent a sound block; checking the copy here');
-    this.transfers.get(key)?.transfer.distrustDisk();
+    this.transfers.get(key)?.distrustDisk();
     if (entry) this.store.files.rehash(entry).catch((err) => this.log.error({ err, key }, 'cannot check the copy'));
   }
 

@@ -34,11 +34,10 @@ export type Command =
   | { readonly type: 'cancel'; readonly id: number }
   /** From now on, background copies yield the link to this file. */
   | { readonly type: 'promote' }
-  /** Looks for a sound copy in the cache. It is answered by `stored` or `notFound`. */
+  /** Looks for a sound copy in the cache. The answer is `stored` or `notFound`, unless `publish` comes first. */
   | { readonly type: 'lookUp'; readonly key: string }
-  /** Gives the file its place in the cache. It is answered by `stored` or `publishFailed`, and so is `rehash`. */
+  /** Gives the file its place in the cache. The answer is `stored` or `publishFailed`. */
   | { readonly type: 'publish'; readonly content: Content }
-  | { readonly type: 'rehash' }
   /** Ends all work, and tells the callers. No event follows it. */
   | { readonly type: 'close'; readonly failure?: Failure };
 
@@ -50,16 +49,16 @@ export interface Progress {
 
 export type DataEvent =
   /** Verified blocks have come. With no bytes, a block is still on its way, which is progress too. */
-  | ({ readonly type: 'progress'; readonly id: number; readonly bytes: number } & Progress)
+  | ({ readonly type: 'progress'; readonly bytes: number } & Progress)
   | { readonly type: 'timed'; readonly id: number; readonly sample: Sample }
   | { readonly type: 'parentFailed'; readonly id: number; readonly reason: string; readonly damaged: boolean }
   /** Every block is on disk, and this node's own digests give that content. */
   | { readonly type: 'complete'; readonly content: Content }
-  /** The cache has the file under the transfer's key. `wasFound` says that it had the bytes before. */
-  | { readonly type: 'stored'; readonly content: Content; readonly wasFound: boolean }
+  /** The cache has the file under the transfer's key. */
+  | { readonly type: 'stored'; readonly content: Content }
   | { readonly type: 'notFound' }
   | { readonly type: 'failed' | 'publishFailed'; readonly failure: Failure }
-  /** It comes every TICK_MS. `writingMs` is how long the write that is under way has taken. */
+  /** This comes every TICK_MS. `writingMs` is how long the write that is under way has taken. */
   | { readonly type: 'tick'; readonly isWanted: boolean; readonly writingMs: number };
 
 export const TICK_MS = 1000;

@@ -40,8 +40,6 @@ export class Transfer implements OrderHandler {
   private readId: number | undefined;
   private lastId = 0;
   private isBackground = true;
-  /** A child was sent a damaged block, so the digests may not be those of the bytes on disk. */
-  private needsRehash = false;
   private lastParentFailure = 'none could be reached';
   private unwantedMs = 0;
   private stalledMs = 0;
@@ -117,16 +115,6 @@ export class Transfer implements OrderHandler {
     if (this.phase === 'receiving') this.plane.send({ type: 'lookUp', key });
   }
 
-  /** Has the file rehashed from the disk before any task gets it. */
-  distrustDisk(): void {
-    this.needsRehash = true;
-  }
-
-  /** A file that is already being published is left to finish. */
-  fail(failure: Failure): void {
-    if (this.phase === 'receiving') this.giveUp(failure);
-  }
-
   handle(event: DataEvent): void {
     if (this.phase === 'ended') return;
     switch (event.type) {
@@ -147,7 +135,7 @@ export class Transfer implements OrderHandler {
         this.publish(event.content);
         break;
       case 'stored':
-        this.stored(event);
+        this.finish(event.content);
         break;
       case 'notFound':
         this.subscribe();
@@ -186,16 +174,15 @@ export class Transfer implements OrderHandler {
     this.plane.send({ type: 'publish', content });
   }
 
-  private stored({ content, wasFound }: Extract<DataEvent, { type: 'stored' }>): void {
-    if (wasFound && this.phase === 'publishing') return;
-    if (!wasFound && this.needsRehash) {
-      this.needsRehash = false;
-      this.plane.send({ type: 'rehash' });
-      return;
-    }
+  private finish(content: Content): void {
     this.phase = 'ended';
     this.control.finish(this.participant, content, this.spec.replica !== undefined);
     this.plane.send({ type: 'close' });
+  }
+
+  /** A file that is already being published is left to finish. */
+  private fail(failure: Failure): void {
+    if (this.phase === 'receiving') this.giveUp(failure);
   }
 
   private giveUp(failure: Failure): void {

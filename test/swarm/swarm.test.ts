@@ -186,3 +186,51 @@ test.each(['v1', undefined])('when the reader stops, another goes on only under 
   await reader.stop();
   expect([await outcome, origin.offsets]).toEqual(version ? [true, [3 * BLOCK_BYTES]] : ['CHANGED', []]);
 });
+
+/** Starts a fetch whose origin has sent one block, and sends the rest once `resume` is called. */
+async function pausedFetch(node) {
+  const [origin, resumed] = [originFile(), Promise.withResolvers<void>()];
+  async function* read() {
+    yield origin.bytes.subarray(0, BLOCK_BYTES);
+    await resumed.promise;
+    yield origin.bytes.subarray(BLOCK_BYTES);
+  }
+  const result = node.fetch({ ...origin, read });
+  await expect.poll(() => node.swarm.transfers.get('kfile')?.transfer.blocks, POLL).toBe(1);
+  const download = node.swarm.transfers.get('kfile');
+  await download.file.writing;
+  return { origin, result, download, resume: resumed.resolve };
+}
+
+test('a file that a child found damaged while it arrived cannot be found by its key before it is rehashed', async () => {
+  const [node] = await startCluster({});
+  const { result, download, resume } = await pausedFetch(node);
+  const file = await open(join(download.staging.directory, download.staging.name), 'r+');
+  await file.write('rot, rot, rot', 0).finally(() => file.close());
+  node.swarm.verify('kfile');
+  const keysAdded = [];
+  node.store.catalog.on('keyAdded', (key) => keysAdded.push(key));
+  resume();
+  await expect(result).rejects.toMatchObject({ code: 'DISK' });
+  expect(keysAdded).not.toContain('kfile');
+});
+
+test('a look in the cache that ends while the file is being published gives its key to no other entry', async () => {
+  const [node] = await startCluster({});
+  const other = await node.fetch(originFile());
+  node.store.catalog.removeKey('kfile');
+  const { origin, result, download, resume } = await pausedFetch(node);
+  const { files } = node.store;
+  const [found, publish] = [Promise.withResolvers(), files.publish.bind(files)];
+  const find = vi.spyOn(files, 'find').mockReturnValueOnce(found.promise);
+  vi.spyOn(files, 'publish').mockImplementation((...args) => {
+    found.resolve(other);
+    return publish(...args);
+  });
+  download.transfer.lookUp(other.cid);
+  expect(find).toHaveBeenCalledOnce();
+  resume();
+  await result;
+  expect(await node.hasRightBytes(origin)).toBe(true);
+  expect(other.keys).toEqual([]);
+});
