@@ -4,7 +4,7 @@ import { type Cancel, every } from '../../src/async/clock.ts';
 import { BLOCK_BYTES, blockCount } from '../../src/content/block.ts';
 import { LINKS_PER_NODE } from '../../src/content/manifest.ts';
 import { isCidKey } from '../../src/scheduler/keys.ts';
-import type { TakeDone } from '../../src/scheduler/replication/take-requests.ts';
+import type { TakeDone } from '../../src/scheduler/scheduler-messages.ts';
 import { type Command, type DataEvent, type DataPlane, TICK_MS } from '../../src/transfer/data-plane.ts';
 import { Transfer } from '../../src/transfer/transfer.ts';
 import type { SimAgent } from './agent.ts';

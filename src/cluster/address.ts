@@ -4,7 +4,7 @@ import { DcacheError } from '../api/errors.ts';
 
 export const DEFAULT_PORT = 7400;
 
-/** This is an agent's control port. Its block port is the next one. */
+/** An address names an agent's control port. Its block port is the next one. */
 export interface Address {
   readonly host: string;
   readonly port: number;

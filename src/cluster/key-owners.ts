@@ -35,26 +35,27 @@ export class KeyOwners {
     return topRanked(key, this.memberList.responsive()) ?? this.platform.self;
   }
 
+  /** The living members, in the order in which the key ranks them. Suspects come after all others. */
   rankedFor(key: string): Peer[] {
     const ranked = rank(key, this.memberList.living.values());
     const isSuspect = ({ id }: Peer) => Number(!this.memberList.isResponsive(id));
     return this.memberList.hasSuspects ? ranked.sort((a, b) => isSuspect(a) - isSuspect(b)) : ranked;
   }
 
+  /** If this agent was lately suspect or marked dead, the member that would have coordinated the key meanwhile. */
   interimOwnerOf(key: string): Peer | undefined {
     return this.isRecent(this.refutedAtMs) ? topRanked(key, this.memberList.responsive(), this.self) : undefined;
   }
 
+  /** If this agent has lately joined, the member that would have coordinated the key just before. */
   previousOwnerOf(key: string): Peer | undefined {
     if (!this.isRecent(this.newSinceMs)) return undefined;
     const earlier = [...this.earlierMembers].flatMap((id) => this.memberList.living.get(id) ?? []);
-    return topRanked(
-      key,
-      earlier.filter(({ peer }) => !peer.isSuspect),
-      this.self,
-    );
+    const responsive = earlier.filter(({ peer }) => !peer.isSuspect);
+    return topRanked(key, responsive, this.self);
   }
 
+  /** The last time that a member which may have coordinated the key became suspect or dead. That may be this agent. */
   ownerFailedAtMs(key: string): number {
     const score = rankingFor(key);
     // A newcomer's key may have been with any of the earlier members.

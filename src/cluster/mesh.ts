@@ -11,7 +11,6 @@ import { LinkTable } from './overlay/link-table.ts';
 import { Neighbours } from './overlay/neighbours.ts';
 import { Router } from './overlay/router.ts';
 import type { Platform } from './platform.ts';
-import type { View } from './view.ts';
 
 const HEARTBEAT_MS = 2000;
 
@@ -20,7 +19,7 @@ interface MeshEvents extends MemberEvents {
   received(from: Peer, message: unknown): void;
 }
 
-export class Mesh extends KeyOwners implements View {
+export class Mesh extends KeyOwners {
   readonly seeds: Seeds;
   private readonly links: LinkTable;
   private readonly neighbours: Neighbours;
@@ -81,10 +80,6 @@ export class Mesh extends KeyOwners implements View {
     return this.memberList.members();
   }
 
-  hasMemberAt(address: Address): boolean {
-    return this.memberList.hasMemberAt(address);
-  }
-
   isMember(id: string): boolean {
     return this.memberList.isLiving(id);
   }
@@ -101,14 +96,17 @@ export class Mesh extends KeyOwners implements View {
     if (!this.hasLeft) this.router.send(to, message);
   };
 
+  /** The member has just been sent a message that cannot wait. It becomes suspect unless it answers someone soon. */
   probe(member: Peer): void {
     if (member.id !== this.platform.self.id && this.memberList.isResponsive(member.id)) this.prober.probe(member);
   }
 
+  /** Gossips that a member is suspect, which a healthy one refutes. Returns false if that was known already. */
   suspect(member: Peer): boolean {
     return this.membership.suspect(member);
   }
 
+  /** If the member that a peer has named is suspect or dead, tells the peer so and returns true. */
   reportIfFailed(member: Peer, namedBy: Peer): boolean {
     const failure = this.memberList.failureRecordOf(member.id);
     if (failure) this.send(namedBy, { type: 'gossip', members: [asSuspect(failure)] });
@@ -116,7 +114,7 @@ export class Mesh extends KeyOwners implements View {
   }
 
   receive(from: Peer, message: LinkMessage): void {
-    // It would otherwise refute the gossip of its own departure.
+    // An agent that has left would otherwise refute the gossip of its own departure.
     if (this.hasLeft) return;
     this.links.received(from, message);
     this.prober.heard(from, true);

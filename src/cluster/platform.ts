@@ -7,7 +7,10 @@ import type { Address, Peer } from './address.ts';
 import type { LinkMessage } from './link-messages.ts';
 import type { Skip } from './protocol.ts';
 
-/** It is called later, never at once. An error's message says what is likely to be wrong. */
+/** Sends in order and never blocks. A message is lost only if one end marks the other dead. */
+export type Send<Message> = (to: Peer, message: Message) => void;
+
+/** The callback comes later, never at once. An error's message says what is likely to be wrong. */
 export type Outcome<T> = (outcome: T | Error) => void;
 
 /** An agent of this cluster seems to be at the address, and has no time to answer. */

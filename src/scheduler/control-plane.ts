@@ -12,16 +12,22 @@ import { Announcer } from './node/announcer.ts';
 import { Departures } from './node/departures.ts';
 import { type OrderHandler, Participant } from './node/participant.ts';
 import { PromisedCopies, type PromisingNode } from './replication/promised-copies.ts';
-import { Replicator } from './replication/replicator.ts';
-import { TakeRequests } from './replication/take-requests.ts';
+import { type ReplicatingNode, Replicator } from './replication/replicator.ts';
 import { Rpc } from './rpc.ts';
-import { type Environment, type Message, type ResultOf, schedulerMessages } from './scheduler-messages.ts';
+import {
+  type Environment,
+  type Message,
+  type MessageOf,
+  type ResultOf,
+  schedulerMessages,
+  type TakeDone,
+} from './scheduler-messages.ts';
+
+/** All the members together send one node far fewer `take` requests at a time. Past this, it declines. */
+const MAX_RUNNING_TAKES = 4096;
 
 /** What the decisions need of the node that they run on. */
-export interface LocalNode extends PromisingNode {
-  readonly replicas: number;
-  /** The keys of a stored file, other than its CID. */
-  keysOf(cid: string): readonly string[];
+export interface LocalNode extends PromisingNode, ReplicatingNode {
   /** A peer was sent a damaged block of this node's copy. */
   verify(key: string): void;
   /** The key no longer stands for the content that this node has under it. */
@@ -36,7 +42,6 @@ export class ControlPlane {
   readonly rpc: Rpc;
   readonly announcer: Announcer;
   readonly temporaryVersions: TemporaryVersions;
-  readonly takeRequests: TakeRequests;
   readonly replicator: Replicator;
   readonly promisedCopies: PromisedCopies;
   readonly departures: Departures;
@@ -44,13 +49,14 @@ export class ControlPlane {
   private readonly participants = new Map<string, Participant>();
   /** What must wait until this agent knows the cluster. It is undefined once the agent does. */
   private untilJoined: (() => void)[] | undefined = [];
+  private runningTakes = 0;
 
   constructor(
     platform: Platform,
     private readonly node: LocalNode,
-    memberList = new MemberList(),
+    private readonly memberList = new MemberList(),
   ) {
-    const view = new Mesh(platform, memberList, {
+    const mesh = new Mesh(platform, memberList, {
       received: (from, input) => {
         const message = schedulerMessages.parse(input, (skip) => platform.skipped(from, skip));
         if (message) this.receive(from, message);
@@ -61,21 +67,17 @@ export class ControlPlane {
       died: (member) => this.memberFailed(member, true),
       refuted: () => this.reportAgain(),
     });
-    const env = { ...platform, send: view.send };
+    const env = { ...platform, send: mesh.send };
     const rpc = new Rpc(env);
     this.env = env;
-    this.mesh = view;
+    this.mesh = mesh;
     this.rpc = rpc;
-    this.announcer = new Announcer(env, view);
-    this.temporaryVersions = new TemporaryVersions(env, view, rpc);
-    this.takeRequests = new TakeRequests(rpc, (from, file, done) =>
-      file.locks ? this.promisedCopies.take(from, file, file.locks, done) : node.take(file, done),
-    );
-    const files = { contentOf: (key: string) => this.announcer.contentOf(key), keysOf: node.keysOf };
-    this.replicator = new Replicator(env, view, rpc, this.takeRequests, files, node.replicas);
+    this.announcer = new Announcer(env, mesh);
+    this.temporaryVersions = new TemporaryVersions(env, mesh, rpc);
+    this.replicator = new Replicator(env, mesh, rpc, this.announcer, node);
     this.promisedCopies = new PromisedCopies(env, rpc, this.announcer, this.replicator, node);
     this.departures = new Departures(env.clock);
-    this.coordinator = new Coordinator({ env, view, rpc, replicator: this.replicator, replicas: node.replicas });
+    this.coordinator = new Coordinator({ env, mesh, rpc, replicator: this.replicator, replicas: node.replicas });
   }
 
   get hasJoined(): boolean {
@@ -187,8 +189,7 @@ export class ControlPlane {
         this.temporaryVersions.receive(from, message);
         break;
       case 'take':
-        if (message.file.isLeaving) this.departures.left(from);
-        this.takeRequests.receive(from, message);
+        this.answerTake(from, message);
         break;
       case 'status':
         this.node.status(message.dialBack ? from : undefined, this.rpc.replier(from, message));
@@ -210,6 +211,18 @@ export class ControlPlane {
     else this.replicator.replicateInBackground(key);
   }
 
+  private answerTake(from: Peer, request: MessageOf<'take'>): void {
+    const { file } = request;
+    const done: TakeDone = (failure, reason) => {
+      this.runningTakes--;
+      this.rpc.replier(from, request)({ failure, reason });
+    };
+    if (file.isLeaving) this.departures.left(from);
+    if (++this.runningTakes > MAX_RUNNING_TAKES) done('PEER_FAILED', 'it has too many files to take already');
+    else if (file.locks) this.promisedCopies.take(from, file, file.locks, done);
+    else this.node.take(file, done);
+  }
+
   private answerCheck(coordinator: Peer, key: string): void {
     const content = this.announcer.contentOf(key);
     const isPresent = content !== undefined || this.participants.get(key)?.coordinator.id === coordinator.id;
@@ -227,7 +240,7 @@ export class ControlPlane {
   /** No transfer and no key waits for a member that is suspect, so nearly all of this happens before it is dead. */
   private memberFailed(member: Peer, isDead: boolean): void {
     // The gossip of an agent's restart may overtake that of the death before it.
-    if (isDead && !this.mesh.hasMemberAt(member)) this.departures.left(member);
+    if (isDead && !this.memberList.hasMemberAt(member)) this.departures.left(member);
     this.coordinator.memberFailed(member);
     this.announcer.memberFailed(member);
     this.rpc.memberFailed(member, isDead);

@@ -1,7 +1,7 @@
 /** Keys name transfers and records: a CID names itself, and a URI's version is named by a hash that hides both. */
 import { hash } from 'node:crypto';
 
-/** No other key begins with these, as they are not hexadecimal. */
+/** No other key has these prefixes, since a hash is hexadecimal. */
 const UNREPLICATED_PREFIX = 'konly';
 const PROMISE_PREFIX = 'kept';
 

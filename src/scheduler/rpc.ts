@@ -12,7 +12,7 @@ import {
   requestId,
 } from './scheduler-messages.ts';
 
-/** A function is called again if the member that it gave fails, and the request goes to the one that it gives then. */
+/** If the target is a function, it chooses again whenever its member fails, and the request is sent anew. */
 type Target = Peer | (() => Peer | undefined);
 
 interface Pending {
@@ -51,7 +51,6 @@ export class Rpc {
     this.send(id, pending);
   }
 
-  /** Returns the way to answer a member's request. */
   replier<Type extends RequestType>(to: Peer, request: { type: Type; requestId: number }) {
     return (result: ResultOf<Type>) => this.env.send(to, { type: 'reply', requestId: request.requestId, result });
   }
@@ -65,7 +64,7 @@ export class Rpc {
     if (this.pending.get(requestId)?.sentTo?.id === from.id) this.finish(requestId, result);
   }
 
-  /** A request for that very member waits until it is dead. Any other goes elsewhere as soon as it is suspect. */
+  /** A request with a fixed target waits until that member is dead. Any other moves as soon as it is suspect. */
   memberFailed(member: Peer, isDead: boolean): void {
     for (const [id, pending] of [...this.pending]) {
       if (pending.sentTo?.id !== member.id) continue;

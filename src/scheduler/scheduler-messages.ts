@@ -1,13 +1,13 @@
 /** The messages by which nodes and coordinators plan transfers and keep replicas. All travel in envelopes. */
 import * as v from 'valibot';
+import type { ErrorCode } from '../api/errors.ts';
 import { amount, contentSchema, count, errorCode, message, peer, token } from '../cluster/message-fields.ts';
-import type { Platform } from '../cluster/platform.ts';
+import type { Platform, Send } from '../cluster/platform.ts';
 import { MessageParser } from '../cluster/protocol.ts';
-import type { Send } from '../cluster/view.ts';
 
-/** This is several times as many as a store remembers for one file. */
+/** A store remembers far fewer keys for one file. */
 const MAX_KEYS_OF_A_FILE = 1024;
-/** This is more jobs than wait in any queue for one file. */
+/** No queue has this many jobs waiting for one file. */
 const MAX_LOCKS_OF_A_FILE = 20_000;
 export const MAX_REASON_LENGTH = 1000;
 
@@ -39,7 +39,7 @@ const lock = v.object({ id: token, expiresAtMs, copies: count });
 const takeRequest = v.object({
   content: contentSchema,
   keys: v.pipe(v.array(token), v.maxLength(MAX_KEYS_OF_A_FILE)),
-  /** It is set for a replica, which a node may decline. A `later` one yields to tasks on the links. */
+  /** A node may decline a replica. A `later` one yields to tasks on the links. */
   replica: v.optional(v.picklist(['now', 'later'])),
   /** The replica is promised to these locks. */
   locks: v.optional(v.pipe(v.array(lock), v.maxLength(MAX_LOCKS_OF_A_FILE))),
@@ -101,7 +101,7 @@ const betweenMembers = [
   /** With `dialBack`, the receiver first tries the sender's ports. */
   message('status', { requestId, dialBack: v.boolean() }),
   message('temporaryVersion', { requestId, key: token }),
-  /** It has no result if the request could not be parsed. */
+  /** A reply has no result if the request could not be parsed. */
   message('reply', { requestId, result: v.optional(v.unknown()) }),
 ] as const;
 
@@ -142,6 +142,8 @@ export type Copy = v.InferOutput<typeof copy>;
 export type BlockLatency = v.InferOutput<typeof latency>;
 export type Lock = v.InferOutput<typeof lock>;
 export type TakeRequest = v.InferOutput<typeof takeRequest>;
+/** `reason` says more than the code does, and holds no URI. */
+export type TakeDone = (failure?: ErrorCode, reason?: string) => void;
 
 /** What every part of the scheduler is given. */
 export interface Environment extends Pick<Platform, 'self' | 'clock' | 'random' | 'warn' | 'skipped'> {

@@ -12,7 +12,7 @@ export const COLLECT_HOLDERS_MS = 3 * ANNOUNCE_DELAY_MS;
 export const COLLECT_REPORTS_MS = 1000;
 /** A holder that must announce its keys again does so well within that time. */
 export const REANNOUNCE_DELAY_MS = COLLECT_REPORTS_MS / 20;
-/** So does a coordinator whose key has become another member's. */
+/** A coordinator whose key has become another member's also says so well within that time. */
 export const HANDOFF_DELAY_MS = COLLECT_REPORTS_MS / 5;
 /** A new coordinator collects reports before it says who the holders are. */
 export const FIND_HOLDERS_TIMEOUT_MS = 2 * COLLECT_REPORTS_MS;

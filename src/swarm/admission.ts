@@ -25,7 +25,7 @@ type Start = () => Promise<unknown> | undefined;
 
 export class Admission {
   private readonly running = { all: 0, task: 0, now: 0, later: 0 };
-  /** The callers wait in the order in which they came, by key. The first caller for a key starts the transfer that they all share. */
+  /** Keys wait in the order in which they came. A key's first caller starts the transfer that all its callers share. */
   private readonly waiting: Record<Priority, Map<string, Map<Start, (started: Promise<void>) => void>>> = {
     task: new Map(),
     now: new Map(),

@@ -14,7 +14,7 @@ import { contentOf } from '../store/entries/catalog.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { PinSet } from '../store/retention/pins.ts';
 import type { Store } from '../store/store.ts';
-import { type Command, type DataPlane, type Failure, TICK_MS } from '../transfer/data-plane.ts';
+import { type Command, type DataPlane, type Failure, type Subscribe, TICK_MS } from '../transfer/data-plane.ts';
 import { Transfer, type TransferSpec } from '../transfer/transfer.ts';
 import { type BlockClient, type BlockSink, DamagedBlock } from '../transport/blocks/block-client.ts';
 import type { LinkPriority } from '../transport/blocks/link-priority.ts';
@@ -31,11 +31,11 @@ export interface DownloadContext {
   readonly control: ControlPlane;
   readonly store: Store;
   readonly pool: BlockPool;
-  /** It is unset on an agent that has no peers. */
+  /** An agent that has no peers has no client. */
   readonly client: BlockClient | undefined;
   readonly downlink: LinkPriority;
   readonly log: Logger;
-  /** It is called in the same step in which the transfer leaves the plan. */
+  /** This is called in the same step in which the transfer leaves the plan. */
   ended(): void;
 }
 
@@ -53,8 +53,8 @@ export class Download implements DataPlane {
   readonly transfer: Transfer;
   readonly file: ArrivingFile;
   readonly stats: TransferStats;
-  readonly result: Promise<Entry>;
   private readonly outcome = Promise.withResolvers<Entry>();
+  readonly result = this.outcome.promise;
   private readonly staging: Staging;
   private readonly pins: PinSet;
   /** The read and the subscriptions that are running, by id. */
@@ -62,7 +62,7 @@ export class Download implements DataPlane {
   private readonly stopTicking: Cancel;
   private readonly beganAtMs = performance.now();
   private entry: Entry | undefined;
-  /** It is set while background copies yield the link to this file. */
+  /** This is set while background copies yield the link to this file. */
   private endTask: (() => void) | undefined;
   private callerCount = 0;
   /** The file is being published or the transfer has ended, so no other copy is of use. */
@@ -88,7 +88,6 @@ export class Download implements DataPlane {
       const isWanted = this.callerCount > 0 || this.file.hasReaders;
       this.transfer.handle({ type: 'tick', isWanted, writingMs: this.file.writingMs });
     });
-    this.result = this.outcome.promise;
     this.result.catch(() => {}); // Callers see a failure through `wait`, and there may be none left.
   }
 
@@ -173,7 +172,7 @@ export class Download implements DataPlane {
     this.sources.delete(id);
   }
 
-  /** It goes on from the blocks that are here, so taking over from another reader repeats little. */
+  /** A read goes on from the blocks that are here, so taking over from another reader repeats little. */
   private async read(signal: AbortSignal): Promise<void> {
     // Finding that there is no room must cost the origin nothing.
     await this.staging.writer(0);
@@ -186,7 +185,7 @@ export class Download implements DataPlane {
     await this.file.seal();
   }
 
-  private async subscribe(command: Extract<Command, { type: 'subscribe' }>, signal: AbortSignal): Promise<void> {
+  private async subscribe(command: Subscribe, signal: AbortSignal): Promise<void> {
     const { id, parent, stripe, step, cid, isBackground, isSmall } = command;
     const { client, downlink } = this.context;
     const address = formatAddress(parent);
@@ -216,7 +215,7 @@ export class Download implements DataPlane {
     }
   }
 
-  private parentFailed({ id, parent }: Extract<Command, { type: 'subscribe' }>, error: unknown): void {
+  private parentFailed({ id, parent }: Subscribe, error: unknown): void {
     const reason = messageOf(error);
     this.context.log.warn(
       { key: this.request.key },

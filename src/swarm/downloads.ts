@@ -13,7 +13,7 @@ import { Download, type DownloadContext, type FileRequest } from './download.ts'
 export interface Requester {
   readonly pins: PinSet;
   readonly signal: AbortSignal;
-  /** Told what is being waited for: a check of what is on disk, the cluster, or other transfers. */
+  /** The step is told what the caller waits for: a check of what is on disk, the cluster, or other transfers. */
   readonly step?: { enter(phase: 'check' | 'join' | 'queue'): void };
 }
 
@@ -60,17 +60,17 @@ export class Downloads {
   }
 
   async failAll(reason: unknown): Promise<void> {
-    const transfers = [...this.running.values()];
-    for (const transfer of transfers) transfer.fail(reason);
-    await Promise.allSettled(transfers.map(({ result }) => result));
+    const downloads = [...this.running.values()];
+    for (const download of downloads) download.fail(reason);
+    await Promise.allSettled(downloads.map(({ result }) => result));
   }
 
   private start(request: FileRequest): Download | undefined {
     const { key } = request;
     this.stopping.throwIfAborted();
     if (this.running.has(key) || this.context.store.catalog.byKey(key)) return undefined;
-    const transfer = new Download(request, { ...this.context, ended: () => this.running.delete(key) });
-    this.running.set(key, transfer);
-    return transfer;
+    const download = new Download(request, { ...this.context, ended: () => this.running.delete(key) });
+    this.running.set(key, download);
+    return download;
   }
 }

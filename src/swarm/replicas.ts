@@ -36,7 +36,7 @@ export class Replicas {
     private readonly control: ControlPlane,
     private readonly downloads: Downloads,
     private readonly store: Store,
-    /** It is false with `--no-hold`. */
+    /** This is false with `--no-hold`. */
     private readonly takesReplicas: boolean,
     private readonly stopping: AbortSignal,
     private readonly log: Logger,

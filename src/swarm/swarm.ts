@@ -12,8 +12,7 @@ import type { Platform } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import type { BlockSource } from '../content/source.ts';
 import { ControlPlane } from '../scheduler/control-plane.ts';
-import type { TakeDone } from '../scheduler/replication/take-requests.ts';
-import { MAX_REASON_LENGTH, type ResultOf, type TakeRequest } from '../scheduler/scheduler-messages.ts';
+import { MAX_REASON_LENGTH, type ResultOf, type TakeDone, type TakeRequest } from '../scheduler/scheduler-messages.ts';
 import { contentOf } from '../store/entries/catalog.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { PinSet } from '../store/retention/pins.ts';
@@ -32,15 +31,13 @@ const STATUS_TIMEOUT_MS = 12_000;
 /** An error names no more absent members than this. */
 const MAX_ABSENT_TRIED = 8;
 
-export type HandleTake = (file: TakeRequest, pins: PinSet) => Promise<void>;
-
 export class Swarm {
   readonly self: Peer;
   readonly replicaCount: number;
   readonly replicas: Replicas;
-  /** It is set by the agent, which alone knows how to unpack. */
-  handleTake: HandleTake = () => Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
-  /** It is set by the agent. */
+  /** The agent sets these two, since only it knows how to unpack, and what it has served. */
+  handleTake: (file: TakeRequest, pins: PinSet) => Promise<void> = () =>
+    Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
   figures: (() => NodeFigures) | undefined;
   private readonly control: ControlPlane;
   private readonly downloads: Downloads;
@@ -135,7 +132,7 @@ export class Swarm {
     return this.downloads.running;
   }
 
-  readonly find: Downloads['find'] = (wanted, seeker) => this.downloads.find(wanted, seeker);
+  readonly find: Downloads['find'] = (request, requester) => this.downloads.find(request, requester);
 
   /** The origin now gives this entry's bytes for the key, so every node is to forget what else it has under it. */
   supersede(key: string, entry: Entry): void {
@@ -145,7 +142,7 @@ export class Swarm {
     this.control.announcer.announceNow([key]);
   }
 
-  /** The members that have gone and may be back. They are restarting, or they refuse no connection and so are paused or cut off. */
+  /** The absent members that may be back. One that refuses no connection is paused or cut off. */
   awayMembers(): Promise<string[]> {
     return this.absenceChecks.join('absent', async () => {
       const absent = this.control.departures.addresses().slice(0, MAX_ABSENT_TRIED);
@@ -168,7 +165,7 @@ export class Swarm {
   /** Resolves with the member's failure, if any. */
   requestTake(member: Peer, file: TakeRequest): Promise<DcacheError | undefined> {
     return new Promise((resolve) =>
-      this.control.takeRequests.send(member, file, (code, reason) =>
+      this.control.replicator.requestTake(member, file, (code, reason) =>
         resolve(code && new DcacheError(code, reason ?? describeCode(code))),
       ),
     );
@@ -237,9 +234,9 @@ export class Swarm {
   private async openSource({ key, cid, background }: Subscription): Promise<BlockSource | undefined> {
     const entry = this.store.catalog.byKey(cid ?? key);
     if (!entry) {
-      const transfer = this.transfers.get(key);
-      if (!background) transfer?.transfer.promote();
-      return transfer?.file.openBlocks();
+      const download = this.transfers.get(key);
+      if (!background) download?.transfer.promote();
+      return download?.file.openBlocks();
     }
     const failed = (error: unknown): never => {
       this.verify(entry.cid);
@@ -269,7 +266,7 @@ function guardedClock(log: Logger): Clock {
   return { ...systemClock, after: (delayMs, action) => systemClock.after(delayMs, guarded(action)) };
 }
 
-/** A cluster of one has nobody to use them on. */
+/** A cluster of one has no peers to write to. */
 function noSockets(): Sockets {
   return {
     self: { id: randomUUID(), host: 'localhost', port: 0 },

@@ -19,17 +19,20 @@ export interface Stripe {
   readonly step: 1 | 2;
 }
 
+export interface Subscribe extends Stripe {
+  readonly type: 'subscribe';
+  readonly id: number;
+  /** The parent may have these bytes under another key. */
+  readonly cid?: string;
+  readonly isBackground: boolean;
+  /** A small file may share its connection. */
+  readonly isSmall: boolean;
+}
+
 export type Command =
   /** Reads the origin, from the first block that is missing. */
   | { readonly type: 'read'; readonly id: number }
-  /** `cid` is set if the parent may have the bytes under another key. A small file may share its connection. */
-  | ({
-      readonly type: 'subscribe';
-      readonly id: number;
-      readonly cid?: string;
-      readonly isBackground: boolean;
-      readonly isSmall: boolean;
-    } & Stripe)
+  | Subscribe
   /** Ends a read or a subscription. */
   | { readonly type: 'cancel'; readonly id: number }
   /** From now on, background copies yield the link to this file. */

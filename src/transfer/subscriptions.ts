@@ -8,7 +8,7 @@ import type { DataPlane, Stripe } from './data-plane.ts';
 const MAX_REPEATED_BLOCKS = 4;
 
 export class Subscriptions {
-  /** By id. One that has brought all its blocks stays, so that it is not made again. */
+  /** A subscription stays here after its last block, so that it is not made again. */
   private readonly open = new Map<number, Stripe>();
 
   constructor(

@@ -21,9 +21,9 @@ export interface TransferSpec {
   /** Names the file in errors. */
   readonly label: string;
   readonly sizeBytes?: number;
-  /** It is unset for a CID. A read can be resumed only if it has a version. */
+  /** A CID has no origin. A read can be resumed only under a version. */
   readonly origin?: { readonly version?: string };
-  /** It is set for a replica. A `later` one yields to tasks on the links. */
+  /** A `later` replica yields to tasks on the links. */
   readonly replica?: TakeRequest['replica'];
   /** The blocks that an earlier run of the agent left. */
   readonly resumedBlocks: number;

@@ -7,7 +7,7 @@ const KEY_BYTES = 32;
 const PREAMBLE = ['/key/swarm/psk/1.0.0/', '/base16/'];
 
 export interface ClusterKey {
-  /** In the form that libp2p's private network takes. */
+  /** This key is in libp2p's format. */
   readonly control: Buffer;
   readonly blocks: Buffer;
   /** Salts the passwords that go into keys. */

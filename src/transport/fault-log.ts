@@ -4,7 +4,7 @@ import { messageOf } from '../api/errors.ts';
 import { type Address, formatAddress } from '../cluster/address.ts';
 
 const PERIOD_MS = 60_000;
-/** These hold for each period. One host cannot use up what the others may need. */
+/** One host cannot use up the lines of a period that the others may need. */
 const MAX_LINES = { perHost: 10, inAll: 200 };
 /** An error may quote what the peer has sent. */
 const MAX_TEXT_LENGTH = 1000;

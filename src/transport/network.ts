@@ -15,7 +15,7 @@ import type { ClusterKey } from './cluster-key.ts';
 import { ControlLinks, HandshakeError } from './control/control-links.ts';
 import { FaultLog, type OnFault } from './fault-log.ts';
 
-/** An agent of another protocol retries its seeds far more often than this, so one that is not heard of has gone. */
+/** An agent of another protocol retries its seeds far more often than this, so one that stays silent has gone. */
 const INCOMPATIBLE_PEERS = { max: 256, ttl: 2 * 60_000 };
 
 export type Sockets = Pick<Platform, 'self' | 'skipped' | 'transmit' | 'disconnect' | 'dial' | 'resolve'>;
@@ -27,13 +27,12 @@ export interface NetworkOptions {
   seeds: readonly Address[];
   /** These are greeted at the start, if the seeds lead to no working cluster. */
   knownPeers?: readonly Address[];
-  /** How many copies each file should have; 3 by default. */
   replicas?: number;
-  /** It is false for a node that takes no replicas. */
+  /** A node that takes no replicas sets this to false. */
   holds?: boolean;
-  /** It is in lower case. */
+  /** Zones are in lower case. */
   zone?: string;
-  /** It limits all children together. By default there is no limit. */
+  /** The limit is for all children together. */
   uploadBytesPerSecond?: number;
 }
 
@@ -72,12 +71,8 @@ export class Network {
     const { listen, key, zone } = options;
     const advertise = options.advertise ?? (['0.0.0.0', '::'].includes(listen.host) ? undefined : listen.host);
     const onFault = new FaultLog(log).report;
-    return new Network(
-      await ControlLinks.create({ listen, advertise, zone, key: key.control, onFault }),
-      options,
-      pool,
-      onFault,
-    );
+    const links = await ControlLinks.create({ listen, advertise, zone, key: key.control, onFault });
+    return new Network(links, options, pool, onFault);
   }
 
   /** What is wrong with each of the peer's ports, if anything. */

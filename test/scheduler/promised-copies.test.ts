@@ -151,7 +151,7 @@ claim('a node that takes its copy only after the release hears of that', (seed) 
   cluster.run(15_000);
   for (const { self } of [requester, other]) requester.control.promisedCopies.release(self, lock, () => {});
   cluster.run(1000);
-  requester.control.takeRequests.send(
+  requester.control.replicator.requestTake(
     late.self,
     { content: file.content, keys: [], replica: 'now', locks: [lock] },
     () => {},

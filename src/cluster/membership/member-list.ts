@@ -4,7 +4,7 @@ import type { Address } from '../address.ts';
 import type { Member } from '../message-fields.ts';
 import { type HashedPeer, hashPeer, mix } from '../rendezvous.ts';
 
-/** This is longer than any coordinator waits for reports after a death. */
+/** No coordinator waits this long for reports after a death. */
 const RECENT_MS = 10_000;
 /** A list of this many members still fits in one message. */
 export const MAX_MEMBERS = 20_000;
@@ -21,7 +21,7 @@ export interface MemberMap {
 export class MemberList {
   /** The members that have lately become suspect or dead, oldest first. */
   readonly recentFailures: { hashed: HashedPeer; atMs: number }[] = [];
-  /** These stay for as long as there is room, since a node that wakes after days must still hear that it was marked dead. */
+  /** Tombstones stay for as long as there is room, since a node that wakes after days must still hear that it was marked dead. */
   private readonly tombstones = boundedMap<string, Member>(MAX_MEMBERS);
   private readonly suspectIds = new Set<string>();
   private sum = 0;

@@ -9,8 +9,7 @@ import type { LinkMessage, LinkMessageOf, MembershipMessage } from '../link-mess
 import type { Member } from '../message-fields.ts';
 import type { LinkTable } from '../overlay/link-table.ts';
 import type { Neighbours } from '../overlay/neighbours.ts';
-import type { Platform } from '../platform.ts';
-import type { Send } from '../view.ts';
+import type { Platform, Send } from '../platform.ts';
 import type { MemberList } from './member-list.ts';
 
 /** Gossip waits this long, so that changes which arrive together leave in one message. */
@@ -93,7 +92,6 @@ export class Membership {
     this.findNeighbours();
   }
 
-  /** Returns false if the member was known to have failed. */
   suspect({ id }: Peer): boolean {
     const failure = this.memberList.failureRecordOf(id);
     // Whoever led this agent to such a member has missed the gossip.

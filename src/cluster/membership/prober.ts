@@ -8,8 +8,7 @@ import type { Peer } from '../address.ts';
 import type { MembershipMessage } from '../link-messages.ts';
 import type { LinkTable } from '../overlay/link-table.ts';
 import type { Neighbours } from '../overlay/neighbours.ts';
-import type { Platform } from '../platform.ts';
-import type { Send } from '../view.ts';
+import type { Platform, Send } from '../platform.ts';
 import type { MemberList } from './member-list.ts';
 
 const HELPERS = 3;
@@ -57,7 +56,7 @@ export class Prober {
     private readonly events: ProberEvents,
   ) {}
 
-  /** The caller has just sent the member something that draws an answer, which serves as the direct probe. */
+  /** The caller has just sent the member something that it must answer, which serves as the direct probe. */
   probe(member: Peer): void {
     if (this.probes.has(member.id)) return;
     const probe = this.open(member);

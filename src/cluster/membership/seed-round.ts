@@ -7,7 +7,7 @@ const SEEDS_TO_GREET = 3;
 /** A seed that is slow to answer does not keep the next from being tried. */
 const STAGGER_MS = 1000;
 
-/** Its callbacks come later, never at once. */
+/** The callbacks come later, never at once. */
 export interface SeedContact {
   /** No more seeds are to be tried. */
   isOver(): boolean;
@@ -20,7 +20,7 @@ export class SeedRound {
   private readonly addresses: Address[] = [];
   private readonly answeredIds = new Set<string>();
   private readonly findings = { firstAnswered: false, foundBusy: false };
-  /** Greetings with no outcome yet, and those among them that are still expected to have a good one. */
+  /** These greetings have no outcome yet, and the recent ones among them are still expected to succeed. */
   private readonly open = new Set<Address>();
   private readonly recent = new Set<Address>();
   private isResolving = false;

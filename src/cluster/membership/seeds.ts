@@ -11,7 +11,7 @@ export const JOIN_TIMEOUT_MS = 8000;
 const JOINING_RETRY_MS = 200;
 /** A seed gets through about a hundred greetings a second, and a whole cluster may have started at once. */
 const BUSY_JOIN_TIMEOUT_MS = 60_000;
-/** Agents that all came back at once would keep it busy for ever, so each draws a pause up to this. It doubles. */
+/** Agents that all retried at once would keep a seed busy, so each pauses for a random time under a bound that doubles. */
 const FIRST_BUSY_PAUSE_MS = 4000;
 /** The seed has just shaken hands, and giving up on it would only add another handshake to its queue. */
 const WELCOME_TIMEOUT_MS = 30_000;
@@ -42,7 +42,7 @@ export class Seeds {
   private readonly awaited = new Set<{ id: string; end(outcome: Answer | Error): void }>();
   private readonly retrying: Alarm;
   private retryMs = FIRST_RETRY_MS;
-  /** It is zero unless a seed was too busy to answer the last greeting. */
+  /** This is zero unless a seed was too busy to answer the last greeting. */
   private busyPauseMs = 0;
   private isStopped = false;
 
@@ -184,7 +184,7 @@ export class Seeds {
     });
   }
 
-  /** Calls back once one of them has turned out to be part of a working cluster, or none is. */
+  /** Calls back once one of the agents has turned out to be part of a working cluster, or none is. */
   private seekCluster(addresses: readonly Address[], done: (found: boolean) => void): void {
     let open = addresses.length;
     if (open === 0) done(false);

@@ -23,7 +23,7 @@ interface Link {
   readonly acking: Alarm;
   unsent: LinkMessage[];
   writtenAtMs: number;
-  /** It is set if something has come over the link, and the link has not broken since. */
+  /** This is set if something has come over the link, and the link has not broken since. */
   connection: object | undefined;
   /** When the first message that the peer has yet to answer was written. */
   unackedSinceMs: number | undefined;

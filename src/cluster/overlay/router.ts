@@ -19,9 +19,9 @@ const RESEND_MS = 300;
 const RESEND_MS_PER_MEMBER = 0.1;
 /** After this many tries through relays, the sender dials. */
 const RELAYED_TRIES = 3;
-/** In a larger cluster nobody does, since all may be writing to one member that is frozen. */
+/** In a larger cluster nobody dials, since all may be writing to one member that is frozen. */
 const MAX_DIALLERS = 128;
-/** Each try waits twice as long as the last, up to this one. Tries go on until the receiver is dead. */
+/** Each try waits twice as long as the last, up to the try with this number. Tries go on until the receiver is dead. */
 const SLOWEST_TRY = 5;
 /** A reply that leaves sooner carries the ack. */
 const ACK_DELAY_MS = 50;
@@ -158,7 +158,7 @@ export class Router {
       else this.route(envelope);
     }
     outbox.resending.ensure(this.resendMs * 2 ** (Math.min(tries, SLOWEST_TRY) - 1), () => {
-      // If no envelope can be lost, the ack may be, and one envelope is enough to draw another.
+      // If no envelope can be lost, the ack may be, and resending one envelope is enough to get another ack.
       const isCarried =
         outbox.tries < RELAYED_TRIES && outbox.connection && outbox.connection === this.links.connectionTo(to.id);
       outbox.tries++;

@@ -1,6 +1,6 @@
 /**
- * A cohort is a group of nodes that started together. Even and odd blocks flow down two binary trees below the head, member 0. Every other member
- * forwards in one tree and is a leaf of the other, so each uploads no more than it downloads, at depth log N.
+ * Nodes that started together. Even and odd blocks flow down two binary trees below the head, member 0. Every other
+ * member forwards in one tree and is a leaf of the other, so it uploads no more than it downloads.
  *
  * A tree is a binary heap of positions 1, 2, 3..., and position 1 hangs from the head. Its forwarders fill the first
  * positions: odd-numbered members in the even tree, even-numbered members in the odd tree. The shape depends only on

@@ -3,7 +3,7 @@
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
 import { NEWCOMER_MS } from '../../cluster/key-owners.ts';
-import type { View } from '../../cluster/view.ts';
+import type { Mesh } from '../../cluster/mesh.ts';
 import { isCidKey } from '../keys.ts';
 import type { CoordinatorMessage, Copy, Environment, MessageOf } from '../scheduler-messages.ts';
 import { COLLECT_HOLDERS_MS, COLLECT_REPORTS_MS, HANDOFF_DELAY_MS } from '../timing.ts';
@@ -21,15 +21,15 @@ export class Coordinator {
   private readonly records = new Map<string, KeyRecord>();
   private readonly handoff: Handoff;
   private readonly env: Environment;
-  private readonly view: View;
+  private readonly mesh: Mesh;
   private readonly forgetting: Alarm;
   private readonly tellingNewOwners: Alarm;
   private lastArrivalMs = -Infinity;
 
   constructor(private readonly context: CoordinatorContext) {
     this.env = context.env;
-    this.view = context.view;
-    this.handoff = new Handoff(this.env, this.view, context.rpc);
+    this.mesh = context.mesh;
+    this.handoff = new Handoff(this.env, this.mesh, context.rpc);
     this.tellingNewOwners = new Alarm(this.env.clock);
     this.forgetting = new Alarm(this.env.clock);
   }
@@ -81,7 +81,7 @@ export class Coordinator {
     for (const state of this.states.values()) state.memberArrived();
     this.tellNewOwnersSoon();
     this.forgetting.set(FORGET_MS, () => {
-      const hasPassed = (key: string) => this.view.coordinatorOf(key).id !== this.env.self.id;
+      const hasPassed = (key: string) => this.mesh.coordinatorOf(key).id !== this.env.self.id;
       for (const key of this.records.keys()) if (hasPassed(key)) this.records.delete(key);
       for (const [key, state] of this.states) if (state.isIdle && hasPassed(key)) this.close(key, state, undefined);
     });
@@ -115,7 +115,7 @@ export class Coordinator {
   private join(from: Peer, join: MessageOf<'join'>): void {
     const { key } = join;
     const known = this.stateOf(key);
-    const owner = known ? this.env.self : this.view.coordinatorOf(key);
+    const owner = known ? this.env.self : this.mesh.coordinatorOf(key);
     if (owner.id !== this.env.self.id) {
       this.env.send(from, { type: 'redirect', key, to: owner });
       return;
@@ -168,7 +168,7 @@ export class Coordinator {
   private tellNewOwnersSoon(): void {
     this.tellingNewOwners.ensure(HANDOFF_DELAY_MS, () => {
       for (const [key, state] of this.states) {
-        const owner = state.hasHolders ? this.env.self : this.view.coordinatorOf(key);
+        const owner = state.hasHolders ? this.env.self : this.mesh.coordinatorOf(key);
         if (owner.id !== this.env.self.id) this.env.send(owner, { type: 'coordinating', key });
       }
     });
@@ -189,7 +189,7 @@ export class Coordinator {
 
   private onceCollected(key: string, action: () => void, notBeforeMs = -Infinity): void {
     const { clock } = this.env;
-    const reportsByMs = Math.max(this.view.ownerFailedAtMs(key), this.handoff.otherFailedAtMs) + COLLECT_REPORTS_MS;
+    const reportsByMs = Math.max(this.mesh.ownerFailedAtMs(key), this.handoff.otherFailedAtMs) + COLLECT_REPORTS_MS;
     const waitMs = Math.max(notBeforeMs, reportsByMs) - clock.nowMs();
     if (waitMs > 0) clock.after(waitMs, action);
     else action();
@@ -220,8 +220,8 @@ export class Coordinator {
       return;
     }
     this.handoff.findCoordinator(key, 'forAnother', (found) => {
-      // If the previous owner has just failed, the requester must hear of that first, or it would not wait for that one's nodes.
-      const waitMs = found ? 0 : this.view.ownerFailedAtMs(key) + GOSSIP_MS - clock.nowMs();
+      // The requester must first hear of a previous owner's failure, or it would not wait for that owner's nodes.
+      const waitMs = found ? 0 : this.mesh.ownerFailedAtMs(key) + GOSSIP_MS - clock.nowMs();
       clock.after(waitMs, () => reply(found));
     });
   }

@@ -7,12 +7,12 @@
 import { boundedMap } from '../../async/bounded-map.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { View } from '../../cluster/view.ts';
+import type { Mesh } from '../../cluster/mesh.ts';
 import type { Rpc } from '../rpc.ts';
 import type { Environment } from '../scheduler-messages.ts';
 import { COORDINATOR_TIMEOUT_MS } from '../timing.ts';
 
-/** Far more transfers than can be running for one agent's keys when it joins. */
+/** Far fewer transfers can be running for one agent's keys when it joins. */
 const MAX_OTHER_COORDINATORS = 10_000;
 
 type Found = (coordinator: Peer | undefined) => void;
@@ -32,7 +32,7 @@ export class Handoff {
 
   constructor(
     private readonly env: Environment,
-    private readonly view: View,
+    private readonly mesh: Mesh,
     private readonly rpc: Rpc,
   ) {}
 
@@ -60,11 +60,11 @@ export class Handoff {
   }
 
   private ask(key: string, lookup: Lookup): void {
-    const { view } = this;
+    const { mesh } = this;
     const target = () => {
-      const interimOwner = lookup.isForItself ? view.interimOwnerOf(key) : undefined;
-      const member = this.others.get(key) ?? interimOwner ?? view.previousOwnerOf(key);
-      if (member) lookup.deadline.set(COORDINATOR_TIMEOUT_MS, () => view.suspect(member));
+      const interimOwner = lookup.isForItself ? mesh.interimOwnerOf(key) : undefined;
+      const member = this.others.get(key) ?? interimOwner ?? mesh.previousOwnerOf(key);
+      if (member) lookup.deadline.set(COORDINATOR_TIMEOUT_MS, () => mesh.suspect(member));
       return member;
     };
     this.rpc.call(target, { type: 'findCoordinator', key }, (result) => {

@@ -3,7 +3,7 @@
 import type { ErrorCode } from '../../api/errors.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { View } from '../../cluster/view.ts';
+import type { Mesh } from '../../cluster/mesh.ts';
 import type { Content } from '../../content/manifest.ts';
 import { isCidKey } from '../keys.ts';
 import { reportSpreadMs } from '../node/block-latency.ts';
@@ -26,12 +26,12 @@ const GATHER_MS = 200;
 const WAIT_NOTICE_MS = 1000;
 /** Reports of latency come in bursts. */
 const JUDGE_DELAY_MS = 50;
-/** Planning goes through all nodes, so a key with many nodes gathers more changes for each plan. */
+/** Planning visits all nodes, so a key with many nodes gathers more changes for each plan. */
 const GATHER_MS_PER_NODE = 0.005;
 
 export interface CoordinatorContext {
   readonly env: Environment;
-  readonly view: View;
+  readonly mesh: Mesh;
   readonly rpc: Rpc;
   readonly replicator: Replicator;
   readonly replicas: number;
@@ -75,7 +75,7 @@ export class KeyState {
   constructor(
     private readonly key: string,
     private readonly context: CoordinatorContext,
-    /** It is called when nothing is left to do. The record is all that need be kept of the key, if anything. */
+    /** This is called when nothing is left to do. The record is all that need be kept of the key, if anything. */
     private readonly onIdle: (record: KeyRecord | undefined) => void,
     record?: KeyRecord,
   ) {
@@ -94,7 +94,7 @@ export class KeyState {
         this.changed();
       },
     });
-    this.failures = new FailureReports(key, this.env, context.view, {
+    this.failures = new FailureReports(key, this.env, context.mesh, {
       retry: (child) => this.resendOrder(child),
       cutOff: (child, parent) => this.cutOff(child, parent),
     });
@@ -284,7 +284,7 @@ export class KeyState {
   }
 
   private judge(): void {
-    const spreadMs = reportSpreadMs(this.context.view.memberCount);
+    const spreadMs = reportSpreadMs(this.context.mesh.memberCount);
     const { slowNodes, againInMs } = this.slowNodes.judge(this.plan, this.env.clock.nowMs(), spreadMs);
     if (againInMs < Infinity) this.rejudging.set(againInMs, () => this.judge());
     for (const slow of slowNodes) {
@@ -363,7 +363,7 @@ export class KeyState {
       this.plan.add(
         cohort,
         this.env.random,
-        chainLength(sizeBytes ?? this.content?.sizeBytes, this.context.view.memberCount),
+        chainLength(sizeBytes ?? this.content?.sizeBytes, this.context.mesh.memberCount),
       );
       if (behind >= 0) this.plan.closeCohortOf(head);
     }

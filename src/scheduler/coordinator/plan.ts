@@ -16,7 +16,7 @@ const MIN_COHORT_BLOCKS = 8;
 
 /** Each node in a chain adds one block's time. Up to this share of the file, that costs less than the trees do. */
 const CHAIN_FRACTION = 1 / 32;
-/** A cluster of more will mostly need the trees anyway, and a chain before them would only delay them. */
+/** A larger cluster will mostly need the trees anyway, and a chain before them would only delay them. */
 const MAX_CHAINED_MEMBERS = 32;
 
 /**
@@ -111,7 +111,7 @@ export class Plan {
     this.ensureReader();
   }
 
-  /** Has nobody depend on the node. A reader hands the read over. */
+  /** Moves the node's children to other parents. A reader hands the read over. */
   demote(node: string): void {
     if (!this.isWaiting(node) && !this.holders.has(node)) return;
     this.demoted.add(node);

@@ -40,7 +40,7 @@ export class ReplicaCheck {
     });
   }
 
-  /** It must be called while the holder still counts. */
+  /** This must be called while the holder still counts. */
   holderDied(): void {
     this.hasLostOne ||= this.copies.count() === this.copies.wanted();
     this.after('loss');

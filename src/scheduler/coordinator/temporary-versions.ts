@@ -4,7 +4,7 @@
  */
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { View } from '../../cluster/view.ts';
+import type { Mesh } from '../../cluster/mesh.ts';
 import type { Rpc } from '../rpc.ts';
 import type { Environment, MessageOf } from '../scheduler-messages.ts';
 
@@ -25,12 +25,12 @@ export class TemporaryVersions {
 
   constructor(
     private readonly env: Environment,
-    private readonly view: View,
+    private readonly mesh: Mesh,
     private readonly rpc: Rpc,
   ) {}
 
   ask(key: string, done: (version: string) => void): void {
-    const coordinator = () => this.view.coordinatorOf(key);
+    const coordinator = () => this.mesh.coordinatorOf(key);
     this.rpc.call(
       coordinator,
       { type: 'temporaryVersion', key },

@@ -1,9 +1,9 @@
-/** Keeps each key's coordinator told that this node has it, through restarts and changes of members. */
+/** Tells each key's coordinator that this node has the key, and again after restarts and changes of members. */
 
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
+import type { Mesh } from '../../cluster/mesh.ts';
 import { type HashedPeer, hashPeer, topRanked } from '../../cluster/rendezvous.ts';
-import type { View } from '../../cluster/view.ts';
 import type { Content } from '../../content/manifest.ts';
 import { isCidKey } from '../keys.ts';
 import type { Copy, Environment } from '../scheduler-messages.ts';
@@ -11,20 +11,20 @@ import { ANNOUNCE_DELAY_MS, REANNOUNCE_DELAY_MS } from '../timing.ts';
 
 /** A copy that children could not get is offered again after this long, since the fault may have passed. */
 const OFFER_AGAIN_MS = 10_000;
-/** That makes about 36 KB a message. */
+/** A full message is about 36 KB. */
 const KEYS_PER_MESSAGE = 200;
-/** This takes a few milliseconds, after which heartbeats and hits get their turn. */
+/** A slice takes a few milliseconds, after which heartbeats and hits get their turn. */
 const RANKINGS_PER_SLICE = 250_000;
 /** Hashing a key takes as long as ranking this many members for it. */
 const RANKINGS_PER_KEY = 200;
 
-/** `checkReplicas` and `supersedes` are said once. */
+/** `checkReplicas` and `supersedes` are sent only once. */
 type Details = Omit<Copy, 'key' | 'content'>;
 
 interface Announcement extends Details {
   readonly content: Content;
   coordinator?: Peer;
-  /** It must be told again, even to the same coordinator. */
+  /** The key must be announced again, even to the same coordinator. */
   mustResend?: boolean;
 }
 
@@ -44,7 +44,7 @@ export class Announcer {
 
   constructor(
     private readonly env: Environment,
-    private readonly view: View,
+    private readonly mesh: Mesh,
   ) {
     this.resuming = new Alarm(env.clock);
     this.routine = new Alarm(env.clock);
@@ -97,13 +97,13 @@ export class Announcer {
   }
 
   memberFailed(member: Peer): void {
-    // Whatever it knew of lost copies has gone with it.
+    // What that coordinator knew of lost copies has gone with it.
     for (const announcement of this.announcements.values())
       if (announcement.coordinator?.id === member.id) announcement.checkReplicas = 'loss';
     this.resend(member);
   }
 
-  /** That peer, or any, may have missed or forgotten what it was told. */
+  /** That peer, or every peer if none is given, may have missed or forgotten what it was told. */
   resend(peer?: Peer): void {
     for (const [key, announcement] of this.announcements) {
       if (peer && announcement.coordinator?.id !== peer.id) continue;
@@ -144,7 +144,7 @@ export class Announcer {
     yield* this.markKeysOfArrivals();
     for (const key of this.dirty) {
       this.addToBatch(key);
-      yield this.view.memberCount;
+      yield this.mesh.memberCount;
     }
     for (const id of this.batches.keys()) this.sendBatch(id);
   }
@@ -166,7 +166,7 @@ export class Announcer {
   private addToBatch(key: string): Peer | undefined {
     const announcement = this.announcements.get(key);
     if (!this.dirty.delete(key) || !announcement) return announcement?.coordinator;
-    const to = this.view.coordinatorOf(key);
+    const to = this.mesh.coordinatorOf(key);
     if (!announcement.mustResend && to.id === announcement.coordinator?.id) return to;
     announcement.coordinator = to;
     announcement.mustResend = false;

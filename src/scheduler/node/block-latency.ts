@@ -68,16 +68,13 @@ export class LatencyMeter {
   private window = { ...NOTHING };
   /** How much of the window had passed when it was last looked at. */
   private judgedMs = 0;
-  /** What the child had taken of other files when the window began. */
-  private otherBlocksBefore: number;
   private previous: BlockLatency | undefined;
   private reported: BlockLatency | undefined;
   private backoffMs = FIRST_BACKOFF_MS;
   private quietUntilMs = -Infinity;
 
-  constructor(otherBlocks = 0) {
-    this.otherBlocksBefore = otherBlocks;
-  }
+  /** `otherBlocksBefore` is what the child had taken of other files when the window began. */
+  constructor(private otherBlocksBefore = 0) {}
 
   /** Returns the edge's latency whenever that is worth reporting. */
   add(sample: Sample, nowMs: number, { transfers, otherBlocks }: Load): BlockLatency | undefined {
@@ -129,7 +126,7 @@ function latencyOf(window: Sample, childsOtherBlocks: number): BlockLatency {
   const takenMs = Math.min(elapsedMs, Math.max(heldMs, window.workedMs));
   // Transfers get very unequal parts of a link, so each end is credited with what it moved for the others meanwhile.
   const perBlockMs = (others: number) => Math.max(NOISE_MS, takenMs / (blocks + (others * takenMs) / elapsedMs));
-  // The time in which the child did not run says nothing of the edge, and a parent that sends several files in turn is busy for that much longer.
+  // The child's own pauses say nothing of the edge. A parent that sends several files in turn is busy for longer.
   const shareOf = (ms: number) => ((ms - absentMs) * (1 + otherBlocks / blocks)) / elapsedMs;
   return {
     parentMs: perBlockMs(otherBlocks),

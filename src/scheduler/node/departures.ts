@@ -13,11 +13,11 @@ const ARRIVALS_MS = 5000;
 const GREETING_MS = 2500;
 /** A machine that reboots refuses connections for part of that time, and so does a pod whose image is being pulled. */
 const SLOW_RESTART_MS = 2 * 60_000;
-/** This is longer than a machine takes to reboot. */
+/** A machine reboots in less time than this. */
 const FORGET_MS = 10 * 60_000;
 
 export class Departures {
-  /** They are kept by address, since a restart gives a new id. The oldest comes first. */
+  /** Members are kept by address, since a restart gives a new id. The oldest comes first. */
   private readonly absent = new Map<string, { address: Address; sinceMs: number }>();
   private lastArrivalMs = -Infinity;
   private joinedAtMs = -Infinity;

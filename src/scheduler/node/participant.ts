@@ -3,7 +3,7 @@
 import type { ErrorCode } from '../../api/errors.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { View } from '../../cluster/view.ts';
+import type { Mesh } from '../../cluster/mesh.ts';
 import { BLOCK_BYTES } from '../../content/block.ts';
 import { cohortLeadBlocks } from '../coordinator/plan.ts';
 import { isCidKey } from '../keys.ts';
@@ -31,10 +31,10 @@ export interface OrderHandler {
 }
 
 export class Participant {
-  /** It is this agent itself until the agent has joined the cluster. */
+  /** Until this agent has joined the cluster, it is its own coordinator. */
   coordinator: Peer;
   private readonly alarm: Alarm;
-  /** A meter for each parent, by its id. */
+  /** Both maps are by the parent's id. */
   private readonly meters = new Map<string, LatencyMeter>();
   private readonly unreported = new Map<string, BlockLatency>();
   private readonly reporting: Alarm;
@@ -50,7 +50,7 @@ export class Participant {
     readonly key: string,
     private readonly handler: OrderHandler,
     private readonly env: Environment,
-    private readonly view: View,
+    private readonly mesh: Mesh,
     private readonly departures: Departures,
     private readonly participants: ReadonlyMap<string, Participant>,
   ) {
@@ -59,7 +59,7 @@ export class Participant {
     this.coordinator = env.self;
   }
 
-  join(coordinator = this.view.coordinatorOf(this.key)): void {
+  join(coordinator = this.mesh.coordinatorOf(this.key)): void {
     this.coordinator = coordinator;
     this.isJoining = true;
     this.meters.clear();
@@ -80,7 +80,7 @@ export class Participant {
       case 'wait':
         break;
       case 'redirect':
-        if (!this.view.reportIfFailed(message.to, from)) this.coordinator = message.to;
+        if (!this.mesh.reportIfFailed(message.to, from)) this.coordinator = message.to;
         this.alarm.set(Math.min(MAX_BACKOFF_MS, REDIRECT_BACKOFF_MS * this.redirects++), () =>
           this.join(this.coordinator),
         );
@@ -119,16 +119,16 @@ export class Participant {
     const latency = this.meters.get(parent.id)?.add(sample, this.env.clock.nowMs(), load);
     if (!latency) return;
     this.unreported.set(parent.id, latency);
-    this.reporting.ensure(this.env.random() * reportSpreadMs(this.view.memberCount), () => this.report());
+    this.reporting.ensure(this.env.random() * reportSpreadMs(this.mesh.memberCount), () => this.report());
   }
 
-  /** Asks for another parent. A node never turns to the origin by itself: that would make N reads of one death. */
+  /** A node never turns to the origin by itself, since one death would then become N reads. */
   parentFailed(parent: Peer, damaged: boolean): void {
     const report = { type: 'parentFailed', key: this.key, parent: parent.id, damaged } as const;
     // A coordinator that has yet to answer a join may be slow for good reasons, and its order will mend this too.
     if (this.isJoining) this.env.send(this.coordinator, report);
     else this.request(report);
-    this.view.probe(this.coordinator);
+    this.mesh.probe(this.coordinator);
   }
 
   memberFailed(member: Peer): void {
@@ -145,7 +145,7 @@ export class Participant {
   private mayYetBeFound(): boolean {
     const nowMs = this.env.clock.nowMs();
     this.notFoundAtMs ??= nowMs;
-    const isUnstable = this.view.hasSuspects || !this.departures.isStable;
+    const isUnstable = this.mesh.hasSuspects || !this.departures.isStable;
     return isCidKey(this.key) && isUnstable && nowMs - this.notFoundAtMs < RESTART_MS;
   }
 
@@ -160,7 +160,7 @@ export class Participant {
     this.env.send(coordinator, message);
     this.alarm.set(COORDINATOR_TIMEOUT_MS, () => {
       // A new suspicion starts the next join by itself.
-      if (!this.view.suspect(coordinator)) this.join();
+      if (!this.mesh.suspect(coordinator)) this.join();
     });
   }
 }

@@ -11,13 +11,12 @@ import { REPLICA_CHECK_DELAY_MS } from '../coordinator/replica-check.ts';
 import { promiseKeyOf } from '../keys.ts';
 import type { Announcer } from '../node/announcer.ts';
 import type { Rpc } from '../rpc.ts';
-import type { Environment, Lock, TakeRequest } from '../scheduler-messages.ts';
+import type { Environment, Lock, TakeDone, TakeRequest } from '../scheduler-messages.ts';
 import type { ReplicationRequest, ReplicationResult, Replicator } from './replicator.ts';
-import type { TakeDone } from './take-requests.ts';
 import { WorkQueue } from './work-queue.ts';
 
 const CONCURRENT_REPAIRS = 4;
-/** This is as many as a few nodes take at once. */
+/** A few nodes together take this many files at once. */
 const CONCURRENT_DRAINS = 32;
 /** A repair that found no room is tried again, ever less often. */
 const MAX_REPAIR_PAUSE_MS = 5 * 60_000;

@@ -6,13 +6,13 @@
 
 import type { ErrorCode } from '../../api/errors.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { View } from '../../cluster/view.ts';
+import type { Mesh } from '../../cluster/mesh.ts';
 import type { Content } from '../../content/manifest.ts';
 import { isReplicated, promiseKeyOf } from '../keys.ts';
+import type { Announcer } from '../node/announcer.ts';
 import type { Rpc } from '../rpc.ts';
-import type { Environment, Lock, TakeRequest } from '../scheduler-messages.ts';
+import type { Environment, Lock, TakeDone, TakeRequest } from '../scheduler-messages.ts';
 import { FIND_HOLDERS_TIMEOUT_MS } from '../timing.ts';
-import type { TakeRequests } from './take-requests.ts';
 import { WorkQueue } from './work-queue.ts';
 
 /** This many files are replicated in the background at once, which hides the round trips of small ones. */
@@ -22,9 +22,9 @@ const FILES_WHILE_STOPPING = 64;
 /** If this many nodes have no room, the cluster is full, and asking on would dial all of it. */
 const MAX_REFUSALS = 64;
 
-export interface LocalFiles {
-  contentOf(key: string): Content | undefined;
-  /** The keys other than the CID itself. */
+export interface ReplicatingNode {
+  readonly replicas: number;
+  /** The keys of a stored file, other than its CID. */
   keysOf(cid: string): readonly string[];
 }
 
@@ -33,7 +33,7 @@ export interface ReplicationRequest {
   /** How many other nodes are to have it. */
   readonly wanted: number;
   readonly urgency: NonNullable<TakeRequest['replica']>;
-  /** Each of those nodes is to keep its copy for these. */
+  /** Each of those nodes is to keep its copy for these locks. */
   readonly locks?: Lock[];
   readonly isLeaving?: boolean;
 }
@@ -45,35 +45,41 @@ export interface ReplicationResult {
 
 export class Replicator {
   private readonly background = new WorkQueue<string>(BACKGROUND_FILES, (cid, done) =>
-    this.replicateIfUseful(cid, this.replicas - 1, 'later', done),
+    this.replicateIfUseful(cid, this.node.replicas - 1, 'later', done),
   );
 
   constructor(
     private readonly env: Environment,
-    private readonly view: View,
+    private readonly mesh: Mesh,
     private readonly rpc: Rpc,
-    private readonly takeRequests: TakeRequests,
-    private readonly files: LocalFiles,
-    private readonly replicas: number,
+    private readonly announcer: Announcer,
+    private readonly node: ReplicatingNode,
   ) {}
+
+  /** This needs no timeout, since the peer's own work has one, and the membership notices if the peer dies. */
+  requestTake(peer: Peer, file: TakeRequest, done: TakeDone): void {
+    this.rpc.call(peer, { type: 'take', file }, (result) =>
+      done(result ? result.failure : 'PEER_FAILED', result?.reason),
+    );
+  }
 
   /** The key's coordinator has found too few copies. */
   replicateInBackground(key: string): void {
-    const content = this.files.contentOf(key);
+    const content = this.announcer.contentOf(key);
     if (content) this.background.add([content.cid]);
   }
 
   /** Has one other node confirm that it has each file. A listed holder may be stopping too, and then declines. */
   replicateSoleCopies(cids: readonly string[], done: () => void): void {
-    new WorkQueue<string>(FILES_WHILE_STOPPING, (cid, next) => this.replicateIfUseful(cid, 1, 'now', next)).add(
-      cids,
-      done,
+    const queue = new WorkQueue<string>(FILES_WHILE_STOPPING, (cid, next) =>
+      this.replicateIfUseful(cid, 1, 'now', next),
     );
+    queue.add(cids, done);
   }
 
   /** Has one node that is not among `except` take the file, for a node that can reach none of its holders. */
   relay(content: Content, key: string, except: (id: string) => boolean, done: (otherCopies: number) => void): void {
-    const candidates = this.view.rankedFor(content.cid).filter(({ id }) => !except(id));
+    const candidates = this.mesh.rankedFor(content.cid).filter(({ id }) => !except(id));
     const file: TakeRequest = { content, keys: key === content.cid ? [] : [key], replica: 'now' };
     this.offer(file, candidates, 1, ({ otherCopies }) => done(otherCopies));
   }
@@ -85,13 +91,13 @@ export class Replicator {
     const { cid } = content;
     const offerAfter = (promised: readonly Peer[]) =>
       this.holdersAfter(promised, cid, wanted, (holders) => {
-        const others = acrossZones(this.view.rankedFor(cid), [this.env.self, ...holders]);
-        const keys = this.files.keysOf(cid).filter(isReplicated);
+        const others = acrossZones(this.mesh.rankedFor(cid), [this.env.self, ...holders]);
+        const keys = this.node.keysOf(cid).filter(isReplicated);
         // A last promised copy cannot wait until no task uses the links.
         const replica = locks && promised.length === 0 ? 'now' : urgency;
         this.offer({ content, keys, replica, locks, isLeaving }, [...holders, ...others], wanted, done);
       });
-    if (wanted === 0 || this.view.memberCount === 1) done({ otherCopies: 0, refusals: [] });
+    if (wanted === 0 || this.mesh.memberCount === 1) done({ otherCopies: 0, refusals: [] });
     else if (locks) this.findHolders(promiseKeyOf(cid), wanted, offerAfter);
     else offerAfter([]);
   }
@@ -103,7 +109,7 @@ export class Replicator {
     urgency: ReplicationRequest['urgency'],
     done: () => void,
   ): void {
-    const [content, keys] = [this.files.contentOf(cid), this.files.keysOf(cid)];
+    const [content, keys] = [this.announcer.contentOf(cid), this.node.keysOf(cid)];
     if (!content || (keys.length > 0 && !keys.some(isReplicated))) done();
     else this.replicate({ content, wanted, urgency }, done);
   }
@@ -117,7 +123,7 @@ export class Replicator {
 
   /** No reply counts as no holders, which at worst makes a spare copy. */
   private findHolders(key: string, limit: number, done: (holders: Peer[]) => void): void {
-    const coordinator = () => this.view.coordinatorOf(key);
+    const coordinator = () => this.mesh.coordinatorOf(key);
     const request = { type: 'findHolders', key, limit } as const;
     this.rpc.call(coordinator, request, (result) => done(result?.holders ?? []), FIND_HOLDERS_TIMEOUT_MS);
   }
@@ -135,7 +141,7 @@ export class Replicator {
     const proceed = (): void => {
       for (const peer of queue.splice(0, wanted - otherCopies - open)) {
         open++;
-        this.takeRequests.send(peer, file, (code, reason) => {
+        this.requestTake(peer, file, (code, reason) => {
           open--;
           if (code) refusals.push({ peer, code, reason });
           else otherCopies++;

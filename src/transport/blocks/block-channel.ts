@@ -55,7 +55,6 @@ export function emptyHeartbeat(): Heartbeat {
 
 /** A child keeps a connection this long for its next subscription. A parent waits twice as long, so it rarely closes first. */
 export const KEEP_IDLE_MS = 5000;
-/** This many subscriptions may share one connection. */
 export const MAX_SHARERS = 256;
 
 /** A child ends a subscription by closing its connection, so this is no fault. */

@@ -19,7 +19,7 @@ import { StallMeter } from './stall-meter.ts';
 const MAX_IDLE_CONNECTIONS = 64;
 
 export interface BlockSink {
-  /** It takes at most one block and holds nothing up, so it can share a connection. */
+  /** A sink that takes at most one block holds nothing up, so it can share a connection. */
   readonly isSmall?: boolean;
   /** Takes a verified block, and owns it. A returned promise holds the parent back until it settles. */
   take(block: Block): Promise<void> | undefined;
@@ -33,7 +33,7 @@ class Refusal extends Error {}
 
 export class BlockClient {
   private readonly secureContext = createSecureContext(TLS_OPTIONS);
-  /** Each has its address. A handshake costs more than a small file does, so they are used again. */
+  /** Connections are kept, each with its address, since a handshake costs more than a small file does. */
   private readonly connections = new Map<ParentConnection, string>();
   private readonly stalls = new StallMeter();
 

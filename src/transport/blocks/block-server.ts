@@ -6,18 +6,18 @@ import * as v from 'valibot';
 import { systemClock } from '../../async/clock.ts';
 import type { Address } from '../../cluster/address.ts';
 import { incompatibilityOf, PROTOCOL } from '../../cluster/protocol.ts';
-import { Block, type BlockPool } from '../../content/block.ts';
+import { BLOCK_BYTES, Block, type BlockPool } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
 import type { OnFault } from '../fault-log.ts';
 import { decodeJson } from '../json.ts';
 import { listen } from '../listen.ts';
-import { isHangUp, type Subscription, subscriptionSchema, TLS_OPTIONS } from './block-channel.ts';
+import { type Heartbeat, isHangUp, type Subscription, subscriptionSchema, TLS_OPTIONS } from './block-channel.ts';
 import { ChildConnection, type Request } from './child-connection.ts';
 import { DEDICATED, jsonFrame } from './frames.ts';
 import { LinkPriority } from './link-priority.ts';
+import { StallMeter } from './stall-meter.ts';
 import { UploadLimit } from './upload-limit.ts';
-import { UploadTimes } from './upload-times.ts';
 
 /** A node has about two children for each running transfer. */
 const MAX_CONNECTIONS = 2048;
@@ -36,7 +36,9 @@ export class BlockServer {
   private readonly server: Server;
   private readonly sockets = new Set<Socket>();
   private readonly uplink = new LinkPriority();
-  private readonly times = new UploadTimes();
+  private readonly stalls = new StallMeter();
+  /** The next heartbeat of each connection that is timed, with the key that it is sending. */
+  private readonly timedKeys = new Map<Heartbeat, string>();
   private readonly limit: UploadLimit | undefined;
 
   constructor(
@@ -109,7 +111,7 @@ export class BlockServer {
     /** The block that is being read, while none is being sent. */
     let awaited: number | undefined;
     const state = () => (awaited === undefined ? 'sending' : source.isStarvedOf?.(awaited) ? 'starved' : 'stalled');
-    const unwatch = tag === DEDICATED ? this.times.watch({ key: subscription.key, heartbeat, state }) : undefined;
+    const unwatch = tag === DEDICATED ? this.time(subscription.key, heartbeat, state) : undefined;
     try {
       for (;;) {
         if (subscription.background) await this.uplink.yieldToTasks();
@@ -119,7 +121,8 @@ export class BlockServer {
         if (!(next instanceof Block)) return next;
         ahead.push(readNext());
         await send(next, subscription.background ? 'background' : 'task');
-        this.times.sent(subscription.key, next.lengthBytes);
+        for (const [other, key] of this.timedKeys)
+          if (key !== subscription.key) other.otherBlocks += next.lengthBytes / BLOCK_BYTES;
         next.release();
         signal.throwIfAborted();
       }
@@ -128,6 +131,19 @@ export class BlockServer {
       release?.();
       await source.close();
     }
+  }
+
+  /** Until the returned function is called, the heartbeat says how the time is spent, so the child knows who holds it up. */
+  private time(key: string, heartbeat: Heartbeat, state: () => 'sending' | 'starved' | 'stalled'): () => void {
+    const unwatch = this.stalls.watch((elapsedMs, stalledMs) => {
+      heartbeat.starvedMs += state() === 'starved' ? elapsedMs - stalledMs : 0;
+      heartbeat.stalledMs += state() === 'stalled' ? elapsedMs : stalledMs;
+    });
+    this.timedKeys.set(heartbeat, key);
+    return () => {
+      unwatch();
+      this.timedKeys.delete(heartbeat);
+    };
   }
 }
 

@@ -7,7 +7,7 @@ import { BLOCK_BYTES, type Block, type BlockPool, DIGEST_BYTES, HEADER_BYTES } f
 const KINDS = ['subscribe', 'block', 'heartbeat', 'end', 'refusal', 'cancel'] as const;
 /** The tag of a subscription that has its connection to itself. */
 export const DEDICATED = 0;
-/** This is several times the largest JSON body. */
+/** The largest JSON body is several times smaller. */
 const MAX_JSON_BYTES = 2048;
 
 type JsonKind = Exclude<(typeof KINDS)[number], 'block'>;

@@ -29,7 +29,7 @@ export interface Subscriber {
   take(frame: Frame): void;
   /** A frame is still arriving. */
   trickled(): void;
-  /** It is called only for a subscription that has the connection to itself. */
+  /** This is called only for a subscription that has the connection to itself. */
   timed(sample: Omit<EdgeSample, 'absentMs'>): void;
   fail(error: unknown): void;
 }
@@ -38,7 +38,7 @@ export interface Subscriber {
 export class StaleConnection extends Error {}
 
 export class ParentConnection {
-  /** They are kept by tag. A cancelled subscription keeps its place until the parent has closed it, as the parent counts it too. */
+  /** A cancelled subscription keeps its tag until the parent has closed it, as the parent counts it too. */
   private readonly subscribers = new Map<number, Subscriber | 'cancelled'>();
   private readonly reader: FrameReader;
   private readonly socket: TLSSocket;
@@ -50,7 +50,7 @@ export class ParentConnection {
   /** Counting beats instead of time keeps a node that was itself paused from blaming its parent. */
   private quietBeats = 0;
   private frameBeganMs = 0;
-  /** It is unset until the subscription's first frame, since waiting to be accepted says nothing of the edge. */
+  /** Sampling starts with the subscription's first frame, since waiting to be accepted says nothing of the edge. */
   private sample: { sinceMs: number; blocks: number; receivingMs: number } | undefined;
 
   constructor(
@@ -79,7 +79,6 @@ export class ParentConnection {
     return !this.subscribers.has(DEDICATED) && this.subscribers.size < MAX_SHARERS;
   }
 
-  /** Returns the way to end the subscription early. */
   subscribe(request: object, shares: boolean, subscriber: Subscriber): Cancel {
     if (this.isIdle) this.quietBeats = 0;
     this.sample = undefined;

@@ -4,10 +4,10 @@ const TICK_MS = 20;
 /** A tick that takes longer than this was held up. */
 const MAX_TICK_MS = 2 * TICK_MS;
 
-/** It is told how long each tick took, and for how much of that the process did not run. */
-export type OnTick = (elapsedMs: number, stalledMs: number) => void;
+/** A watcher is told how long each tick took, and for how much of that the process did not run. */
+type OnTick = (elapsedMs: number, stalledMs: number) => void;
 
-/** It ticks only while it is watched, so an idle agent pays nothing. */
+/** The meter ticks only while it is watched, so an idle agent pays nothing. */
 export class StallMeter {
   private readonly watchers = new Set<OnTick>();
   private timer: NodeJS.Timeout | undefined;

@@ -26,7 +26,7 @@ interface Turn {
 }
 
 export class UploadLimit {
-  /** They are granted in the order in which they came. */
+  /** Turns are granted in the order in which they came. */
   private readonly turns = new Set<Turn>();
   private readonly senders = { task: 0, background: 0 };
   private readonly alarm: Alarm;

@@ -31,7 +31,7 @@ const helloSchema = v.object({ host: v.optional(host), port, seenAs: host });
 /** Each message of a batch is parsed by itself, so that a bad one costs no other. */
 const batchSchema = v.array(v.unknown());
 
-/** What these throw is reported as a fault, and costs no link. */
+/** If a handler throws, that is reported as a fault, and the link stays open. */
 export interface LinkEvents {
   received(from: Peer, message: LinkMessage): void;
   /** An open link broke, so messages may be missing. The peer may well be alive. */
@@ -54,7 +54,7 @@ export interface LinkOptions {
 export class ControlLinks {
   readonly self: Peer & { host: string };
   private readonly streams = new Map<string, Stream>();
-  /** They are kept by peer. Two agents that dial each other at once have two. */
+  /** Two agents that dial each other at once have two connections. */
   private readonly connections = new Map<string, Set<Connection>>();
   /** The messages for peers that are being dialled. */
   private readonly outboxes = new Map<string, LinkMessage[]>();
@@ -115,7 +115,6 @@ export class ControlLinks {
     for (const connection of connections) connection.abort(new Error('the link is not wanted any more'));
   }
 
-  /** Finds out who is at an address, which may be this agent. The error says what is likely to be wrong. */
   async dial(address: Address): Promise<Peer> {
     const open = async (connection: Connection, signal: AbortSignal) =>
       this.adopt(await connection.newStream(STREAM_NAME, { signal }), connection);
@@ -187,7 +186,7 @@ export class ControlLinks {
       if (incompatibility) throw incompatibility;
       hello = v.parse(helloSchema, opening);
     } catch (error) {
-      // It closes gracefully, so that a peer of another version gets this hello.
+      // The link closes gracefully, so that a peer of another version gets this hello.
       await connection.close().catch((cause) => connection.abort(cause));
       throw error;
     }
