@@ -67,17 +67,17 @@ export class ControlPlane {
       died: (member) => this.memberFailed(member, true),
       refuted: () => this.reportAgain(),
     });
-    const env = { ...platform, send: mesh.send };
-    const rpc = new Rpc(env);
+    const rpc = new Rpc({ ...platform, send: mesh.send });
+    const env = { ...platform, send: mesh.send, mesh, rpc };
     this.env = env;
     this.mesh = mesh;
     this.rpc = rpc;
-    this.announcer = new Announcer(env, mesh);
-    this.temporaryVersions = new TemporaryVersions(env, mesh, rpc);
-    this.replicator = new Replicator(env, mesh, rpc, this.announcer, node);
-    this.promisedCopies = new PromisedCopies(env, rpc, this.announcer, this.replicator, node);
+    this.announcer = new Announcer(env);
+    this.temporaryVersions = new TemporaryVersions(env);
+    this.replicator = new Replicator(env, this.announcer, node);
+    this.promisedCopies = new PromisedCopies(env, this.announcer, this.replicator, node);
     this.departures = new Departures(env.clock);
-    this.coordinator = new Coordinator({ env, mesh, rpc, replicator: this.replicator, replicas: node.replicas });
+    this.coordinator = new Coordinator({ env, replicator: this.replicator, replicas: node.replicas });
   }
 
   get hasJoined(): boolean {
@@ -120,7 +120,7 @@ export class ControlPlane {
 
   /** Has the key's coordinator give orders to the handler, until `finish` or `giveUp`. */
   participate(key: string, handler: OrderHandler): Participant {
-    const participant = new Participant(key, handler, this.env, this.mesh, this.departures, this.participants);
+    const participant = new Participant(key, handler, this.env, this.departures, this.participants);
     this.participants.set(key, participant);
     this.whenJoined(() => {
       if (this.participants.get(key) === participant) participant.join();

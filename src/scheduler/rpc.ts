@@ -29,7 +29,7 @@ export class Rpc {
   private readonly pending = new Map<number, Pending>();
   private lastId = 0;
 
-  constructor(private readonly env: Environment) {}
+  constructor(private readonly env: Omit<Environment, 'mesh' | 'rpc'>) {}
 
   /** Calls back with nothing if the time is up, or if the member dies or does not understand the request. */
   call<Type extends RequestType>(

@@ -1,9 +1,11 @@
 /** The messages by which nodes and coordinators plan transfers and keep replicas. All travel in envelopes. */
 import * as v from 'valibot';
 import type { ErrorCode } from '../api/errors.ts';
+import type { Mesh } from '../cluster/mesh.ts';
 import { amount, contentSchema, count, errorCode, message, peer, token } from '../cluster/message-fields.ts';
 import type { Platform, Send } from '../cluster/platform.ts';
 import { MessageParser } from '../cluster/protocol.ts';
+import type { Rpc } from './rpc.ts';
 
 /** A store remembers far fewer keys for one file. */
 const MAX_KEYS_OF_A_FILE = 1024;
@@ -148,4 +150,6 @@ export type TakeDone = (failure?: ErrorCode, reason?: string) => void;
 /** What every part of the scheduler is given. */
 export interface Environment extends Pick<Platform, 'self' | 'clock' | 'random' | 'warn' | 'skipped'> {
   readonly send: Send<Message>;
+  readonly mesh: Mesh;
+  readonly rpc: Rpc;
 }

@@ -91,10 +91,6 @@ export class Download implements DataPlane {
     this.result.catch(() => {}); // Callers see a failure through `wait`, and there may be none left.
   }
 
-  get parents(): string[] {
-    return this.transfer.parents;
-  }
-
   get bytesPerSecond(): number {
     const bytes = Object.values(this.stats.bytesFrom).reduce((sum, part) => sum + part, 0);
     return Math.round((1000 * bytes) / Math.max(1, performance.now() - this.beganAtMs));

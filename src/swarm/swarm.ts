@@ -35,7 +35,7 @@ export class Swarm {
   readonly self: Peer;
   readonly replicaCount: number;
   readonly replicas: Replicas;
-  /** The agent sets these two, since only it knows how to unpack, and what it has served. */
+  /** The agent sets these two, since only it can unpack files and count what was served. */
   handleTake: (file: TakeRequest, pins: PinSet) => Promise<void> = () =>
     Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
   figures: (() => NodeFigures) | undefined;

@@ -25,12 +25,12 @@ export function statusOf(services: Services): Status {
     cache: { dir: store.layout.cacheDir, ...store.totals() },
     originBytes,
     savedBytes,
-    transfers: [...swarm.transfers.values()].map(({ request, stats, parents, bytesPerSecond }) => ({
+    transfers: [...swarm.transfers.values()].map(({ request, stats, transfer, bytesPerSecond }) => ({
       uri: request.label,
       doneBytes: stats.doneBytes,
       sizeBytes: stats.sizeBytes,
       bytesFrom: stats.bytesFrom,
-      parents,
+      parents: transfer.parents,
       bytesPerSecond,
     })),
   };

@@ -3,7 +3,6 @@
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
 import { NEWCOMER_MS } from '../../cluster/key-owners.ts';
-import type { Mesh } from '../../cluster/mesh.ts';
 import { isCidKey } from '../keys.ts';
 import type { CoordinatorMessage, Copy, Environment, MessageOf } from '../scheduler-messages.ts';
 import { COLLECT_HOLDERS_MS, COLLECT_REPORTS_MS, HANDOFF_DELAY_MS } from '../timing.ts';
@@ -21,15 +20,13 @@ export class Coordinator {
   private readonly records = new Map<string, KeyRecord>();
   private readonly handoff: Handoff;
   private readonly env: Environment;
-  private readonly mesh: Mesh;
   private readonly forgetting: Alarm;
   private readonly tellingNewOwners: Alarm;
   private lastArrivalMs = -Infinity;
 
   constructor(private readonly context: CoordinatorContext) {
     this.env = context.env;
-    this.mesh = context.mesh;
-    this.handoff = new Handoff(this.env, this.mesh, context.rpc);
+    this.handoff = new Handoff(this.env);
     this.tellingNewOwners = new Alarm(this.env.clock);
     this.forgetting = new Alarm(this.env.clock);
   }
@@ -49,13 +46,13 @@ export class Coordinator {
         }
         break;
       case 'closeCohort':
-        this.states.get(message.key)?.closeCohort(from);
+        this.states.get(message.key)?.plan.closeCohortOf(from.id);
         break;
       case 'parentFailed':
         this.parentFailed(from, message);
         break;
       case 'present':
-        this.states.get(message.key)?.present(from);
+        this.states.get(message.key)?.failures.answered(from.id);
         break;
       case 'latency':
         this.states.get(message.key)?.noteLatency(from, message);
@@ -78,10 +75,10 @@ export class Coordinator {
   /** Forgets, in a while, the records that have passed to newcomers. */
   memberArrived(): void {
     this.lastArrivalMs = this.env.clock.nowMs();
-    for (const state of this.states.values()) state.memberArrived();
+    for (const state of this.states.values()) state.replicaCheck.memberArrived();
     this.tellNewOwnersSoon();
     this.forgetting.set(FORGET_MS, () => {
-      const hasPassed = (key: string) => this.mesh.coordinatorOf(key).id !== this.env.self.id;
+      const hasPassed = (key: string) => this.env.mesh.coordinatorOf(key).id !== this.env.self.id;
       for (const key of this.records.keys()) if (hasPassed(key)) this.records.delete(key);
       for (const [key, state] of this.states) if (state.isIdle && hasPassed(key)) this.close(key, state, undefined);
     });
@@ -92,7 +89,7 @@ export class Coordinator {
     for (const [key, state] of this.states) {
       state.checkWaitingNodes();
       if (state.hasHolders) continue;
-      state.suspendOrders();
+      state.ownsKey = false;
       this.acquire(key, state);
     }
   }
@@ -115,7 +112,7 @@ export class Coordinator {
   private join(from: Peer, join: MessageOf<'join'>): void {
     const { key } = join;
     const known = this.stateOf(key);
-    const owner = known ? this.env.self : this.mesh.coordinatorOf(key);
+    const owner = known ? this.env.self : this.env.mesh.coordinatorOf(key);
     if (owner.id !== this.env.self.id) {
       this.env.send(from, { type: 'redirect', key, to: owner });
       return;
@@ -168,7 +165,7 @@ export class Coordinator {
   private tellNewOwnersSoon(): void {
     this.tellingNewOwners.ensure(HANDOFF_DELAY_MS, () => {
       for (const [key, state] of this.states) {
-        const owner = state.hasHolders ? this.env.self : this.mesh.coordinatorOf(key);
+        const owner = state.hasHolders ? this.env.self : this.env.mesh.coordinatorOf(key);
         if (owner.id !== this.env.self.id) this.env.send(owner, { type: 'coordinating', key });
       }
     });
@@ -189,7 +186,7 @@ export class Coordinator {
 
   private onceCollected(key: string, action: () => void, notBeforeMs = -Infinity): void {
     const { clock } = this.env;
-    const reportsByMs = Math.max(this.mesh.ownerFailedAtMs(key), this.handoff.otherFailedAtMs) + COLLECT_REPORTS_MS;
+    const reportsByMs = Math.max(this.env.mesh.ownerFailedAtMs(key), this.handoff.otherFailedAtMs) + COLLECT_REPORTS_MS;
     const waitMs = Math.max(notBeforeMs, reportsByMs) - clock.nowMs();
     if (waitMs > 0) clock.after(waitMs, action);
     else action();
@@ -202,7 +199,7 @@ export class Coordinator {
       holders()
         .filter(({ id }) => id !== requester.id)
         .slice(0, limit);
-    const reply = () => this.context.rpc.replier(requester, request)({ holders: others() });
+    const reply = () => this.env.rpc.replier(requester, request)({ holders: others() });
     if (others().length === limit) reply();
     // This agent may itself be the newcomer, which the holders have yet to tell.
     else this.onceCollected(key, reply, this.lastArrivalMs + COLLECT_REPORTS_MS);
@@ -213,15 +210,15 @@ export class Coordinator {
     const { self, clock } = this.env;
     const reply = (found: Peer | undefined) => {
       const coordinator = found ?? (this.states.has(key) || this.records.has(key) ? self : undefined);
-      this.context.rpc.replier(requester, request)({ coordinator });
+      this.env.rpc.replier(requester, request)({ coordinator });
     };
-    if (this.records.has(key) || this.states.get(key)?.isOwner) {
+    if (this.records.has(key) || this.states.get(key)?.ownsKey) {
       reply(self);
       return;
     }
     this.handoff.findCoordinator(key, 'forAnother', (found) => {
       // The requester must first hear of a previous owner's failure, or it would not wait for that owner's nodes.
-      const waitMs = found ? 0 : this.mesh.ownerFailedAtMs(key) + GOSSIP_MS - clock.nowMs();
+      const waitMs = found ? 0 : this.env.mesh.ownerFailedAtMs(key) + GOSSIP_MS - clock.nowMs();
       clock.after(waitMs, () => reply(found));
     });
   }

@@ -1,7 +1,6 @@
 /** Decides whose fault it is when a child gets nothing from its parent: the parent is asked before it is blamed. */
 
 import type { Peer } from '../../cluster/address.ts';
-import type { Mesh } from '../../cluster/mesh.ts';
 import type { Environment } from '../scheduler-messages.ts';
 
 /** Two failures of one edge that are further apart than this are two accidents. */
@@ -23,14 +22,13 @@ export class FailureReports {
   constructor(
     private readonly key: string,
     private readonly env: Environment,
-    private readonly mesh: Mesh,
     private readonly outcomes: FailureOutcomes,
   ) {}
 
   add(child: string, parent: Peer): void {
     this.waitingChildren.set(parent.id, (this.waitingChildren.get(parent.id) ?? new Set<string>()).add(child));
     this.env.send(parent, { type: 'check', key: this.key });
-    this.mesh.probe(parent);
+    this.env.mesh.probe(parent);
   }
 
   answered(parent: string): void {

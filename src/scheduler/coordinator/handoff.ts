@@ -7,8 +7,6 @@
 import { boundedMap } from '../../async/bounded-map.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Mesh } from '../../cluster/mesh.ts';
-import type { Rpc } from '../rpc.ts';
 import type { Environment } from '../scheduler-messages.ts';
 import { COORDINATOR_TIMEOUT_MS } from '../timing.ts';
 
@@ -30,11 +28,7 @@ export class Handoff {
   /** The members that have said that they are coordinating this agent's keys, by key. */
   private readonly others = boundedMap<string, Peer>(MAX_OTHER_COORDINATORS);
 
-  constructor(
-    private readonly env: Environment,
-    private readonly mesh: Mesh,
-    private readonly rpc: Rpc,
-  ) {}
+  constructor(private readonly env: Environment) {}
 
   findCoordinator(key: string, purpose: 'forItself' | 'forAnother', found: Found): void {
     if (this.lookups.get(key)?.callers.push(found)) return;
@@ -60,14 +54,14 @@ export class Handoff {
   }
 
   private ask(key: string, lookup: Lookup): void {
-    const { mesh } = this;
+    const { mesh } = this.env;
     const target = () => {
       const interimOwner = lookup.isForItself ? mesh.interimOwnerOf(key) : undefined;
       const member = this.others.get(key) ?? interimOwner ?? mesh.previousOwnerOf(key);
       if (member) lookup.deadline.set(COORDINATOR_TIMEOUT_MS, () => mesh.suspect(member));
       return member;
     };
-    this.rpc.call(target, { type: 'findCoordinator', key }, (result) => {
+    this.env.rpc.call(target, { type: 'findCoordinator', key }, (result) => {
       // The member that said that it was coordinating has finished, and the previous owner has yet to be asked.
       if (!result?.coordinator && this.others.delete(key)) return this.ask(key, lookup);
       this.lookups.delete(key);

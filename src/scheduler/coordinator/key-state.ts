@@ -3,12 +3,10 @@
 import type { ErrorCode } from '../../api/errors.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Mesh } from '../../cluster/mesh.ts';
 import type { Content } from '../../content/manifest.ts';
 import { isCidKey } from '../keys.ts';
 import { reportSpreadMs } from '../node/block-latency.ts';
 import type { Replicator } from '../replication/replicator.ts';
-import type { Rpc } from '../rpc.ts';
 import type { Copy, Environment, MessageOf, Order } from '../scheduler-messages.ts';
 import { LATE_HOLDERS_MS } from '../timing.ts';
 import { FailureReports } from './failure-reports.ts';
@@ -31,8 +29,6 @@ const GATHER_MS_PER_NODE = 0.005;
 
 export interface CoordinatorContext {
   readonly env: Environment;
-  readonly mesh: Mesh;
-  readonly rpc: Rpc;
   readonly replicator: Replicator;
   readonly replicas: number;
 }
@@ -57,20 +53,20 @@ interface NodeState {
 
 export class KeyState {
   private readonly env: Environment;
-  private readonly plan = new Plan((node) => this.peer(node).zone);
+  readonly plan = new Plan((node) => this.peer(node).zone);
   private readonly nodes = new Map<string, NodeState>();
-  private readonly failures: FailureReports;
+  readonly failures: FailureReports;
   private readonly replanning: Alarm;
   private readonly judging: Alarm;
   private readonly rejudging: Alarm;
   private readonly waitNotice: Alarm;
-  private readonly replicaCheck: ReplicaCheck;
+  readonly replicaCheck: ReplicaCheck;
   private readonly slowNodes = new SlowNodeDetector();
   private content: Content | undefined;
   private wantedCopies: number | undefined;
   private failedReaders = 0;
   /** Until it is known that no other node has the file or is reading it, joins are held. */
-  private ownsKey = false;
+  ownsKey = false;
 
   constructor(
     private readonly key: string,
@@ -94,7 +90,7 @@ export class KeyState {
         this.changed();
       },
     });
-    this.failures = new FailureReports(key, this.env, context.mesh, {
+    this.failures = new FailureReports(key, this.env, {
       retry: (child) => this.resendOrder(child),
       cutOff: (child, parent) => this.cutOff(child, parent),
     });
@@ -105,10 +101,6 @@ export class KeyState {
       this.nodes.set(peer.id, { peer });
       this.plan.finish(peer.id);
     }
-  }
-
-  get isOwner(): boolean {
-    return this.ownsKey;
   }
 
   get hasHolders(): boolean {
@@ -131,10 +123,6 @@ export class KeyState {
   takeOwnership(): void {
     this.ownsKey = true;
     this.changed();
-  }
-
-  suspendOrders(): void {
-    this.ownsKey = false;
   }
 
   /** The waiting nodes may have gone to another coordinator, and have no reason to say so unasked. */
@@ -178,10 +166,6 @@ export class KeyState {
     this.takeOwnership();
   }
 
-  closeCohort(node: Peer): void {
-    this.plan.closeCohortOf(node.id);
-  }
-
   /** A child gets nothing from its parent. In the end it gets an order, if only its old one, to subscribe again. */
   parentFailed(child: Peer, { parent: parentId, damaged }: MessageOf<'parentFailed'>): void {
     const parent = this.nodes.get(parentId)?.peer;
@@ -195,10 +179,6 @@ export class KeyState {
       this.stopUsingParent(parent);
     }
     this.resendOrder(child.id);
-  }
-
-  present(parent: Peer): void {
-    this.failures.answered(parent.id);
   }
 
   noteLatency(child: Peer, { edges }: MessageOf<'latency'>): void {
@@ -218,14 +198,10 @@ export class KeyState {
     }
   }
 
-  /** A copy that is lost with its node is replaced, and an evicted one is not. */
+  /** Unlike `leave`, this has the node's copy replaced. */
   died(nodeId: string): void {
     if (this.plan.holders.has(nodeId)) this.replicaCheck.holderDied();
     this.leave(nodeId);
-  }
-
-  memberArrived(): void {
-    this.replicaCheck.memberArrived();
   }
 
   leave(nodeId: string): void {
@@ -284,7 +260,7 @@ export class KeyState {
   }
 
   private judge(): void {
-    const spreadMs = reportSpreadMs(this.context.mesh.memberCount);
+    const spreadMs = reportSpreadMs(this.env.mesh.memberCount);
     const { slowNodes, againInMs } = this.slowNodes.judge(this.plan, this.env.clock.nowMs(), spreadMs);
     if (againInMs < Infinity) this.rejudging.set(againInMs, () => this.judge());
     for (const slow of slowNodes) {
@@ -363,7 +339,7 @@ export class KeyState {
       this.plan.add(
         cohort,
         this.env.random,
-        chainLength(sizeBytes ?? this.content?.sizeBytes, this.context.mesh.memberCount),
+        chainLength(sizeBytes ?? this.content?.sizeBytes, this.env.mesh.memberCount),
       );
       if (behind >= 0) this.plan.closeCohortOf(head);
     }

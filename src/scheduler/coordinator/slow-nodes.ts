@@ -74,7 +74,6 @@ export class SlowNodeDetector {
     return outcome;
   }
 
-  /** Gives a verdict for each slow edge of the plan's cohorts. */
   private verdictsIn(plan: Plan): Verdict[] {
     const all = [...this.edges.values()].flatMap((byParent) => [...byParent.values()]);
     const usualMs = usualMsOf(all);

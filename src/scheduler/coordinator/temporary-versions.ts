@@ -4,8 +4,6 @@
  */
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Mesh } from '../../cluster/mesh.ts';
-import type { Rpc } from '../rpc.ts';
 import type { Environment, MessageOf } from '../scheduler-messages.ts';
 
 /** A window closes once nobody new has asked for this long. */
@@ -23,15 +21,11 @@ interface Window {
 export class TemporaryVersions {
   private readonly windows = new Map<string, Window>();
 
-  constructor(
-    private readonly env: Environment,
-    private readonly mesh: Mesh,
-    private readonly rpc: Rpc,
-  ) {}
+  constructor(private readonly env: Environment) {}
 
   ask(key: string, done: (version: string) => void): void {
-    const coordinator = () => this.mesh.coordinatorOf(key);
-    this.rpc.call(
+    const coordinator = () => this.env.mesh.coordinatorOf(key);
+    this.env.rpc.call(
       coordinator,
       { type: 'temporaryVersion', key },
       (result) => done(result?.version ?? this.draw()),
@@ -48,7 +42,7 @@ export class TemporaryVersions {
       closing: new Alarm(clock),
     };
     this.windows.set(key, window);
-    window.repliers.push(this.rpc.replier(from, request));
+    window.repliers.push(this.env.rpc.replier(from, request));
     window.closing.set(Math.min(QUIET_MS, window.closesByMs - clock.nowMs()), () => {
       this.windows.delete(key);
       const version = this.draw();

@@ -2,7 +2,6 @@
 
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Mesh } from '../../cluster/mesh.ts';
 import { type HashedPeer, hashPeer, topRanked } from '../../cluster/rendezvous.ts';
 import type { Content } from '../../content/manifest.ts';
 import { isCidKey } from '../keys.ts';
@@ -42,10 +41,7 @@ export class Announcer {
   private readonly routine: Alarm;
   private readonly urgent: Alarm;
 
-  constructor(
-    private readonly env: Environment,
-    private readonly mesh: Mesh,
-  ) {
+  constructor(private readonly env: Environment) {
     this.resuming = new Alarm(env.clock);
     this.routine = new Alarm(env.clock);
     this.urgent = new Alarm(env.clock);
@@ -75,7 +71,6 @@ export class Announcer {
     this.markDirty(copy.key);
   }
 
-  /** A lost copy is replaced, and an evicted one is not. */
   remove(key: string, isLoss?: boolean): void {
     const coordinator = this.announcements.get(key)?.coordinator;
     this.announcements.delete(key);
@@ -144,7 +139,7 @@ export class Announcer {
     yield* this.markKeysOfArrivals();
     for (const key of this.dirty) {
       this.addToBatch(key);
-      yield this.mesh.memberCount;
+      yield this.env.mesh.memberCount;
     }
     for (const id of this.batches.keys()) this.sendBatch(id);
   }
@@ -166,7 +161,7 @@ export class Announcer {
   private addToBatch(key: string): Peer | undefined {
     const announcement = this.announcements.get(key);
     if (!this.dirty.delete(key) || !announcement) return announcement?.coordinator;
-    const to = this.mesh.coordinatorOf(key);
+    const to = this.env.mesh.coordinatorOf(key);
     if (!announcement.mustResend && to.id === announcement.coordinator?.id) return to;
     announcement.coordinator = to;
     announcement.mustResend = false;

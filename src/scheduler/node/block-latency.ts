@@ -24,6 +24,7 @@ const FIRST_BACKOFF_MS = 200;
 
 /** A stretch of a subscription's time, as its child saw it. It ends with a heartbeat, or when one is overdue. */
 export interface EdgeSample {
+  /** These three come from the parent's heartbeat. */
   starvedMs: number;
   stalledMs: number;
   otherBlocks: number;

@@ -3,7 +3,6 @@
 import type { ErrorCode } from '../../api/errors.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Mesh } from '../../cluster/mesh.ts';
 import { BLOCK_BYTES } from '../../content/block.ts';
 import { cohortLeadBlocks } from '../coordinator/plan.ts';
 import { isCidKey } from '../keys.ts';
@@ -18,7 +17,6 @@ const ASK_AGAIN_MS = 500;
 const REDIRECT_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
 
-/** The transfer that a participant gives its orders to. */
 export interface OrderHandler {
   readonly sizeBytes: number | undefined;
   /** How many blocks from the start it has. */
@@ -50,7 +48,6 @@ export class Participant {
     readonly key: string,
     private readonly handler: OrderHandler,
     private readonly env: Environment,
-    private readonly mesh: Mesh,
     private readonly departures: Departures,
     private readonly participants: ReadonlyMap<string, Participant>,
   ) {
@@ -59,7 +56,7 @@ export class Participant {
     this.coordinator = env.self;
   }
 
-  join(coordinator = this.mesh.coordinatorOf(this.key)): void {
+  join(coordinator = this.env.mesh.coordinatorOf(this.key)): void {
     this.coordinator = coordinator;
     this.isJoining = true;
     this.meters.clear();
@@ -80,7 +77,7 @@ export class Participant {
       case 'wait':
         break;
       case 'redirect':
-        if (!this.mesh.reportIfFailed(message.to, from)) this.coordinator = message.to;
+        if (!this.env.mesh.reportIfFailed(message.to, from)) this.coordinator = message.to;
         this.alarm.set(Math.min(MAX_BACKOFF_MS, REDIRECT_BACKOFF_MS * this.redirects++), () =>
           this.join(this.coordinator),
         );
@@ -119,7 +116,7 @@ export class Participant {
     const latency = this.meters.get(parent.id)?.add(sample, this.env.clock.nowMs(), load);
     if (!latency) return;
     this.unreported.set(parent.id, latency);
-    this.reporting.ensure(this.env.random() * reportSpreadMs(this.mesh.memberCount), () => this.report());
+    this.reporting.ensure(this.env.random() * reportSpreadMs(this.env.mesh.memberCount), () => this.report());
   }
 
   /** A node never turns to the origin by itself, since one death would then become N reads. */
@@ -128,7 +125,7 @@ export class Participant {
     // A coordinator that has yet to answer a join may be slow for good reasons, and its order will mend this too.
     if (this.isJoining) this.env.send(this.coordinator, report);
     else this.request(report);
-    this.mesh.probe(this.coordinator);
+    this.env.mesh.probe(this.coordinator);
   }
 
   memberFailed(member: Peer): void {
@@ -145,7 +142,7 @@ export class Participant {
   private mayYetBeFound(): boolean {
     const nowMs = this.env.clock.nowMs();
     this.notFoundAtMs ??= nowMs;
-    const isUnstable = this.mesh.hasSuspects || !this.departures.isStable;
+    const isUnstable = this.env.mesh.hasSuspects || !this.departures.isStable;
     return isCidKey(this.key) && isUnstable && nowMs - this.notFoundAtMs < RESTART_MS;
   }
 
@@ -160,7 +157,7 @@ export class Participant {
     this.env.send(coordinator, message);
     this.alarm.set(COORDINATOR_TIMEOUT_MS, () => {
       // A new suspicion starts the next join by itself.
-      if (!this.mesh.suspect(coordinator)) this.join();
+      if (!this.env.mesh.suspect(coordinator)) this.join();
     });
   }
 }

@@ -10,7 +10,6 @@ import type { Content } from '../../content/manifest.ts';
 import { REPLICA_CHECK_DELAY_MS } from '../coordinator/replica-check.ts';
 import { promiseKeyOf } from '../keys.ts';
 import type { Announcer } from '../node/announcer.ts';
-import type { Rpc } from '../rpc.ts';
 import type { Environment, Lock, TakeDone, TakeRequest } from '../scheduler-messages.ts';
 import type { ReplicationRequest, ReplicationResult, Replicator } from './replicator.ts';
 import { WorkQueue } from './work-queue.ts';
@@ -54,7 +53,6 @@ export class PromisedCopies {
 
   constructor(
     private readonly env: Environment,
-    private readonly rpc: Rpc,
     private readonly announcer: Announcer,
     private readonly replicator: Replicator,
     private readonly node: PromisingNode,
@@ -159,7 +157,7 @@ export class PromisedCopies {
   /** Calls back with how many files the lock held on the member, or with nothing if that does not answer. */
   release(member: Peer, { id, expiresAtMs }: Omit<Lock, 'copies'>, done: (fileCount?: number) => void): void {
     const request = { type: 'releaseLock', id, expiresAtMs } as const;
-    this.rpc.call(member, request, (result) => done(result?.fileCount), RELEASE_TIMEOUT_MS);
+    this.env.rpc.call(member, request, (result) => done(result?.fileCount), RELEASE_TIMEOUT_MS);
   }
 
   /** The newcomer may have room where the others had none. */

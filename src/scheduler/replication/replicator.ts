@@ -6,11 +6,9 @@
 
 import type { ErrorCode } from '../../api/errors.ts';
 import type { Peer } from '../../cluster/address.ts';
-import type { Mesh } from '../../cluster/mesh.ts';
 import type { Content } from '../../content/manifest.ts';
 import { isReplicated, promiseKeyOf } from '../keys.ts';
 import type { Announcer } from '../node/announcer.ts';
-import type { Rpc } from '../rpc.ts';
 import type { Environment, Lock, TakeDone, TakeRequest } from '../scheduler-messages.ts';
 import { FIND_HOLDERS_TIMEOUT_MS } from '../timing.ts';
 import { WorkQueue } from './work-queue.ts';
@@ -50,15 +48,13 @@ export class Replicator {
 
   constructor(
     private readonly env: Environment,
-    private readonly mesh: Mesh,
-    private readonly rpc: Rpc,
     private readonly announcer: Announcer,
     private readonly node: ReplicatingNode,
   ) {}
 
   /** This needs no timeout, since the peer's own work has one, and the membership notices if the peer dies. */
   requestTake(peer: Peer, file: TakeRequest, done: TakeDone): void {
-    this.rpc.call(peer, { type: 'take', file }, (result) =>
+    this.env.rpc.call(peer, { type: 'take', file }, (result) =>
       done(result ? result.failure : 'PEER_FAILED', result?.reason),
     );
   }
@@ -79,7 +75,7 @@ export class Replicator {
 
   /** Has one node that is not among `except` take the file, for a node that can reach none of its holders. */
   relay(content: Content, key: string, except: (id: string) => boolean, done: (otherCopies: number) => void): void {
-    const candidates = this.mesh.rankedFor(content.cid).filter(({ id }) => !except(id));
+    const candidates = this.env.mesh.rankedFor(content.cid).filter(({ id }) => !except(id));
     const file: TakeRequest = { content, keys: key === content.cid ? [] : [key], replica: 'now' };
     this.offer(file, candidates, 1, ({ otherCopies }) => done(otherCopies));
   }
@@ -91,13 +87,13 @@ export class Replicator {
     const { cid } = content;
     const offerAfter = (promised: readonly Peer[]) =>
       this.holdersAfter(promised, cid, wanted, (holders) => {
-        const others = acrossZones(this.mesh.rankedFor(cid), [this.env.self, ...holders]);
+        const others = acrossZones(this.env.mesh.rankedFor(cid), [this.env.self, ...holders]);
         const keys = this.node.keysOf(cid).filter(isReplicated);
         // A last promised copy cannot wait until no task uses the links.
         const replica = locks && promised.length === 0 ? 'now' : urgency;
         this.offer({ content, keys, replica, locks, isLeaving }, [...holders, ...others], wanted, done);
       });
-    if (wanted === 0 || this.mesh.memberCount === 1) done({ otherCopies: 0, refusals: [] });
+    if (wanted === 0 || this.env.mesh.memberCount === 1) done({ otherCopies: 0, refusals: [] });
     else if (locks) this.findHolders(promiseKeyOf(cid), wanted, offerAfter);
     else offerAfter([]);
   }
@@ -123,9 +119,9 @@ export class Replicator {
 
   /** No reply counts as no holders, which at worst makes a spare copy. */
   private findHolders(key: string, limit: number, done: (holders: Peer[]) => void): void {
-    const coordinator = () => this.mesh.coordinatorOf(key);
+    const coordinator = () => this.env.mesh.coordinatorOf(key);
     const request = { type: 'findHolders', key, limit } as const;
-    this.rpc.call(coordinator, request, (result) => done(result?.holders ?? []), FIND_HOLDERS_TIMEOUT_MS);
+    this.env.rpc.call(coordinator, request, (result) => done(result?.holders ?? []), FIND_HOLDERS_TIMEOUT_MS);
   }
 
   /** Keeps `wanted` offers open or accepted, until the candidates run out. */
