@@ -73,9 +73,8 @@ export class DiskStore implements Store {
     this.journal = new Journal(layout.journal('entries'), entrySchema);
     this.catalog = new Catalog(this, this.journal);
     this.files = new StoredFiles(this);
-    this.leases = new Leases(layout.journal('leases'), this.catalog, () => this.syncs.journalSoon('leases'));
-    const onWrite = () => this.syncs.journalSoon('locks');
-    this.lockJournal = new Journal(layout.journal('locks'), lockRecordSchema, { onWrite });
+    this.leases = new Leases(layout.journal('leases'), this.catalog, this.syncs.recordsSoon);
+    this.lockJournal = new Journal(layout.journal('locks'), lockRecordSchema, { onWrite: this.syncs.recordsSoon });
     this.locks = new Locks(this.lockJournal);
     this.trees = new StoredTrees(this);
   }

@@ -4,7 +4,7 @@ import pMap from 'p-map';
 import { DcacheError } from '../../api/errors.ts';
 import { LOCK_VERSION, type LockFile, lockedUri, newLockId } from '../../api/lock-file.ts';
 import { redact } from '../../api/redact.ts';
-import { cidOfUri, type Resource } from '../../api/resource.ts';
+import { cidOfUri, type LockRecord, type Resource } from '../../api/resource.ts';
 import type { LockRequest, ReleaseReply } from '../../api/socket-api.ts';
 import type { Caller } from '../../fetch/obtain.ts';
 import { fetchResource } from '../../fetch/pipeline.ts';
@@ -65,7 +65,7 @@ async function lockOne(
   caller: Caller,
   { lock, minCopies }: { lock: Lock; minCopies: number | undefined },
   services: Services,
-): Promise<Resource> {
+): Promise<LockRecord> {
   const { entry, parts, origin } = await fetchResource(resource, { ...caller, bytesOnly: true }, services);
   caller.step.enter('replicas');
   const place = async (file: typeof entry) => {
@@ -85,7 +85,7 @@ async function lockOne(
   };
 }
 
-function recordOf({ kind, name, uri: fullUri, sha256, redacted }: Resource): Resource {
+function recordOf({ kind, name, uri: fullUri, sha256, redacted }: Resource): LockRecord {
   const uri = lockedUri(fullUri);
   return { kind, name, uri, sha256, redacted: redacted || uri !== fullUri || undefined };
 }
@@ -102,7 +102,7 @@ async function withoutReading(
   resource: Resource,
   versions: Versions,
   options: ProbeOptions,
-): Promise<Partial<Resource>> {
+): Promise<Partial<LockRecord>> {
   const { uri, version, cid, sizeBytes, directory } = resource;
   if (cid ?? version) return { version, cid, sizeBytes, directory };
   if (cidOfUri(uri) !== undefined) return { cid: cidOfUri(uri) };

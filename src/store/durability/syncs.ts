@@ -20,17 +20,16 @@ const TIMEOUT_MS = 5 * 60_000;
 export class Syncs {
   private readonly bootId = bootId();
   private readonly limit = pLimit(CONCURRENT_FILES);
-  private readonly jobs = new SingleFlight<string, void>();
-  private readonly due = { leases: new Alarm(systemClock), locks: new Alarm(systemClock) };
+  private readonly jobs = new SingleFlight<'records', void>();
+  private readonly due = new Alarm(systemClock);
   private isStopped = false;
 
   constructor(private readonly store: DiskStore) {}
 
-  journalSoon(name: 'leases' | 'locks'): void {
-    const sync = () =>
-      this.jobs.joinNext(name, () => syncFile(this.store.layout.journal(name))).catch(this.store.logFailure);
-    if (!this.isStopped) this.due[name].ensure(JOURNAL_DELAY_MS, sync);
-  }
+  /** A lease or a lock needs its file's record too, since a start deletes any file that has none. */
+  readonly recordsSoon = (): void => {
+    if (!this.isStopped) this.due.ensure(JOURNAL_DELAY_MS, () => this.records().catch(this.store.logFailure));
+  };
 
   /** Syncs the files that were published since the last call, and then their records. */
   async allFiles(): Promise<void> {
@@ -50,7 +49,7 @@ export class Syncs {
 
   stop(): void {
     this.isStopped = true;
-    for (const alarm of Object.values(this.due)) alarm.clear();
+    this.due.clear();
   }
 
   private async file(entry: Entry): Promise<void> {
@@ -64,12 +63,12 @@ export class Syncs {
     }
   }
 
-  /** Syncs the files' names, records and locks. Callers that come together share one flush. */
+  /** Syncs the files' names and the journals. Callers that come together share one flush. */
   private records(): Promise<void> {
     const { layout } = this.store;
     return this.jobs.joinNext('records', async () => {
       for (const area of ['files', 'manifests'] as const) await syncFile(layout.area(area));
-      for (const name of ['entries', 'locks']) await syncFile(layout.journal(name));
+      for (const name of ['entries', 'leases', 'locks']) await syncFile(layout.journal(name));
     });
   }
 }

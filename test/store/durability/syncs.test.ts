@@ -17,18 +17,21 @@ async function storeWithFile() {
   return { store, cid };
 }
 
-test('a new lease or lock syncs only its own journal', async () => {
+const RECORDS = ['files', 'manifests', 'entries.jsonl', 'leases.jsonl', 'locks.jsonl'];
+
+// A start deletes any file that has no record, so a lease that was synced alone would keep nothing.
+test("a new lease or lock is synced together with its file's name and record", async () => {
   const { store, cid } = await storeWithFile();
   store.leases.extend({ type: 'name', name: 'job', cids: [cid] });
-  await eventually(() => synced).toEqual(['leases.jsonl']);
+  await eventually(() => synced).toEqual(RECORDS);
   store.locks.add(cid, { id: '0123456789abcdef', expiresAtMs: Date.now() + 3_600_000, copies: 1 });
-  await eventually(() => synced).toEqual(['leases.jsonl', 'locks.jsonl']);
+  await eventually(() => synced).toEqual([...RECORDS, ...RECORDS]);
 });
 
 test('a promised copy is synced before its name, its record and its locks', async () => {
   const { store, cid } = await storeWithFile();
   await store.sync(cid);
-  expect(synced).toEqual(['f', 'files', 'manifests', 'entries.jsonl', 'locks.jsonl']);
+  expect(synced).toEqual(['f', ...RECORDS]);
 });
 
 test('the periodic sync covers a new file and its record, and then has nothing to do', async () => {
