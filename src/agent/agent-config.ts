@@ -1,13 +1,14 @@
 /** Turns an agent's options into what it runs with, reading the files that they name. */
+import { spawnSync } from 'node:child_process';
 import { resolve } from 'node:path';
 import { DcacheError, messageOf } from '../api/errors.ts';
 import { type Address, parseAddress } from '../cluster/address.ts';
 import { defaultCacheDir, defaultSocket, loginSocket, socketIn, userCacheDir } from '../config/places.ts';
 import { readTextFile } from '../config/text-file.ts';
+import { AllowList } from '../origin/allow-list.ts';
 import { type ClusterKey, parseKeyFile } from '../transport/cluster-key.ts';
 import type { NetworkOptions } from '../transport/network.ts';
 import { requireConsistent } from './config-rules.ts';
-import { loadSharing, termsOf } from './group-sharing.ts';
 
 export const DEFAULT_QUOTA_BYTES = 10 * 2 ** 30;
 
@@ -43,7 +44,9 @@ export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv) {
   const cacheDir = resolve(options.cacheDir || defaultCacheDir(env));
   const keyText = options.keyFile ? readText(options.keyFile) : undefined;
   const sharing = loadSharing(options);
-  const key = keyText === undefined ? undefined : parseKeyFile(keyText, options.keyFile ?? '', termsOf(sharing));
+  // These go into the cluster's keys, so that only agents on the same terms can meet.
+  const terms = sharing ? JSON.stringify([sharing.group, sharing.allow.prefixes]) : '';
+  const key = keyText === undefined ? undefined : parseKeyFile(keyText, options.keyFile ?? '', terms);
   const socket = resolve(options.socket || defaultSocket(env, cacheDir));
   const servesLogins = socket === loginSocket(env);
   return {
@@ -65,6 +68,22 @@ export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv) {
     idleExitMs: options.exitWhenIdle,
     drainTimeoutMs: options.drainTimeout,
   };
+}
+
+/** The settings that make an agent serve a Unix group instead of one user. */
+function loadSharing({ shareGroup: group, allow = [], keyFile }: AgentOptions) {
+  if (!group) return undefined;
+  // Groups may come from LDAP, which only the C library knows how to ask.
+  const [name, , gid] = spawnSync('getent', ['group', '--', group], { encoding: 'utf8' }).stdout?.split(':') ?? [];
+  if (gid === undefined && !/^\d+$/.test(group))
+    throw new DcacheError('CONFIG', `--share-group: there is no group "${group}"`);
+  const sharing = {
+    group: name || group,
+    gid: Number(gid ?? group),
+    allow: new AllowList(allow, keyFile ? [keyFile] : []),
+  };
+  if (process.geteuid?.() === 0 || process.getgroups?.().includes(sharing.gid)) return sharing;
+  throw new DcacheError('CONFIG', `--share-group: the agent's user must be a member of "${group}"`);
 }
 
 function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): NetworkOptions | undefined {

@@ -2,13 +2,8 @@
 import { DcacheError } from '../api/errors.ts';
 import type { AgentOptions } from './agent-config.ts';
 
-export function requireConsistent({
-  keyFile,
-  peers = [],
-  peersFile,
-  shareGroup,
-  allow = [],
-}: Partial<AgentOptions>): void {
+export function requireConsistent(options: Partial<AgentOptions>): void {
+  const { keyFile, peers = [], peersFile, shareGroup, allow = [] } = options;
   const refuse = (problem: string) => new DcacheError('CONFIG', problem);
   if ((peers.length > 0 || peersFile) && !keyFile)
     throw refuse('an agent with --peers needs --key-file; make a key with "dcache-p2p keygen FILE"');

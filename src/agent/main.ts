@@ -59,13 +59,11 @@ export async function runAgent(readOptions: () => Promise<AgentOptions>): Promis
   });
   if (!agent) return;
   const cacheLost = 'its cache was deleted';
-  setInterval(
-    () => {
-      if (agent.hasLostItsCache()) stop(cacheLost);
-      if (agent.hasIdledEnough()) stop('idle');
-    },
-    config.idleExitMs === undefined ? CHECK_MS.staying : CHECK_MS.exiting,
-  );
+  const checkAgent = () => {
+    if (agent.hasLostItsCache()) stop(cacheLost);
+    if (agent.hasIdledEnough()) stop('idle');
+  };
+  setInterval(checkAgent, config.idleExitMs === undefined ? CHECK_MS.staying : CHECK_MS.exiting);
   // Whoever started this process over an IPC channel is waiting to hear.
   process.send?.({ ready: true }, () => {});
   // Node has no Unix datagram sockets.

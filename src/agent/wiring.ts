@@ -1,5 +1,4 @@
 /** Wires one agent together, and takes it apart again. */
-
 import { setMaxListeners } from 'node:events';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
@@ -22,22 +21,8 @@ import { SocketServer } from './routes/socket-server.ts';
 import { figuresOf, statusOf } from './routes/status-route.ts';
 import { handleTake } from './routes/warm-route.ts';
 
-export interface Agent {
-  /** Whether it has had no client and no transfer for as long as it was asked to wait. */
-  hasIdledEnough(): boolean;
-  hasLostItsCache(): boolean;
-  replaceSeeds(seeds: readonly Address[]): void;
-  /** Until `draining` aborts, other nodes are given this one's copies. */
-  close(draining?: AbortSignal): Promise<void>;
-}
-
 /** Whoever runs the agent aborts `stop` to have it end, and so may the agent itself. The reason goes in the log. */
-export async function startAgent(
-  config: AgentConfig,
-  env: NodeJS.ProcessEnv,
-  log: Logger,
-  stop: AbortController,
-): Promise<Agent> {
+export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, log: Logger, stop: AbortController) {
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
   const pool = new BlockPool();
@@ -54,7 +39,7 @@ export async function startAgent(
   const origins = new Origins(env, { workerUrl, secret, hdfsHttp: config.hdfsHttp, allow: sharing?.allow });
   // A member's first fetch holds up a whole job, so it loads the origins' code now. A lone agent has a fetch waiting.
   if (config.network) await origins.preload();
-  const peerCache = new PeerCache(store.layout.members, config.network?.seeds ?? []);
+  const peerCache = new PeerCache(join(store.layout.root, 'members'), config.network?.seeds ?? []);
   const network = config.network && { ...config.network, knownPeers: peerCache.read() };
   const swarm = await Swarm.start(network, store, pool, log);
   const stopUpdatingPeers = network && peerCache.keepUpdated(swarm);
@@ -71,9 +56,7 @@ export async function startAgent(
     setImmediate(() => stop.abort('another agent wants the cache'));
     return {};
   };
-  const server = new SocketServer({ ...routesOf(services), 'POST /v1/retire': retire }, store, (error) =>
-    totals.failed(error),
-  );
+  const server = new SocketServer({ ...routesOf(services), 'POST /v1/retire': retire }, services);
   const metrics =
     config.metricsListen && (await (await import('./observe/metrics.ts')).serveMetrics(config.metricsListen, services));
   await server.listen(config.socket, sharing?.gid);
@@ -85,8 +68,9 @@ export async function startAgent(
   return {
     hasIdledEnough: () => swarm.transfers.size === 0 && server.idleMs > (config.idleExitMs ?? Infinity),
     hasLostItsCache: () => store.isGone,
-    replaceSeeds: (seeds) => swarm.replaceSeeds(seeds),
-    async close(draining) {
+    replaceSeeds: (seeds: readonly Address[]) => swarm.replaceSeeds(seeds),
+    /** Until `draining` aborts, other nodes are given this one's copies. */
+    async close(draining?: AbortSignal) {
       if (!store.isGone) ownership.leave();
       server.close();
       metrics?.close();

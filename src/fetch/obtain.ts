@@ -27,7 +27,9 @@ export interface FetchServices {
   readonly totals: Totals;
 }
 
-export interface Caller extends ProbeOptions {
+export interface FetchContext extends ProbeOptions {
+  readonly resource: Resource;
+  readonly services: FetchServices;
   readonly pins: PinSet;
   readonly step: Step;
   /** Unset if the request has so few resources that none waits. */
@@ -35,8 +37,6 @@ export interface Caller extends ProbeOptions {
   /** Nothing is unpacked, as for a lock. */
   readonly bytesOnly?: boolean;
 }
-
-export type FetchContext = Caller & { readonly resource: Resource; readonly services: FetchServices };
 
 /** A resource that is on this node, and pinned. */
 export interface Obtained {

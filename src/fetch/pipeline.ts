@@ -4,23 +4,24 @@
  */
 import { classify, DcacheError, hasCode } from '../api/errors.ts';
 import { redact } from '../api/redact.ts';
-import { cidOfUri, type Resource } from '../api/resource.ts';
+import { cidOfUri } from '../api/resource.ts';
 import { contentOf } from '../store/entries/catalog.ts';
 import { obtainByCid } from './by-cid.ts';
-import { type Caller, changedSinceLocked, type FetchContext, type FetchServices, type Obtained } from './obtain.ts';
+import { changedSinceLocked, type FetchContext, type Obtained } from './obtain.ts';
 import { hadRandomCids, obtainDirectory } from './origin-directory.ts';
 import { obtainFile } from './origin-file.ts';
 
 /** A file that changes during this many reads in a row is being written to, and waiting would be a hang. */
 const MAX_VERSIONS_TRIED = 3;
 
-export async function fetchResource(resource: Resource, caller: Caller, services: FetchServices): Promise<Obtained> {
+export async function fetchResource(context: FetchContext): Promise<Obtained> {
+  const { services, step } = context;
   try {
-    const obtained = await fetchUntilStable({ services, resource, ...caller });
-    services.totals.fetched(caller.step, contentOf(obtained.entry));
+    const obtained = await fetchUntilStable(context);
+    services.totals.fetched(step, contentOf(obtained.entry));
     return obtained;
   } catch (error) {
-    services.totals.unfinished(caller.step, classify(error).code);
+    services.totals.unfinished(step, classify(error).code);
     throw error;
   }
 }
@@ -47,10 +48,8 @@ function fetchOnce(context: FetchContext): Promise<Obtained> {
 async function resolveAndObtain(request: FetchContext): Promise<Obtained> {
   const { origin, resource } = await resolve(request);
   const context = { ...request, resource };
-  return {
-    origin,
-    ...(await (origin.type === 'file' ? obtainFile(origin, context) : obtainDirectory(origin, context))),
-  };
+  const obtained = await (origin.type === 'file' ? obtainFile(origin, context) : obtainDirectory(origin, context));
+  return { ...obtained, origin };
 }
 
 /** Asks the origin for its version, and checks that against a lock that has no CID to go by. */

@@ -15,7 +15,7 @@ export class Totals extends EventEmitter<{
   failed: [code: ErrorCode];
 }> {
   private readonly running = new Set<Download>();
-  private readonly ended = { originBytes: 0, peerBytes: 0 };
+  private ended = { originBytes: 0, peerBytes: 0 };
 
   constructor(private readonly log: Logger) {
     super();
@@ -31,7 +31,7 @@ export class Totals extends EventEmitter<{
     this.running.add(transfer);
     const end = () => {
       this.running.delete(transfer);
-      Object.assign(this.ended, plus(this.ended, transfer));
+      this.ended = plus(this.ended, transfer);
     };
     transfer.result.then(end, end);
   }
@@ -48,10 +48,8 @@ export class Totals extends EventEmitter<{
     const { source, bytesFrom } = step.provenance();
     this.emit('fetched', source, step.totalMs / 1000);
     if (source === 'cache' && step.totalMs < SLOW_HIT_MS) return;
-    this.log.info(
-      { uri: step.label, ...content, source, bytesFrom, ...step.timings() },
-      source === 'cache' ? 'slow hit' : 'cold fetch',
-    );
+    const message = source === 'cache' ? 'slow hit' : 'cold fetch';
+    this.log.info({ uri: step.label, ...content, source, bytesFrom, ...step.timings() }, message);
   }
 
   /** Logs a slow fetch that failed or was given up. These are often the slowest of all. */

@@ -1,6 +1,8 @@
 /** Who may read a cache: its owner alone, or one Unix group as well. */
+
 import { existsSync, type Stats } from 'node:fs';
 import { chmod, chown, readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
 import { DcacheError } from '../api/errors.ts';
@@ -16,7 +18,7 @@ export interface AccessPolicy {
 
 /** Sets the mode of the cache's top directory. A group is let in only if nothing was cached under a stricter policy. */
 export async function applyAccessPolicy(layout: CacheLayout, policy: AccessPolicy | undefined): Promise<void> {
-  const path = layout.accessPolicy;
+  const path = join(layout.root, 'audience.json');
   if (!policy) {
     await chmod(layout.root, 0o700);
     await rm(path, { force: true });

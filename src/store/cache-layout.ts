@@ -8,19 +8,15 @@ import { networkFileSystemOf } from '../os/network-file-system.ts';
 const FORMAT = 'v1';
 
 export const AREAS = ['files', 'manifests', 'trees'] as const;
-export type Area = (typeof AREAS)[number];
+type Area = (typeof AREAS)[number];
 
 export class CacheLayout {
-  readonly lock: string;
-  readonly accessPolicy: string;
-  readonly members: string;
   readonly root: string;
+  readonly lock: string;
 
   private constructor(readonly cacheDir: string) {
     this.root = join(cacheDir, FORMAT);
     this.lock = join(this.root, 'lock');
-    this.accessPolicy = join(this.root, 'audience.json');
-    this.members = join(this.root, 'members');
   }
 
   static async prepare(cacheDir: string): Promise<CacheLayout> {

@@ -30,9 +30,7 @@ export async function tryLock(directory: string): Promise<(() => void) | undefin
     }
     // A process that was slow to get here may have taken a number that later owners have already cleared away.
     if (Math.max(...(await generations(directory))) !== latest + 1) continue;
-    await Promise.all(
-      [candidate, ...earlier.map((n) => join(directory, `${n}`))].map((old) => rm(old, { force: true })),
-    );
+    for (const old of [candidate, ...earlier.map((n) => join(directory, `${n}`))]) await rm(old, { force: true });
     return () => server.close();
   }
 }

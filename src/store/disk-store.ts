@@ -1,5 +1,7 @@
 /** Implements `Store` in a cache directory. Its parts reach each other through it, and ask it what is in use. */
+
 import { existsSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { classify, DcacheError, hasCode } from '../api/errors.ts';
 import type { BlockPool } from '../content/block.ts';
@@ -15,17 +17,19 @@ import { type Entry, entrySchema } from './entries/entry.ts';
 import { RandomCidMigration } from './entries/random-cids.ts';
 import { StoredFiles } from './entries/stored-files.ts';
 import { StoredTrees } from './entries/stored-trees.ts';
-import { isDiskFull } from './io/disk-full.ts';
-import { describeEntries, listingOf } from './listing.ts';
+import { listingOf } from './listing.ts';
 import { Leases } from './retention/leases.ts';
 import { type LockRecord, Locks, lockRecordSchema } from './retention/locks.ts';
 import { Pins } from './retention/pins.ts';
-import { Disk, freeInodesToStart, INODES_TO_START } from './space/disk.ts';
+import { Disk, freeInodesToStart, INODES_TO_START, isDiskFull } from './space/disk.ts';
 import { Evictor } from './space/evictor.ts';
 import { Quota } from './space/quota.ts';
 import { type RemoveTree, Trash } from './space/trash.ts';
 import type { Store } from './store.ts';
-import { runUpkeep, shrinkToQuota } from './upkeep.ts';
+
+const UPKEEP_MS = 30_000;
+/** A task whose agent restarted asks again within seconds, and a requeued job within minutes. */
+const KEEP_PARTIAL_DOWNLOADS_MS = 10 * 60_000;
 
 interface StoreOptions {
   cacheDir: string;
@@ -46,7 +50,7 @@ export class DiskStore implements Store {
   readonly partialDownloads = new PartialDownloads(this);
   readonly quota: Quota;
   readonly catalog: Catalog;
-  readonly files: StoredFiles;
+  readonly files = new StoredFiles(this);
   readonly trees: StoredTrees;
   readonly leases: Leases;
   readonly locks: Locks;
@@ -55,6 +59,7 @@ export class DiskStore implements Store {
   readonly stage: Store['stage'] = (...file) => new Staging(this, ...file);
   readonly requireRoom: Store['requireRoom'] = (label, need, pins) => this.evictor.requireRoom(label, need, pins);
   readonly sync: Store['sync'] = (cid) => this.syncs.promisedCopy(cid);
+  readonly purge: Store['purge'] = (matches) => this.evictor.purge(matches);
   readonly list: Store['list'] = () => listingOf(this);
   giveUpPromises: Store['giveUpPromises'];
   keepsPartialFiles = false;
@@ -72,8 +77,7 @@ export class DiskStore implements Store {
     this.quota = new Quota(options.quotaBytes, this);
     this.journal = new Journal(layout.journal('entries'), entrySchema);
     this.catalog = new Catalog(this, this.journal);
-    this.files = new StoredFiles(this);
-    this.leases = new Leases(layout.journal('leases'), this.catalog, this.syncs.recordsSoon);
+    this.leases = new Leases(this);
     this.lockJournal = new Journal(layout.journal('locks'), lockRecordSchema, { onWrite: this.syncs.recordsSoon });
     this.locks = new Locks(this.lockJournal);
     this.trees = new StoredTrees(this);
@@ -89,9 +93,9 @@ export class DiskStore implements Store {
       await applyAccessPolicy(layout, options.accessPolicy);
       const store = new DiskStore(layout, unlock, options);
       await store.recover();
-      if (store.quota.excessBytes > 0) await shrinkToQuota(store);
+      if (store.quota.excessBytes > 0) await store.shrinkToQuota();
       store.disk.keepSpareFiles();
-      void runUpkeep(store, store.closing.signal);
+      void store.runUpkeep();
       return store;
     } catch (error) {
       const failure = classify(error, `cannot use ${options.cacheDir} as the cache`);
@@ -136,14 +140,6 @@ export class DiskStore implements Store {
     });
   }
 
-  async purge(matches?: (entry: Entry) => boolean) {
-    const { purged, kept, freedBytes } = await this.evictor.purge(matches ?? (() => true));
-    const reply = { purged: describeEntries(purged, this), kept: describeEntries(kept, this), freedBytes };
-    if (!matches) this.partialDownloads.discardAll();
-    await this.trash.emptied();
-    return reply;
-  }
-
   /** Forgets the leases and locks that have ended. Leased entries count as used now, which puts them last to go. */
   async refresh(): Promise<void> {
     await this.leases.sweep();
@@ -180,11 +176,34 @@ export class DiskStore implements Store {
   }
 
   private async recover(): Promise<void> {
-    const { replaced } = this.trees;
-    await new RandomCidMigration(this.layout, this.journal, replaced, this.options.log).run();
-    await this.catalog.recover(new Set([...this.partialDownloads.recover(), ...replaced.recover()]));
+    await new RandomCidMigration(this, this.journal).run();
+    await this.catalog.recover(new Set([...this.partialDownloads.recover(), ...this.trees.replaced.recover()]));
     this.leases.recover();
     await this.disk.keepInodesFree(INODES_TO_START);
+  }
+
+  /** Does the periodic work in the background, so that no task waits for it. */
+  private async runUpkeep(): Promise<void> {
+    const { signal } = this.closing;
+    const beganAtMs = performance.now();
+    const runOnce = async () => {
+      if (performance.now() - beganAtMs > KEEP_PARTIAL_DOWNLOADS_MS) this.partialDownloads.discardAll();
+      await (this.quota.excessBytes > 0 ? this.shrinkToQuota() : this.refresh());
+      await this.catalog.recordUses();
+      await this.syncs.allFiles();
+      if (signal.aborted) return;
+      this.disk.keepSpareFiles();
+      await this.trash.retryOne();
+    };
+    while (await sleep(UPKEEP_MS, true, { signal, ref: false }).catch(() => false))
+      await runOnce().catch(this.logFailure);
+  }
+
+  /** The quota may have been lowered since the last run. */
+  private async shrinkToQuota(): Promise<void> {
+    await this.refresh();
+    this.evictor.evict(this.quota.excessBytes, 0);
+    await this.trash.emptied();
   }
 
   readonly logFailure = (err: unknown) => this.options.log.error({ err }, 'cannot look after the cache');

@@ -17,15 +17,8 @@ const UPGRADE = 'Upgrade the agent that has the lower version. CHANGELOG.md give
 
 export async function examineCluster(swarm: Swarm): Promise<Finding[]> {
   const { network, self } = swarm;
-  if (!network)
-    return [
-      {
-        check: 'cluster',
-        level: 'note',
-        message: 'this agent is a single-node cache',
-        remedy: 'To join a cluster, give it --key-file and --peers.',
-      },
-    ];
+  const howToJoin = 'To join a cluster, give it --key-file and --peers.';
+  if (!network) return [finding('cluster', 'note', 'this agent is a single-node cache', howToJoin)];
   const others = swarm.members().filter(({ id }) => id !== self.id);
   const tried = others
     .map((peer) => ({ peer, draw: Math.random() }))
@@ -37,33 +30,24 @@ export async function examineCluster(swarm: Swarm): Promise<Finding[]> {
     examinePorts(network, tried),
     examineOwnAddress(swarm, tried),
   ]);
-  const members: Finding = {
-    check: 'members',
-    level: others.length > 0 ? 'ok' : 'note',
-    message: `members beside this one: ${others.length}`,
-  };
-  return [members, ...findings.flat(), ...examineProtocols(network)];
+  const members = finding('members', others.length > 0 ? 'ok' : 'note', `members beside this one: ${others.length}`);
+  const protocols = Array.from(network.incompatiblePeers, ([address, reason]) =>
+    finding('protocol', 'problem', `the agent at ${address} cannot join this cluster: ${reason}`, UPGRADE),
+  );
+  return [members, ...findings.flat(), ...protocols];
 }
 
-function examineProtocols({ incompatiblePeers }: Network): Finding[] {
-  return Array.from(incompatiblePeers, ([address, reason]) => ({
-    check: 'protocol',
-    level: 'problem',
-    message: `the agent at ${address} cannot join this cluster: ${reason}`,
-    remedy: UPGRADE,
-  }));
+export function finding(check: string, level: Finding['level'], message: string, remedy?: string): Finding {
+  return { check, level, message, remedy };
 }
 
 async function examineSeeds(swarm: Swarm, hasCompany: boolean): Promise<Finding[]> {
   return Array.from(await swarm.trySeeds(), ([seed, problem]) => {
     const isKey = problem instanceof WrongKey;
-    return {
-      check: isKey ? 'key' : 'seeds',
-      // One seed that is down does no harm while another answers.
-      level: isKey || !hasCompany ? 'problem' : 'warning',
-      message: `cannot reach the seed ${seed}: ${problem.message}`,
-      remedy: remedyFor(problem),
-    };
+    // One seed that is down does no harm while another answers.
+    const level = isKey || !hasCompany ? 'problem' : 'warning';
+    const message = `cannot reach the seed ${seed}: ${problem.message}`;
+    return finding(isKey ? 'key' : 'seeds', level, message, remedyFor(problem));
   });
 }
 
@@ -76,39 +60,24 @@ function remedyFor(seedProblem: Error): string {
 }
 
 async function examinePorts(network: Network, peers: readonly Peer[]): Promise<Finding[]> {
-  const problems = await pMap(
-    peers,
-    async (peer) => {
-      const { control, blocks } = await network.tryPorts(peer);
-      const finding = (port: string, address: string, problem: string | undefined): Finding[] =>
-        problem
-          ? [
-              {
-                check: 'ports',
-                level: 'problem',
-                message: `cannot reach the ${port} port ${address}: ${problem}`,
-                remedy: `Open TCP ports ${peer.port} and ${peer.port + 1} between all nodes, and check that node's --advertise.`,
-              },
-            ]
-          : [];
-      return [
-        ...finding('control', formatAddress(peer), control),
-        ...finding('block', formatAddress(blockAddress(peer)), blocks),
-      ];
-    },
-    { concurrency: CONCURRENT_TRIES },
-  );
-  if (peers.length === 0 || problems.flat().length > 0) return problems.flat();
-  return [
-    { check: 'ports', level: 'ok', message: `both ports answer on each member that was tried (${peers.length})` },
-  ];
+  const examine = async (peer: Peer) => {
+    const { control, blocks } = await network.tryPorts(peer);
+    const remedy = `Open TCP ports ${peer.port} and ${peer.port + 1} between all nodes, and check that node's --advertise.`;
+    const messages = [
+      control && `cannot reach the control port ${formatAddress(peer)}: ${control}`,
+      blocks && `cannot reach the block port ${formatAddress(blockAddress(peer))}: ${blocks}`,
+    ];
+    return messages.flatMap((message) => (message ? finding('ports', 'problem', message, remedy) : []));
+  };
+  const problems = (await pMap(peers, examine, { concurrency: CONCURRENT_TRIES })).flat();
+  if (peers.length === 0 || problems.length > 0) return problems;
+  return [finding('ports', 'ok', `both ports answer on each member that was tried (${peers.length})`)];
 }
 
 async function examineOwnAddress(swarm: Swarm, peers: readonly Peer[]): Promise<Finding[]> {
   const { self } = swarm;
   const diallers = peers.slice(0, DIAL_BACKS);
   const reports = await Promise.all(diallers.map((peer) => swarm.statusOf(peer, true)));
-  const check = 'address';
   for (const [index, dialler] of diallers.entries()) {
     const reached = reports[index]?.reached;
     if (!reached || (reached.control && reached.blocks)) continue;
@@ -117,18 +86,10 @@ async function examineOwnAddress(swarm: Swarm, peers: readonly Peer[]): Promise<
       reached.control || !isLoopback(self.host)
         ? `Open TCP ports ${self.port} and ${self.port + 1} here, or correct --advertise.`
         : 'Set --advertise.';
-    return [
-      {
-        check,
-        level: 'problem',
-        message: `${formatAddress(dialler)} cannot reach this node's ${what} ${formatAddress(address)}`,
-        remedy,
-      },
-    ];
+    const message = `${formatAddress(dialler)} cannot reach this node's ${what} ${formatAddress(address)}`;
+    return [finding('address', 'problem', message, remedy)];
   }
   if (reports.some((report) => report?.reached))
-    return [{ check, level: 'ok', message: `peers reach this node at ${formatAddress(self)}` }];
-  return diallers.length === 0
-    ? []
-    : [{ check, level: 'warning', message: 'no peer said whether it can reach this node' }];
+    return [finding('address', 'ok', `peers reach this node at ${formatAddress(self)}`)];
+  return diallers.length === 0 ? [] : [finding('address', 'warning', 'no peer said whether it can reach this node')];
 }

@@ -3,7 +3,7 @@ import { createServer, type Server } from 'node:http';
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import type { Address } from '../../cluster/address.ts';
 import { listen } from '../../transport/listen.ts';
-import type { Services } from '../services.ts';
+import type { Services } from '../routes/socket-server.ts';
 
 const PREFIX = 'dcache_p2p_';
 /** Scrapers and probes are few. */
@@ -60,11 +60,8 @@ function registryOf({ store, swarm, totals }: Services): Registry {
     },
   });
   counter('evictions_total', 'Entries dropped to make room.', () => store.evictedCount);
-  counter(
-    'unknown_messages_total',
-    'Skipped, as only a later release knows them.',
-    () => swarm.network?.unknownMessageCount ?? 0,
-  );
+  const unknownMessages = () => swarm.network?.unknownMessageCount ?? 0;
+  counter('unknown_messages_total', 'Skipped, as only a later release knows them.', unknownMessages);
   const durations = new Histogram({
     ...named('fetch_duration_seconds', 'The time that each resource took.'),
     labelNames: ['source'],

@@ -1,5 +1,4 @@
 /** The doctor's checks of one node: what would make it slow or useless, and how to fix that. */
-
 import { existsSync, statSync } from 'node:fs';
 import { access, constants, rm, statfs, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
@@ -14,24 +13,17 @@ import { canPass } from '../../store/access-policy.ts';
 import { RESERVE_INODES } from '../../store/space/disk.ts';
 import type { Store } from '../../store/store.ts';
 import type { AgentConfig } from '../agent-config.ts';
-import type { Services } from '../services.ts';
-import { examineCluster } from './cluster-checks.ts';
+import type { Services } from '../routes/socket-server.ts';
+import { examineCluster, finding } from './cluster-checks.ts';
 
 /** Less than one Python environment, unpacked, beside its archive. */
 const SMALL_QUOTA_BYTES = 2 ** 30;
 
-export async function doctor(
-  callerSettings: Settings,
-  { store, swarm, config, env }: Services,
-): Promise<{ findings: Finding[] }> {
+export async function doctor(callerSettings: Settings, { store, swarm, config, env }: Services) {
   const settings = overlay(env, config.sharing ? {} : callerSettings);
   const [disk, cluster] = await Promise.all([examineDisk(store), examineCluster(swarm)]);
   const origins = await examineOrigins(settings, config);
   return { findings: [...cluster, ...disk, ...examineTrash(store), ...examinePermissions(config), ...origins] };
-}
-
-function finding(check: string, level: Finding['level'], message: string, remedy?: string): Finding {
-  return { check, level, message, remedy };
 }
 
 async function examineDisk(store: Store): Promise<Finding[]> {

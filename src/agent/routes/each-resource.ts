@@ -1,12 +1,11 @@
 /** Goes through the resources of a fetch, a lock or a warm request, a few at a time. */
-
 import pMap from 'p-map';
 import { DcacheError } from '../../api/errors.ts';
 import { encodePath } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
 import { checkName, distinct, isJarWildcard, type Resource } from '../../api/resource.ts';
 import type { ResourcesRequest } from '../../api/socket-api.ts';
-import type { Caller } from '../../fetch/obtain.ts';
+import type { FetchContext } from '../../fetch/obtain.ts';
 import { CONCURRENT_RESOURCES, CONCURRENT_WITH_SMALL_FILES, RequestLimits } from '../../fetch/request-limits.ts';
 import type { ProbeOptions, Versions } from '../../fetch/versions.ts';
 import type { Call } from './socket-server.ts';
@@ -14,13 +13,12 @@ import type { Call } from './socket-server.ts';
 /** The first failure fails the request, and the end of the request aborts the other resources. */
 export async function eachResource<T>(
   request: ResourcesRequest,
-  { pins, signal, activity }: Call,
-  versions: Versions,
-  work: (resource: Resource, caller: Caller) => Promise<T>,
+  { services, pins, signal, activity }: Call,
+  work: (context: FetchContext) => Promise<T>,
 ): Promise<T[]> {
   const { settings = {}, maxAgeMs = 0 } = request;
   const options = { settings, maxAgeMs, signal };
-  const expanded = await Promise.all(request.resources.map((resource) => expand(resource, versions, options)));
+  const expanded = await Promise.all(request.resources.map((each) => expand(each, services.versions, options)));
   const resources = distinct(expanded.flat().map((resource) => ({ ...resource, name: checkName(resource.name) })));
   const steps = resources.map((resource) => ({ resource, step: activity.begin(redact(resource.uri)) }));
   const limits = steps.length > CONCURRENT_RESOURCES ? new RequestLimits() : undefined;
@@ -28,7 +26,7 @@ export async function eachResource<T>(
     const permit = limits && (await limits.acquire());
     try {
       signal.throwIfAborted();
-      const result = await work(resource, { settings, maxAgeMs, signal, pins, step, permit });
+      const result = await work({ resource, services, settings, maxAgeMs, signal, pins, step, permit });
       step.enter();
       return result;
     } finally {

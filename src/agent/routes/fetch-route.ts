@@ -1,5 +1,4 @@
 /** Answers a fetch. It gets all of the resources or none, and leases each before the reply. */
-
 import { stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { DcacheError, hasCode } from '../../api/errors.ts';
@@ -11,12 +10,11 @@ import { fileIdOf } from '../../os/file-id.ts';
 import { processStart } from '../../os/process-id.ts';
 import type { PinSet } from '../../store/retention/pins.ts';
 import type { Store } from '../../store/store.ts';
-import type { Services } from '../services.ts';
 import { eachResource } from './each-resource.ts';
 import type { Call } from './socket-server.ts';
 
-export async function fetchAll(request: FetchRequest, call: Call, services: Services): Promise<FetchReply> {
-  const { store, versions } = services;
+export async function fetchAll(request: FetchRequest, call: Call): Promise<FetchReply> {
+  const { store } = call.services;
   const { dir, dirId, lease, process: owner } = request;
   const subdirs = new Map(Object.entries(request.subdirs ?? {}));
   const unseen =
@@ -26,11 +24,11 @@ export async function fetchAll(request: FetchRequest, call: Call, services: Serv
     throw new DcacheError('USAGE', `${problem}. From a container, add --lease NAME or --copy.`);
   }
 
-  const resources = await eachResource(request, call, versions, async (resource, caller): Promise<Fetched> => {
-    const { entry, parts, path } = await fetchResource(resource, caller, services);
-    const { name, kind } = resource;
+  const resources = await eachResource(request, call, async (context): Promise<Fetched> => {
+    const { entry, parts, path } = await fetchResource(context);
+    const { uri, name, kind } = context.resource;
     return {
-      uri: redact(resource.uri),
+      uri: redact(uri),
       name,
       link: dir && join(dir, name),
       path,
@@ -38,17 +36,16 @@ export async function fetchAll(request: FetchRequest, call: Call, services: Serv
       directory: parts !== undefined,
       cid: entry.cid,
       sizeBytes: [entry, ...(parts ?? [])].reduce((sum, { sizeBytes }) => sum + sizeBytes, 0),
-      ...caller.step.provenance(),
+      ...context.step.provenance(),
     };
   });
 
   const cids = resources.map(({ cid }) => cid);
   if (dir !== undefined && !unseen) {
-    for (const { name, path, cid } of resources)
-      store.leases.addLink(
-        { path: realPlaceOf(name, dir, subdirs), target: path, cids: [cid], uid: request.uid },
-        call.pins,
-      );
+    for (const { name, path, cid } of resources) {
+      const link = { path: realPlaceOf(name, dir, subdirs), target: path, cids: [cid], uid: request.uid };
+      store.leases.addLink(link, call.pins);
+    }
   }
   if (lease) extendLease({ ...lease, cids }, call.pins, store);
   const watchesProcess = owner !== undefined && processStart(owner.pid) === owner.start;

@@ -1,47 +1,35 @@
 /** Job submission: reads each resource into the cluster, has the cluster promise to keep it, and records what it was. */
-
 import pMap from 'p-map';
 import { DcacheError } from '../../api/errors.ts';
 import { LOCK_VERSION, type LockFile, lockedUri, newLockId } from '../../api/lock-file.ts';
 import { redact } from '../../api/redact.ts';
 import { cidOfUri, type LockRecord, type Resource } from '../../api/resource.ts';
 import type { LockRequest, ReleaseReply } from '../../api/socket-api.ts';
-import type { Caller } from '../../fetch/obtain.ts';
+import type { FetchContext } from '../../fetch/obtain.ts';
 import { fetchResource } from '../../fetch/pipeline.ts';
 import { CONCURRENT_RESOURCES } from '../../fetch/request-limits.ts';
-import type { ProbeOptions, Versions } from '../../fetch/versions.ts';
 import type { Lock } from '../../store/retention/locks.ts';
 import type { Placement } from '../../swarm/replicas.ts';
-import type { Services } from '../services.ts';
 import { eachResource } from './each-resource.ts';
-import type { Call } from './socket-server.ts';
+import type { Call, Services } from './socket-server.ts';
 
 const DEFAULT_TTL_MS = 7 * 86_400_000;
 const MAX_OBSTACLES_NAMED = 3;
 
-export async function lockAll(request: LockRequest, call: Call, services: Services): Promise<LockFile> {
-  const { versions, swarm, store } = services;
+export async function lockAll(request: LockRequest, call: Call): Promise<LockFile> {
+  const { swarm, store } = call.services;
   const { id = newLockId(), ttlMs = DEFAULT_TTL_MS, minCopies } = request;
   if (request.read === false) {
     if (request.ttlMs || minCopies)
       throw new DcacheError('USAGE', '--no-read keeps no bytes, so it takes no --ttl or --min-copies');
-    const resources = await eachResource(request, call, versions, async (resource, caller) => ({
-      ...recordOf(resource),
-      ...(await withoutReading(resource, versions, caller)),
-    }));
-    return { lockVersion: LOCK_VERSION, resources };
+    return { lockVersion: LOCK_VERSION, resources: await eachResource(request, call, recordWithoutReading) };
   }
 
   if (store.locks.isReleased(id)) throw new DcacheError('USAGE', `the lock ${id} has been released; use a new id`);
-  const lock = {
-    id,
-    expiresAtMs: Math.floor(Date.now() + ttlMs),
-    copies: Math.max(swarm.replicaCount, minCopies ?? 0),
-  };
+  const copies = Math.max(swarm.replicaCount, minCopies ?? 0);
+  const lock = { id, expiresAtMs: Math.floor(Date.now() + ttlMs), copies };
   try {
-    const resources = await eachResource(request, call, versions, (resource, caller) =>
-      lockOne(resource, caller, { lock, minCopies }, services),
-    );
+    const resources = await eachResource(request, call, (context) => lockOne(context, lock, minCopies));
     const promise = ttlMs > 0 && { id, expiresAt: new Date(lock.expiresAtMs).toISOString() };
     return { lockVersion: LOCK_VERSION, ...promise, resources };
   } catch (error) {
@@ -54,26 +42,20 @@ export async function lockAll(request: LockRequest, call: Call, services: Servic
 /** A lock with no id has promised nothing. With no expiry given, the release is remembered for the default TTL. */
 export async function releaseLock({ id, expiresAt }: Partial<LockFile>, { swarm }: Services): Promise<ReleaseReply> {
   if (id === undefined) return { released: false, unanswered: [] };
-  return swarm.replicas.release({
-    id,
-    expiresAtMs: Math.max(0, Date.parse(expiresAt ?? '') || Date.now() + DEFAULT_TTL_MS),
-  });
+  const expiresAtMs = Math.max(0, Date.parse(expiresAt ?? '') || Date.now() + DEFAULT_TTL_MS);
+  return swarm.replicas.release({ id, expiresAtMs });
 }
 
-async function lockOne(
-  resource: Resource,
-  caller: Caller,
-  { lock, minCopies }: { lock: Lock; minCopies: number | undefined },
-  services: Services,
-): Promise<LockRecord> {
-  const { entry, parts, origin } = await fetchResource(resource, { ...caller, bytesOnly: true }, services);
-  caller.step.enter('replicas');
+async function lockOne(context: FetchContext, lock: Lock, minCopies: number | undefined): Promise<LockRecord> {
+  const { resource, services, step, signal } = context;
+  const { entry, parts, origin } = await fetchResource({ ...context, bytesOnly: true });
+  step.enter('replicas');
   const place = async (file: typeof entry) => {
-    const placement = await services.swarm.replicas.place(file, lock, caller.signal);
+    const placement = await services.swarm.replicas.place(file, lock, signal);
     const needed = minCopies ?? Math.min(lock.copies, placement.nodeCount);
     if (placement.copies < needed) throw tooFewCopies(resource, placement, needed);
   };
-  await pMap([...new Set(parts), entry], place, { concurrency: CONCURRENT_RESOURCES, signal: caller.signal });
+  await pMap([...new Set(parts), entry], place, { concurrency: CONCURRENT_RESOURCES, signal });
   const record = recordOf(resource);
   return {
     ...record,
@@ -98,17 +80,14 @@ function tooFewCopies({ uri }: Resource, { copies, obstacles }: Placement, neede
   return new DcacheError('NO_ROOM', `${problem}. Nothing was locked; --min-copies can settle for fewer.`);
 }
 
-async function withoutReading(
-  resource: Resource,
-  versions: Versions,
-  options: ProbeOptions,
-): Promise<Partial<LockRecord>> {
-  const { uri, version, cid, sizeBytes, directory } = resource;
-  if (cid ?? version) return { version, cid, sizeBytes, directory };
-  if (cidOfUri(uri) !== undefined) return { cid: cidOfUri(uri) };
+async function recordWithoutReading(context: FetchContext): Promise<LockRecord> {
+  const { uri, version, cid, sizeBytes, directory } = context.resource;
+  const record = recordOf(context.resource);
+  if (cid ?? version) return { ...record, version, cid, sizeBytes, directory };
+  if (cidOfUri(uri) !== undefined) return { ...record, cid: cidOfUri(uri) };
   const refuse = (why: string) => new DcacheError('USAGE', `${redact(uri)} ${why}; lock it without --no-read`);
   if (lockedUri(uri) !== uri) throw refuse('needs its password or query, which a lock file never holds');
-  const origin = await versions.current(uri, options);
+  const origin = await context.services.versions.current(uri, context);
   if (origin.version === undefined) throw refuse('has no version at its origin');
-  return { uri: origin.absoluteUri ?? uri, version: origin.version };
+  return { ...record, uri: origin.absoluteUri ?? uri, version: origin.version };
 }

@@ -1,5 +1,4 @@
 /** Answers a purge, which drops the entries that are not in use. */
-
 import { percentDecode } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
 import { cidOfUri } from '../../api/resource.ts';

@@ -3,13 +3,7 @@ import { isAbsolute } from 'node:path';
 import * as v from 'valibot';
 import { LOCK_ID } from '../../api/lock-file.ts';
 import { KINDS } from '../../api/resource.ts';
-import {
-  type FetchRequest,
-  LEASE_NAME,
-  type LeaseRequest,
-  type LockRequest,
-  type WarmRequest,
-} from '../../api/socket-api.ts';
+import { LEASE_NAME } from '../../api/socket-api.ts';
 
 const MAX_LOCK_TTL_MS = 36_525 * 86_400_000;
 
@@ -43,7 +37,7 @@ const resources = {
   maxAgeMs: v.optional(duration),
 };
 
-export const fetchRequest: v.GenericSchema<unknown, FetchRequest> = v.strictObject({
+export const fetchRequest = v.strictObject({
   ...resources,
   dir: v.optional(v.pipe(v.string(), v.check(isAbsolute, 'expected an absolute path'))),
   dirId: v.optional(v.string()),
@@ -55,7 +49,7 @@ export const fetchRequest: v.GenericSchema<unknown, FetchRequest> = v.strictObje
   process: v.optional(v.strictObject({ pid: v.pipe(v.number(), v.safeInteger()), start: v.string() })),
 });
 
-export const lockRequest: v.GenericSchema<unknown, LockRequest> = v.strictObject({
+export const lockRequest = v.strictObject({
   ...resources,
   read: v.optional(v.boolean()),
   ttlMs: v.optional(v.pipe(duration, v.maxValue(MAX_LOCK_TTL_MS, 'expected at most 100 years'))),
@@ -63,16 +57,8 @@ export const lockRequest: v.GenericSchema<unknown, LockRequest> = v.strictObject
   id: v.optional(lockId),
 });
 
-export const warmRequest: v.GenericSchema<unknown, WarmRequest> = v.strictObject({
-  ...resources,
-  nodes: v.optional(v.array(v.string())),
-});
-
-export const leaseRequest: v.GenericSchema<unknown, LeaseRequest> = v.strictObject({
-  ...lease,
-  cids: v.array(v.string()),
-});
-
+export const warmRequest = v.strictObject({ ...resources, nodes: v.optional(v.array(v.string())) });
+export const leaseRequest = v.strictObject({ ...lease, cids: v.array(v.string()) });
 export const hiddenLinksRequest = v.strictObject({ uid: v.number() });
 export const goneLinksRequest = v.strictObject({
   links: v.array(v.object({ path: v.string(), target: v.string(), ticket: v.string() })),

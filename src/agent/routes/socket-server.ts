@@ -9,10 +9,11 @@ import { checked } from '../../api/checked.ts';
 import { classify, DcacheError, messageOf } from '../../api/errors.ts';
 import { JSON_LINES } from '../../api/socket-api.ts';
 import { Activity } from '../../fetch/activity.ts';
+import type { FetchServices } from '../../fetch/obtain.ts';
 import { isListening, listenUnix } from '../../os/unix-socket.ts';
 import { letGroupPass } from '../../store/access-policy.ts';
 import type { PinSet } from '../../store/retention/pins.ts';
-import type { Store } from '../../store/store.ts';
+import type { AgentConfig } from '../agent-config.ts';
 
 const PROGRESS_MS = 250;
 /** Room for the most resources that a request may name, each with a long signed URL. */
@@ -21,7 +22,14 @@ const MAX_CONNECTIONS = 8192;
 /** Maps an error's exit status to an HTTP status. */
 const HTTP_STATUS: Record<number, number> = { 64: 400, 65: 422, 66: 404, 69: 503, 73: 507, 75: 503, 77: 403 };
 
+/** The parts of an agent that requests are served from. */
+export interface Services extends FetchServices {
+  readonly config: AgentConfig;
+  readonly env: NodeJS.ProcessEnv;
+}
+
 export interface Call {
+  readonly services: Services;
   /** Lasts until the connection's next request or its end, which gives the client time to make its links. */
   readonly pins: PinSet;
   readonly activity: Activity;
@@ -47,8 +55,7 @@ export class SocketServer {
 
   constructor(
     private readonly routes: Routes,
-    private readonly store: Store,
-    private readonly onFailure: (error: DcacheError) => void,
+    private readonly services: Services,
   ) {}
 
   get idleMs(): number {
@@ -93,7 +100,8 @@ export class SocketServer {
 
   private async handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const client = this.clients.get(request.socket) ?? {};
-    const pins = this.store.pin();
+    const { services } = this;
+    const pins = services.store.pin();
     const ended = client.spare ?? newController();
     client.spare = undefined;
     const abort = () => ended.abort(CLIENT_GONE);
@@ -101,12 +109,8 @@ export class SocketServer {
     const activity = new Activity();
     const streams = request.headers.accept === JSON_LINES;
     response.setHeader('content-type', streams ? JSON_LINES : 'application/json');
-    const ticker = streams
-      ? setInterval(
-          () => response.writableNeedDrain || response.write(lineOf({ progress: activity.progress() })),
-          PROGRESS_MS,
-        )
-      : undefined;
+    const report = () => response.writableNeedDrain || response.write(lineOf({ progress: activity.progress() }));
+    const ticker = streams ? setInterval(report, PROGRESS_MS) : undefined;
     try {
       const text = await readBody(request);
       // The old pins end in the same tick in which the route begins, so that a lease can take over with no gap.
@@ -115,14 +119,15 @@ export class SocketServer {
       if (!this.clients.has(request.socket)) throw CLIENT_GONE;
       const route = this.routes[`${request.method} ${request.url}`];
       if (!route) throw new DcacheError('USAGE', `the agent has no ${request.method} ${request.url}`);
-      const reply = await route({ pins, activity, signal: ended.signal, body: (schema) => parseBody(text, schema) });
+      const body: Call['body'] = (schema) => checked(schema, checked(JSON_TEXT, text || '{}', 'request'), 'request');
+      const reply = await route({ services, pins, activity, signal: ended.signal, body });
       response.off('close', abort).end(lineOf(reply));
       client.spare = ended;
     } catch (cause) {
       pins.release();
       if (ended.signal.aborted || request.socket.destroyed) return;
       const error = classify(cause);
-      this.onFailure(error);
+      services.totals.failed(error);
       if (!response.headersSent) response.statusCode = HTTP_STATUS[error.exitStatus] ?? 500;
       response.end(lineOf({ error }));
     } finally {
@@ -154,8 +159,4 @@ function readBody(request: IncomingMessage): Promise<string> {
     request.on('data', (chunk) => chunks.push(chunk)).on('error', reject);
     request.on('end', () => resolve(UTF8.decode(Buffer.concat(chunks))));
   });
-}
-
-function parseBody<T>(text: string, schema: v.GenericSchema<unknown, T>): T {
-  return checked(schema, checked(JSON_TEXT, text || '{}', 'request'), 'request');
 }

@@ -2,7 +2,7 @@
 import pLimit from 'p-limit';
 import type { ClusterStatus, NodeFigures, Status } from '../../api/socket-api.ts';
 import { formatAddress, type Peer } from '../../cluster/address.ts';
-import type { Services } from '../services.ts';
+import type { Services } from './socket-server.ts';
 
 /** Limits the requests to members, so that their answers do not delay the messages of running transfers. */
 const CONCURRENT_REQUESTS = 64;

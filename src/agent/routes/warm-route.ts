@@ -1,5 +1,4 @@
 /** Has other nodes take and unpack resources before a job needs them, and does the same when another node asks. */
-
 import { lookup } from 'node:dns/promises';
 import pMap from 'p-map';
 import { DcacheError } from '../../api/errors.ts';
@@ -15,21 +14,21 @@ import type { TakeRequest } from '../../scheduler/scheduler-messages.ts';
 import { contentOf } from '../../store/entries/catalog.ts';
 import type { Entry } from '../../store/entries/entry.ts';
 import type { PinSet } from '../../store/retention/pins.ts';
-import type { Services } from '../services.ts';
 import { eachResource } from './each-resource.ts';
-import type { Call } from './socket-server.ts';
+import type { Call, Services } from './socket-server.ts';
 import { byAddress } from './status-route.ts';
 
 /** This node reads first, since the others are never told the URI. */
-export async function warmAll(request: WarmRequest, call: Call, services: Services): Promise<WarmReply> {
-  const { versions, swarm } = services;
+export async function warmAll(request: WarmRequest, call: Call): Promise<WarmReply> {
+  const { swarm } = call.services;
   await unlessAborted(swarm.joined(), call.signal);
   const nodes = await chooseNodes(request.nodes, swarm.members());
   const failures = new Map<Peer, DcacheError>();
-  await eachResource(request, call, versions, async (resource, caller) => {
-    const { entry, parts } = await fetchResource(resource, { ...caller, bytesOnly: true }, services);
+  await eachResource(request, call, async (context) => {
+    const { resource, step, signal } = context;
+    const { entry, parts } = await fetchResource({ ...context, bytesOnly: true });
     const unpack = parts ? 'pack' : resource.kind === 'archive' ? 'archive' : undefined;
-    caller.step.enter('others');
+    step.enter('others');
     const sendToAll = (take: TakeRequest) =>
       Promise.all(
         nodes.map(async (node) => {
@@ -39,9 +38,9 @@ export async function warmAll(request: WarmRequest, call: Call, services: Servic
         }),
       );
     // The pack goes last, since a node that got it first would fetch the large files without their keys.
-    const send = (take: TakeRequest) => unlessAborted(sendToAll(take), caller.signal);
+    const send = (take: TakeRequest) => unlessAborted(sendToAll(take), signal);
     const takes = (parts ?? []).map((part) => takeRequestFor(part));
-    await pMap(takes, send, { concurrency: CONCURRENT_RESOURCES, signal: caller.signal });
+    await pMap(takes, send, { concurrency: CONCURRENT_RESOURCES, signal });
     await send(takeRequestFor(entry, unpack));
   });
   return {
@@ -63,8 +62,8 @@ export async function handleTake(
   const uri = `cid:${cid}`;
   const kind = unpack === 'archive' ? unpack : 'file';
   const resource = { uri, cid, sizeBytes, name: cid, kind, directory: unpack === 'pack' } as const;
-  const caller = { pins, step: new Step(uri), settings: {}, maxAgeMs: 0, signal };
-  const { entry } = await fetchResource(resource, caller, services);
+  const step = new Step(uri);
+  const { entry } = await fetchResource({ resource, services, pins, step, signal, settings: {}, maxAgeMs: 0 });
   const { catalog } = services.store;
   for (const key of keys) if (!isCidKey(key) && !catalog.byKey(key)) catalog.addKey(entry, key);
 }
@@ -83,10 +82,8 @@ async function membersNamed(name: string, members: readonly Peer[]): Promise<Pee
   const byId = members.filter(({ id }) => id === name);
   if (byId.length > 0) return byId;
   const wanted = parseAddress(name);
-  const hosts = [
-    wanted.host,
-    ...(await lookup(wanted.host, { all: true }).catch(() => [])).map(({ address }) => address),
-  ];
+  const resolved = await lookup(wanted.host, { all: true }).catch(() => []);
+  const hosts = [wanted.host, ...resolved.map(({ address }) => address)];
   const anyPort = !name.endsWith(`:${wanted.port}`);
   const matches = members.filter(({ host, port }) => hosts.includes(host) && (anyPort || port === wanted.port));
   if (matches.length > 0) return matches;

@@ -1,5 +1,4 @@
 /** A file whose blocks are still coming, in any order. It writes each to its place, and serves each at once. */
-
 import { DcacheError } from '../../api/errors.ts';
 import { Condition } from '../../async/waiting.ts';
 import { BLOCK_BYTES, type Block, type BlockPool, blockCount, blockLength } from '../../content/block.ts';
@@ -63,7 +62,6 @@ export class ArrivingFile {
     return this.writing ? performance.now() - this.writeBeganAtMs : 0;
   }
 
-  /** How long all writes have taken so far. */
   get totalWritingMs(): number {
     return this.writtenForMs + this.writingMs;
   }
@@ -206,11 +204,8 @@ export class ArrivingFile {
       do {
         this.writeBeganAtMs = performance.now();
         const run = this.nextRun();
-        await this.staging.write(
-          run.map(({ data }) => data),
-          (run[0] as Block).index * BLOCK_BYTES,
-          this.extentBytes,
-        );
+        const buffers = run.map(({ data }) => data);
+        await this.staging.write(buffers, (run[0] as Block).index * BLOCK_BYTES, this.extentBytes);
         for (const block of run) {
           this.written.add(block.index);
           this.unwritten.delete(block.index);
@@ -229,12 +224,10 @@ export class ArrivingFile {
   }
 
   private nextRun(): Block[] {
-    const run = [this.unwritten.values().next().value as Block];
-    for (let last = run[0] as Block; last.lengthBytes === BLOCK_BYTES; ) {
-      const next = this.unwritten.get(last.index + 1);
-      if (!next) break;
-      run.push(next);
-      last = next;
+    const run: Block[] = [];
+    for (let block = this.unwritten.values().next().value; block; block = this.unwritten.get(block.index + 1)) {
+      run.push(block);
+      if (block.lengthBytes < BLOCK_BYTES) break;
     }
     return run;
   }

@@ -1,6 +1,5 @@
 /** Partial files that an earlier run of the agent left, kept for a while so that their transfers can resume. */
-
-import { existsSync, fstatSync, readdirSync, statSync } from 'node:fs';
+import { existsSync, readdirSync, statSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { SingleFlight } from '../../async/singleflight.ts';
@@ -8,8 +7,7 @@ import { BLOCK_BYTES, DIGEST_BYTES } from '../../content/block.ts';
 import { Manifest } from '../../content/manifest.ts';
 import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf } from '../entries/entry.ts';
-import { readBlock } from '../io/file-io.ts';
-import { OpenFile } from '../io/open-file.ts';
+import { countIntactBlocks } from '../io/file-io.ts';
 import { keyOfStaging, manifestPathOf, type Resumed } from './staging.ts';
 
 interface PartialFile extends Omit<Resumed, 'manifest' | 'blocks'> {
@@ -69,18 +67,9 @@ export class PartialDownloads {
   private async check(partial: PartialFile): Promise<void> {
     const digests = await readFile(manifestPathOf(partial.directory));
     const manifest = new Manifest(digests);
-    const file = new OpenFile(join(partial.directory, partial.name));
-    try {
-      const wholeBlocks = Math.floor(Math.min(digests.length / DIGEST_BYTES, fstatSync(file.fd).size / BLOCK_BYTES));
-      let blocks = 0;
-      for (; blocks < wholeBlocks; blocks++) {
-        const block = await readBlock(file, manifest, this.store.options.pool.take(blocks, BLOCK_BYTES));
-        if (!block.isIntact()) break;
-        block.release();
-      }
-      partial.verified = { manifest, blocks };
-    } finally {
-      await file.close();
-    }
+    const path = join(partial.directory, partial.name);
+    const wholeBlocks = Math.floor(Math.min(digests.length / DIGEST_BYTES, statSync(path).size / BLOCK_BYTES));
+    const blocks = await countIntactBlocks(path, wholeBlocks * BLOCK_BYTES, manifest, this.store.options.pool);
+    partial.verified = { manifest, blocks };
   }
 }

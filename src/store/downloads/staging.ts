@@ -1,5 +1,4 @@
 /** A file that is not yet published: its scratch directory, made on first use, and its share of the quota. */
-
 import { fchmodSync, futimesSync, mkdirSync } from 'node:fs';
 import { appendFile, chmod, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -136,7 +135,6 @@ export class Staging {
     return this.handles;
   }
 
-  /** Evicts and tries again for as long as `write` finds the disk full. */
   withRoom<T>(write: () => T | Promise<T>): Promise<T> {
     return this.store.disk.withRoom(this.reservation.label, write);
   }

@@ -12,8 +12,8 @@ const SPACE = 0x20;
 /** Matches a line whose key needed no escapes, as nearly all do. */
 const PLAIN_KEY = /^\["([^"\\]*)"/;
 
-export interface JournalOptions {
-  /** Called whenever there is something new for `sync`. */
+interface JournalOptions {
+  /** Called whenever there is something new to sync. */
   onWrite?(): void;
   /** The file ends in up to this many spaces, which later lines overwrite, so that they can be written on a full disk. */
   readonly paddingBytes?: number;
@@ -99,11 +99,6 @@ export class Journal<Value extends object> {
       this.append(key, null);
     } catch {}
     this.records.delete(key);
-  }
-
-  async sync(): Promise<void> {
-    // This goes by the path, since a rewrite may replace the descriptor meanwhile.
-    await syncFile(this.path);
   }
 
   close(): void {

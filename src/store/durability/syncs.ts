@@ -1,5 +1,4 @@
 /** Flushes the cache to its disk. No task waits for that, but a copy is promised to a lock only afterwards. */
-
 import pLimit from 'p-limit';
 import { DcacheError, hasCode } from '../../api/errors.ts';
 import { Alarm, systemClock } from '../../async/clock.ts';

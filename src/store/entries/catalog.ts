@@ -2,7 +2,6 @@
  * Which entries exist. Each change here is one synchronous step over the journal, the indexes, the quota and the
  * directory tree, so no request ever sees half of one.
  */
-
 import { EventEmitter } from 'node:events';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
@@ -22,8 +21,6 @@ const MAX_ALIASES_WRITTEN_AT_ONCE = 32;
 export class Catalog extends EventEmitter<{
   keyAdded: [key: string, content: Content];
   keyRemoved: [key: string, damaged?: boolean];
-  /** A tree that has hard links to these entries' files is about to be deleted. */
-  unlinking: [cids: readonly string[], deletion: Promise<void>];
 }> {
   private readonly cidsByKey = new Map<string, string>();
   /** Keeps the order of use. It has no limit, so it never drops an entry. */
@@ -109,7 +106,6 @@ export class Catalog extends EventEmitter<{
     return this.byKey(cid) !== undefined || this.damaged.has(cid);
   }
 
-  /** Entries that were dropped as damaged, and whose trees still take room. */
   damagedWithTrees(): Entry[] {
     return [...this.damaged.values()].filter(({ tree }) => tree);
   }
@@ -226,14 +222,15 @@ export class Catalog extends EventEmitter<{
     const { cid, tree } = entry;
     if (!tree || !this.has(entry)) return;
     this.amend(entry, { tree: undefined });
-    this.discardTree({ cid, tree });
+    this.discardTreeAt(this.store.layout.path('trees', cid), tree.diskBytes, tree.needs);
   }
 
   /** Deletes a tree that no entry has, such as one that was not finished. It may have hard links to the files of `needs`. */
   discardTreeAt(path: string, chargedBytes: number, needs: readonly string[]): void {
-    const deletion = Promise.withResolvers<void>();
-    this.emit('unlinking', needs, deletion.promise);
-    void this.store.trash.discard([path], chargedBytes).then(deletion.resolve);
+    const { files, trash, options } = this.store;
+    const endRelinking = files.beginRelinking(needs);
+    const deletion = trash.discard([path], chargedBytes);
+    deletion.then(endRelinking).catch((err) => options.log.error({ err }, 'cannot look at a cached file'));
   }
 
   recordUses(): Promise<void> {
@@ -258,14 +255,10 @@ export class Catalog extends EventEmitter<{
   }
 
   /** Deletes the tree, and the symlinks under former CIDs. */
-  private discardRest(entry: Entry): void {
+  private discardRest({ cid, tree, formerCids = [] }: Entry): void {
     const { layout, trash } = this.store;
-    this.discardTree(entry);
-    for (const cid of entry.formerCids ?? []) trash.discard([layout.path('files', cid), layout.path('trees', cid)], 0);
-  }
-
-  private discardTree({ cid, tree }: Pick<Entry, 'cid' | 'tree'>): void {
-    if (tree) this.discardTreeAt(this.store.layout.path('trees', cid), tree.diskBytes, tree.needs);
+    if (tree) this.discardTreeAt(layout.path('trees', cid), tree.diskBytes, tree.needs);
+    for (const old of formerCids) trash.discard([layout.path('files', old), layout.path('trees', old)], 0);
   }
 
   private nameSetOf(names: readonly string[]): Set<string> {

@@ -36,7 +36,6 @@ export const entrySchema = v.object({
   /** Set until the file has been synced: a power cut may lose its bytes and leave the stamp as it was. */
   unsyncedBootId: v.optional(v.string()),
   usedAtMs: v.number(),
-  /** The whole file's digest, once somebody has asked for it. */
   sha256: v.optional(v.string()),
   tree: v.optional(treeSchema),
 });

@@ -4,15 +4,14 @@
  * start finishes what a crash cuts short.
  */
 import { existsSync, linkSync, lstatSync, readFileSync, renameSync, symlinkSync } from 'node:fs';
-import type { Logger } from 'pino';
 import { blockCount, DIGEST_BYTES } from '../../content/block.ts';
 import { couldHaveRandomCid, Manifest } from '../../content/manifest.ts';
 import type { CacheLayout } from '../cache-layout.ts';
+import type { DiskStore } from '../disk-store.ts';
 import type { Journal } from '../durability/journal.ts';
-import { isDiskFull } from '../io/disk-full.ts';
 import { addFileName, stampOf, syncFile } from '../io/file-io.ts';
+import { isDiskFull } from '../space/disk.ts';
 import { diskBytesOf, type Entry } from './entry.ts';
-import type { ReplacedTrees } from './replaced-trees.ts';
 
 export function mayHaveRandomCid({ cidIsTrue, sizeBytes }: Entry): boolean {
   return !cidIsTrue && couldHaveRandomCid(sizeBytes);
@@ -20,12 +19,14 @@ export function mayHaveRandomCid({ cidIsTrue, sizeBytes }: Entry): boolean {
 
 /** Runs before the catalog recovers, which deletes whatever this leaves in the scratch area. */
 export class RandomCidMigration {
+  private readonly layout: CacheLayout;
+
   constructor(
-    private readonly layout: CacheLayout,
+    private readonly store: DiskStore,
     private readonly journal: Journal<Entry>,
-    private readonly replacedTrees: ReplacedTrees,
-    private readonly log: Logger,
-  ) {}
+  ) {
+    this.layout = store.layout;
+  }
 
   async run(): Promise<void> {
     for (const old of this.journal.all.values()) {
@@ -46,7 +47,7 @@ export class RandomCidMigration {
   }
 
   private async move(old: Entry, cid: string): Promise<void> {
-    const { layout, journal } = this;
+    const { layout, journal, store } = this;
     // Each fetch of the same bytes got a CID of its own, so an earlier one may be there already.
     const other = journal.get(cid);
     const hasOtherFile = other !== undefined && existsSync(layout.path('files', cid));
@@ -65,9 +66,12 @@ export class RandomCidMigration {
       journal.set(cid, entry);
     } catch (err) {
       if (!isDiskFull(err)) throw err;
-      return this.log.warn({ err, cid: old.cid }, 'the disk is full, so an entry keeps its CID until the next start');
+      return store.options.log.warn(
+        { err, cid: old.cid },
+        'the disk is full, so an entry keeps its CID until the next start',
+      );
     }
-    await journal.sync();
+    await syncFile(layout.journal('entries'));
 
     if (!keepsOtherFile) this.moveDirectory('files', old.cid, cid);
     const file = layout.path('files', cid, entry.names[0]);
@@ -81,13 +85,13 @@ export class RandomCidMigration {
         const path = layout.path('trees', cid, name);
         if (!lstatSync(path, { throwIfNoEntry: false })) symlinkSync(entry.tree.names[0], path);
       }
-      if (this.isDirectory('trees', old.cid)) this.replacedTrees.add(old.cid, old.tree);
+      if (this.isDirectory('trees', old.cid)) store.trees.replaced.add(old.cid, old.tree);
       this.replace(layout.path('trees', old.cid), symlinks.trees);
     }
 
     for (const area of ['files', 'manifests', 'trees'] as const) await syncFile(layout.area(area));
     journal.delete(old.cid);
-    this.log.info({ from: old.cid, cid }, 'moved an entry to its true CID');
+    store.options.log.info({ from: old.cid, cid }, 'moved an entry to its true CID');
   }
 
   private copyManifest(from: string, to: string): void {

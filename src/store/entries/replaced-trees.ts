@@ -1,5 +1,4 @@
 /** Altered trees that new ones have replaced. Each stays in the scratch area until its own tasks have ended. */
-
 import { existsSync, readdirSync, readlinkSync, renameSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as v from 'valibot';
@@ -18,7 +17,7 @@ const recordSchema = v.object({
   bootId: v.string(),
 });
 
-export type ReplacedTree = v.InferOutput<typeof recordSchema>;
+type ReplacedTree = v.InferOutput<typeof recordSchema>;
 
 export class ReplacedTrees {
   /** Keyed by a tree's name in the scratch area. It is made on first use, so that a full disk can do without it. */
@@ -28,7 +27,6 @@ export class ReplacedTrees {
 
   constructor(private readonly store: DiskStore) {
     if (existsSync(store.layout.journal('replaced'))) this.openJournal();
-    store.leases.on('taskEnded', (id) => this.forgetLease(id));
   }
 
   all(): ReplacedTree[] {
@@ -78,18 +76,19 @@ export class ReplacedTrees {
     }
   }
 
+  /** The lease has ended, or is a link that a new task has asked for. */
+  forgetLease(id: string): void {
+    for (const [name, { leaseIds }] of this.journal?.all ?? []) {
+      if (leaseIds.includes(id)) this.journal?.amend(name, { leaseIds: leaseIds.filter((other) => other !== id) });
+    }
+  }
+
   close(): void {
     this.journal?.close();
   }
 
   private get records(): ReadonlyMap<string, ReplacedTree> {
     return this.journal?.all ?? new Map();
-  }
-
-  private forgetLease(id: string): void {
-    for (const [name, { leaseIds }] of this.journal?.all ?? []) {
-      if (leaseIds.includes(id)) this.journal?.amend(name, { leaseIds: leaseIds.filter((other) => other !== id) });
-    }
   }
 
   private openJournal(): Journal<ReplacedTree> {

@@ -5,14 +5,15 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode } from '../../api/errors.ts';
 import { SingleFlight } from '../../async/singleflight.ts';
+import { blockCount, blockLength } from '../../content/block.ts';
 import { type Content, couldHaveRandomCid, Manifest } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
 import { bootId } from '../../os/process-id.ts';
 import type { DiskStore } from '../disk-store.ts';
 import type { Staging } from '../downloads/staging.ts';
-import { addFileName, isIntact, openStoredFile, sha256OfFile, stampOf, withoutCtime } from '../io/file-io.ts';
-import type { PinSet } from '../retention/pins.ts';
-import { UseCounts } from '../retention/use-counts.ts';
+import { addFileName, countIntactBlocks, readBlock, sha256OfFile, stampOf, withoutCtime } from '../io/file-io.ts';
+import { OpenFile } from '../io/open-file.ts';
+import { type PinSet, UseCounts } from '../retention/pins.ts';
 import { timeOfUseMs } from './catalog.ts';
 import { diskBytesOf, type Entry, needsManifest } from './entry.ts';
 import { mayHaveRandomCid } from './random-cids.ts';
@@ -24,13 +25,7 @@ export class StoredFiles {
   /** The files to which this agent is adding hard links, or from which it is removing them. */
   private readonly relinking = new UseCounts();
 
-  constructor(private readonly store: DiskStore) {
-    store.catalog.on('unlinking', (cids, deletion) => {
-      deletion
-        .then(this.beginRelinking(cids))
-        .catch((err) => store.options.log.error({ err }, 'cannot look at a cached file'));
-    });
-  }
+  constructor(private readonly store: DiskStore) {}
 
   /** Pins and returns the entry, if this node has it and its bytes are right. A damaged one is dropped. */
   async find(key: string, pins: PinSet): Promise<Entry | undefined> {
@@ -71,9 +66,8 @@ export class StoredFiles {
    * that alone does not make these files suspect.
    */
   beginRelinking(cids: readonly string[]): () => void {
-    const entries = cids
-      .flatMap((cid) => this.store.catalog.byKey(cid) ?? [])
-      .filter((entry) => this.looksUntouched(entry));
+    const { catalog } = this.store;
+    const entries = cids.flatMap((cid) => catalog.byKey(cid) ?? []).filter((entry) => this.looksUntouched(entry));
     for (const { cid } of entries) this.relinking.change(cid, 1);
     return () => {
       for (const { cid } of entries) this.relinking.change(cid, -1);
@@ -81,7 +75,6 @@ export class StoredFiles {
     };
   }
 
-  /** The digest of the whole file, which its CID does not give. It is worked out once. */
   async sha256Of(entry: Entry): Promise<string> {
     if (entry.sha256) return entry.sha256;
     const sha256 = await this.digests.join(entry, () => sha256OfFile(this.pathOf(entry)));
@@ -90,7 +83,15 @@ export class StoredFiles {
   }
 
   async openBlocks(entry: Entry): Promise<BlockSource> {
-    return openStoredFile(this.pathOf(entry), entry, await this.manifestOf(entry), this.store.options.pool);
+    const { cid, sizeBytes } = entry;
+    const manifest = await this.manifestOf(entry);
+    const file = new OpenFile(this.pathOf(entry));
+    const take = (index: number) => this.store.options.pool.take(index, blockLength(index, sizeBytes));
+    return {
+      read: async (index) =>
+        index < blockCount(sizeBytes) ? readBlock(file, manifest, take(index)) : { cid, sizeBytes },
+      close: () => file.close(),
+    };
   }
 
   /** Checks every byte against the CID. An entry that fails stays, but is checked again before any use. */
@@ -107,7 +108,14 @@ export class StoredFiles {
 
   /** As `inspect`, but drops an entry that fails. */
   rehash(entry: Entry): Promise<boolean> {
-    return this.rehashes.join(entry, () => this.check(entry));
+    const { catalog, options } = this.store;
+    return this.rehashes.join(entry, async () => {
+      if (!(await this.inspect(entry)) && catalog.has(entry)) {
+        options.log.warn({ cid: entry.cid }, 'dropping a cached file that was altered or deleted on disk');
+        catalog.dropDamaged(entry);
+      }
+      return catalog.has(entry);
+    });
   }
 
   /** Root can write through a read-only link, and a power cut can lose what was never synced. */
@@ -116,9 +124,7 @@ export class StoredFiles {
     // It is enough to check the first name, since removing or replacing another changes the file's ctime.
     const stamp = stampOf(this.pathOf(entry));
     if (!survived || stamp === undefined) return false;
-    return (
-      stamp === entry.stamp || (this.relinking.has(entry.cid) && withoutCtime(stamp) === withoutCtime(entry.stamp))
-    );
+    return this.relinking.has(entry.cid) ? withoutCtime(stamp) === withoutCtime(entry.stamp) : stamp === entry.stamp;
   }
 
   /** Records the new ctime after this agent has itself changed the file's link count. */
@@ -128,19 +134,13 @@ export class StoredFiles {
       this.store.catalog.amend(entry, { stamp });
   }
 
-  private async check(entry: Entry): Promise<boolean> {
-    if (!(await this.inspect(entry)) && this.store.catalog.has(entry)) {
-      this.store.options.log.warn({ cid: entry.cid }, 'dropping a cached file that was altered or deleted on disk');
-      this.store.catalog.dropDamaged(entry);
-    }
-    return this.store.catalog.has(entry);
-  }
-
   private async matchesCid(entry: Entry): Promise<boolean> {
     try {
       const manifest = await this.manifestOf(entry);
-      const isOwnManifest = mayHaveRandomCid(entry) || (await manifest.cid(entry.sizeBytes)) === entry.cid;
-      return isOwnManifest && (await isIntact(await this.openBlocks(entry)));
+      const { cid, sizeBytes } = entry;
+      if (!mayHaveRandomCid(entry) && (await manifest.cid(sizeBytes)) !== cid) return false;
+      const intactBlocks = await countIntactBlocks(this.pathOf(entry), sizeBytes, manifest, this.store.options.pool);
+      return intactBlocks === blockCount(sizeBytes);
     } catch (error) {
       // These errors say nothing about the file, which tasks may be using.
       if (hasCode(error, 'EMFILE', 'ENFILE', 'ENOMEM')) throw error;

@@ -4,9 +4,8 @@ import { createReadStream, linkSync, statSync, symlinkSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { hasCode } from '../../api/errors.ts';
-import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../../content/block.ts';
-import type { Content, Manifest } from '../../content/manifest.ts';
-import type { BlockSource } from '../../content/source.ts';
+import { BLOCK_BYTES, type Block, type BlockPool, blockCount, blockLength } from '../../content/block.ts';
+import type { Manifest } from '../../content/manifest.ts';
 import { OpenFile } from './open-file.ts';
 
 /** Changes whenever the file is written to, replaced or linked. Undefined if it is gone. */
@@ -46,29 +45,19 @@ export async function readBlock(file: OpenFile, manifest: Manifest, block: Block
   return block;
 }
 
-export function openStoredFile(path: string, content: Content, manifest: Manifest, pool: BlockPool): BlockSource {
+/** Hashes the file's first `sizeBytes`, and stops at the first block that does not match the manifest. */
+export async function countIntactBlocks(path: string, sizeBytes: number, manifest: Manifest, pool: BlockPool) {
   const file = new OpenFile(path);
-  const { cid, sizeBytes } = content;
-  return {
-    read: async (index) =>
-      index < blockCount(sizeBytes)
-        ? readBlock(file, manifest, pool.take(index, blockLength(index, sizeBytes)))
-        : { cid, sizeBytes },
-    close: () => file.close(),
-  };
-}
-
-/** Hashes every block, and closes the source. */
-export async function isIntact(source: BlockSource): Promise<boolean> {
   try {
-    for (let index = 0; ; index++) {
-      const block = await source.read(index);
-      if (!(block instanceof Block)) return true;
-      if (!block.isIntact()) return false;
+    let index = 0;
+    for (; index < blockCount(sizeBytes); index++) {
+      const block = await readBlock(file, manifest, pool.take(index, blockLength(index, sizeBytes)));
+      if (!block.isIntact()) break;
       block.release();
     }
+    return index;
   } finally {
-    await source.close();
+    await file.close();
   }
 }
 

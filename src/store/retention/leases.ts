@@ -1,17 +1,14 @@
 /** What keeps entries from eviction once their request has ended: links, names and processes. All outlive the agent. */
-
 import { randomUUID } from 'node:crypto';
-import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
 import { provesNoLink } from '../../api/removed-link.ts';
 import { SingleFlight } from '../../async/singleflight.ts';
 import { processStart } from '../../os/process-id.ts';
+import type { DiskStore } from '../disk-store.ts';
 import { Journal } from '../durability/journal.ts';
-import type { Catalog } from '../entries/catalog.ts';
-import type { PinSet } from './pins.ts';
+import { type PinSet, UseCounts } from './pins.ts';
 import { TaskPaths } from './task-paths.ts';
-import { UseCounts } from './use-counts.ts';
 
 /** Even a hit writes a lease. This padding has room for those of several hundred tasks on a full disk. */
 const JOURNAL_PADDING_BYTES = 256 * 1024;
@@ -33,10 +30,7 @@ interface LinkRequests {
   readonly ticket: string;
 }
 
-export class Leases extends EventEmitter<{
-  /** The lease has ended, or is a link that a new task has asked for. */
-  taskEnded: [id: string];
-}> {
+export class Leases {
   /** As of the last sweep. */
   readonly leased = new UseCounts();
   readonly taskPaths = new TaskPaths();
@@ -44,13 +38,9 @@ export class Leases extends EventEmitter<{
   private readonly linkRequests = new WeakMap<Lease, LinkRequests>();
   private readonly sweeps = new SingleFlight<'all', void>();
 
-  constructor(
-    path: string,
-    private readonly catalog: Catalog,
-    onWrite: () => void,
-  ) {
-    super();
-    this.journal = new Journal(path, leaseSchema, { onWrite, paddingBytes: JOURNAL_PADDING_BYTES });
+  constructor(private readonly store: DiskStore) {
+    const options = { onWrite: store.syncs.recordsSoon, paddingBytes: JOURNAL_PADDING_BYTES };
+    this.journal = new Journal(store.layout.journal('leases'), leaseSchema, options);
   }
 
   /** Counts the leases in the journal, once the catalog can tell the current CIDs. */
@@ -78,7 +68,7 @@ export class Leases extends EventEmitter<{
   addLink(link: Omit<LinkLease, 'type'>, request: PinSet): void {
     const lease: Lease = { type: 'link', ...link };
     const known = this.journal.get(idOf(lease));
-    if (known) this.emit('taskEnded', idOf(lease));
+    if (known) this.store.trees.replaced.forgetLease(idOf(lease));
     else this.put(lease);
     const others = (known && this.linkRequests.get(known)?.requests.filter(({ isActive }) => isActive)) ?? [];
     this.linkRequests.set(known ?? lease, { requests: [...others, request], ticket: randomUUID() });
@@ -107,7 +97,6 @@ export class Leases extends EventEmitter<{
     if (!isDeepStrictEqual(extended, known)) this.put(extended);
   }
 
-  /** Returns whether there was such a lease. */
   release(name: string): boolean {
     const id = idOf({ type: 'name', name, cids: [] });
     const existed = this.journal.all.has(id);
@@ -142,11 +131,11 @@ export class Leases extends EventEmitter<{
   private remove(id: string): void {
     this.count(this.journal.get(id), -1);
     this.journal.delete(id);
-    this.emit('taskEnded', id);
+    this.store.trees.replaced.forgetLease(id);
   }
 
   private currentCids(cids: readonly string[]): string[] {
-    return [...new Set(cids.map((cid) => this.catalog.currentCid(cid)))];
+    return [...new Set(cids.map((cid) => this.store.catalog.currentCid(cid)))];
   }
 
   private count(lease: Lease | undefined, by: 1 | -1): void {
@@ -160,12 +149,8 @@ export class Leases extends EventEmitter<{
   }
 
   /** Only "no such file" or another target ends a link's lease. Any other error, or no answer, means in use. */
-  private async isUnlinked(path: string, target: string): Promise<boolean> {
-    try {
-      return (await this.taskPaths.readlink(path)) !== target;
-    } catch (error) {
-      return provesNoLink(error);
-    }
+  private isUnlinked(path: string, target: string): Promise<boolean> {
+    return this.taskPaths.readlink(path).then((actual) => actual !== target, provesNoLink);
   }
 }
 

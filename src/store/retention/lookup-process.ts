@@ -1,5 +1,5 @@
 /** A child process that looks at one path at a time. If a mount hangs, this process hangs and the agent does not. */
-import { type ChildProcess, spawn } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 
 const START_TIMEOUT_MS = 10_000;
@@ -23,18 +23,15 @@ interface Answer {
 }
 
 export class LookupProcess {
-  private readonly child: ChildProcess;
   private readonly ended = new AbortController();
-
-  constructor() {
-    this.child = spawn(process.execPath, ['--eval', PROGRAM], {
-      cwd: '/',
-      env: { ...process.env, NODE_OPTIONS: '' },
-      stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
-      serialization: 'advanced',
-    });
-    this.child.on('error', () => this.ended.abort()).on('exit', () => this.ended.abort());
-  }
+  private readonly child = spawn(process.execPath, ['--eval', PROGRAM], {
+    cwd: '/',
+    env: { ...process.env, NODE_OPTIONS: '' },
+    stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
+    serialization: 'advanced',
+  })
+    .on('error', () => this.ended.abort())
+    .on('exit', () => this.ended.abort());
 
   get isAlive(): boolean {
     return !this.ended.signal.aborted;

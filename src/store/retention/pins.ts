@@ -1,6 +1,5 @@
 /** Keeps entries from eviction while a running request needs them. */
 import { Condition } from '../../async/waiting.ts';
-import { UseCounts } from './use-counts.ts';
 
 /** A peer's pin lasts for milliseconds, unless the file must be hashed first. */
 const MAX_PEER_WAIT_MS = 2000;
@@ -66,5 +65,24 @@ export class Pins {
     const action = this.onceFree.get(cid);
     this.onceFree.delete(cid);
     action?.();
+  }
+}
+
+/** Counts how many pins or leases each CID has. */
+export class UseCounts {
+  private readonly counts = new Map<string, number>();
+
+  has(cid: string): boolean {
+    return this.counts.has(cid);
+  }
+
+  cids(): Iterable<string> {
+    return this.counts.keys();
+  }
+
+  change(cid: string, by: 1 | -1): void {
+    const count = (this.counts.get(cid) ?? 0) + by;
+    if (count > 0) this.counts.set(cid, count);
+    else this.counts.delete(cid);
   }
 }

@@ -2,7 +2,6 @@
  * Looks at paths in tasks' directories, which may be on any mount. A call into a hung mount cannot be cancelled, and would
  * keep one of the threads that all of the agent's file calls share. So calls that may hang are made by a child process.
  */
-import type { BigIntStats } from 'node:fs';
 import { readlink, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import pLimit from 'p-limit';
@@ -44,8 +43,7 @@ export class TaskPaths {
   }
 
   async fileId(path: string): Promise<string> {
-    const here = (): Promise<BigIntStats> => stat(path, { bigint: true });
-    return fileIdOf(await this.oneAtATime(() => this.look('stat', path, here)));
+    return fileIdOf(await this.oneAtATime(() => this.look('stat', path, () => stat(path, { bigint: true }))));
   }
 
   close(): void {

@@ -1,5 +1,4 @@
 /** The file system under the cache. Other programs fill it too, and it can run out of inodes, which no quota counts. */
-
 import { rmSync, statfsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { DcacheError } from '../../api/errors.ts';
@@ -7,7 +6,6 @@ import { SingleFlight } from '../../async/singleflight.ts';
 import { formatSize } from '../../config/units.ts';
 import type { CacheLayout } from '../cache-layout.ts';
 import type { DiskStore } from '../disk-store.ts';
-import { isDiskFull } from '../io/disk-full.ts';
 
 /** This much is left for the journals and for directories that grow. */
 const RESERVE_BYTES = 256 * 1024;
@@ -47,7 +45,6 @@ export class Disk {
     }
   }
 
-  /** Evicts unused entries until that many inodes are free, if it can. */
   async keepInodesFree(wanted = RESERVE_INODES): Promise<void> {
     // Each entry takes at least two inodes.
     while (this.freeInodes() < wanted && (await this.evict(Math.ceil((wanted - this.freeInodes()) / 2))));
@@ -72,6 +69,13 @@ export class Disk {
     const problem = `${label} does not fit on the cache's disk, which has ${free} free, and nothing is left to evict`;
     return new DcacheError('NO_ROOM', `${problem}. Free some of the disk, or move --cache-dir.`);
   }
+}
+
+/** Whether the error, or one that caused it, says that the disk has no blocks or inodes left. */
+export function isDiskFull(error: unknown): boolean {
+  if (typeof error !== 'object' || error === null) return false;
+  const { code, cause } = error as NodeJS.ErrnoException;
+  return code === 'ENOSPC' || code === 'EDQUOT' || isDiskFull(cause);
 }
 
 /** This is safe without the cache's lock, which itself needs an inode. */

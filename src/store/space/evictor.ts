@@ -1,7 +1,9 @@
 /** Makes room in the cache by dropping the entries that were used longest ago. */
+
 import { inSlices } from '../../async/time-slices.ts';
 import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf, type Entry, totalDiskBytes } from '../entries/entry.ts';
+import { describeEntries } from '../listing.ts';
 import type { PinSet } from '../retention/pins.ts';
 import type { DirectoryNeed } from '../store.ts';
 
@@ -64,14 +66,13 @@ export class Evictor {
     return victims.length > 0;
   }
 
-  /** Drops the matching entries that are not in use. */
-  async purge(matches: (entry: Entry) => boolean): Promise<{ purged: Entry[]; kept: Entry[]; freedBytes: number }> {
-    const { catalog } = this.store;
+  async purge(matches?: (entry: Entry) => boolean) {
+    const { catalog, partialDownloads, trash } = this.store;
     await this.store.refresh();
     const [matching, purged]: [Entry[], Entry[]] = [[], []];
     let freedBytes = 0;
     await inSlices([...catalog.entries.values()], (entry) => {
-      if (!matches(entry) || !catalog.has(entry)) return;
+      if ((matches && !matches(entry)) || !catalog.has(entry)) return;
       matching.push(entry);
       for (const victim of this.victimsFor(entry)) {
         freedBytes += this.evictableBytes(victim);
@@ -79,7 +80,11 @@ export class Evictor {
         if (!catalog.has(victim)) purged.push(victim);
       }
     });
-    return { purged, kept: matching.filter((entry) => catalog.has(entry)), freedBytes };
+    const kept = matching.filter((entry) => catalog.has(entry));
+    const reply = { purged: describeEntries(purged, this.store), kept: describeEntries(kept, this.store), freedBytes };
+    if (!matches) partialDownloads.discardAll();
+    await trash.emptied();
+    return reply;
   }
 
   /** A directory's files reserve room one by one, and would find that it cannot fit only after evicting all they could. */

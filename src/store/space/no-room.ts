@@ -56,14 +56,9 @@ function usesOf({ catalog, leases, locks, pins, trees, trash }: DiskStore, arriv
   return [
     ...[...cidsByOwner].map(([who, cids]): Use => ({ who, bytes: bytesOf(cids), remedy: END_TASKS, kind: 'lease' })),
     ...locks.all().map(({ lock, cids }): Use => {
-      const entries = cids.flatMap((cid) => catalog.entries.get(cid) ?? []);
-      const bytes = sumOf(entries, ({ sizeBytes }) => diskBytesOf(sizeBytes));
-      return {
-        who: `the lock ${lock.id} until ${formatTime(lock.expiresAtMs)}`,
-        bytes,
-        remedy: END_LOCKS,
-        kind: 'lock',
-      };
+      const files = cids.flatMap((cid) => catalog.entries.get(cid) ?? []);
+      const who = `the lock ${lock.id} until ${formatTime(lock.expiresAtMs)}`;
+      return { who, bytes: sumOf(files, ({ sizeBytes }) => diskBytesOf(sizeBytes)), remedy: END_LOCKS, kind: 'lock' };
     }),
     { who: 'fetches in progress, this one included', bytes: pinnedBytes, remedy: FETCH_LESS },
     { who: 'replaced or damaged trees that tasks still use', bytes: oldTreeBytes, remedy: END_TASKS },

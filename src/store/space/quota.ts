@@ -6,9 +6,9 @@ import { noRoomError, sumOf } from './no-room.ts';
 
 /** The room of something that is being written. */
 export class Reservation {
-  /** Aborts, with NO_ROOM, if an older reservation needs the room. The owner must then clean up and release. */
-  readonly revoked: AbortSignal;
   readonly revocation = new AbortController();
+  /** Aborts, with NO_ROOM, if an older reservation needs the room. The owner must then clean up and release. */
+  readonly revoked = this.revocation.signal;
   /** A reservation that yields, such as a replica's, counts as younger than all others. */
   yields = false;
 
@@ -16,9 +16,7 @@ export class Reservation {
     private readonly quota: Quota,
     readonly label: string,
     public bytes: number,
-  ) {
-    this.revoked = this.revocation.signal;
-  }
+  ) {}
 
   /** `besideBytes` are those of entries that must stay in the cache with it, as an archive must with its tree. */
   growTo(totalBytes: number, besideBytes = 0): Promise<void> {

@@ -1,5 +1,4 @@
 /** Deletes in the background, and gives the room back to the quota once that has ended. */
-
 import { lstatSync, readdirSync, renameSync, rmdirSync, unlinkSync } from 'node:fs';
 import { lstat, readdir, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
