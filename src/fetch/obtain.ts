@@ -105,7 +105,6 @@ export function namesOf({ uri, name }: Resource): { label: string; fileName: str
   return { label: redact(uri), fileName: (cidOfUri(uri) === undefined && fileNameOf(uri)) || basename(name) };
 }
 
-/** Undefined for a resource that is not to be unpacked. */
 export function treeSpec({ resource, bytesOnly }: FetchContext, parts?: readonly Entry[]): TreeSpec | undefined {
   if (bytesOnly || (!parts && resource.kind !== 'archive')) return undefined;
   const { label, fileName } = namesOf(resource);

@@ -2,9 +2,11 @@
  * The fetch of one resource, in two steps. `resolve` asks the origin for the current version, and `obtainFile` or
  * `obtainDirectory` brings that version into the cache. A CID needs no resolving, and goes to `obtainByCid`.
  */
+
 import { classify, DcacheError, hasCode } from '../api/errors.ts';
 import { redact } from '../api/redact.ts';
 import { cidOfUri } from '../api/resource.ts';
+import { unlessAborted } from '../async/waiting.ts';
 import { contentOf } from '../store/entries/catalog.ts';
 import { obtainByCid } from './by-cid.ts';
 import { changedSinceLocked, type FetchContext, type Obtained } from './obtain.ts';
@@ -13,6 +15,9 @@ import { obtainFile } from './origin-file.ts';
 
 /** A file that changes during this many reads in a row is being written to, and waiting would be a hang. */
 const MAX_VERSIONS_TRIED = 3;
+/** The ways in which an origin can fail to replace what the cluster has lost. */
+const FAILURES = ['NOT_FOUND', 'CHANGED_SINCE_LOCKED', 'FORBIDDEN', 'ORIGIN_DOWN', 'TIMEOUT', 'CONFIG'] as const;
+const LACKS_SECRETS = 'a lock never holds a password or a query, so name the full URI beside --lock';
 
 export async function fetchResource(context: FetchContext): Promise<Obtained> {
   const { services, step } = context;
@@ -39,10 +44,24 @@ async function fetchUntilStable(context: FetchContext): Promise<Obtained> {
   }
 }
 
-function fetchOnce(context: FetchContext): Promise<Obtained> {
-  const { uri, cid = cidOfUri(uri) } = context.resource;
+/** If there is a CID, the origin is asked only once the cluster has lost a lock's bytes. */
+async function fetchOnce(context: FetchContext): Promise<Obtained> {
+  const { uri, redacted, cid = cidOfUri(uri) } = context.resource;
   if (cidOfUri(uri) === undefined) context.services.versions.requireAllowed(uri);
-  return cid === undefined ? resolveAndObtain(context) : obtainByCid(cid, context, resolveAndObtain);
+  if (cid === undefined) return resolveAndObtain(context);
+  try {
+    return await obtainByCid(cid, context);
+  } catch (notFound) {
+    if (!hasCode(notFound, 'NOT_FOUND')) throw notFound;
+    context.step.transfers.clear();
+    try {
+      if (cidOfUri(uri) !== undefined) throw notFound;
+      if (redacted) throw new DcacheError('NOT_FOUND', LACKS_SECRETS);
+      return await resolveAndObtain(context);
+    } catch (error) {
+      throw context.signal.aborted || !hasCode(error, ...FAILURES) ? error : await lost(classify(error), context);
+    }
+  }
 }
 
 async function resolveAndObtain(request: FetchContext): Promise<Obtained> {
@@ -64,4 +83,17 @@ async function resolve(context: FetchContext) {
   if (origin.version !== undefined) throw changedSinceLocked(resource);
   const problem = `${redact(uri)} was locked by its version, and now has none`;
   throw new DcacheError('CHANGED_SINCE_LOCKED', `${problem}; lock it again without --no-read`);
+}
+
+/** `cause` is the cluster's failure for a bare CID, and the origin's for a lock. */
+async function lost(cause: DcacheError, { resource: { uri }, services, signal }: FetchContext): Promise<DcacheError> {
+  const isLock = cidOfUri(uri) === undefined;
+  const away = await unlessAborted(services.swarm.awayMembers(), signal);
+  if (away.length > 0) {
+    const problem = `${isLock ? 'the cluster has lost' : 'no node has'} ${redact(uri)}`;
+    const hope = `unless a member that is away brings it back: ${away.join(', ')}`;
+    return new DcacheError('PEER_FAILED', `${problem}, ${hope}`, { cause });
+  }
+  const problem = `the cluster has lost the locked bytes of ${redact(uri)}, and its origin cannot replace them`;
+  return isLock ? new DcacheError(cause.code, `${problem}: ${cause.message}`, { cause }) : cause;
 }

@@ -17,8 +17,9 @@ export async function fetchAll(request: FetchRequest, call: Call): Promise<Fetch
   const { store } = call.services;
   const { dir, dirId, lease, process: owner } = request;
   const subdirs = new Map(Object.entries(request.subdirs ?? {}));
-  const unseen =
-    dir && (await unlessAborted(firstUnseen([{ path: dir, id: dirId }, ...subdirs.values()]), call.signal));
+  const directories = dir ? [{ path: dir, id: dirId }, ...subdirs.values()] : [];
+  const seen = dir && (await unlessAborted(Promise.all(directories.map(isVisible)), call.signal));
+  const unseen = seen && directories[seen.indexOf(false)]?.path;
   if (unseen && !lease && !request.leasesLater && !owner) {
     const problem = `the agent cannot see ${unseen}, so links there would not keep their files in the cache`;
     throw new DcacheError('USAGE', `${problem}. From a container, add --lease NAME or --copy.`);
@@ -71,16 +72,11 @@ function realPlaceOf(name: string, dir: string, subdirs: ReadonlyMap<string, { p
   return join(dir, name);
 }
 
-async function firstUnseen(directories: readonly { path: string; id?: string }[]): Promise<string | undefined> {
-  const seen = await Promise.all(directories.map(({ path, id }) => isVisible(path, id)));
-  return directories[seen.indexOf(false)]?.path;
-}
-
 /** A link that the agent cannot see would look removed, and its entry would be evicted from under the task. */
-async function isVisible(dir: string, dirId: string | undefined): Promise<boolean> {
+async function isVisible({ path, id }: { path: string; id?: string }): Promise<boolean> {
   try {
-    const seenId = fileIdOf(await stat(dir, { bigint: true }));
-    return dirId === undefined || dirId === seenId;
+    const seenId = fileIdOf(await stat(path, { bigint: true }));
+    return id === undefined || id === seenId;
   } catch (error) {
     // A directory that the agent may not enter keeps its entries, since only "no such file" releases one.
     return !hasCode(error, 'ENOENT', 'ENOTDIR');

@@ -13,8 +13,10 @@ export async function hiddenLinksOf(uid: number, { leases }: Store): Promise<{ l
   const links: HiddenLink[] = [];
   for (const { path, target, ticket } of leases.linksOf(uid)) {
     const directory = dirname(path);
-    if (!gates.has(directory))
-      gates.set(directory, (await isHidden(path, taskPaths)) ? await gateOf(directory, taskPaths) : undefined);
+    if (!gates.has(directory)) {
+      const failure = await taskPaths.readlink(path).catch((error) => error);
+      gates.set(directory, hasCode(failure, 'EACCES') ? await gateOf(directory, taskPaths) : undefined);
+    }
     const gate = gates.get(directory);
     if (gate) links.push({ path, target, ticket, ...gate });
   }
@@ -24,13 +26,6 @@ export async function hiddenLinksOf(uid: number, { leases }: Store): Promise<{ l
 export function forgetLinks(links: readonly Omit<HiddenLink, 'gate' | 'gateId'>[], store: Store): object {
   for (const { path, target, ticket } of links) store.leases.forgetLink(path, target, ticket);
   return {};
-}
-
-function isHidden(link: string, taskPaths: TaskPaths): Promise<boolean> {
-  return taskPaths.readlink(link).then(
-    () => false,
-    (error) => hasCode(error, 'EACCES'),
-  );
 }
 
 /**

@@ -57,7 +57,6 @@ export class ArrivingFile {
     return this.received.scattered;
   }
 
-  /** How long the write that is under way has taken. */
   get writingMs(): number {
     return this.writing ? performance.now() - this.writeBeganAtMs : 0;
   }
@@ -106,7 +105,6 @@ export class ArrivingFile {
     this.checked = true;
   }
 
-  /** Records the CID and size that a peer has announced. */
   expect(content: Content): void {
     if (this.content && this.content.cid !== content.cid) throw wrongContent();
     this.content ??= content;
@@ -143,7 +141,6 @@ export class ArrivingFile {
     return this.until(() => this.receivedBytes > 0 || this.content !== undefined, signal);
   }
 
-  /** Opens the file to be read from its start while it grows. */
   async openGrowing(signal: AbortSignal): Promise<GrowingFile> {
     // Until a block comes, the file may turn out to be here already, and must reserve no room.
     await this.begun(signal);

@@ -10,9 +10,7 @@ import { diskBytesOf } from '../entries/entry.ts';
 import { countIntactBlocks } from '../io/file-io.ts';
 import { keyOfStaging, manifestPathOf, type Resumed } from './staging.ts';
 
-interface PartialFile extends Omit<Resumed, 'manifest' | 'blocks'> {
-  verified?: Pick<Resumed, 'manifest' | 'blocks'>;
-}
+type PartialFile = Omit<Resumed, 'manifest' | 'blocks'> & { verified?: Resumed };
 
 export class PartialDownloads {
   private readonly byKey = new Map<string, PartialFile>();
@@ -40,7 +38,6 @@ export class PartialDownloads {
     return [...this.byKey.values()].flatMap(({ directory }) => [directory, manifestPathOf(directory)]);
   }
 
-  /** Hashes the key's partial file, if there is one, so that `take` can hand it over. */
   verify(key: string): Promise<void> | undefined {
     const partial = this.byKey.get(key);
     if (!partial || partial.verified) return undefined;
@@ -50,10 +47,9 @@ export class PartialDownloads {
 
   /** The caller takes over the files, and the room that they are charged for. */
   take(key: string): Resumed | undefined {
-    const partial = this.byKey.get(key);
-    if (!partial?.verified) return undefined;
-    this.byKey.delete(key);
-    return { ...partial, ...partial.verified };
+    const verified = this.byKey.get(key)?.verified;
+    if (verified) this.byKey.delete(key);
+    return verified;
   }
 
   discardAll(): void {
@@ -70,6 +66,6 @@ export class PartialDownloads {
     const path = join(partial.directory, partial.name);
     const wholeBlocks = Math.floor(Math.min(digests.length / DIGEST_BYTES, statSync(path).size / BLOCK_BYTES));
     const blocks = await countIntactBlocks(path, wholeBlocks * BLOCK_BYTES, manifest, this.store.options.pool);
-    partial.verified = { manifest, blocks };
+    partial.verified = { ...partial, manifest, blocks };
   }
 }

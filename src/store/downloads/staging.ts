@@ -6,7 +6,7 @@ import { BLOCK_BYTES, DIGEST_BYTES } from '../../content/block.ts';
 import type { Manifest } from '../../content/manifest.ts';
 import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf, needsManifest } from '../entries/entry.ts';
-import { OpenFile } from '../io/open-file.ts';
+import { OpenFile } from '../io/file-io.ts';
 import type { Reservation } from '../space/quota.ts';
 
 /** 8 MiB, which is the most that a restart fetches again. */
@@ -59,7 +59,6 @@ export class Staging {
     this.recordedBlocks = resumed?.blocks ?? 0;
   }
 
-  /** Opens the file, with room in the quota for it to reach `extentBytes`. */
   async writer(extentBytes: number): Promise<OpenFile> {
     const { writer } = await this.create();
     await this.reservation.growTo(diskBytesOf(extentBytes));

@@ -11,7 +11,7 @@ import type { Content } from '../../content/manifest.ts';
 import { AREAS } from '../cache-layout.ts';
 import type { DiskStore } from '../disk-store.ts';
 import type { Journal } from '../durability/journal.ts';
-import { diskBytesOf, type Entry, needsManifest, totalDiskBytes } from './entry.ts';
+import { diskBytesOf, type Entry, needsManifest, type Tree, totalDiskBytes } from './entry.ts';
 
 /** Thousands of URIs can share one content, such as the empty file's. The latest are remembered. */
 const MAX_ALIASES = 256;
@@ -31,7 +31,6 @@ export class Catalog extends EventEmitter<{
   /** By a file's CID, the entries whose trees have a hard link to it. */
   private readonly dependents = new Map<string, Set<Entry>>();
   private readonly unrecorded = new Set<Entry>();
-  /** By an entry's or a tree's list of names, the same as a set. */
   private readonly nameSets = new WeakMap<readonly string[], Set<string>>();
   /** Entries whose files were damaged. Tasks may still have links to their names, and be running in their trees. */
   private readonly damaged = new Map<string, Entry>();
@@ -72,7 +71,7 @@ export class Catalog extends EventEmitter<{
       const { tree } = entry;
       if (tree?.needs.some((cid) => formerCids.has(cid)))
         this.amend(entry, { tree: { ...tree, needs: [...new Set(tree.needs.map((cid) => this.currentCid(cid)))] } });
-      this.indexNeeds(entry);
+      this.reindexNeeds(entry, undefined, entry.tree);
     }
     await trash.emptied();
   }
@@ -126,7 +125,7 @@ export class Catalog extends EventEmitter<{
     this.journal.set(entry.cid, entry);
     this.damaged.delete(entry.cid);
     this.recency.set(entry.cid, entry);
-    this.indexNeeds(entry);
+    this.reindexNeeds(entry, undefined, entry.tree);
     this.emit('keyAdded', entry.cid, contentOf(entry));
     for (const cid of entry.formerCids ?? []) this.addKey(entry, cid);
     return damaged?.names ?? [];
@@ -137,7 +136,7 @@ export class Catalog extends EventEmitter<{
     if (!this.has(entry)) return;
     const { tree } = entry;
     this.journal.update(entry.cid, changes);
-    this.reindexNeeds(entry, tree);
+    this.reindexNeeds(entry, tree, entry.tree);
   }
 
   /** Makes a change whose loss would cost only time. A long record, or a full disk, defers it to `recordUses`. */
@@ -147,7 +146,7 @@ export class Catalog extends EventEmitter<{
     const isLong = names.length + keys.length + uris.length + (tree?.names.length ?? 0) > MAX_ALIASES_WRITTEN_AT_ONCE;
     if (isLong) Object.assign(entry, changes);
     if (isLong || !this.journal.amend(entry.cid, changes)) this.unrecorded.add(entry);
-    this.reindexNeeds(entry, tree);
+    this.reindexNeeds(entry, tree, entry.tree);
   }
 
   /** `names` are those of an entry, or of its tree. */
@@ -245,7 +244,7 @@ export class Catalog extends EventEmitter<{
     if (!this.has(entry)) return false;
     this.journal.delete(cid);
     this.recency.delete(cid);
-    this.unindexNeeds(entry, entry.tree);
+    this.reindexNeeds(entry, entry.tree, undefined);
     for (const key of keys) this.unindex(entry, key);
     this.emit('keyRemoved', cid);
     const [directory, chargedBytes] = [layout.path('files', cid), diskBytesOf(sizeBytes)];
@@ -254,7 +253,6 @@ export class Catalog extends EventEmitter<{
     return true;
   }
 
-  /** Deletes the tree, and the symlinks under former CIDs. */
   private discardRest({ cid, tree, formerCids = [] }: Entry): void {
     const { layout, trash } = this.store;
     if (tree) this.discardTreeAt(layout.path('trees', cid), tree.diskBytes, tree.needs);
@@ -267,22 +265,13 @@ export class Catalog extends EventEmitter<{
     return set;
   }
 
-  private reindexNeeds(entry: Entry, earlierTree: Entry['tree']): void {
-    if (entry.tree === earlierTree) return;
-    this.unindexNeeds(entry, earlierTree);
-    this.indexNeeds(entry);
-  }
-
-  private indexNeeds(entry: Entry): void {
-    for (const cid of entry.tree?.needs ?? [])
-      this.dependents.set(cid, (this.dependents.get(cid) ?? new Set()).add(entry));
-  }
-
-  private unindexNeeds(entry: Entry, tree: Entry['tree']): void {
-    for (const cid of tree?.needs ?? []) {
+  private reindexNeeds(entry: Entry, before: Tree | undefined, after: Tree | undefined): void {
+    if (before === after) return;
+    for (const cid of before?.needs ?? []) {
       const others = this.dependents.get(cid);
       if (others?.delete(entry) && others.size === 0) this.dependents.delete(cid);
     }
+    for (const cid of after?.needs ?? []) this.dependents.set(cid, (this.dependents.get(cid) ?? new Set()).add(entry));
   }
 
   private unindex(entry: Entry, key: string): void {

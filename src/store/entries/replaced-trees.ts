@@ -101,7 +101,6 @@ export class ReplacedTrees {
   }
 }
 
-/** The working directories of the processes that the agent may look at. */
 function workingDirectories(): string[] {
   return readdirSync('/proc').flatMap((name) => {
     try {

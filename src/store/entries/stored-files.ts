@@ -11,8 +11,15 @@ import type { BlockSource } from '../../content/source.ts';
 import { bootId } from '../../os/process-id.ts';
 import type { DiskStore } from '../disk-store.ts';
 import type { Staging } from '../downloads/staging.ts';
-import { addFileName, countIntactBlocks, readBlock, sha256OfFile, stampOf, withoutCtime } from '../io/file-io.ts';
-import { OpenFile } from '../io/open-file.ts';
+import {
+  addFileName,
+  countIntactBlocks,
+  OpenFile,
+  readBlock,
+  sha256OfFile,
+  stampOf,
+  withoutCtime,
+} from '../io/file-io.ts';
 import { type PinSet, UseCounts } from '../retention/pins.ts';
 import { timeOfUseMs } from './catalog.ts';
 import { diskBytesOf, type Entry, needsManifest } from './entry.ts';

@@ -1,16 +1,71 @@
-/** Reads, hashes, links and syncs a file on disk, and notices when it has been touched. */
+/** Reads, writes, hashes, links and syncs a file on disk, and notices when it has been touched. */
 import { createHash } from 'node:crypto';
-import { createReadStream, linkSync, statSync, symlinkSync } from 'node:fs';
+import * as fs from 'node:fs';
 import { open } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import { promisify } from 'node:util';
 import { hasCode } from '../../api/errors.ts';
 import { BLOCK_BYTES, type Block, type BlockPool, blockCount, blockLength } from '../../content/block.ts';
 import type { Manifest } from '../../content/manifest.ts';
-import { OpenFile } from './open-file.ts';
+
+/** Copying this much to the page cache takes about as long as a call on the thread pool. */
+const MAX_DIRECT_WRITE_BYTES = 64 * 1024;
+
+const read = promisify(fs.read);
+const writev = promisify(fs.writev);
+const close = promisify(fs.close);
+
+/**
+ * A call on the thread pool costs more than one that the kernel answers from memory, so only
+ * reads and large writes use the pool. A FileHandle would use it seven times for a small file.
+ */
+export class OpenFile {
+  private descriptor: number | undefined;
+  private readonly calls = new Set<Promise<unknown>>();
+
+  constructor(path: string, flags = 'r') {
+    this.descriptor = fs.openSync(path, flags, 0o600);
+  }
+
+  get fd(): number {
+    if (this.descriptor === undefined) throw new Error('the file was closed');
+    return this.descriptor;
+  }
+
+  async read(into: Buffer, position: number): Promise<number> {
+    return (await this.track(read(this.fd, into, 0, into.length, position))).bytesRead;
+  }
+
+  async write(buffers: Buffer[], position: number): Promise<void> {
+    const totalBytes = buffers.reduce((sum, { length }) => sum + length, 0);
+    const doneBytes =
+      totalBytes <= MAX_DIRECT_WRITE_BYTES
+        ? fs.writevSync(this.fd, buffers, position)
+        : (await this.track(writev(this.fd, buffers, position))).bytesWritten;
+    // A disk that fills up gives a short write first, and says why only at the next.
+    if (doneBytes < totalBytes) await this.write([Buffer.concat(buffers).subarray(doneBytes)], position + doneBytes);
+  }
+
+  /** Waits for the calls under way, which would otherwise reach whichever file gets the descriptor next. */
+  async close(): Promise<void> {
+    const fd = this.descriptor;
+    if (fd === undefined) return;
+    this.descriptor = undefined;
+    if (this.calls.size > 0) await Promise.allSettled(this.calls);
+    // The last close of a deleted file frees its blocks, which can take seconds.
+    if (fs.fstatSync(fd).nlink === 0) await close(fd);
+    else fs.closeSync(fd);
+  }
+
+  private track<T>(call: Promise<T>): Promise<T> {
+    this.calls.add(call);
+    return call.finally(() => this.calls.delete(call));
+  }
+}
 
 /** Changes whenever the file is written to, replaced or linked. Undefined if it is gone. */
 export function stampOf(path: string): string | undefined {
-  const stats = statSync(path, { bigint: true, throwIfNoEntry: false });
+  const stats = fs.statSync(path, { bigint: true, throwIfNoEntry: false });
   return stats && `${stats.ino}:${stats.size}:${stats.mtimeNs}:${stats.ctimeNs}`;
 }
 
@@ -19,21 +74,20 @@ export function withoutCtime(stamp: string): string {
   return stamp.slice(0, stamp.lastIndexOf(':'));
 }
 
-/** Gives a file another name in its directory, unless it has that one. */
 export function addFileName(path: string, name: string): void {
   const other = join(dirname(path), name);
   try {
-    linkSync(path, other);
+    fs.linkSync(path, other);
   } catch (error) {
     // A file system allows a file only so many hard links, and ext4 only 65,000.
-    if (hasCode(error, 'EMLINK')) symlinkSync(basename(path), other);
+    if (hasCode(error, 'EMLINK')) fs.symlinkSync(basename(path), other);
     else if (!hasCode(error, 'EEXIST')) throw error;
   }
 }
 
 export async function sha256OfFile(path: string): Promise<string> {
   const hash = createHash('sha256');
-  for await (const chunk of createReadStream(path, { highWaterMark: 4 * BLOCK_BYTES })) hash.update(chunk);
+  for await (const chunk of fs.createReadStream(path, { highWaterMark: 4 * BLOCK_BYTES })) hash.update(chunk);
   return hash.digest('hex');
 }
 

@@ -36,7 +36,6 @@ export class Locks extends EventEmitter<{ changed: [cid: string] }> {
     return [...this.locks.keys()];
   }
 
-  /** Each lock, with the files that it keeps here. */
   all(): { lock: Lock; cids: string[] }[] {
     const byId = new Map<string, { lock: Lock; cids: string[] }>();
     for (const [cid, locks] of this.locks) {
@@ -82,7 +81,6 @@ export class Locks extends EventEmitter<{ changed: [cid: string] }> {
     return cids.length;
   }
 
-  /** Forgets the locks whose time is up. */
   sweep(): void {
     const nowMs = this.nowMs();
     for (const { id, expiresAtMs, held } of this.journal.all.values()) {

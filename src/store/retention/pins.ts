@@ -25,7 +25,6 @@ export class Pins {
     else action();
   }
 
-  /** The active sets that pinned the CID at or before the given time. */
   setsOn(cid: string, byMs: number): PinSet[] {
     return [...this.pinnedAtMs].flatMap(([set, cids]) => ((cids.get(cid) ?? Infinity) <= byMs ? [set] : []));
   }

@@ -2,6 +2,8 @@
  * Looks at paths in tasks' directories, which may be on any mount. A call into a hung mount cannot be cancelled, and would
  * keep one of the threads that all of the agent's file calls share. So calls that may hang are made by a child process.
  */
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { readlink, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import pLimit from 'p-limit';
@@ -9,7 +11,6 @@ import { DcacheError } from '../../api/errors.ts';
 import { Alarm, systemClock } from '../../async/clock.ts';
 import { fileIdOf } from '../../os/file-id.ts';
 import { MountTable } from '../../os/mount-table.ts';
-import { type Lookup, LookupProcess } from './lookup-process.ts';
 
 const ANSWER_TIMEOUT_MS = 1000;
 /** One hung directory may be one server of a parallel file system. With a second, the whole mount counts as hung. */
@@ -20,6 +21,25 @@ const MAX_HUNG_CALLS = 64;
 const IDLE_PROCESS_MS = 60_000;
 /** File systems that depend on no server, and so are not worth a process. */
 const LOCAL_TYPES = new Set(['ext2', 'ext3', 'ext4', 'xfs', 'btrfs', 'zfs', 'f2fs', 'tmpfs', 'overlay']);
+const START_TIMEOUT_MS = 10_000;
+/** The child ends by itself when the agent does, since its channel then closes. */
+const PROGRAM = `
+  const fs = require('node:fs');
+  process.on('message', ([call, path]) => {
+    try {
+      process.send({ result: fs[call + 'Sync'](path, { bigint: true }) });
+    } catch ({ code, message }) {
+      process.send({ failure: { code, message } });
+    }
+  });
+  process.send({});`;
+
+type Lookup = 'readlink' | 'stat';
+
+interface Answer {
+  result?: unknown;
+  failure?: { code: string; message: string };
+}
 
 interface HungCall {
   readonly device: bigint | undefined;
@@ -97,4 +117,42 @@ export class TaskPaths {
 
 function noAnswer(path: string): DcacheError {
   return new DcacheError('TIMEOUT', `the file system that holds ${path} does not answer`);
+}
+
+class LookupProcess {
+  private readonly ended = new AbortController();
+  private readonly child = spawn(process.execPath, ['--eval', PROGRAM], {
+    cwd: '/',
+    env: { ...process.env, NODE_OPTIONS: '' },
+    stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
+    serialization: 'advanced',
+  })
+    .on('error', () => this.ended.abort())
+    .on('exit', () => this.ended.abort());
+
+  get isAlive(): boolean {
+    return !this.ended.signal.aborted;
+  }
+
+  async started(): Promise<void> {
+    const timer = setTimeout(() => this.end(), START_TIMEOUT_MS);
+    await this.answer().finally(() => clearTimeout(timer));
+  }
+
+  /** Settles as the call of that name in `node:fs` does. */
+  async ask(call: Lookup, path: string): Promise<unknown> {
+    this.child.send([call, path]);
+    const { result, failure } = await this.answer();
+    if (failure) throw Object.assign(new Error(), failure);
+    return result;
+  }
+
+  end(): void {
+    this.ended.abort();
+    this.child.kill('SIGKILL');
+  }
+
+  private async answer(): Promise<Answer> {
+    return (await once(this.child, 'message', { signal: this.ended.signal }))[0];
+  }
 }

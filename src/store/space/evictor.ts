@@ -13,14 +13,6 @@ const CONCURRENT_HANDOFFS = 16;
 export class Evictor {
   constructor(private readonly store: DiskStore) {}
 
-  /**
-   * Evicts without a new `refresh`, which would look at every lease. An entry that a refresh would find released was in
-   * use at the last one, so it would go after these anyway.
-   */
-  evictLongUnused(wantedBytes: number): boolean {
-    return this.evict(wantedBytes, wantedBytes, this.store.refreshedAtMs);
-  }
-
   /** Starts deleting `wantedBytes`. If it cannot free even `leastBytes`, it deletes nothing and returns false. */
   evict(wantedBytes: number, leastBytes: number, usedBeforeMs = Infinity): boolean {
     const partialBytes = this.store.partialDownloads.bytes;
@@ -143,7 +135,6 @@ export class Evictor {
     this.store.evictedCount += victims.length;
   }
 
-  /** Drops an unused entry, or only its tree if a lock keeps the file. */
   drop(entry: Entry): void {
     if (this.store.locks.has(entry.cid)) this.store.catalog.dropTree(entry);
     else this.store.catalog.drop(entry);

@@ -85,12 +85,12 @@ export class Quota {
 
   /** The room that no entry takes: what is free, being deleted, or reserved for files that are arriving. */
   unstoredBytes(): number {
-    return this.freeBytes() + this.deletingBytes + sum([...this.reservations]);
+    return this.freeBytes() + this.deletingBytes + sum(this.reservations);
   }
 
   /** The error for something that needs `totalBytes` in all, of which it has reserved `ownBytes`. */
   noRoom(label: string, totalBytes: number, ownBytes = 0): DcacheError {
-    return noRoomError(this.store, label, totalBytes, sum([...this.reservations]) - ownBytes);
+    return noRoomError(this.store, label, totalBytes, sum(this.reservations) - ownBytes);
   }
 
   /** A disk with less room than the quota acts as a smaller quota. */
@@ -105,13 +105,16 @@ export class Quota {
   }
 
   async grow(reservation: Reservation, totalBytes: number, besideBytes: number): Promise<void> {
+    const { store } = this;
     const { revoked, label } = reservation;
     const fits = () => totalBytes - reservation.bytes <= this.freeBytes();
     const shortfallBytes = () => this.shortfallBytes(reservation, totalBytes);
     const noRoom = () => this.noRoom(label, totalBytes + besideBytes, reservation.bytes);
     while (totalBytes > reservation.bytes && !fits()) {
       if (totalBytes + besideBytes > this.limitBytes) throw noRoom();
-      if (shortfallBytes() > 0 && !this.store.evictor.evictLongUnused(shortfallBytes())) await this.store.refresh();
+      // A refresh looks at every lease. What it would find released was in use at the last one, so older entries go first.
+      if (shortfallBytes() > 0 && !store.evictor.evict(shortfallBytes(), shortfallBytes(), store.refreshedAtMs))
+        await store.refresh();
       revoked.throwIfAborted();
       if (shortfallBytes() > 0 && !(await this.makeRoom(reservation, shortfallBytes))) throw noRoom();
       // This waits only for deletions, since waiting for another request could take for ever.
@@ -137,7 +140,6 @@ export class Quota {
     return this.evictAndRevoke(this.youngerThan(reservation), shortfallBytes);
   }
 
-  /** The younger reservations that have room to give up, youngest first. */
   private youngerThan(reservation: Reservation): Reservation[] {
     const byAge = [...this.reservations].sort((a, b) => Number(a.yields) - Number(b.yields));
     const younger = byAge.slice(byAge.indexOf(reservation) + 1);
@@ -153,6 +155,6 @@ export class Quota {
   }
 }
 
-function sum(reservations: readonly Reservation[]): number {
-  return sumOf(reservations, ({ bytes }) => bytes);
+function sum(reservations: Iterable<Reservation>): number {
+  return sumOf([...reservations], ({ bytes }) => bytes);
 }

@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { packOf } from '../../src/fetch/packing.ts';
+import { packOf } from '../../src/fetch/origin-directory.ts';
 import { failure, originsWith, readAll, scratch, signal } from '../origin/harness.ts';
 
 test('a pack has its promised size, resumes at any byte, and ends by confirming the directory', async () => {
