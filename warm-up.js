@@ -1,6 +1,9 @@
 // Writes the bytecode that bin/dcache-p2p.cjs loads. `createCachedData` includes the functions that have been called, so
-// this first runs a single-node agent, a fetch and a run, all in one process. build.js starts it in an empty directory.
+// this first uses a single-node agent and a small cluster on loopback, all in one process. build.js starts it in an empty
+// directory.
+import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { Script } from 'node:vm';
@@ -30,6 +33,33 @@ main(['agent']);
 await main(['fetch', 'file', '--dir', 'fetched']);
 await main(['fetch', 'file', '--dir', 'fetched', '--json']);
 await main(['run', 'file', '--dir', 'task', '--', 'true']);
+
+const origin = createServer(({ url }, response) => {
+  const body = Buffer.alloc(Number(url.slice(1)));
+  response.writeHead(200, { etag: '"1"', 'content-length': body.length }).end(body);
+});
+await once(origin.listen(0, '127.0.0.1'), 'listening');
+const { port } = origin.address();
+const hosts = ['127.0.0.2', '127.0.0.3', '127.0.0.4'];
+const on = (host, ...args) => main([...args, '--socket', `${host}.sock`]);
+await main(['keygen', 'key']);
+for (const host of hosts)
+  on(
+    host,
+    'agent',
+    '--cache-dir',
+    host,
+    '--key-file',
+    'key',
+    '--listen',
+    `${host}:${port}`,
+    '--peers',
+    `${hosts[0]}:${port}`,
+  );
+const urls = [1000, 3_000_000].map((sizeBytes) => `http://127.0.0.1:${port}/${sizeBytes}`);
+await Promise.all(hosts.map((host) => on(host, 'fetch', ...urls, '--dir', `${host}.task`)));
+await on(hosts[1], 'status', '--cluster');
+
 if (!process.exitCode) console.error('warmed up');
 // This only prints the lines for a launcher, and then exits.
 await main(['--launcher', `${process.pid}`, 'run', '--', 'true']);
