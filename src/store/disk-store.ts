@@ -17,7 +17,7 @@ import { type Entry, entrySchema } from './entries/entry.ts';
 import { RandomCidMigration } from './entries/random-cids.ts';
 import { StoredFiles } from './entries/stored-files.ts';
 import { StoredTrees } from './entries/stored-trees.ts';
-import { listingOf } from './listing.ts';
+import { listingOf } from './entry-descriptions.ts';
 import { Leases } from './retention/leases.ts';
 import { type LockRecord, Locks, lockRecordSchema } from './retention/locks.ts';
 import { Pins } from './retention/pins.ts';

@@ -154,15 +154,27 @@ test('an agent that stops hands on what only it has, and is then no member', asy
   await expect.poll(() => second.swarm.members().length, POLL).toBe(1);
 });
 
+async function rotUnnoticed({ store }, entry) {
+  const path = store.files.pathOf(entry);
+  await chmod(path, 0o600);
+  const file = await open(path, 'r+');
+  await file.write('rot, rot, rot', 4 * BLOCK_BYTES).finally(() => file.close());
+  store.catalog.update(entry, { stamp: stampOf(path) });
+}
+
+test('no task gets a copy while it is being checked for damage', async () => {
+  const [node] = await startCluster({});
+  const entry = await node.fetch(originFile());
+  await rotUnnoticed(node, entry);
+  node.swarm.verify(entry.cid);
+  expect(await node.store.files.find(entry.cid, node.store.pin('task'))).toBeUndefined();
+});
+
 test('a block that has rotted unnoticed is caught, its sender drops the copy, and only the rest is read again', async () => {
   const [sender, child] = await startCluster({ replicas: 1 }, { replicas: 1 });
   const origin = originFile();
   const entry = await sender.fetch(origin);
-  const path = sender.store.files.pathOf(entry);
-  await chmod(path, 0o600);
-  const file = await open(path, 'r+');
-  await file.write('rot, rot, rot', 4 * BLOCK_BYTES).finally(() => file.close());
-  sender.store.catalog.update(entry, { stamp: stampOf(path) });
+  await rotUnnoticed(sender, entry);
   await child.fetch(origin);
   expect(await child.hasRightBytes(origin)).toBe(true);
   expect(origin.offsets).toEqual([0, 4 * BLOCK_BYTES]);

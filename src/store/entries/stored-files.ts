@@ -39,7 +39,8 @@ export class StoredFiles {
     const entry = this.store.catalog.byKey(key);
     if (!entry) return undefined;
     pins.add(entry.cid);
-    if (!this.looksUntouched(entry) && !(await this.rehash(entry))) return undefined;
+    const isSuspect = this.rehashes.has(entry) || !this.looksUntouched(entry);
+    if (isSuspect && !(await this.rehash(entry))) return undefined;
     this.store.catalog.touch(entry);
     return entry;
   }

@@ -3,7 +3,7 @@
 import { inSlices } from '../../async/time-slices.ts';
 import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf, type Entry, totalDiskBytes } from '../entries/entry.ts';
-import { describeEntries } from '../listing.ts';
+import { describeEntries } from '../entry-descriptions.ts';
 import type { PinSet } from '../retention/pins.ts';
 import type { DirectoryNeed } from '../store.ts';
 
