@@ -17,7 +17,6 @@ import { NODES, oneDownloadSeconds, startTransfer } from './transfers.ts';
 const SIZE_BYTES = 64 * MiB;
 const MAX_DOWNLOADS = 1.6;
 const DISK_BYTES = 256 * MiB;
-const PAUSES = { periodMs: 400, runsMs: 20 };
 /** The fault begins at least 3 s before the end of a download. */
 const MIN_PAUSES = 5;
 const JOBS = { count: 20, nodesEach: 6, sizeBytes: 12 * MiB };
@@ -52,14 +51,20 @@ const SICKNESSES: Record<string, Sickness> = {
       return (isStillFetching) => prove(isStillFetching, 'the frozen disk has kept its node from finishing');
     },
   },
-  paused: {
-    summary: `runs for ${PAUSES.runsMs} ms in every ${PAUSES.periodMs}`,
+  paused: pauses(20, 400),
+  // As under a container's CPU limit, whose period is 100 ms.
+  throttled: pauses(5, 100),
+};
+
+function pauses(runsMs: number, periodMs: number): Sickness {
+  return {
+    summary: `runs for ${runsMs} ms in every ${periodMs}`,
     async inflict(scope, { agent }) {
       const seen = { stopped: 0, running: 0 };
       const pausing = async () => {
-        for (; !scope.signal.aborted; await sleep(PAUSES.runsMs)) {
+        for (; !scope.signal.aborted; await sleep(runsMs)) {
           agent.kill('SIGSTOP');
-          await sleep(PAUSES.periodMs - PAUSES.runsMs);
+          await sleep(periodMs - runsMs);
           seen[statusFieldsOf(agent.pid ?? 0)?.[0] === 'T' ? 'stopped' : 'running']++;
           agent.kill('SIGCONT');
         }
@@ -69,8 +74,8 @@ const SICKNESSES: Record<string, Sickness> = {
       // The kernel goes on receiving for it, so it may well finish with the others.
       return () => prove(seen.stopped >= MIN_PAUSES && seen.running === 0, 'the agent was stopped in every pause');
     },
-  },
-};
+  };
+}
 
 export const sickNodes: Trial[] = (['forwarder', 'reader'] as const).flatMap((role) =>
   Object.entries(SICKNESSES).map(([name, { summary, prepare, inflict }]) => ({

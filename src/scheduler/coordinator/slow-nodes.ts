@@ -3,7 +3,7 @@ import type { BlockLatency, MessageOf } from '../scheduler-messages.ts';
 import type { Plan } from './plan.ts';
 
 /** A sound edge takes up to three times the usual, when it shares a link with others. Sharing explains no stall. */
-const SLOW_FACTOR = { running: 4, stalled: 1.5 };
+const SLOW_FACTOR = { running: 4, stalled: 1.25 };
 /** A node has two parents and two children. In a small cohort, one slow node's edges are the majority. */
 const EDGES_PER_NODE = 4;
 /**

@@ -25,6 +25,7 @@ export interface BlockSink {
   take(block: Block): Promise<void> | undefined;
   /** A block is still arriving. */
   trickled?(): void;
+  unanswered?(): void;
   timed?(sample: EdgeSample): void;
 }
 
@@ -146,6 +147,7 @@ function receive(
     take,
     fail,
     trickled: () => sink.trickled?.(),
+    unanswered: () => sink.unanswered?.(),
     timed,
   });
   const abort = () => fail(signal.reason);

@@ -1,8 +1,9 @@
 /** Measures the time in which this process does not run, which only a timer that fires late can show. */
 
-const TICK_MS = 20;
+/** The process may have run for this much of a late tick, so it must be small beside a cgroup's period of 100 ms. */
+const TICK_MS = 10;
 /** A tick that takes longer than this was held up. */
-const MAX_TICK_MS = 2 * TICK_MS;
+const MAX_TICK_MS = 40;
 
 /** A watcher is told how long each tick took, and for how much of that the process did not run. */
 type OnTick = (elapsedMs: number, stalledMs: number) => void;
@@ -29,6 +30,6 @@ export class StallMeter {
   private tick(): void {
     const elapsedMs = performance.now() - this.tickedAtMs;
     this.tickedAtMs += elapsedMs;
-    for (const onTick of this.watchers) onTick(elapsedMs, Math.max(0, elapsedMs - MAX_TICK_MS));
+    for (const onTick of this.watchers) onTick(elapsedMs, elapsedMs > MAX_TICK_MS ? elapsedMs - TICK_MS : 0);
   }
 }
