@@ -194,7 +194,6 @@ export class Download implements DataPlane {
       isSmall,
       take: (block) => this.accept(address, block) ?? (isBackground ? downlink.yieldToTasks() : undefined),
       trickled: () => this.reportProgress(0),
-      unanswered: () => this.transfer.handle({ type: 'unanswered', parent }),
       timed: (sample) => {
         const now = workedSoFar();
         const workedMs = Math.max(now.diskMs - before.diskMs, now.threadMs - before.threadMs);

@@ -54,8 +54,6 @@ export type DataEvent =
   /** Verified blocks have come. With no bytes, a block is still on its way, which is progress too. */
   | ({ readonly type: 'progress'; readonly bytes: number } & Progress)
   | { readonly type: 'timed'; readonly id: number; readonly sample: Sample }
-  /** A parent is slow to take a new connection. It is busy, or else frozen. */
-  | { readonly type: 'unanswered'; readonly parent: Peer }
   | { readonly type: 'parentFailed'; readonly id: number; readonly reason: string; readonly damaged: boolean }
   /** Every block is on disk, and this node's own digests give that content. */
   | { readonly type: 'complete'; readonly content: Content }

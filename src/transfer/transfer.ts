@@ -128,9 +128,6 @@ export class Transfer implements OrderHandler {
         if (parent && this.phase === 'receiving' && !this.isBackground) this.participant.timed(parent, event.sample);
         break;
       }
-      case 'unanswered':
-        this.control.mesh.probe(event.parent);
-        break;
       case 'parentFailed':
         this.parentFailed(event);
         break;

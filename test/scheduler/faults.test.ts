@@ -198,11 +198,3 @@ claim('a coordinator that wakes after its nodes have finished elsewhere stops wa
   cluster.run(90_000);
   expect(cluster.healthy.flatMap(({ control }) => [...control.coordinator.states.keys()])).toEqual([]);
 });
-
-claim('a coordinator that froze just before a job is passed over within seconds', (seed) => {
-  const { cluster } = running(seed, 3 + (seed % 6));
-  const coordinator = cluster.coordinatorOf(file);
-  coordinator.freeze();
-  const elapsedMs = cluster.finish(cluster.healthy.map((agent) => agent.fetch(file)));
-  expect(elapsedMs - cluster.oneDownloadMs(file)).toBeLessThan(3500);
-});

@@ -4,7 +4,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { connect as connectPlainly, createServer as createPlainServer } from 'node:net';
 import { connect, createServer } from 'node:tls';
-import { expect, test, vi } from 'vitest';
+import { expect, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { blockAddress } from '../../src/cluster/address.ts';
 import { PROTOCOL } from '../../src/cluster/protocol.ts';
@@ -86,10 +86,10 @@ async function download(
   address,
   request = {},
   client = new BlockClient(key, pool),
-  { isSmall = false, signal = never, unanswered = undefined } = {},
+  { isSmall = false, signal = never } = {},
 ) {
   const blocks = [];
-  const sink = { isSmall, take: (block) => void blocks.push([block.index, block.data[0]]), timed() {}, unanswered };
+  const sink = { isSmall, take: (block) => void blocks.push([block.index, block.data[0]]), timed() {} };
   const subscription = { key: 'k', first: 0, step: 1, ...request };
   return { content: await client.subscribe(address, subscription, sink, signal), blocks };
 }
@@ -264,9 +264,7 @@ test.for([undefined, 50e6])(
   },
 );
 
-test('a parent that is too busy to accept a connection is reported once, and not blamed for silence', async (context) => {
+test('a parent that is too busy to accept a connection is not blamed for silence', async (context) => {
   const { address } = await doorway(context, (await parent(context)).address, (MAX_MISSED_BEATS + 2) * HEARTBEAT_MS);
-  const unanswered = vi.fn();
-  expect((await download(address, {}, undefined, { unanswered })).blocks).toHaveLength(6);
-  expect(unanswered).toHaveBeenCalledOnce();
+  expect((await download(address)).blocks).toHaveLength(6);
 });

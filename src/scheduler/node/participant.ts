@@ -16,9 +16,6 @@ const ASK_AGAIN_MS = 500;
 /** Agents whose member lists differ can send a node back and forth until the lists agree. */
 const REDIRECT_BACKOFF_MS = 50;
 const MAX_BACKOFF_MS = 1000;
-/** A coordinator that has given no order by then is probed, in case it has frozen. A large job keeps it busy for longer. */
-const PROBE_AFTER_MS = 300;
-const PROBE_AFTER_MS_PER_MEMBER = 2;
 
 export interface OrderHandler {
   readonly sizeBytes: number | undefined;
@@ -158,17 +155,9 @@ export class Participant {
   private request(message: CoordinatorMessage): void {
     const { coordinator } = this;
     this.env.send(coordinator, message);
-    const giveUp = () => {
+    this.alarm.set(COORDINATOR_TIMEOUT_MS, () => {
       // A new suspicion starts the next join by itself.
       if (!this.env.mesh.suspect(coordinator)) this.join();
-    };
-    const probeMs = Math.min(
-      COORDINATOR_TIMEOUT_MS,
-      PROBE_AFTER_MS + PROBE_AFTER_MS_PER_MEMBER * this.env.mesh.memberCount,
-    );
-    this.alarm.set(probeMs, () => {
-      this.env.mesh.probe(coordinator);
-      this.alarm.set(COORDINATOR_TIMEOUT_MS - probeMs, giveUp);
     });
   }
 }

@@ -25,7 +25,6 @@ export interface BlockSink {
   take(block: Block): Promise<void> | undefined;
   /** A block is still arriving. */
   trickled?(): void;
-  unanswered?(): void;
   timed?(sample: EdgeSample): void;
 }
 
@@ -147,7 +146,6 @@ function receive(
     take,
     fail,
     trickled: () => sink.trickled?.(),
-    unanswered: () => sink.unanswered?.(),
     timed,
   });
   const abort = () => fail(signal.reason);

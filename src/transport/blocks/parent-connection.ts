@@ -20,18 +20,15 @@ import { DEDICATED, type Frame, FrameReader, jsonFrame } from './frames.ts';
 
 /**
  * A busy parent accepts one connection in each turn of its event loop, and sends no heartbeat to those in line. Blaming
- * it would end in a second read of the origin. It is only probed, after a few beats, in case it has frozen.
+ * it would end in a second read of the origin. One that has frozen is found by its neighbours meanwhile.
  */
 const MAX_BEATS_IN_LINE = 25;
-const UNANSWERED_BEATS = 2;
 const MAX_IDLE_BEATS = KEEP_IDLE_MS / HEARTBEAT_MS;
 
 export interface Subscriber {
   take(frame: Frame): void;
   /** A frame is still arriving. */
   trickled(): void;
-  /** The parent's kernel has taken the connection, and its agent is slow to answer. */
-  unanswered(): void;
   /** This is called only for a subscription that has the connection to itself. */
   timed(sample: Omit<EdgeSample, 'absentMs'>): void;
   fail(error: unknown): void;
@@ -182,10 +179,8 @@ export class ParentConnection {
 
   private beat(): void {
     if (this.sample && performance.now() - this.sample.sinceMs > OVERDUE_HEARTBEAT_MS) this.endSample(emptyHeartbeat());
-    for (const subscriber of this.subscribers.values()) {
-      if (subscriber === 'cancelled') continue;
-      if (this.quietBeats === 0 && !this.reader.isBetweenFrames) subscriber.trickled();
-      if (this.stage === 'inLine' && this.quietBeats === UNANSWERED_BEATS) subscriber.unanswered();
+    if (this.quietBeats === 0 && !this.reader.isBetweenFrames) {
+      for (const subscriber of this.subscribers.values()) if (subscriber !== 'cancelled') subscriber.trickled();
     }
     const maxBeats = this.isIdle ? MAX_IDLE_BEATS : this.stage === 'inLine' ? MAX_BEATS_IN_LINE : MAX_MISSED_BEATS;
     if (!this.isPaused && ++this.quietBeats > maxBeats) this.close(new Error('it went silent'));

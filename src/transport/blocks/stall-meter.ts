@@ -1,9 +1,9 @@
 /** Measures the time in which this process does not run, which only a timer that fires late can show. */
 
 /** The process may have run for this much of a late tick, so it must be small beside a cgroup's period of 100 ms. */
-const TICK_MS = 10;
+const TICK_MS = 20;
 /** A tick that takes longer than this was held up. */
-const MAX_TICK_MS = 40;
+const MAX_TICK_MS = 2 * TICK_MS;
 
 /** A watcher is told how long each tick took, and for how much of that the process did not run. */
 type OnTick = (elapsedMs: number, stalledMs: number) => void;
