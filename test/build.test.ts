@@ -11,7 +11,7 @@ const source = readFileSync(bundle, 'utf8');
 test('the client contains no libp2p, SDK or HTTP client', () => {
   const libraries = [...source.matchAll(/\/\/ \S*node_modules\/([^/]+)/g)].map(([, name]) => name);
   expect(libraries).toContain('commander');
-  expect(libraries.join(' ')).not.toMatch(/libp2p|chainsafe|aws|smithy|undici|multiformats|pino/);
+  expect(libraries.join(' ')).not.toMatch(/libp2p|chainsafe|aws|smithy|socks|multiformats|pino/);
 });
 
 test('the agent contains no library that only S3, HDFS or metrics need', () => {

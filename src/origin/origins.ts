@@ -39,14 +39,14 @@ export class Origins {
     return (await this.originOf(uri)).probe(uri, signal, settings ? this.overlaid(settings) : this.env);
   }
 
-  /** Loads the HTTP client, which is slow to load, ahead of an agent's first fetch. */
+  /** Loads the HTTP client ahead of an agent's first fetch. */
   async preload(): Promise<void> {
-    await (await import('./network/http-client.ts')).warmUp();
+    await this.context.httpClient(this.env);
     await this.originOf('http://localhost');
   }
 
   async close(): Promise<void> {
-    await (await this.clients)?.close();
+    (await this.clients)?.close();
     for (const origin of Object.values(this.loaded)) await (await origin).close?.();
   }
 

@@ -26,6 +26,6 @@ test('an unknown scheme is named', async () => {
   await expect(originsWith().probe('gopher://host/x', signal)).rejects.toThrow('unknown scheme "gopher:"');
 });
 
-test('preloading completes from memory', async () => {
+test('preloading needs no server', async () => {
   await expect(originsWith().preload()).resolves.toBeUndefined();
 });

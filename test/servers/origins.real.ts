@@ -1,7 +1,6 @@
 /** The conformance suite on real servers. run.sh starts them. */
 
 import { randomBytes } from 'node:crypto';
-import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { request } from 'node:http';
@@ -14,8 +13,9 @@ import {
   PutObjectCommand,
   S3Client,
 } from '@aws-sdk/client-s3';
-import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { encodePath } from '../../src/api/percent.ts';
+import { HttpClient } from '../../src/origin/network/http-client.ts';
 import { conformance } from '../origin/conformance.ts';
 import { awsSettings, failure, MiB, originsWith, readAll, readFiles, signal, withoutKeys } from '../origin/harness.ts';
 
@@ -144,13 +144,12 @@ describe('HDFS', () => {
     process.kill(Number(readFileSync(`${state}/hdfs/near.test.pid`, 'utf8')), 'SIGKILL');
     await expect.poll(() => fetch('http://near.test:50075').catch(({ cause }) => cause.code)).toBe('ECONNREFUSED');
 
-    const dataNodes = [];
-    const note = ({ request }) => request.origin.endsWith(':50075') && dataNodes.push(new URL(request.origin).hostname);
-    subscribe('undici:request:create', note);
-    onTestFinished(() => void unsubscribe('undici:request:create', note));
+    const requests = vi.spyOn(HttpClient.prototype, 'raw');
+    onTestFinished(() => requests.mockRestore());
     const probe = (path) => originsWith(env).probe(`hdfs:///${path}`, signal);
 
     const read = await readAll(await probe('two/large')).catch((error) => error);
+    const dataNodes = requests.mock.calls.filter(([{ port }]) => port === '50075').map(([{ hostname }]) => hostname);
     expect(dataNodes.join(' ')).toMatch(/^near\.test( far\.test)+$/);
     expect(bytes.equals(read)).toBe(true);
     expect(`${(await readFiles(await probe('two'))).subarray(bytes.length)}`).toBe('text');

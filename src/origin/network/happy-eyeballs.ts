@@ -5,11 +5,10 @@
 
 import dns, { type LookupAddress } from 'node:dns';
 import { connect, type Socket } from 'node:net';
-import { errors } from 'undici';
+import { Timeout } from './http-failures.ts';
 
 /** How long an attempt runs alone, as the RFC recommends. */
 const HEAD_START_MS = 250;
-/** The options that undici gives the sockets that it opens itself. */
 const SOCKET_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000, highWaterMark: 64 * 1024 };
 
 export function connectTo(host: string, port: number, timeoutMs: number): Promise<Socket> {
@@ -18,7 +17,7 @@ export function connectTo(host: string, port: number, timeoutMs: number): Promis
     let untried: LookupAddress[] = [];
     let headStart: NodeJS.Timeout | undefined;
     let isOver = false;
-    const deadline = setTimeout(() => finish(new errors.ConnectTimeoutError()), timeoutMs).unref();
+    const deadline = setTimeout(() => finish(new Timeout('CONNECT')), timeoutMs).unref();
 
     function finish(outcome: Socket | Error): void {
       isOver = true;

@@ -1,17 +1,15 @@
 /** Sends HTTP requests for all origins, with proxies, redirects and timeouts. It never decodes a body. */
 
-import { STATUS_CODES } from 'node:http';
-import type { Socket } from 'node:net';
-import { Duplex } from 'node:stream';
+import { request as httpRequest, type IncomingMessage, STATUS_CODES } from 'node:http';
+import { addAbortSignal } from 'node:stream';
 import { LRUCache } from 'lru-cache';
-import { type buildConnector, Client, type Dispatcher } from 'undici';
 import { DcacheError } from '../../api/errors.ts';
-import { percentDecode } from '../../api/percent.ts';
 import { isNetworkSetting, keyOf, type Settings } from '../../api/settings.ts';
 import type { AllowList } from '../allow-list.ts';
-import type { RetryPolicy } from '../retry-policy.ts';
-import { checkedBody, networkError, ProxyRefusal, statusError } from './http-failures.ts';
-import { dispatcherFor, isForwarded, isHostLocal, proxyFor } from './http-route.ts';
+import { deadline, type RetryPolicy } from '../retry-policy.ts';
+import { ConnectionPool, loginFor } from './connection-pool.ts';
+import { checkedBody, networkError, ProxyRefusal, statusError, Timeout } from './http-failures.ts';
+import { bare, isForwarded, isHostLocal, portOf, proxyFor, trustOf } from './http-route.ts';
 
 /** As many as browsers follow. */
 const MAX_REDIRECTS = 20;
@@ -28,7 +26,11 @@ export interface HttpRequest {
   readonly signal: AbortSignal;
 }
 
-type RawRequest = Omit<Dispatcher.RequestOptions, 'headers'> & { origin: string; headers: Record<string, string> };
+interface RawRequest extends Omit<HttpRequest, 'name'> {
+  /** The path is sent as it is, where a URL would resolve its dots. */
+  readonly path: string;
+  readonly body?: string;
+}
 
 export class Reply {
   redirects: readonly Reply[] = [];
@@ -37,14 +39,11 @@ export class Reply {
     readonly url: URL,
     readonly isHostLocal: boolean,
     private readonly request: HttpRequest,
-    private readonly response: Dispatcher.ResponseData,
-  ) {
-    // A body that nobody reads may fail too.
-    response.body.on('error', () => {});
-  }
+    private readonly response: IncomingMessage,
+  ) {}
 
   get status(): number {
-    return this.response.statusCode;
+    return this.response.statusCode as number;
   }
 
   get hasContent(): boolean {
@@ -52,17 +51,16 @@ export class Reply {
   }
 
   header(name: string): string | undefined {
-    const value = this.response.headers[name];
-    return Array.isArray(value) ? value[0] : value;
+    return this.response.headersDistinct[name]?.[0];
   }
 
   /** The members of a header that is a list, from all its lines, in lower case. */
   list(name: string): string[] {
-    return `${this.response.headers[name] ?? ''}`.toLowerCase().match(/(?:"[^"]*"|[^\s,])+/g) ?? [];
+    return `${this.response.headersDistinct[name] ?? ''}`.toLowerCase().match(/(?:"[^"]*"|[^\s,])+/g) ?? [];
   }
 
   get headerNames(): string[] {
-    return Object.keys(this.response.headers);
+    return Object.keys(this.response.headersDistinct);
   }
 
   get contentLength(): number | undefined {
@@ -88,7 +86,7 @@ export class Reply {
   }
 
   body(): AsyncIterable<Uint8Array> {
-    return checkedBody(this.request.name, this.response.body, this.request.signal);
+    return checkedBody(this.request.name, this.response, this.request.signal);
   }
 
   async text(maxBytes: number): Promise<string> {
@@ -104,9 +102,8 @@ export class Reply {
   }
 
   discard(): void {
-    const { body } = this.response;
-    if (this.request.method === 'HEAD' || (this.contentLength ?? Infinity) <= MAX_DRAINED_BYTES) body.resume();
-    else body.destroy();
+    if (this.request.method === 'HEAD' || (this.contentLength ?? Infinity) <= MAX_DRAINED_BYTES) this.response.resume();
+    else this.response.destroy();
   }
 
   statusError(): DcacheError {
@@ -130,13 +127,13 @@ export class HttpClients {
     return client;
   }
 
-  async close(): Promise<void> {
-    await Promise.all([...this.clients.values()].map((client) => client.close()));
+  close(): void {
+    for (const client of this.clients.values()) client.close();
   }
 }
 
 export class HttpClient {
-  private readonly dispatchers = new Map<string, Dispatcher>();
+  private readonly pools = new Map<string, ConnectionPool>();
   /** Names that led to a loopback or link-local address, as a host's own name often does. */
   private readonly hostLocalNames = new Set<string>();
 
@@ -178,12 +175,11 @@ export class HttpClient {
       'accept-encoding': 'identity',
       // A cache on the way must ask the origin, or it would hide an overwrite.
       'cache-control': 'no-cache',
-      ...((url.username || url.password) && { authorization: basicCredentials(url) }),
+      ...loginFor('authorization', url),
       ...request.headers,
     };
     try {
-      const path = url.pathname + url.search;
-      const response = await this.raw({ origin: url.origin, path, method, headers, signal });
+      const response = await this.raw(url, { path: url.pathname + url.search, method, headers, signal });
       const isLocal = isHostLocal(url.hostname) || this.hostLocalNames.has(url.hostname);
       return new Reply(url, isLocal, { ...request, name }, response);
     } catch (error) {
@@ -193,50 +189,59 @@ export class HttpClient {
   }
 
   /** Adds no default headers, which would break a signature. */
-  async raw(options: RawRequest): Promise<Dispatcher.ResponseData> {
-    const url = new URL(options.origin);
-    const proxy = this.proxyFor(url);
-    const route = `${url.protocol} ${proxy ?? 'direct'}`;
-    const connected = (name: string, address: string) => isHostLocal(address) && this.hostLocalNames.add(name);
-    const dispatcher = this.dispatchers.get(route) ?? dispatcherFor(url, proxy, this.env, this.retryPolicy, connected);
-    this.dispatchers.set(route, dispatcher);
-    const { stallTimeoutMs: ms } = this.retryPolicy;
-    const forwards = proxy !== undefined && isForwarded(url, proxy);
-    const request = forwards ? forwarded(options, proxy) : options;
-    // undici would otherwise close the connection after each HEAD.
-    const response = await dispatcher.request({ ...request, reset: false, headersTimeout: ms, bodyTimeout: ms });
-    if (!forwards || response.statusCode !== 407) return response;
-    response.body.on('error', () => {}).destroy();
-    throw new ProxyRefusal(407);
+  async raw(server: URL, { method, path, headers, body, signal }: RawRequest): Promise<IncomingMessage> {
+    const { stallTimeoutMs } = this.retryPolicy;
+    const proxy = this.proxyFor(server);
+    const forwarder = proxy && isForwarded(server, proxy) ? proxy : undefined;
+    const to = forwarder ?? server;
+    const request = httpRequest({
+      agent: this.poolFor(to, forwarder ? undefined : proxy),
+      host: bare(to.hostname),
+      port: portOf(to),
+      method,
+      path: forwarder ? server.origin + path : path,
+      headers: { host: server.host, ...(forwarder && loginFor('proxy-authorization', forwarder)), ...headers },
+    });
+    const answered = new Promise<IncomingMessage>((resolve, reject) => {
+      request.on('error', reject).end(body);
+      request.on('response', (response) => {
+        // Node would take a reset for the end of a body that has no length.
+        request.on('error', (error) => response.complete || response.destroy(error));
+        // A body that nobody reads may fail too.
+        resolve(response.on('error', () => {}));
+      });
+    });
+    try {
+      const response = await deadline(answered, stallTimeoutMs, signal, () => new Timeout('HEADERS'));
+      if (forwarder && response.statusCode === 407) throw new ProxyRefusal(407);
+      // While bytes are waiting to be read, the silence is not the origin's.
+      response.setTimeout(stallTimeoutMs, () =>
+        response.readableLength > 0 ? response.setTimeout(stallTimeoutMs) : response.destroy(new Timeout('BODY')),
+      );
+      return addAbortSignal(signal, response);
+    } catch (error) {
+      request.destroy();
+      throw error;
+    }
   }
 
-  async close(): Promise<void> {
-    await Promise.all([...this.dispatchers.values()].map((dispatcher) => dispatcher.destroy()));
+  close(): void {
+    for (const pool of this.pools.values()) pool.destroy();
   }
-}
 
-/** Makes undici compile its parser, which it does on its first reply, by giving it one from memory. */
-export async function warmUp(): Promise<void> {
-  const socket = new Duplex({
-    read() {},
-    write(_request, _encoding, done) {
-      this.push('HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n.');
-      done();
-    },
-  });
-  const connect: buildConnector.connector = (_, connected) => queueMicrotask(() => connected(null, socket as Socket));
-  const client = new Client('http://localhost', { connect });
-  await (await client.request({ method: 'GET', path: '/' })).body.dump();
-  await client.destroy();
-}
-
-/** The request as a forwarding proxy takes it. */
-function forwarded(request: RawRequest, proxy: URL): RawRequest {
-  const login = proxy.username && proxy.password && { 'proxy-authorization': basicCredentials(proxy) };
-  const headers = { host: new URL(request.origin).host, ...login, ...request.headers };
-  return { ...request, path: request.origin + request.path, headers };
-}
-
-function basicCredentials({ username, password }: URL): string {
-  return `Basic ${Buffer.from(percentDecode(`${username}:${password}`)).toString('base64')}`;
+  private poolFor({ protocol }: URL, tunnel: URL | undefined): ConnectionPool {
+    const key = `${protocol} ${tunnel}`;
+    const pool =
+      this.pools.get(key) ??
+      new ConnectionPool({
+        protocol,
+        tunnel,
+        // Plain HTTP does not wait for CA certificates to be parsed.
+        secureContext: [protocol, tunnel?.protocol].includes('https:') ? trustOf(this.env) : undefined,
+        retryPolicy: this.retryPolicy,
+        connected: (name, address) => isHostLocal(address) && this.hostLocalNames.add(name),
+      });
+    this.pools.set(key, pool);
+    return pool;
+  }
 }

@@ -11,6 +11,15 @@ export class ProxyRefusal extends Error {
   }
 }
 
+export class Timeout extends Error {
+  readonly code: string;
+
+  constructor(awaited: 'CONNECT' | 'HEADERS' | 'BODY') {
+    super('the wait ran out');
+    this.code = `${awaited}_TIMEOUT`;
+  }
+}
+
 /** `answer` quotes the origin, as in "HTTP 404 NoSuchKey". */
 export function statusError(name: string, status: number, answer: string, retryAfter?: string): DcacheError {
   if (status === 404 || status === 410) return new DcacheError('NOT_FOUND', `${name} was not found (${answer})`);
@@ -41,8 +50,7 @@ export function networkError(name: string, error: unknown): DcacheError {
   }
   if (code in CONFIG_ERRORS) return new DcacheError('CONFIG', `cannot read ${name}: ${CONFIG_ERRORS[code]} (${code})`);
   // The resolver and the kernel have already tried these several times.
-  if (/^(ENOTFOUND|EAI_|EHOSTUNREACH|UND_ERR_CONNECT_TIMEOUT)/.test(code))
-    return new DcacheError('ORIGIN_DOWN', problem);
+  if (/^(ENOTFOUND|EAI_|EHOSTUNREACH|CONNECT_TIMEOUT)/.test(code)) return new DcacheError('ORIGIN_DOWN', problem);
   return new TransientError(/TIME(D_?)?OUT/i.test(code) ? 'TIMEOUT' : 'ORIGIN_DOWN', problem);
 }
 
@@ -59,10 +67,10 @@ const NETWORK_PROBLEMS: Readonly<Record<string, string>> = {
   ECONNREFUSED: 'the connection was refused',
   ENOTFOUND: 'the host is unknown',
   EAI_AGAIN: 'the host could not be looked up',
-  UND_ERR_CONNECT_TIMEOUT: 'the host does not answer',
-  UND_ERR_HEADERS_TIMEOUT: 'the origin did not answer in time',
-  UND_ERR_BODY_TIMEOUT: 'the origin stopped sending',
-  UND_ERR_SOCKET: 'the origin closed the connection early',
+  CONNECT_TIMEOUT: 'the host does not answer',
+  HEADERS_TIMEOUT: 'the origin did not answer in time',
+  BODY_TIMEOUT: 'the origin stopped sending',
+  ECONNRESET: 'the origin closed the connection early',
 };
 
 const CERTIFICATE_FAULTS: Readonly<Record<string, string>> = {
@@ -76,5 +84,5 @@ const NOT_TLS = 'the server does not speak TLS on that port; check the scheme an
 const CONFIG_ERRORS: Readonly<Record<string, string>> = {
   ERR_SSL_WRONG_VERSION_NUMBER: NOT_TLS,
   ERR_SSL_PACKET_LENGTH_TOO_LONG: NOT_TLS,
-  UND_ERR_INVALID_ARG: 'a credential or setting holds a character that HTTP cannot carry',
+  ERR_INVALID_CHAR: 'a credential or setting holds a character that HTTP cannot carry',
 };

@@ -1,14 +1,10 @@
-/** Chooses the proxy and the trusted CAs for a server, and builds undici's dispatcher from them. */
+/** Chooses the proxy and the trusted CAs for a server. */
 
 import { readFileSync } from 'node:fs';
 import { BlockList, isIP } from 'node:net';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
-import { Agent, buildConnector, type Dispatcher, Pool, ProxyAgent } from 'undici';
 import { DcacheError, messageOf } from '../../api/errors.ts';
 import { CA_VARIABLES, type Settings } from '../../api/settings.ts';
-import type { RetryPolicy } from '../retry-policy.ts';
-import { connectTo } from './happy-eyeballs.ts';
-import { ProxyRefusal } from './http-failures.ts';
 
 const HOST_LOCAL = new BlockList();
 HOST_LOCAL.addSubnet('127.0.0.0', 8);
@@ -17,7 +13,6 @@ HOST_LOCAL.addAddress('0.0.0.0');
 HOST_LOCAL.addSubnet('::', 127, 'ipv6');
 HOST_LOCAL.addSubnet('fe80::', 10, 'ipv6');
 
-/** The proxy is chosen here, since undici would not say which one a failed request used. */
 export function proxyFor(url: URL, env: Settings): URL | undefined {
   const plain = env.http_proxy ?? env.HTTP_PROXY;
   const setting = url.protocol === 'https:' ? (env.https_proxy ?? env.HTTPS_PROXY ?? plain) : plain;
@@ -50,7 +45,7 @@ function isInRange(address: string, range: string): boolean {
 }
 
 /** Removes the brackets of an IPv6 address, and the last dot of a full name. */
-function bare(host: string): string {
+export function bare(host: string): string {
   return host.replace(/[[\]]|\.$/g, '');
 }
 
@@ -64,56 +59,18 @@ export function isHostLocal(hostname: string): boolean {
   return isIP(host) ? HOST_LOCAL.check(host, isIP(host) === 4 ? 'ipv4' : 'ipv6') : /(^|\.)localhost$/.test(host);
 }
 
-/** Tells `connected` which address each name resolved to. */
-export function dispatcherFor(
-  url: URL,
-  proxy: URL | undefined,
-  env: Settings,
-  retryPolicy: RetryPolicy,
-  connected: (hostname: string, address: string) => void,
-): Dispatcher {
-  // Plain HTTP does not wait for CA certificates to be parsed.
-  const isSecure = url.protocol === 'https:' || proxy?.protocol === 'https:';
-  const tls = { timeout: retryPolicy.connectTimeoutMs, ...(isSecure && trustOf(env)) };
-  const secure = buildConnector(tls);
-  const connect: buildConnector.connector = (options, done) => {
-    connectTo(options.hostname, portOf(options), retryPolicy.connectTimeoutMs)
-      .then((socket) => {
-        connected(options.hostname, socket.remoteAddress ?? '');
-        if (options.protocol === 'https:') secure({ ...options, httpSocket: socket }, done);
-        else done(null, socket);
-      })
-      .catch((error) => done(error, null));
-  };
-  if (proxy === undefined) return new Agent({ connect });
-  const toProxy = { connect, headersTimeout: retryPolicy.stallTimeoutMs };
-  if (isForwarded(url, proxy)) return new Pool(proxy.origin, toProxy);
-  const clientFactory = () => new TunnelPool(proxy.origin, toProxy);
-  return new ProxyAgent({ uri: proxy.href, clientFactory, requestTls: tls });
-}
-
 /** Plain HTTP is forwarded, since proxies commonly refuse to tunnel to port 80. */
 export function isForwarded(url: URL, proxy: URL): boolean {
   return url.protocol === 'http:' && proxy.protocol === 'http:';
 }
 
-/** Reports the status of a refused tunnel, which ProxyAgent gives only in its error's text. */
-class TunnelPool extends Pool {
-  override async connect(options: Parameters<Pool['connect']>[0]): Promise<Dispatcher.ConnectData> {
-    const tunnel = await super.connect(options);
-    if (tunnel.statusCode === 200) return tunnel;
-    tunnel.socket.on('error', () => {}).destroy();
-    throw new ProxyRefusal(tunnel.statusCode);
-  }
-}
-
 /** Node trusts this process's NODE_EXTRA_CA_CERTS by itself, but not once it is given a list of CAs. */
-function trustOf(env: Settings): { secureContext?: SecureContext } {
+export function trustOf(env: Settings): SecureContext | undefined {
   const files = CA_VARIABLES.flatMap((name) => env[name] ?? []);
-  if (files.every((file) => file === process.env.NODE_EXTRA_CA_CERTS)) return {};
+  if (files.every((file) => file === process.env.NODE_EXTRA_CA_CERTS)) return undefined;
   try {
     const extra = files.map((file) => readFileSync(file));
-    return { secureContext: createSecureContext({ ca: [...rootCertificates, ...extra] }) };
+    return createSecureContext({ ca: [...rootCertificates, ...extra] });
   } catch (error) {
     throw new DcacheError('CONFIG', `cannot load the CA certificates: ${messageOf(error)}`);
   }

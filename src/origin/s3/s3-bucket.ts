@@ -103,20 +103,15 @@ export class Bucket {
     return deadline(work, 2 * this.remote.retryPolicy.stallTimeoutMs, signal, late);
   }
 
-  private async handle(request: HttpRequest, { abortSignal }: { abortSignal?: AbortSignal } = {}) {
-    const origin = `${request.protocol}//${request.hostname}${request.port ? `:${request.port}` : ''}`;
-    this.via = this.http.via(new URL(origin));
-    const response = await this.http.raw({
-      origin,
-      path: pathOf(request),
-      method: request.method,
-      headers: request.headers,
-      body: request.body,
-      signal: abortSignal,
-    });
-    const headers = Object.fromEntries(Object.entries(response.headers).map(([name, value]) => [name, `${value}`]));
-    const body = response.body.on('error', () => {});
-    return { response: new HttpResponse({ statusCode: response.statusCode, headers, body }) };
+  private async handle(
+    request: HttpRequest,
+    { abortSignal = new AbortController().signal }: { abortSignal?: AbortSignal } = {},
+  ) {
+    const server = new URL(`${request.protocol}//${request.hostname}${request.port ? `:${request.port}` : ''}`);
+    this.via = this.http.via(server);
+    const body = await this.http.raw(server, { ...request, path: pathOf(request), signal: abortSignal });
+    const headers = Object.fromEntries(Object.entries(body.headers).map(([name, value]) => [name, `${value}`]));
+    return { response: new HttpResponse({ statusCode: body.statusCode as number, headers, body }) };
   }
 }
 

@@ -40,7 +40,7 @@ test('behind a proxy, the stall limit ends a silent origin, a body that stops an
   }).on('connect', (_, socket) => tunnels.push(socket.on('error', () => {})));
   const HTTP_PROXY = await serve(undefined, proxy);
   const uris = ['http://origin.test/silent', 'http://origin.test/stops', 'https://origin.test/'];
-  const reads = uris.map((uri) => text(uri, { HTTP_PROXY }, { ...HASTY, stallTimeoutMs: 1 }));
+  const reads = uris.map((uri) => text(uri, { HTTP_PROXY }, { ...HASTY, stallTimeoutMs: 1000 }));
   await Promise.all(reads.map((read, index) => failure(read, index === 1 ? 'CHANGED' : 'TIMEOUT')));
   for (const socket of tunnels) socket.destroy();
 }, 20_000);
