@@ -16,6 +16,16 @@ function trafficTo(receiver) {
   return { sent, received, send };
 }
 
+/** Collects the envelopes that `receiver` gets, and that had been sent before. */
+function resentTo({ control: { mesh } }) {
+  const [resent, receive] = [[], mesh.receive.bind(mesh)];
+  mesh.receive = (from, message) => {
+    if (message.isResent) resent.push(message);
+    receive(from, message);
+  };
+  return resent;
+}
+
 claim('a whole cluster writes to one member, and nobody dials', (seed) => {
   const { cluster, world, agents } = established(seed, 100);
   const { sent, received, send } = trafficTo(agents[0]);
@@ -31,13 +41,7 @@ claim('messages come once and in order, while relays fail and links break', (see
   const { cluster, world, agents } = established(seed, 40, { jitterMs: 20 });
   const [receiver, ...senders] = agents.slice(0, 10);
   const { sent, received, send } = trafficTo(receiver);
-  let resent = 0;
-  const { mesh } = receiver.control;
-  const receive = mesh.receive.bind(mesh);
-  mesh.receive = (from, message) => {
-    resent += Number(message.isResent ?? 0);
-    receive(from, message);
-  };
+  const resent = resentTo(receiver);
   for (let round = 0; round < 30; round++) {
     senders.forEach(send);
     cluster.run(30 * world.random());
@@ -45,8 +49,23 @@ claim('messages come once and in order, while relays fail and links break', (see
     else pick(agents, world.random).links.closeAll(false);
   }
   cluster.run(10_000);
-  expect(resent).toBeGreaterThan(0);
+  expect(resent.length).toBeGreaterThan(0);
   expect(received).toEqual(sent);
+});
+
+claim('a member that acks late because it is overloaded is not sent each message again', (seed) => {
+  const { cluster, agents } = established(seed, 6);
+  const [receiver, sender] = agents;
+  const { sent, received, send } = trafficTo(receiver);
+  const resent = resentTo(receiver);
+  for (let round = 0; round < 20; round++) {
+    receiver.loop.work(400);
+    send(sender);
+    cluster.run(600);
+  }
+  expect(received).toEqual(sent);
+  expect(resent.length).toBeGreaterThan(0);
+  expect(resent.length).toBeLessThan(5);
 });
 
 claim('far more messages than the window holds all come', (seed) => {

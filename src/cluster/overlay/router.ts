@@ -17,6 +17,13 @@ import type { Neighbours } from './neighbours.ts';
 const RESEND_MS = 300;
 /** The receiver may have an envelope from every member to get through. */
 const RESEND_MS_PER_MEMBER = 0.1;
+/**
+ * A member whose acks have lately been slow is waited for longer, up to this. Resending to one that is only overloaded
+ * would slow its acks further, until it was taken for dead.
+ */
+const MAX_RESEND_MS = 3000;
+/** A slow ack counts for half as much after this time. */
+const ROUND_TRIP_HALF_LIFE_MS = 3000;
 /** After this many tries through relays, the sender dials. */
 const RELAYED_TRIES = 3;
 /** In a larger cluster nobody dials, since all may be writing to one member that is frozen. */
@@ -33,7 +40,7 @@ type Body = NonNullable<Envelope['body']>;
 interface Outbox {
   readonly to: Peer;
   /** The messages that have no ack yet, oldest first. */
-  readonly unacked: { serial: number; message: object }[];
+  readonly unacked: { serial: number; message: object; sentAtMs: number }[];
   readonly resending: Alarm;
   tries: number;
   /** The one link to the receiver that has carried them all. While it lasts, none of them is lost. */
@@ -58,6 +65,7 @@ export interface RouterEvents {
 export class Router {
   private readonly outboxes = new Map<string, Outbox>();
   private readonly inboxes = boundedMap<string, Inbox>(2 * MAX_MEMBERS);
+  private readonly roundTrips = boundedMap<string, { ms: number; atMs: number }>(MAX_DIALLERS);
   private serial = 0;
 
   constructor(
@@ -86,7 +94,7 @@ export class Router {
       connection: undefined,
     };
     this.outboxes.set(to.id, outbox);
-    outbox.unacked.push({ serial: ++this.serial, message });
+    outbox.unacked.push({ serial: ++this.serial, message, sentAtMs: clock.nowMs() });
     this.dispatch(outbox, outbox.unacked.length - 1);
   }
 
@@ -157,7 +165,8 @@ export class Router {
       if (dials || this.memberList.tombstoneOf(to.id)) this.links.send(to, envelope);
       else this.route(envelope);
     }
-    outbox.resending.ensure(this.resendMs * 2 ** (Math.min(tries, SLOWEST_TRY) - 1), () => {
+    const backOffMs = this.resendMs * 2 ** (Math.min(tries, SLOWEST_TRY) - 1);
+    outbox.resending.ensure(Math.max(backOffMs, Math.min(MAX_RESEND_MS, 3 * this.roundTripMs(to.id))), () => {
       // If no envelope can be lost, the ack may be, and resending one envelope is enough to get another ack.
       const isCarried =
         outbox.tries < RELAYED_TRIES && outbox.connection && outbox.connection === this.links.connectionTo(to.id);
@@ -170,7 +179,9 @@ export class Router {
   private acked({ id }: Peer, ack: number): void {
     const outbox = this.outboxes.get(id);
     const firstUnacked = outbox?.unacked.findIndex(({ serial }) => serial > ack);
-    if (!outbox || !firstUnacked) return;
+    if (!outbox?.unacked[0] || !firstUnacked) return;
+    const atMs = this.platform.clock.nowMs();
+    this.roundTrips.set(id, { ms: Math.max(atMs - outbox.unacked[0].sentAtMs, this.roundTripMs(id)), atMs });
     outbox.resending.clear();
     if (firstUnacked < 0) {
       this.outboxes.delete(id);
@@ -179,6 +190,11 @@ export class Router {
     outbox.unacked.splice(0, firstUnacked);
     outbox.tries = 1;
     this.dispatch(outbox, Math.max(0, WINDOW - firstUnacked));
+  }
+
+  private roundTripMs(id: string): number {
+    const slowest = this.roundTrips.get(id);
+    return slowest ? slowest.ms / 2 ** ((this.platform.clock.nowMs() - slowest.atMs) / ROUND_TRIP_HALF_LIFE_MS) : 0;
   }
 
   private envelopeTo(to: Peer, body?: Body, isResent?: boolean): Envelope {
