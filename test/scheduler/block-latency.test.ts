@@ -17,12 +17,11 @@ const lasting = (ms, sample) => Array(ms / 100).fill({ ...QUIET, ...sample });
 /** A full link that takes 20 ms over a block. */
 const steady = lasting(2000, { blocks: 5, receivingMs: 100, starvedMs: 100 });
 
-function reportsOf(...stretches) {
-  const meter = new LatencyMeter();
-  return stretches
-    .flat()
-    .flatMap((sample, index) => meter.add(sample, 100 * index, { transfers: 1, otherBlocks: 0 }) ?? []);
+function reportsAmong(memberCount, samples) {
+  const [meter, load] = [new LatencyMeter(), { transfers: 1, otherBlocks: 0, memberCount }];
+  return samples.flatMap((sample, index) => meter.add(sample, 100 * index, load) ?? []);
 }
+const reportsOf = (...stretches) => reportsAmong(4, stretches.flat());
 
 /** The worst latency that is reported as holding the child up. */
 const worstMs = (...stretches) =>
@@ -32,6 +31,16 @@ test('a steady edge is reported only at its start, and one that wavers ever less
   expect(reportsOf(steady, steady, steady).map(({ parentMs }) => parentMs)).toEqual([20, 20]);
   const idle = lasting(2000, { blocks: 0.5, receivingMs: 10, starvedMs: 100 });
   expect(reportsOf(...Array(150).fill([...steady, ...idle])).length).toBeLessThan(15);
+});
+
+test('in a large cluster, an edge that wavers is seldom reported, and one that gets worse than ever is at once', () => {
+  const halved = lasting(2000, { blocks: 2.5, receivingMs: 100, starvedMs: 100 });
+  const wavering = Array(5).fill([steady, halved]).flat(2);
+  const latenciesMs = (memberCount, samples) => reportsAmong(memberCount, samples).map(({ parentMs }) => parentMs);
+  expect(latenciesMs(4, wavering).length).toBeGreaterThan(6);
+  expect(latenciesMs(1000, wavering)).toEqual([20, 20, 40]);
+  const slow = lasting(800, { blocks: 1, receivingMs: 100, starvedMs: 100 });
+  expect(latenciesMs(1000, [...wavering, ...slow])).toEqual([20, 20, 40, 100]);
 });
 
 test.each([

@@ -19,8 +19,10 @@ const STALLED_SHARE = 0.7;
 const NOISE_MS = 1;
 /** A steady edge is reported once, so that a coordinator's load does not grow with the length of a transfer. */
 const CHANGE_FACTOR = 1.5;
-/** An edge that keeps its latency, and wavers in other ways, is reported ever less often. */
-const FIRST_BACKOFF_MS = 200;
+/** On a slow link or a busy host, a sound edge wavers by up to this factor. That is reported ever less often. */
+const WAVER_FACTOR = 3;
+/** All of a job's nodes report to one coordinator, so each waits longer in a larger cluster. */
+const FIRST_BACKOFF_MS_PER_MEMBER = 50;
 
 /** A stretch of a subscription's time, as its child saw it. It ends with a heartbeat, or when one is overdue. */
 export interface EdgeSample {
@@ -62,6 +64,7 @@ export interface Load {
   readonly transfers: number;
   /** All that it has taken of other files so far. */
   readonly otherBlocks: number;
+  readonly memberCount: number;
 }
 
 /** Times the blocks from one parent. */
@@ -71,14 +74,15 @@ export class LatencyMeter {
   private judgedMs = 0;
   private previous: BlockLatency | undefined;
   private reported: BlockLatency | undefined;
-  private backoffMs = FIRST_BACKOFF_MS;
+  private worstLimitingMs = 0;
+  private backoffs = 0;
   private quietUntilMs = -Infinity;
 
   /** `otherBlocksBefore` is what the child had taken of other files when the window began. */
   constructor(private otherBlocksBefore = 0) {}
 
   /** Returns the edge's latency whenever that is worth reporting. */
-  add(sample: Sample, nowMs: number, { transfers, otherBlocks }: Load): BlockLatency | undefined {
+  add(sample: Sample, nowMs: number, { transfers, otherBlocks, memberCount }: Load): BlockLatency | undefined {
     const { window } = this;
     for (const field of Object.keys(window) as (keyof Sample)[]) window[field] += sample[field];
     // The more transfers share a link, the more each one's part of it wavers.
@@ -99,22 +103,19 @@ export class LatencyMeter {
     }
     const latency = better(latest, this.previous ?? { ...latest, isLimiting: false });
     this.previous = latest;
-    return this.hasChanged(latency, nowMs) ? this.report(latency, nowMs) : undefined;
-  }
-
-  private hasChanged({ parentMs, childMs, isLimiting, isParentStalled }: BlockLatency, nowMs: number): boolean {
-    const last = this.reported;
-    if (!last || differ(parentMs, last.parentMs) || differ(childMs, last.childMs)) return true;
-    return (isLimiting !== last.isLimiting || isParentStalled !== last.isParentStalled) && nowMs >= this.quietUntilMs;
-  }
-
-  private report(latency: BlockLatency, nowMs: number): BlockLatency {
-    if (this.reported) {
-      this.quietUntilMs = nowMs + this.backoffMs;
-      this.backoffMs *= 2;
-    }
+    if (!this.isNews(latency, nowMs)) return undefined;
+    if (this.reported) this.quietUntilMs = nowMs + FIRST_BACKOFF_MS_PER_MEMBER * memberCount * 2 ** this.backoffs++;
+    if (latency.isLimiting) this.worstLimitingMs = Math.max(this.worstLimitingMs, weightedMs(latency));
     this.reported = latency;
     return latency;
+  }
+
+  private isNews(latency: BlockLatency, nowMs: number): boolean {
+    const last = this.reported;
+    if (!last || (latency.isLimiting && weightedMs(latency) > CHANGE_FACTOR * this.worstLimitingMs)) return true;
+    const factor = Math.max(ratio(weightedMs(latency), weightedMs(last)), ratio(latency.childMs, last.childMs));
+    if (nowMs < this.quietUntilMs) return factor > WAVER_FACTOR;
+    return factor > CHANGE_FACTOR || latency.isLimiting !== last.isLimiting;
   }
 }
 
@@ -146,6 +147,11 @@ function better(a: BlockLatency, b: BlockLatency): BlockLatency {
   };
 }
 
-function differ(aMs: number, bMs: number): boolean {
-  return Math.max(aMs, bMs) > CHANGE_FACTOR * Math.min(aMs, bMs);
+/** A coordinator judges a stalled parent far more strictly than one that runs. */
+function weightedMs({ parentMs, isParentStalled }: BlockLatency): number {
+  return isParentStalled ? 4 * parentMs : parentMs;
+}
+
+function ratio(aMs: number, bMs: number): number {
+  return Math.max(aMs / bMs, bMs / aMs);
 }

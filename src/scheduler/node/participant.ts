@@ -112,11 +112,12 @@ export class Participant {
 
   timed(parent: Peer, sample: Sample): void {
     if (!this.meters.has(parent.id)) this.meters.set(parent.id, new LatencyMeter(this.otherBlocks));
-    const load = { transfers: this.participants.size, otherBlocks: this.otherBlocks };
+    const { memberCount } = this.env.mesh;
+    const load = { transfers: this.participants.size, otherBlocks: this.otherBlocks, memberCount };
     const latency = this.meters.get(parent.id)?.add(sample, this.env.clock.nowMs(), load);
     if (!latency) return;
     this.unreported.set(parent.id, latency);
-    this.reporting.ensure(this.env.random() * reportSpreadMs(this.env.mesh.memberCount), () => this.report());
+    this.reporting.ensure(this.env.random() * reportSpreadMs(memberCount), () => this.report());
   }
 
   /** A node never turns to the origin by itself, since one death would then become N reads. */
