@@ -1,5 +1,5 @@
 /** `--retry`: repeats a fetch after a retryable failure. */
-import { setTimeout as sleep } from 'node:timers/promises';
+import { sleep } from '../async/waiting.ts';
 import { classify, type DcacheError } from './errors.ts';
 
 const FIRST_PAUSE_MS = 500;
@@ -25,9 +25,7 @@ export async function retrying<T>(
       const [error, leftMs] = [classify(cause), deadlineMs - Date.now()];
       if (!error.retryable || leftMs <= 0 || signal?.aborted) throw cause;
       onRetry?.(error);
-      await sleep(Math.min(leftMs, (pauseMs * (1 + Math.random())) / 2), undefined, { signal }).catch(() =>
-        signal?.throwIfAborted(),
-      );
+      await sleep(Math.min(leftMs, (pauseMs * (1 + Math.random())) / 2), signal);
     }
   }
 }

@@ -3,6 +3,7 @@
 import { classify, DcacheError } from '../api/errors.ts';
 import type { Thread } from '../async/thread-pool.ts';
 import { Condition } from '../async/waiting.ts';
+import type { GrowingFile } from '../store/downloads/arriving-file.ts';
 import { type Compression, type Format, formatOf, HEAD_BYTES } from './format.ts';
 import type { PartialFile } from './input/byte-stream.ts';
 import type { CompleteFile } from './input/file-window.ts';
@@ -23,13 +24,6 @@ interface Pools {
 
 type TarFormat = Compression | 'tar';
 
-interface ArchiveSource {
-  /** The job reads this at explicit positions, and never closes it. */
-  readonly fd: number;
-  /** Resolves once the file has more than `bytes` verified bytes or is complete; rejects if the download fails. */
-  waitBeyond(bytes: number, signal: AbortSignal): Promise<{ availableBytes: number; complete: boolean }>;
-}
-
 /**
  * Reads a tar through without writing, and resolves with the room that its whole tree needs. It gives up at the first
  * total above `maxBytes` and resolves with that, after which `reserve` must fail.
@@ -37,7 +31,7 @@ interface ArchiveSource {
 export type Measure = (maxBytes: number) => Promise<number>;
 
 export interface UnpackJob {
-  readonly source: ArchiveSource;
+  readonly source: Pick<GrowingFile, 'fd' | 'waitBeyond'>;
   readonly format: 'archive' | 'pack';
   /** This directory must be empty. It is removed if the job fails. */
   readonly treeDir: string;

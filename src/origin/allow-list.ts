@@ -9,6 +9,7 @@ import { percentDecode } from '../api/percent.ts';
 import { redact } from '../api/redact.ts';
 import { schemeOf } from '../api/schemes.ts';
 import { fileIdOf } from '../os/file-id.ts';
+import { ignoreErrors } from '../os/ignore-errors.ts';
 import type { SystemCalls } from './file/system-calls.ts';
 
 const OTHERS_READ = 0o004;
@@ -105,9 +106,5 @@ function parsePrefix(text: string): string {
 
 /** A prefix may be a link, such as /data to /mnt/data. One that does not exist yet is left as it is. */
 function resolvedPrefix(prefix: string): string {
-  try {
-    return parsePrefix(realpathSync(fileURLToPath(prefix)));
-  } catch {
-    return prefix;
-  }
+  return ignoreErrors(() => parsePrefix(realpathSync(fileURLToPath(prefix)))) ?? prefix;
 }

@@ -6,10 +6,11 @@
 import { LRUCache } from 'lru-cache';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { DcacheError } from '../api/errors.ts';
+import { deadline } from '../async/waiting.ts';
 import { MountTable } from '../os/mount-table.ts';
 import { bootId } from '../os/process-id.ts';
 import { fileError } from './failures.ts';
-import { deadline, type RetryPolicy } from './retry-policy.ts';
+import type { RetryPolicy } from './retry-policy.ts';
 
 /** However many mounts hang, one thread is left for the cache. */
 const THREADS_IN_ALL = 3;
@@ -39,7 +40,7 @@ export class Mounts {
     try {
       signal.throwIfAborted();
       const result = this.queue(path, () => (abandoned ? Promise.reject(stalled()) : calls()));
-      return await deadline(result, this.retryPolicy.stallTimeoutMs, signal, stalled);
+      return await deadline(result, this.retryPolicy.stallTimeoutMs, stalled, signal);
     } catch (error) {
       abandoned = true;
       signal.throwIfAborted();

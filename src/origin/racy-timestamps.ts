@@ -1,7 +1,7 @@
 /** Waits out what Git calls racy timestamps: so recent that a second write could get the same one. */
 
 import { LRUCache } from 'lru-cache';
-import { sleep } from './retry-policy.ts';
+import { sleep } from '../async/waiting.ts';
 
 export interface Stamped {
   readonly version: string | undefined;

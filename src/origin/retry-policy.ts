@@ -1,9 +1,7 @@
 /** How long an origin is waited for, and how often it is asked again. */
 
-import { setMaxListeners } from 'node:events';
-import { setTimeout as delay } from 'node:timers/promises';
 import { DcacheError } from '../api/errors.ts';
-import { unlessAborted } from '../async/waiting.ts';
+import { sleep } from '../async/waiting.ts';
 
 export type RetryPolicy = Readonly<typeof DEFAULT_RETRY_POLICY>;
 
@@ -54,25 +52,4 @@ export class BackOff {
     const backOffMs = this.retryPolicy.firstBackOffMs * 2 ** (this.failures - 1) * (0.5 + Math.random() / 2);
     await sleep(error.retryAfterMs + backOffMs, signal);
   }
-}
-
-/** Dozens of a directory's files may wait on one signal, which Node would report as a leak. */
-export function allowManyListeners(signal: AbortSignal): AbortSignal {
-  setMaxListeners(0, signal);
-  return signal;
-}
-
-/** Rejects with the signal's own reason, where Node's timer would wrap it. */
-export function sleep(ms: number, signal: AbortSignal): Promise<void> {
-  return delay(ms, undefined, { signal }).catch(() => signal.throwIfAborted());
-}
-
-/** Stops waiting for work that cannot be cancelled. */
-export async function deadline<T>(work: Promise<T>, ms: number, signal: AbortSignal, late: () => Error): Promise<T> {
-  let timer: NodeJS.Timeout | undefined;
-  const timed = new Promise<T>((resolve, reject) => {
-    timer = setTimeout(() => reject(late()), ms);
-    work.then(resolve, reject);
-  });
-  return unlessAborted(timed, allowManyListeners(signal)).finally(() => clearTimeout(timer));
 }

@@ -43,18 +43,14 @@ export class Replicas {
   ) {}
 
   /** Leaves the copy pinned by `pins`. */
-  async take({ content: { cid, sizeBytes }, keys, replica, locks }: TakeRequest, pins: PinSet): Promise<void> {
-    const { catalog } = this.store;
+  async take({ content: { cid, sizeBytes }, replica, locks }: TakeRequest, pins: PinSet): Promise<Entry> {
     const signal = this.stopping;
     if (!isCidKey(cid)) throw new DcacheError('USAGE', `${cid} is no CID`);
-    if (!this.takesReplicas && (locks || !catalog.entries.has(cid)))
+    if (!this.takesReplicas && (locks || !this.store.catalog.entries.has(cid)))
       throw new DcacheError('FORBIDDEN', 'it takes no replicas');
     const request = { key: cid, label: `a replica of ${cid}`, fileName: 'replica', sizeBytes, replica };
     const found = await this.downloads.find(request, { pins, signal });
-    const entry = found instanceof Download ? await found.wait(pins, signal) : found;
-    for (const key of keys) if (!isCidKey(key) && !catalog.byKey(key)) catalog.addKey(entry, key);
-    // Whoever asked may be about to count on this copy.
-    this.control.announcer.announceNow([cid, ...keys]);
+    return found instanceof Download ? found.wait(pins, signal) : found;
   }
 
   /** Has as many nodes as the lock wants keep a pinned entry, or as many as will. */

@@ -12,6 +12,7 @@ import type { Platform } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
 import type { BlockSource } from '../content/source.ts';
 import { ControlPlane } from '../scheduler/control-plane.ts';
+import { isCidKey } from '../scheduler/keys.ts';
 import { MAX_REASON_LENGTH, type ResultOf, type TakeDone, type TakeRequest } from '../scheduler/scheduler-messages.ts';
 import { contentOf } from '../store/entries/catalog.ts';
 import type { Entry } from '../store/entries/entry.ts';
@@ -36,7 +37,7 @@ export class Swarm {
   readonly replicaCount: number;
   readonly replicas: Replicas;
   /** The agent sets these two, since only it can unpack files and count what was served. */
-  handleTake: (file: TakeRequest, pins: PinSet) => Promise<void> = () =>
+  handleTake: (file: TakeRequest, pins: PinSet) => Promise<Entry> = () =>
     Promise.reject(new DcacheError('NO_AGENT', 'the agent is starting'));
   figures: (() => NodeFigures) | undefined;
   private readonly control: ControlPlane;
@@ -199,7 +200,11 @@ export class Swarm {
   private async take(file: TakeRequest, done: TakeDone): Promise<void> {
     const pins = this.store.pin(file.replica ? 'peer' : 'task');
     try {
-      await (file.replica ? this.replicas.take(file, pins) : this.handleTake(file, pins));
+      const entry = await (file.replica ? this.replicas.take(file, pins) : this.handleTake(file, pins));
+      const { catalog } = this.store;
+      for (const key of file.keys) if (!isCidKey(key) && !catalog.byKey(key)) catalog.addKey(entry, key);
+      // Whoever asked may be about to count on this copy.
+      if (file.replica) this.control.announcer.announceNow([entry.cid, ...file.keys]);
       // A stopping agent has already listed the copies that it must hand on.
       this.stopping.signal.throwIfAborted();
       done();

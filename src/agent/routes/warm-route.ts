@@ -9,7 +9,7 @@ import { formatAddress, type Peer, parseAddress } from '../../cluster/address.ts
 import { Step } from '../../fetch/activity.ts';
 import { fetchResource } from '../../fetch/pipeline.ts';
 import { CONCURRENT_RESOURCES } from '../../fetch/request-limits.ts';
-import { isCidKey, isReplicated } from '../../scheduler/keys.ts';
+import { isReplicated } from '../../scheduler/keys.ts';
 import type { TakeRequest } from '../../scheduler/scheduler-messages.ts';
 import { contentOf } from '../../store/entries/catalog.ts';
 import type { Entry } from '../../store/entries/entry.ts';
@@ -54,18 +54,16 @@ export async function warmAll(request: WarmRequest, call: Call): Promise<WarmRep
 }
 
 export async function handleTake(
-  { content: { cid, sizeBytes }, keys, unpack }: TakeRequest,
+  { content: { cid, sizeBytes }, unpack }: TakeRequest,
   pins: PinSet,
   services: Services,
   signal: AbortSignal,
-): Promise<void> {
+): Promise<Entry> {
   const uri = `cid:${cid}`;
   const kind = unpack === 'archive' ? unpack : 'file';
   const resource = { uri, cid, sizeBytes, name: cid, kind, directory: unpack === 'pack' } as const;
   const step = new Step(uri);
-  const { entry } = await fetchResource({ resource, services, pins, step, signal, settings: {}, maxAgeMs: 0 });
-  const { catalog } = services.store;
-  for (const key of keys) if (!isCidKey(key) && !catalog.byKey(key)) catalog.addKey(entry, key);
+  return (await fetchResource({ resource, services, pins, step, signal, settings: {}, maxAgeMs: 0 })).entry;
 }
 
 function takeRequestFor(entry: Entry, unpack?: TakeRequest['unpack']): TakeRequest {

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { DcacheError, errorFrom, messageOf } from '../../api/errors.ts';
 import { isCallerSetting } from '../../api/settings.ts';
 import type { Failure } from '../../api/socket-api.ts';
-import { unlessAborted } from '../../async/waiting.ts';
+import { deadline } from '../../async/waiting.ts';
 import { ownCommand, socketIn } from '../../config/places.ts';
 
 const IDLE_EXIT = '5m';
@@ -41,17 +41,14 @@ export async function startAutomaticAgent(cacheDir: string, signal?: AbortSignal
   });
   closeSync(log);
 
-  let timer: NodeJS.Timeout | undefined;
+  const failed = () => new DcacheError('NO_AGENT', `the agent did not start; see ${logPath}`);
   const outcome = new Promise<DcacheError | undefined>((resolve) => {
-    const failed = () => resolve(new DcacheError('NO_AGENT', `the agent did not start; see ${logPath}`));
-    timer = setTimeout(failed, START_TIMEOUT_MS);
-    agent.once('error', failed).once('close', failed);
+    for (const end of ['error', 'close']) agent.once(end, () => resolve(failed()));
     agent.once('message', ({ error }: Partial<Failure>) => resolve(error && errorFrom(error)));
   });
   try {
-    return await (signal ? unlessAborted(outcome, signal) : outcome);
+    return await deadline(outcome, START_TIMEOUT_MS, failed, signal);
   } finally {
-    clearTimeout(timer);
     if (agent.connected) agent.disconnect();
     agent.unref();
   }

@@ -1,4 +1,5 @@
 /** Places independent, writable copies instead of links. Each is written under a temporary name, and appears whole. */
+
 import {
   chmodSync,
   constants,
@@ -20,8 +21,9 @@ import {
 } from 'node:fs';
 import { dirname, relative } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { setImmediate, setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate } from 'node:timers/promises';
 import { classify } from '../../api/errors.ts';
+import { sleep } from '../../async/waiting.ts';
 import type { ProcessId } from '../../os/process-id.ts';
 import { checkConflicts, guardFor } from './conflicts.ts';
 import { withoutCopied } from './in-place.ts';
@@ -67,8 +69,7 @@ export async function copyForRun(all: Placement, owner: ProcessId): Promise<stri
     const marker = others.length === 0 && (await withTempPaths(all, copyIfAlone));
     if (marker) return marker;
     await markers.expireIfSilent(others, all.signal);
-    await sleep(MAX_BACKOFF_MS * Math.random());
-    all.signal?.throwIfAborted();
+    await sleep(MAX_BACKOFF_MS * Math.random(), all.signal);
   }
 }
 

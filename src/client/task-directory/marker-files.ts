@@ -11,6 +11,7 @@
  * A task that relies on a link writes its marker, and then waits for changes to end. A task that changes a link writes
  * its marker, and then reads the others. So one of the two always sees the other, and tasks that only share never wait.
  */
+
 import {
   chmodSync,
   existsSync,
@@ -27,8 +28,8 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { extname, join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { classify, DcacheError, hasCode } from '../../api/errors.ts';
+import { sleep } from '../../async/waiting.ts';
 import { ignoreErrors } from '../../os/ignore-errors.ts';
 import { bootId, isRunning, type ProcessId, processIdOf } from '../../os/process-id.ts';
 import { uniqueName } from './placing.ts';
@@ -131,8 +132,7 @@ export class MarkerFiles {
     const deadlineMs = performance.now() + MAX_SILENCE_MS;
     let silent = markers;
     while (silent.length > 0 && performance.now() < deadlineMs) {
-      await sleep(SILENCE_POLL_MS);
-      signal?.throwIfAborted();
+      await sleep(SILENCE_POLL_MS, signal);
       const renewedAtMs = new Map(silent.map(({ file, renewedAtMs }) => [file, renewedAtMs]));
       silent = silent.flatMap(({ file }) => readMarker(file) ?? []).filter(({ isLive }) => isLive);
       if (silent.some((marker) => marker.renewedAtMs !== renewedAtMs.get(marker.file))) return;
@@ -154,10 +154,9 @@ export class MarkerFiles {
     const deadlineMs = Date.now() + CHANGE_TIMEOUT_MS;
     for (const { file } of this.read('changing')) {
       while (readMarker(file)?.isLive) {
-        signal?.throwIfAborted();
         if (Date.now() > deadlineMs)
           throw new DcacheError('TIMEOUT', `another task has stalled while changing the links in ${this.taskDir}`);
-        await sleep(POLL_MS);
+        await sleep(POLL_MS, signal);
       }
     }
   }

@@ -1,7 +1,7 @@
 /** Reads a directory's files ahead of their consumer, to hide an origin's latency. */
 
 import { pMapIterable } from 'p-map';
-import { allowManyListeners } from '../retry-policy.ts';
+import { allowManyListeners } from '../../async/waiting.ts';
 
 /** Yields the results in order. When the consumer stops, the running reads are aborted and waited for. */
 export async function* prefetch<T>(

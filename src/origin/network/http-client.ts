@@ -5,8 +5,9 @@ import { addAbortSignal } from 'node:stream';
 import { LRUCache } from 'lru-cache';
 import { DcacheError } from '../../api/errors.ts';
 import { isNetworkSetting, keyOf, type Settings } from '../../api/settings.ts';
+import { deadline } from '../../async/waiting.ts';
 import type { AllowList } from '../allow-list.ts';
-import { deadline, type RetryPolicy } from '../retry-policy.ts';
+import type { RetryPolicy } from '../retry-policy.ts';
 import { ConnectionPool, loginFor } from './connection-pool.ts';
 import { checkedBody, networkError, ProxyRefusal, statusError, Timeout } from './http-failures.ts';
 import { bare, isForwarded, isHostLocal, portOf, proxyFor, trustOf } from './http-route.ts';
@@ -212,7 +213,7 @@ export class HttpClient {
       });
     });
     try {
-      const response = await deadline(answered, stallTimeoutMs, signal, () => new Timeout('HEADERS'));
+      const response = await deadline(answered, stallTimeoutMs, () => new Timeout('HEADERS'), signal);
       if (forwarder && response.statusCode === 407) throw new ProxyRefusal(407);
       // While bytes are waiting to be read, the silence is not the origin's.
       response.setTimeout(stallTimeoutMs, () =>

@@ -1,9 +1,9 @@
 /** Reads a file as ranges, several at a time where that is faster, and yields their bytes in order. */
 
 import { DcacheError } from '../../api/errors.ts';
-import { Condition } from '../../async/waiting.ts';
+import { allowManyListeners, Condition } from '../../async/waiting.ts';
 import { changed } from '../failures.ts';
-import { allowManyListeners, BackOff, type RetryPolicy, TransientError } from '../retry-policy.ts';
+import { BackOff, type RetryPolicy, TransientError } from '../retry-policy.ts';
 import { ConcurrencyControl } from './concurrency-control.ts';
 
 /** The most that all reads together may request ahead of their consumers. */

@@ -1,10 +1,11 @@
 /** Reads a file over any network protocol: first its ranges, and then its version again. */
 
 import { hasCode } from '../../api/errors.ts';
+import { allowManyListeners } from '../../async/waiting.ts';
 import { prefetch } from '../directory/prefetch.ts';
 import { changed, goneIsChanged } from '../failures.ts';
 import type { OriginDirectory, OriginFile } from '../origin.ts';
-import { allowManyListeners, BackOff, type RetryPolicy } from '../retry-policy.ts';
+import { BackOff, type RetryPolicy } from '../retry-policy.ts';
 import { RangeReader, type RangeSource, ReadAheadBudget } from './range-reader.ts';
 
 /** Reading this many small files ahead hides an object store's latency, in about 32 MiB. */

@@ -3,11 +3,12 @@
 import { S3Client, type S3ClientConfig, type S3ServiceException } from '@aws-sdk/client-s3';
 import { type HttpRequest, HttpResponse } from '@smithy/core/protocols';
 import { DcacheError, hasCode } from '../../api/errors.ts';
+import { deadline } from '../../async/waiting.ts';
 import { changed } from '../failures.ts';
 import type { HttpClient } from '../network/http-client.ts';
 import { networkError, statusError } from '../network/http-failures.ts';
 import type { RemoteFiles } from '../ranges/remote-files.ts';
-import { deadline, TransientError } from '../retry-policy.ts';
+import { TransientError } from '../retry-policy.ts';
 import { type Account, isRegion } from './s3-account.ts';
 
 /** Errors of S3 and STS whose HTTP status is misleading, with the status that they amount to. */
@@ -100,7 +101,7 @@ export class Bucket {
   /** The HTTP client has timeouts of its own, but a source of credentials may not. */
   private inTime<T>(work: Promise<T>, name: string, signal: AbortSignal): Promise<T> {
     const late = () => new DcacheError('TIMEOUT', `no credentials or answer came in time for ${this.locate(name)}`);
-    return deadline(work, 2 * this.remote.retryPolicy.stallTimeoutMs, signal, late);
+    return deadline(work, 2 * this.remote.retryPolicy.stallTimeoutMs, late, signal);
   }
 
   private async handle(

@@ -234,6 +234,7 @@ export interface GrowingFile {
   readonly fd: number;
   /** The whole file's size, or what has come if that is not known. */
   sizeBytes(): number;
+  /** Resolves once the file has more than `bytes` verified bytes or is complete; rejects if the download fails. */
   waitBeyond(bytes: number, signal: AbortSignal): Promise<{ availableBytes: number; complete: boolean }>;
   close(): Promise<void>;
 }

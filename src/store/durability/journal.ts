@@ -1,8 +1,10 @@
 /** A map that survives its process: each change is one line appended to a file, which is rewritten when mostly stale. */
+
 import { close, closeSync, constants, openSync, readFileSync, renameSync, rmSync, writeSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 import * as v from 'valibot';
 import { inSlices } from '../../async/time-slices.ts';
+import { ignoreErrors } from '../../os/ignore-errors.ts';
 import { syncFile } from '../io/file-io.ts';
 
 /** Below this, rewriting would cost more than the stale lines do. */
@@ -52,7 +54,7 @@ export class Journal<Value extends object> {
       this.file.lineCount++;
       const plainKey = PLAIN_KEY.exec(line)?.[1];
       if (plainKey !== undefined && latest.has(plainKey)) continue;
-      const parsed = parseUnlessTorn(line);
+      const parsed: unknown = ignoreErrors(() => JSON.parse(line));
       // The parser's own objects are kept, since valibot's copies take twice the memory.
       if (v.is(lineSchema, parsed) && !latest.has(parsed[0])) latest.set(parsed[0], parsed[1]);
     }
@@ -95,9 +97,7 @@ export class Journal<Value extends object> {
   /** Works on a full disk too, since deleting makes room. If the line is lost, the next run finds the record stale. */
   delete(key: string): void {
     if (!this.records.has(key)) return;
-    try {
-      this.append(key, null);
-    } catch {}
+    ignoreErrors(() => this.append(key, null));
     this.records.delete(key);
   }
 
@@ -129,9 +129,8 @@ export class Journal<Value extends object> {
     const { paddingBytes = 0 } = this.options;
     const missingBytes = file.endBytes + paddingBytes - file.sizeBytes;
     if (missingBytes <= paddingBytes / 2) return;
-    try {
-      file.sizeBytes += writeSync(file.fd, Buffer.alloc(missingBytes, SPACE), 0, missingBytes, file.sizeBytes);
-    } catch {}
+    const spaces = Buffer.alloc(missingBytes, SPACE);
+    file.sizeBytes += ignoreErrors(() => writeSync(file.fd, spaces, 0, missingBytes, file.sizeBytes)) ?? 0;
   }
 
   /** Rewrites the file in the background, since 100,000 records take a second. */
@@ -165,9 +164,7 @@ export class Journal<Value extends object> {
     if (!this.successor) return;
     close(this.successor.fd, () => {});
     this.successor = undefined;
-    try {
-      rmSync(this.successorPath);
-    } catch {} // The next rewrite replaces it.
+    ignoreErrors(() => rmSync(this.successorPath)); // The next rewrite replaces it.
   }
 
   private get successorPath(): string {
@@ -195,14 +192,6 @@ function* linesBackwards(bytes: Buffer): Iterable<string> {
 }
 
 /** A crash or a full disk can tear a line. Each begins with its newline, so the next is whole again. */
-function parseUnlessTorn(line: string): unknown {
-  try {
-    return JSON.parse(line);
-  } catch {
-    return undefined;
-  }
-}
-
 function lineOf(key: string, value: unknown): string {
   return `\n${JSON.stringify([key, value])}`;
 }

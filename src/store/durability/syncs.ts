@@ -3,7 +3,7 @@ import pLimit from 'p-limit';
 import { DcacheError, hasCode } from '../../api/errors.ts';
 import { Alarm, systemClock } from '../../async/clock.ts';
 import { SingleFlight } from '../../async/singleflight.ts';
-import { unlessAborted } from '../../async/waiting.ts';
+import { deadline } from '../../async/waiting.ts';
 import { bootId } from '../../os/process-id.ts';
 import type { DiskStore } from '../disk-store.ts';
 import { type Entry, needsManifest } from '../entries/entry.ts';
@@ -40,10 +40,7 @@ export class Syncs {
   async promisedCopy(cid: string): Promise<void> {
     const entry = this.store.catalog.entries.get(cid);
     const synced = this.limit(() => entry && this.file(entry)).then(() => this.records());
-    const deadline = AbortSignal.timeout(TIMEOUT_MS);
-    await unlessAborted(synced, deadline).catch((error) => {
-      throw deadline.aborted ? new DcacheError('DISK', `the cache's disk has hung on ${cid}`) : error;
-    });
+    await deadline(synced, TIMEOUT_MS, () => new DcacheError('DISK', `the cache's disk has hung on ${cid}`));
   }
 
   stop(): void {

@@ -1,7 +1,9 @@
 /** Altered trees that new ones have replaced. Each stays in the scratch area until its own tasks have ended. */
+
 import { existsSync, readdirSync, readlinkSync, renameSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as v from 'valibot';
+import { ignoreErrors } from '../../os/ignore-errors.ts';
 import { bootId } from '../../os/process-id.ts';
 import type { DiskStore } from '../disk-store.ts';
 import { Journal } from '../durability/journal.ts';
@@ -102,11 +104,6 @@ export class ReplacedTrees {
 }
 
 function workingDirectories(): string[] {
-  return readdirSync('/proc').flatMap((name) => {
-    try {
-      return /^\d+$/.test(name) ? [readlinkSync(`/proc/${name}/cwd`)] : [];
-    } catch {
-      return [];
-    }
-  });
+  const pids = readdirSync('/proc').filter(Number);
+  return pids.flatMap((pid) => ignoreErrors(() => readlinkSync(`/proc/${pid}/cwd`)) ?? []);
 }
