@@ -65,7 +65,7 @@ export interface RouterEvents {
 export class Router {
   private readonly outboxes = new Map<string, Outbox>();
   private readonly inboxes = boundedMap<string, Inbox>(2 * MAX_MEMBERS);
-  private readonly roundTrips = boundedMap<string, { ms: number; atMs: number }>(MAX_DIALLERS);
+  private readonly roundTrips = boundedMap<string, { ms: number; atMs: number }>(MAX_MEMBERS);
   private serial = 0;
 
   constructor(

@@ -6,14 +6,17 @@ import { isIP, type Socket } from 'node:net';
 import { connect as connectTls, type SecureContext } from 'node:tls';
 import { callbackify } from 'node:util';
 import { percentDecode } from '../../api/percent.ts';
+import { boundedMap } from '../../async/bounded-map.ts';
 import type { RetryPolicy } from '../retry-policy.ts';
-import { connectTo } from './happy-eyeballs.ts';
-import { ProxyRefusal, Timeout } from './http-failures.ts';
-import { bare, portOf } from './http-route.ts';
+import { connectTo, SOCKET_OPTIONS } from './happy-eyeballs.ts';
+import { ProtocolError, ProxyRefusal, Timeout } from './http-failures.ts';
+import { bare, loginFor, portOf, unbracketed } from './http-route.ts';
 
 /** Servers commonly close a connection that has been idle for five seconds. */
 const KEEP_IDLE_MS = 4000;
 const SOCKS_PORT = 1080;
+const ALPNProtocols = ['http/1.1'];
+const MAX_TLS_SESSIONS = 256;
 
 export interface Route {
   /** The scheme of the servers at its far end. */
@@ -27,7 +30,7 @@ export interface Route {
 
 export class ConnectionPool extends Agent {
   /** Each server's last TLS session, which makes the next handshake with it cheaper. */
-  private readonly sessions = new Map<string, Buffer>();
+  private readonly sessions = boundedMap<string, Buffer>(MAX_TLS_SESSIONS);
 
   constructor(private readonly route: Route) {
     super({ keepAlive: true, timeout: KEEP_IDLE_MS });
@@ -45,7 +48,7 @@ export class ConnectionPool extends Agent {
   }
 
   private async connect(hostname: string, port: number): Promise<Socket> {
-    const socket = await connectTo(bare(hostname), port, this.route.retryPolicy.connectTimeoutMs);
+    const socket = await connectTo(unbracketed(hostname), port, this.route.retryPolicy.connectTimeoutMs);
     this.route.connected(hostname, socket.remoteAddress ?? '');
     return socket;
   }
@@ -56,7 +59,7 @@ export class ConnectionPool extends Agent {
     const host = bare(url.hostname);
     const servername = isIP(host) ? undefined : host;
     const session = this.sessions.get(url.host);
-    const secured = connectTls({ socket, host, servername, secureContext, session, ALPNProtocols: ['http/1.1'] });
+    const secured = connectTls({ ...SOCKET_OPTIONS, socket, host, servername, secureContext, session, ALPNProtocols });
     secured.on('session', (session) => this.sessions.set(url.host, session));
     const timer = setTimeout(() => secured.destroy(new Timeout('CONNECT')), retryPolicy.connectTimeoutMs);
     await once(secured, 'secureConnect').finally(() => clearTimeout(timer));
@@ -72,10 +75,10 @@ export class ConnectionPool extends Agent {
       const { socket } = await SocksClient.createConnection({
         command: 'connect',
         proxy: { type: 5, host: bare(proxy.hostname), port, ...login },
-        destination: { host: bare(url.hostname), port: portOf(url) },
+        destination: { host: unbracketed(url.hostname), port: portOf(url) },
         existing_socket: await this.connect(proxy.hostname, port),
         timeout: stallTimeoutMs,
-      });
+      }).catch(({ message }) => Promise.reject(new ProtocolError(message)));
       return socket;
     }
     const socket = await this.secure(proxy, await this.connect(proxy.hostname, portOf(proxy)));
@@ -88,10 +91,4 @@ export class ConnectionPool extends Agent {
     socket.destroy();
     throw new ProxyRefusal(statusCode);
   }
-}
-
-/** The header that carries the URL's user and password, if it has any. */
-export function loginFor(header: string, { username, password }: URL): Record<string, string> {
-  const login = Buffer.from(percentDecode(`${username}:${password}`)).toString('base64');
-  return username || password ? { [header]: `Basic ${login}` } : {};
 }

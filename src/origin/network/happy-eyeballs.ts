@@ -9,7 +9,12 @@ import { Timeout } from './http-failures.ts';
 
 /** How long an attempt runs alone, as the RFC recommends. */
 const HEAD_START_MS = 250;
-const SOCKET_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000, highWaterMark: 64 * 1024 };
+export const SOCKET_OPTIONS = {
+  noDelay: true,
+  keepAlive: true,
+  keepAliveInitialDelay: 60_000,
+  highWaterMark: 64 * 1024,
+};
 
 export function connectTo(host: string, port: number, timeoutMs: number): Promise<Socket> {
   return new Promise((resolve, reject) => {

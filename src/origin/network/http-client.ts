@@ -1,20 +1,22 @@
 /** Sends HTTP requests for all origins, with proxies, redirects and timeouts. It never decodes a body. */
 
-import { request as httpRequest, type IncomingMessage, STATUS_CODES } from 'node:http';
+import { type ClientRequest, request as httpRequest, type IncomingMessage, STATUS_CODES } from 'node:http';
 import { addAbortSignal } from 'node:stream';
 import { LRUCache } from 'lru-cache';
-import { DcacheError } from '../../api/errors.ts';
+import { DcacheError, hasCode } from '../../api/errors.ts';
 import { isNetworkSetting, keyOf, type Settings } from '../../api/settings.ts';
 import { deadline } from '../../async/waiting.ts';
 import type { AllowList } from '../allow-list.ts';
 import type { RetryPolicy } from '../retry-policy.ts';
-import { ConnectionPool, loginFor } from './connection-pool.ts';
-import { checkedBody, networkError, ProxyRefusal, statusError, Timeout } from './http-failures.ts';
-import { bare, isForwarded, isHostLocal, portOf, proxyFor, trustOf } from './http-route.ts';
+import { ConnectionPool } from './connection-pool.ts';
+import { checkedBody, networkError, ProtocolError, ProxyRefusal, statusError, Timeout } from './http-failures.ts';
+import { isForwarded, isHostLocal, loginFor, portOf, proxyFor, trustOf, unbracketed } from './http-route.ts';
 
 /** As many as browsers follow. */
 const MAX_REDIRECTS = 20;
 const REDIRECT_STATUSES = [301, 302, 303, 307, 308];
+/** Browsers take as much. Cookies and security policies can outgrow Node's default of 16 KiB. */
+const MAX_HEADER_BYTES = 256 * 1024;
 /** An unwanted body up to this size is read to keep its connection; a longer one is cut off. */
 const MAX_DRAINED_BYTES = 16 * 1024;
 /** Clients expire so that an edited CA file is read again. A dropped one closes its connections as they go idle. */
@@ -190,38 +192,29 @@ export class HttpClient {
   }
 
   /** Adds no default headers, which would break a signature. */
-  async raw(server: URL, { method, path, headers, body, signal }: RawRequest): Promise<IncomingMessage> {
+  async raw(server: URL, raw: RawRequest): Promise<IncomingMessage> {
     const { stallTimeoutMs } = this.retryPolicy;
     const proxy = this.proxyFor(server);
     const forwarder = proxy && isForwarded(server, proxy) ? proxy : undefined;
     const to = forwarder ?? server;
     const request = httpRequest({
       agent: this.poolFor(to, forwarder ? undefined : proxy),
-      host: bare(to.hostname),
+      host: unbracketed(to.hostname),
       port: portOf(to),
-      method,
-      path: forwarder ? server.origin + path : path,
-      headers: { host: server.host, ...(forwarder && loginFor('proxy-authorization', forwarder)), ...headers },
-    });
-    const answered = new Promise<IncomingMessage>((resolve, reject) => {
-      request.on('error', reject).end(body);
-      request.on('response', (response) => {
-        // Node would take a reset for the end of a body that has no length.
-        request.on('error', (error) => response.complete || response.destroy(error));
-        // A body that nobody reads may fail too.
-        resolve(response.on('error', () => {}));
-      });
-    });
+      method: raw.method,
+      path: forwarder ? server.origin + raw.path : raw.path,
+      headers: { host: server.host, ...(forwarder && loginFor('proxy-authorization', forwarder)), ...raw.headers },
+      maxHeaderSize: MAX_HEADER_BYTES,
+    }).end(raw.body);
     try {
-      const response = await deadline(answered, stallTimeoutMs, () => new Timeout('HEADERS'), signal);
+      const answered = responseTo(request, stallTimeoutMs);
+      const response = await deadline(answered, stallTimeoutMs, () => new Timeout('HEADERS'), raw.signal);
       if (forwarder && response.statusCode === 407) throw new ProxyRefusal(407);
-      // While bytes are waiting to be read, the silence is not the origin's.
-      response.setTimeout(stallTimeoutMs, () =>
-        response.readableLength > 0 ? response.setTimeout(stallTimeoutMs) : response.destroy(new Timeout('BODY')),
-      );
-      return addAbortSignal(signal, response);
+      return addAbortSignal(raw.signal, response);
     } catch (error) {
       request.destroy();
+      // A server may have dropped every kept connection, and to find that out must not use up the retries.
+      if (request.reusedSocket && hasCode(error, 'ECONNRESET', 'EPIPE')) return this.raw(server, raw);
       throw error;
     }
   }
@@ -245,4 +238,24 @@ export class HttpClient {
     this.pools.set(key, pool);
     return pool;
   }
+}
+
+/** The response's body fails if the server is silent for `stallTimeoutMs`. */
+function responseTo(request: ClientRequest, stallTimeoutMs: number): Promise<IncomingMessage> {
+  return new Promise((resolve, reject) => {
+    request.on('error', reject).on('upgrade', (_, socket) => {
+      socket.destroy();
+      reject(new ProtocolError('the server switched to another protocol'));
+    });
+    request.on('response', (response) => {
+      // Node would take a reset for the end of a body that has no length.
+      request.on('error', (error) => response.complete || response.destroy(error));
+      // While bytes are waiting to be read, the silence is not the origin's.
+      response.setTimeout(stallTimeoutMs, () =>
+        response.readableLength > 0 ? response.setTimeout(stallTimeoutMs) : response.destroy(new Timeout('BODY')),
+      );
+      // A body that nobody reads may fail too.
+      resolve(response.on('error', () => {}));
+    });
+  });
 }

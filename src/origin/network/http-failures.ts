@@ -11,6 +11,9 @@ export class ProxyRefusal extends Error {
   }
 }
 
+/** A server or a proxy has broken off the exchange. The message holds no URL. */
+export class ProtocolError extends Error {}
+
 export class Timeout extends Error {
   readonly code: string;
 
@@ -42,8 +45,10 @@ function retryAfterMs(header = ''): number {
 export function networkError(name: string, error: unknown): DcacheError {
   if (error instanceof DcacheError) return error;
   if (error instanceof ProxyRefusal) return statusError(name, error.status, error.message);
+  if (error instanceof ProtocolError) return new TransientError('ORIGIN_DOWN', `cannot read ${name}: ${error.message}`);
   const { code = (error as Error).name } = error as NodeJS.ErrnoException;
-  const problem = `cannot read ${name}: ${NETWORK_PROBLEMS[code] ?? 'the connection failed'} (${code})`;
+  const otherwise = code.startsWith('HPE_') ? 'the reply is not valid HTTP' : 'the connection failed';
+  const problem = `cannot read ${name}: ${NETWORK_PROBLEMS[code] ?? otherwise} (${code})`;
   if (/CERT|UNABLE_TO_VERIFY/.test(code)) {
     const fault = CERTIFICATE_FAULTS[code] ?? 'is not trusted; for a private CA, name its file in SSL_CERT_FILE';
     return new DcacheError('FORBIDDEN', `the TLS certificate for ${name} ${fault} (${code})`);
@@ -70,7 +75,7 @@ const NETWORK_PROBLEMS: Readonly<Record<string, string>> = {
   CONNECT_TIMEOUT: 'the host does not answer',
   HEADERS_TIMEOUT: 'the origin did not answer in time',
   BODY_TIMEOUT: 'the origin stopped sending',
-  ECONNRESET: 'the origin closed the connection early',
+  ECONNRESET: 'the connection was closed early',
 };
 
 const CERTIFICATE_FAULTS: Readonly<Record<string, string>> = {

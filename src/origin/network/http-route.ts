@@ -4,6 +4,7 @@ import { readFileSync } from 'node:fs';
 import { BlockList, isIP } from 'node:net';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
 import { DcacheError, messageOf } from '../../api/errors.ts';
+import { percentDecode } from '../../api/percent.ts';
 import { CA_VARIABLES, type Settings } from '../../api/settings.ts';
 
 const HOST_LOCAL = new BlockList();
@@ -44,9 +45,13 @@ function isInRange(address: string, range: string): boolean {
   return list.check(address, family);
 }
 
-/** Removes the brackets of an IPv6 address, and the last dot of a full name. */
+export function unbracketed(host: string): string {
+  return host.replace(/[[\]]/g, '');
+}
+
+/** The form in which hosts are compared. A lookup needs a full name's last dot, which keeps search domains from it. */
 export function bare(host: string): string {
-  return host.replace(/[[\]]|\.$/g, '');
+  return unbracketed(host).replace(/\.$/, '');
 }
 
 export function portOf({ port, protocol }: Pick<URL, 'port' | 'protocol'>): number {
@@ -74,4 +79,10 @@ export function trustOf(env: Settings): SecureContext | undefined {
   } catch (error) {
     throw new DcacheError('CONFIG', `cannot load the CA certificates: ${messageOf(error)}`);
   }
+}
+
+/** The header that carries the URL's user and password, if it has any. */
+export function loginFor(header: string, { username, password }: URL): Record<string, string> {
+  const login = Buffer.from(percentDecode(`${username}:${password}`)).toString('base64');
+  return username || password ? { [header]: `Basic ${login}` } : {};
 }

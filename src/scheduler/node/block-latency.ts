@@ -21,6 +21,8 @@ const NOISE_MS = 1;
 const CHANGE_FACTOR = 1.5;
 /** On a slow link or a busy host, a sound edge wavers by up to this factor. That is reported ever less often. */
 const WAVER_FACTOR = 3;
+/** A coordinator judges a stalled parent about this many times as strictly as one that runs. */
+const STALL_WEIGHT = 4;
 /** All of a job's nodes report to one coordinator, so each waits longer in a larger cluster. */
 const FIRST_BACKOFF_MS_PER_MEMBER = 50;
 
@@ -110,6 +112,7 @@ export class LatencyMeter {
     return latency;
   }
 
+  /** An edge that is worse than ever is always reported. Any other must have changed, and by more in a quiet period. */
   private isNews(latency: BlockLatency, nowMs: number): boolean {
     const last = this.reported;
     if (!last || (latency.isLimiting && weightedMs(latency) > CHANGE_FACTOR * this.worstLimitingMs)) return true;
@@ -147,9 +150,8 @@ function better(a: BlockLatency, b: BlockLatency): BlockLatency {
   };
 }
 
-/** A coordinator judges a stalled parent far more strictly than one that runs. */
 function weightedMs({ parentMs, isParentStalled }: BlockLatency): number {
-  return isParentStalled ? 4 * parentMs : parentMs;
+  return isParentStalled ? STALL_WEIGHT * parentMs : parentMs;
 }
 
 function ratio(aMs: number, bMs: number): number {

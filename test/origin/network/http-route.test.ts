@@ -72,7 +72,7 @@ describe('a name with several addresses', () => {
     const spy = vi
       .spyOn(dns, 'lookup')
       .mockImplementation((name, ...rest) =>
-        name === 'dual.test' ? setImmediate(rest.at(-1), null, found) : lookup(name, ...rest),
+        name.startsWith('dual.test') ? setImmediate(rest.at(-1), null, found) : lookup(name, ...rest),
       );
     onTestFinished(() => spy.mockRestore());
   }
@@ -100,6 +100,13 @@ describe('a name with several addresses', () => {
     const resume = () => Atomics.store(gate, 0, 1) && Atomics.notify(gate, 0);
     return { port: bound, resume, isDropping: () => dropped.connecting };
   }
+
+  test('is looked up with its last dot, so that no search domain applies', async () => {
+    const { port } = new URL(await serve((_, response) => response.end('full')));
+    resolveTo('127.0.0.1');
+    expect(await text(`http://dual.test.:${port}`)).toBe('full');
+    expect(dns.lookup.mock.calls[0][0]).toBe('dual.test.');
+  });
 
   test.each(['origin', 'proxy'])('is reached though the first SYN to the %s is lost', async (role) => {
     const { port, resume, isDropping } = await deafServer('127.0.0.1');
