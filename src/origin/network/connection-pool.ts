@@ -8,9 +8,10 @@ import { callbackify } from 'node:util';
 import { percentDecode } from '../../api/percent.ts';
 import { boundedMap } from '../../async/bounded-map.ts';
 import type { RetryPolicy } from '../retry-policy.ts';
-import { connectTo, SOCKET_OPTIONS } from './happy-eyeballs.ts';
+import { connectTo } from './happy-eyeballs.ts';
 import { ProtocolError, ProxyRefusal, Timeout } from './http-failures.ts';
 import { bare, loginFor, portOf, unbracketed } from './http-route.ts';
+import { SOCKET_OPTIONS } from './origin-socket.ts';
 
 /** Servers commonly close a connection that has been idle for five seconds. */
 const KEEP_IDLE_MS = 4000;

@@ -4,17 +4,12 @@
  */
 
 import dns, { type LookupAddress } from 'node:dns';
-import { connect, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { Timeout } from './http-failures.ts';
+import { openSocket } from './origin-socket.ts';
 
 /** How long an attempt runs alone, as the RFC recommends. */
 const HEAD_START_MS = 250;
-export const SOCKET_OPTIONS = {
-  noDelay: true,
-  keepAlive: true,
-  keepAliveInitialDelay: 60_000,
-  highWaterMark: 64 * 1024,
-};
 
 export function connectTo(host: string, port: number, timeoutMs: number): Promise<Socket> {
   return new Promise((resolve, reject) => {
@@ -37,7 +32,7 @@ export function connectTo(host: string, port: number, timeoutMs: number): Promis
       clearTimeout(headStart);
       const next = untried.shift();
       if (next === undefined || isOver) return;
-      const socket = connect({ ...SOCKET_OPTIONS, host: next.address, port });
+      const socket = openSocket(next.address, port);
       attempts.add(socket);
       socket.once('connect', () => finish(socket));
       socket.once('error', (error) => {
