@@ -2,6 +2,7 @@
 
 import { type ClientRequest, request as httpRequest, type IncomingMessage, STATUS_CODES } from 'node:http';
 import { addAbortSignal } from 'node:stream';
+import { setImmediate } from 'node:timers/promises';
 import { LRUCache } from 'lru-cache';
 import { DcacheError, hasCode } from '../../api/errors.ts';
 import { isNetworkSetting, keyOf, type Settings } from '../../api/settings.ts';
@@ -193,6 +194,8 @@ export class HttpClient {
 
   /** Adds no default headers, which would break a signature. */
   async raw(server: URL, raw: RawRequest): Promise<IncomingMessage> {
+    // The requests of one turn leave together, so their replies and all that follows from them come in batches too.
+    await setImmediate();
     const { stallTimeoutMs } = this.retryPolicy;
     const proxy = this.proxyFor(server);
     const forwarder = proxy && isForwarded(server, proxy) ? proxy : undefined;
@@ -210,7 +213,7 @@ export class HttpClient {
       const answered = responseTo(request, stallTimeoutMs);
       const response = await deadline(answered, stallTimeoutMs, () => new Timeout('HEADERS'), raw.signal);
       if (forwarder && response.statusCode === 407) throw new ProxyRefusal(407);
-      return addAbortSignal(raw.signal, response);
+      return raw.method === 'HEAD' ? response : addAbortSignal(raw.signal, response);
     } catch (error) {
       request.destroy();
       // A server may have dropped every kept connection, and to find that out must not use up the retries.
