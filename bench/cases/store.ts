@@ -69,7 +69,7 @@ export const chores: Case = {
     });
     const big = await takeTurns(runs, {
       cp: tool('cp', large.path, copy),
-      lock: command(scope, () => node.command('lock', large.path)),
+      lock: command(scope, () => node.command('lock', large.path, '--ttl', '0s')),
       sum: tool('sha256sum', copy),
       verify: verify(1),
       rm: tool('rm', copy),
