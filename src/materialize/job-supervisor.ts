@@ -1,7 +1,7 @@
 /** Runs one job from the main thread: assigns work, and tells the threads what has arrived and is reserved. */
 
 import { classify, DcacheError } from '../api/errors.ts';
-import type { Thread } from '../async/thread-pool.ts';
+import type { Thread } from '../async/thread.ts';
 import { Condition } from '../async/waiting.ts';
 import type { GrowingFile } from '../store/downloads/arriving-file.ts';
 import { type Compression, type Format, formatOf, HEAD_BYTES } from './format.ts';
@@ -112,22 +112,22 @@ export class JobSupervisor {
 
   async #dispatch(format: Format, pools: Pools): Promise<WrittenTree> {
     const writer = pools.thread();
-    writer.onProgress = (totalBytes) => this.#reserve(totalBytes);
     if (format === 'zip') return this.#writeZip(writer, pools);
-    if (format === 'pack') return writer.run('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {});
-    writer.onProgress = (totalBytes) => this.#reserve(totalBytes, (maxBytes) => this.#measure(format, maxBytes, pools));
+    if (format === 'pack')
+      return writer.call('unpackPack', this.#file, this.#to, this.job.storedPaths ?? {}, this.#reserve);
+    const reserve = (totalBytes: number) =>
+      this.#reserve(totalBytes, (maxBytes) => this.#measure(format, maxBytes, pools));
     if (format === 'gzip' && (await this.#isSmall())) {
-      const written = await writer.run('unpackSmallTgz', this.#completeFile, this.#to);
+      const written = await writer.call('unpackSmallTgz', this.#completeFile, this.#to, reserve);
       if (written) return written;
     }
-    return this.#readTar(format, pools, (input) => writer.run('unpackTar', input, this.#to));
+    return this.#readTar(format, pools, (input) => writer.call('unpackTar', input, this.#to, reserve));
   }
 
   #measure(format: TarFormat, maxBytes: number, pools: Pools): Promise<number> {
     return new Promise((resolve, reject) => {
       const sizer = pools.thread();
-      sizer.onProgress = resolve;
-      const measured = this.#readTar(format, pools, (input) => sizer.run('measureTar', input, maxBytes));
+      const measured = this.#readTar(format, pools, (input) => sizer.call('measureTar', input, maxBytes, resolve));
       measured.then(resolve, (error) => reject(labelled(error, this.job)));
     });
   }
@@ -136,7 +136,7 @@ export class JobSupervisor {
   async #readTar<T>(format: TarFormat, pools: Pools, read: (input: TarInput) => Promise<T>): Promise<T> {
     if (format === 'tar') return read(this.#file);
     const ring = pools.ring();
-    return (await Promise.all([pools.thread().run('decompress', format, this.#file, ring), read(ring)]))[1];
+    return (await Promise.all([pools.thread().call('decompress', format, this.#file, ring), read(ring)]))[1];
   }
 
   async #isSmall(): Promise<boolean> {
@@ -154,13 +154,13 @@ export class JobSupervisor {
 
   async #writeZip(first: Thread<WorkerMethods>, pools: Pools): Promise<WrittenTree> {
     const { treeDir } = this.job;
-    const { work, directories, diskBytes } = await first.run('planZip', this.#completeFile, this.#to);
+    const { work, directories, diskBytes } = await first.call('planZip', this.#completeFile, this.#to, this.#reserve);
     const threads = work.batches.length > 1 ? [first, pools.thread()] : [first];
-    const checksums = await Promise.all(threads.map((thread) => thread.run('writeZip', work, treeDir)));
-    return { diskBytes, checksum: combine([...checksums, await first.run('seal', treeDir, directories)]) };
+    const checksums = await Promise.all(threads.map((thread) => thread.call('writeZip', work, treeDir)));
+    return { diskBytes, checksum: combine([...checksums, await first.call('seal', treeDir, directories)]) };
   }
 
-  #reserve(totalBytes: number, measure?: Measure): void {
+  readonly #reserve = (totalBytes: number, measure?: Measure): void => {
     this.#reserving = this.#reserving
       .then(async () => {
         if (this.signal.aborted || this.#hasFailed) return;
@@ -168,7 +168,7 @@ export class JobSupervisor {
         raise(this.#to.granted, totalBytes);
       })
       .catch((error) => this.#stop.abort(error));
-  }
+  };
 }
 
 export function labelled(error: unknown, { label }: UnpackJob): DcacheError {

@@ -60,7 +60,7 @@ export class Unpacker {
       if (checksum.entryCount <= MAX_ENTRIES_CHECKED_HERE) return fingerprintOf(checksum);
     }
     const { signal } = this.#closing;
-    const scan = () => this.#threads.lend(signal, (take) => take().run('scan', treeDir));
+    const scan = () => this.#threads.lend(signal, (take) => take().call('scan', treeDir));
     return fingerprintOf(await this.#track(this.#checks(scan)));
   }
 

@@ -29,11 +29,11 @@ export interface Destination {
 /** A plain tar is read from its file, and a compressed one from the thread that decompresses it. */
 export type TarInput = PartialFile | RingBuffer;
 
+/** Sends a running total to the main thread, which reserves it and then raises `granted`. */
+type RequestBytes = (totalBytes: number) => void;
+
 export class WorkerMethods {
   readonly erase = erase;
-
-  /** `requestBytes` sends a running total to the main thread, which reserves it and then raises `granted`. */
-  constructor(private readonly requestBytes: (totalBytes: number) => void) {}
 
   async decompress(compression: Compression, file: PartialFile, ring: RingBuffer): Promise<void> {
     const writer = new RingWriter(ring);
@@ -42,34 +42,39 @@ export class WorkerMethods {
     writer.end();
   }
 
-  unpackTar(input: TarInput, to: Destination): WrittenTree {
-    return parseTar(input, this.#writer(to)).finish();
+  unpackTar(input: TarInput, to: Destination, request: RequestBytes): WrittenTree {
+    return parseTar(input, writerFor(to, request)).finish();
   }
 
   /** Returns undefined, having written nothing, unless the size in the gzip trailer is small and proves right. */
-  unpackSmallTgz(file: CompleteFile, to: Destination): WrittenTree | undefined {
+  unpackSmallTgz(file: CompleteFile, to: Destination, request: RequestBytes): WrittenTree | undefined {
     const gzip = new FileWindow(file).read(0, file.sizeBytes);
     const tarBytes = gzip.length < 4 ? 0 : gzip.readUInt32LE(gzip.length - 4);
     const tar = tarBytes <= MAX_SMALL_TAR_BYTES ? tryGunzip(gzip, tarBytes) : undefined;
     if (tar === undefined) return undefined;
-    const writer = parseTar([tar], this.#writer(to));
+    const writer = parseTar([tar], writerFor(to, request));
     free(tar);
     return writer.finish();
   }
 
   /** Returns the disk space that the tar's tree needs. Running totals above `maxBytes` go to the main thread. */
-  measureTar(input: TarInput, maxBytes: number): number {
-    return parseTar(input, new TreeSizer((total) => total > maxBytes && this.requestBytes(total))).diskBytes;
+  measureTar(input: TarInput, maxBytes: number, request: RequestBytes): number {
+    return parseTar(input, new TreeSizer((total) => total > maxBytes && request(total))).diskBytes;
   }
 
-  async unpackPack(file: PartialFile, to: Destination, storedPaths: Record<string, string>): Promise<WrittenTree> {
+  async unpackPack(
+    file: PartialFile,
+    to: Destination,
+    storedPaths: Record<string, string>,
+    request: RequestBytes,
+  ): Promise<WrittenTree> {
     // This is loaded late, so that its schema library does not slow the start of every thread.
     const { unpackPack } = await import('./pack/pack-tree.ts');
-    return unpackPack(new ByteStream(fileChunks(file)), this.#writer(to), storedPaths);
+    return unpackPack(new ByteStream(fileChunks(file)), writerFor(to, request), storedPaths);
   }
 
-  planZip(file: CompleteFile, { treeDir, granted }: Destination): ZipPlan {
-    return planZip(file, new TreeFiles(treeDir), new WorkerReservation(granted, this.requestBytes));
+  planZip(file: CompleteFile, { treeDir, granted }: Destination, request: RequestBytes): ZipPlan {
+    return planZip(file, new TreeFiles(treeDir), new WorkerReservation(granted, request));
   }
 
   writeZip(work: ZipWork, treeDir: string): Promise<TreeChecksum> {
@@ -83,10 +88,10 @@ export class WorkerMethods {
   scan(treeDir: string): TreeChecksum {
     return new TreeFiles(treeDir).scan();
   }
+}
 
-  #writer({ treeDir, granted }: Destination): TreeWriter {
-    return new TreeWriter(new TreeFiles(treeDir), new WorkerReservation(granted, this.requestBytes));
-  }
+function writerFor({ treeDir, granted }: Destination, request: RequestBytes): TreeWriter {
+  return new TreeWriter(new TreeFiles(treeDir), new WorkerReservation(granted, request));
 }
 
 function parseTar<Output extends TreeWriter | TreeSizer>(input: TarInput | Buffer[], output: Output): Output {

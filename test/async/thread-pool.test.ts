@@ -2,7 +2,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { ThreadPool } from '../../src/async/thread-pool.ts';
 
 const WORKER = `import { parentPort, threadId } from 'node:worker_threads';
-  parentPort.on('message', () => parentPort.postMessage({ type: 'done', result: threadId }));`;
+  parentPort.on('message', ({ id }) => parentPort.postMessage({ type: 'return', id, value: threadId }));`;
 
 test('a burst of calls leaves four threads behind, and they are used again', async () => {
   const pool = new ThreadPool(new URL(`data:text/javascript,${encodeURIComponent(WORKER)}`));
