@@ -120,10 +120,14 @@ const [, ...bundles] = await Promise.all([
   buildAgent(),
   build({
     ...common,
-    entryPoints: { worker: 'src/materialize/worker.ts', 'disk-worker': 'src/origin/file/disk-worker.ts' },
+    entryPoints: {
+      worker: 'src/materialize/worker.ts',
+      'disk-worker': 'src/origin/file/disk-worker.ts',
+      'data-worker': 'src/swarm/threads/data-worker.ts',
+    },
     format: 'esm',
     splitting: true,
-    // The zstd library would decode its own WebAssembly with `fetch`, which is slow to load. No worker makes requests.
+    // The zstd library would decode its own WebAssembly with `fetch`, which is slow to load. No worker needs it.
     define: { fetch: 'undefined' },
     // Some libraries are CommonJS, and load Node's own modules with `require`.
     banner: { js: "const require = process.getBuiltinModule('node:module').createRequire(import.meta.url);" },

@@ -26,7 +26,7 @@ process.on('exit', () => {
 setTimeout(() => process.exit(), TIMEOUT_MS);
 
 writeFileSync('file', 'content');
-writeFileSync('config.toml', 'socket = "agent.sock"\ncache-dir = "cache"');
+writeFileSync('config.toml', 'socket = "agent.sock"\ncache-dir = "cache"\nthreads = 0');
 process.env.DCACHE_P2P_CONFIG = 'config.toml';
 const { main } = loadScript('cli.js');
 main(['agent']);

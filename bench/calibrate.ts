@@ -1,5 +1,5 @@
 /** `npm run calibrate`: measures what the simulator charges for each kind of work, and writes it down. Needs root. */
-import '../src/agent/polyfill.ts';
+import '../src/async/polyfill.ts';
 import { writeFile } from 'node:fs/promises';
 import { agentCosts } from './calibrate/agents.ts';
 import { connectionCosts, decisionCosts } from './calibrate/parts.ts';

@@ -8,7 +8,8 @@ import { BLOCK_BYTES, BlockPool, DIGEST_BYTES } from '../../src/content/block.ts
 import { Manifest } from '../../src/content/manifest.ts';
 import { keyOf } from '../../src/scheduler/keys.ts';
 import { BlockClient } from '../../src/transport/blocks/block-client.ts';
-import { BlockServer } from '../../src/transport/blocks/block-server.ts';
+import { BlockPort } from '../../src/transport/blocks/block-port.ts';
+import { BlockServer, serverSettings } from '../../src/transport/blocks/block-server.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
 import { ControlLinks } from '../../src/transport/control/control-links.ts';
 import { type Host, loopbackHosts } from '../rig/host.ts';
@@ -37,9 +38,9 @@ export async function connectionCosts() {
     return links;
   };
   const [a, b] = (await Promise.all((await loopbackHosts(2)).map(start))) as [ControlLinks, ControlLinks];
-  const server = new BlockServer(key.blocks, new BlockPool(), async () => undefined);
+  const server = new BlockPort(new BlockServer(serverSettings(key.blocks), new BlockPool(), async () => undefined));
   const client = new BlockClient(key.blocks, new BlockPool());
-  await server.listen(blockAddress(b.self));
+  await server.open(blockAddress(b.self), false);
 
   const message = { type: 'join', key: keyOf('', ''), blocks: 0, reading: false, sizeBytes: 3e9 } as const;
   const from = { ...a.self, incarnation: 0, alive: true };

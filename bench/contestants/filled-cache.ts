@@ -1,5 +1,5 @@
 /** Leaves a cache as fetches of many small files would, through the store's own code and in a fraction of their time. */
-import '../../src/agent/polyfill.ts';
+import '../../src/async/polyfill.ts';
 import { rm } from 'node:fs/promises';
 import { setImmediate } from 'node:timers/promises';
 import { pino } from 'pino';

@@ -1,5 +1,6 @@
 /** Turns an agent's options into what it runs with, reading the files that they name. */
 import { spawnSync } from 'node:child_process';
+import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';
 import { DcacheError, messageOf } from '../api/errors.ts';
 import { type Address, parseAddress } from '../cluster/address.ts';
@@ -11,6 +12,8 @@ import type { NetworkOptions } from '../transport/network.ts';
 import { requireConsistent } from './config-rules.ts';
 
 export const DEFAULT_QUOTA_BYTES = 10 * 2 ** 30;
+/** These move 25 Gbit/s. */
+const MAX_DEFAULT_THREADS = 8;
 
 /** A client starts an automatic agent. A person or a service starts the others, and a plain one has no settings. */
 export type Role = 'automatic' | 'plain' | 'configured';
@@ -29,6 +32,8 @@ export interface AgentOptions {
   hold: boolean;
   zone?: string;
   uploadLimit?: number;
+  threads?: number;
+  cleartextBlocks?: boolean;
   hdfsHttp?: string;
   metricsListen?: string;
   shareGroup?: string;
@@ -58,6 +63,7 @@ export function loadConfig(options: AgentOptions, env: NodeJS.ProcessEnv) {
     /** A second socket, in the cache, if the first is in a runtime directory that goes when its user logs out. */
     spareSocket: servesLogins && !sharing && socket !== socketIn(cacheDir) ? socketIn(cacheDir) : undefined,
     quotaBytes: options.quota,
+    threads: options.threads ?? Math.min(availableParallelism(), MAX_DEFAULT_THREADS),
     keyFile: options.keyFile,
     /** Unset for a single-node cache. */
     network: loadNetwork(options, key),
@@ -100,6 +106,7 @@ function loadNetwork(options: AgentOptions, key: ClusterKey | undefined): Networ
     holds: options.hold,
     zone: options.zone,
     uploadBytesPerSecond: options.uploadLimit,
+    cleartextBlocks: options.cleartextBlocks,
   };
 }
 

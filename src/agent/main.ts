@@ -1,5 +1,5 @@
 /** The agent as a process: it runs until it is signalled or, if so asked, idle. */
-import './polyfill.ts';
+import '../async/polyfill.ts';
 import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';

@@ -41,7 +41,8 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   if (config.network) await origins.preload();
   const peerCache = new PeerCache(join(store.layout.root, 'members'), config.network?.seeds ?? []);
   const network = config.network && { ...config.network, knownPeers: peerCache.read() };
-  const swarm = await Swarm.start(network, store, pool, log);
+  const threads = config.threads > 0 ? { count: config.threads, workerUrl: builtUrl('data-worker.js') } : undefined;
+  const swarm = await Swarm.start(network, store, pool, log, threads);
   const stopUpdatingPeers = network && peerCache.keepUpdated(swarm);
   const trees = new Trees(store, unpacker);
   const versions = new Versions(origins, sharing?.allow, stopping.signal);

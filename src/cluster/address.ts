@@ -15,6 +15,8 @@ export interface Peer extends Address {
   readonly id: string;
   /** Members that name no zone share one. */
   readonly zone?: string;
+  /** It sends blocks unencrypted to an agent that asks for that. */
+  readonly cleartext?: boolean;
 }
 
 export function blockAddress({ host, port }: Address): Address {

@@ -16,7 +16,13 @@ export const errorCode = v.fallback(v.picklist(ERROR_CODES), 'PEER_FAILED');
 const MAX_MEMBER_FIELDS = 24;
 /** Agents pass each other's records on, so they keep the short fields that a later release may add to them. */
 const laterField = v.fallback(v.optional(v.union([host, amount, v.boolean()])), undefined);
-const peerFields = { id: token, host, port, zone: v.optional(v.pipe(host, v.maxLength(63))) };
+const peerFields = {
+  id: token,
+  host,
+  port,
+  zone: v.optional(v.pipe(host, v.maxLength(63))),
+  cleartext: v.optional(v.boolean()),
+};
 
 export const peer: v.GenericSchema<unknown, Peer> = v.pipe(
   v.objectWithRest(peerFields, laterField),

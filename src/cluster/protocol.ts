@@ -8,6 +8,9 @@ import { count } from './message-fields.ts';
 /** `version` rises with a change that older agents cannot skip. `oldestVersion` is the first that this release still speaks. */
 export const PROTOCOL = { version: 3, oldestVersion: 3 } as const;
 
+/** The most data threads that an agent may have, and so the most lanes into which it splits a stripe. */
+export const MAX_THREADS = 64;
+
 /** These two fields open every connection on both ports, and no release may change them. */
 const versionsSchema = v.object({ version: count, oldestVersion: v.optional(count) });
 

@@ -12,6 +12,14 @@ const MAX_SPARE_BUFFERS = 64;
 /** Hundreds of small files arrive at once, and a whole buffer for each would set off collections. */
 const MAX_UNPOOLED_BYTES = 64 * 1024;
 
+/** In a stream of chunks, this stands for whole blocks that another thread has put in the file. */
+export interface Stored {
+  readonly isStored: true;
+  readonly length: number;
+}
+
+export type Chunk = Uint8Array | Stored;
+
 export function blockCount(sizeBytes: number): number {
   return Math.ceil(sizeBytes / BLOCK_BYTES);
 }
@@ -38,6 +46,11 @@ export class Block {
     private readonly buffer: Buffer,
     private readonly recycle?: (buffer: Buffer) => void,
   ) {}
+
+  /** A block whose frame has come from another thread. */
+  static ofFrame(index: number, { buffer, byteOffset, length }: Uint8Array): Block {
+    return new Block(index, length - DATA_OFFSET, Buffer.from(buffer, byteOffset, length));
+  }
 
   /** A frame is the header, the digest and the data. */
   get frame(): Buffer {
@@ -84,7 +97,7 @@ export class BlockPool {
 
 /** Cuts a stream of chunks into hashed blocks, numbered from `firstIndex`. The caller owns each block. */
 export async function* cutIntoBlocks(
-  chunks: AsyncIterable<Uint8Array>,
+  chunks: AsyncIterable<Chunk> | Iterable<Chunk>,
   firstIndex: number,
   pool: BlockPool,
 ): AsyncGenerator<Block> {
@@ -92,6 +105,11 @@ export async function* cutIntoBlocks(
   let filledBytes = 0;
   const pauseIfDue = slicer();
   for await (const chunk of chunks) {
+    if ('isStored' in chunk) {
+      block.release();
+      block = pool.take(block.index + blockCount(chunk.length), BLOCK_BYTES);
+      continue;
+    }
     for (let offset = 0; offset < chunk.length; ) {
       const piece = chunk.subarray(offset, offset + BLOCK_BYTES - filledBytes);
       block.data.set(piece, filledBytes);

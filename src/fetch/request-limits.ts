@@ -27,7 +27,7 @@ export class RequestLimits {
     return { releaseForSmall, release };
   }
 
-  private async *readLimited(file: OriginFile, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
+  private async *readLimited(file: OriginFile, offset: number, signal: AbortSignal) {
     const release = await acquireFrom(this.smallReads);
     try {
       signal.throwIfAborted();

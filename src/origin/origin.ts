@@ -2,9 +2,11 @@
 
 import type { Settings } from '../api/settings.ts';
 import type { Finding } from '../api/socket-api.ts';
+import type { Chunk } from '../content/block.ts';
 import type { AllowList } from './allow-list.ts';
 import type { Mounts } from './mounts.ts';
 import type { HttpClient } from './network/http-client.ts';
+import type { Offload } from './network/thread-request.ts';
 import type { RemoteFiles } from './ranges/remote-files.ts';
 import type { RetryPolicy } from './retry-policy.ts';
 
@@ -53,9 +55,10 @@ export interface OriginFile {
   /**
    * Yields this version's bytes from `offset` on, and ends only once the origin has confirmed the version, even if
    * nothing was left to read. Throws CHANGED if the version is gone, or if `offset` is above zero and there is no
-   * version to resume under. A chunk is valid until the next one is asked for.
+   * version to resume under. A chunk is valid until the next one is asked for. With `offload`, other threads may store
+   * some of the blocks themselves, and without it every chunk is bytes.
    */
-  read(offset: number, signal: AbortSignal): AsyncIterable<Uint8Array>;
+  read(offset: number, signal: AbortSignal, offload?: Offload): AsyncIterable<Chunk>;
   /** Set if the length is not known yet. Gives the version that a later probe will find with that length. */
   versionWithSize?(sizeBytes: number): string;
   /** Records that another node's read did not find this version, so that the next probe checks more. */

@@ -16,8 +16,11 @@ import type { PinSet } from '../store/retention/pins.ts';
 import type { Store } from '../store/store.ts';
 import { type Command, type DataPlane, type Failure, type Subscribe, TICK_MS } from '../transfer/data-plane.ts';
 import { Transfer, type TransferSpec } from '../transfer/transfer.ts';
-import { type BlockClient, type BlockSink, DamagedBlock } from '../transport/blocks/block-client.ts';
+import type { BlockClient } from '../transport/blocks/block-client.ts';
 import type { LinkPriority } from '../transport/blocks/link-priority.ts';
+import { type OnSample, sinkFor } from './block-sink.ts';
+import type { DataThreads } from './threads/data-threads.ts';
+import { ThreadedFile } from './threads/threaded-file.ts';
 
 /** A hung disk must not keep a failure from the callers. */
 const CLEAN_UP_WAIT_MS = 5000;
@@ -34,6 +37,7 @@ export interface DownloadContext {
   /** An agent that has no peers has no client. */
   readonly client: BlockClient | undefined;
   readonly downlink: LinkPriority;
+  readonly threads: DataThreads;
   readonly log: Logger;
   /** This is called in the same step in which the transfer leaves the plan. */
   ended(): void;
@@ -64,6 +68,7 @@ export class Download implements DataPlane {
   private entry: Entry | undefined;
   /** This is set while background copies yield the link to this file. */
   private endTask: (() => void) | undefined;
+  private releaseThreads: (() => void) | undefined;
   private callerCount = 0;
   /** The file is being published or the transfer has ended, so no other copy is of use. */
   private isDecided = false;
@@ -82,6 +87,7 @@ export class Download implements DataPlane {
     reservation.setYielding(request.replica !== undefined);
     this.file = new ArrivingFile(this.staging, pool);
     this.stats = { doneBytes: this.file.receivedBytes, sizeBytes, bytesFrom: {}, wasNeedless: false };
+    this.useThreads();
     this.transfer = new Transfer({ ...request, sizeBytes, resumedBlocks: this.file.prefixBlocks }, control, this);
     this.file.complete().then((content) => this.transfer.handle({ type: 'complete', content }), this.fail);
     this.stopTicking = every(systemClock, TICK_MS, () => {
@@ -127,6 +133,7 @@ export class Download implements DataPlane {
         break;
       case 'subscribe':
         this.stats.sizeBytes = this.transfer.sizeBytes;
+        this.useThreads();
         this.start(
           command.id,
           (signal) => this.subscribe(command, signal),
@@ -172,44 +179,41 @@ export class Download implements DataPlane {
   private async read(signal: AbortSignal): Promise<void> {
     // Finding that there is no room must cost the origin nothing.
     await this.staging.writer(0);
-    const chunks = (this.request.origin as OriginFile).read(this.file.prefixBytes, signal);
-    for await (const block of cutIntoBlocks(chunks, this.file.prefixBlocks, this.context.pool)) {
-      signal.throwIfAborted();
-      await this.accept('origin', block);
-    }
+    const threaded = await this.onThreads('origin');
+    const chunks = (this.request.origin as OriginFile).read(this.file.prefixBytes, signal, threaded?.request);
+    if (threaded) await threaded.store(chunks, this.file.prefixBlocks);
+    else
+      for await (const block of cutIntoBlocks(chunks, this.file.prefixBlocks, this.context.pool)) {
+        signal.throwIfAborted();
+        await this.accept('origin', block);
+      }
     this.stats.bytesFrom.origin ??= 0;
     await this.file.seal();
   }
 
   private async subscribe(command: Subscribe, signal: AbortSignal): Promise<void> {
     const { id, parent, stripe, step, cid, isBackground, isSmall } = command;
-    const { client, downlink } = this.context;
+    const { client, downlink, threads } = this.context;
     const address = formatAddress(parent);
-    const workedSoFar = () => ({
-      diskMs: this.file.totalWritingMs,
-      threadMs: performance.eventLoopUtilization().active,
-    });
-    let before = workedSoFar();
-    const sink: BlockSink = {
-      isSmall,
-      take: (block) => this.accept(address, block) ?? (isBackground ? downlink.yieldToTasks() : undefined),
-      trickled: () => this.reportProgress(0),
-      timed: (sample) => {
-        const now = workedSoFar();
-        const workedMs = Math.max(now.diskMs - before.diskMs, now.threadMs - before.threadMs);
-        before = now;
-        this.transfer.handle({ type: 'timed', id, sample: { ...sample, workedMs } });
-      },
-    };
-    const first = this.file.firstMissing(stripe, step);
-    const subscription = { key: this.request.key, cid, first, step, background: isBackground };
-    const content = await (client as BlockClient).subscribe(parent, subscription, sink, signal);
+    const subscription = { key: this.request.key, cid, first: stripe, step, background: isBackground };
+    const onSample: OnSample = (sample) =>
+      sample ? this.transfer.handle({ type: 'timed', id, sample }) : this.reportProgress(0);
+    const threaded = await this.onThreads(address);
+    signal.throwIfAborted();
+    if (threaded) return threaded.subscribe(parent, subscription, threads.movingBytes, onSample, this.expect, signal);
+    const put = (block: Block) => this.accept(address, block);
+    const sink = { ...sinkFor(put, this.file, onSample, isBackground ? downlink : undefined), isSmall };
+    const rest = { ...subscription, first: this.file.firstMissing(stripe, step) };
+    this.expect(await (client as BlockClient).subscribe(parent, rest, sink, signal));
+  }
+
+  private readonly expect = (content: Content): void => {
     try {
       this.file.expect(content);
     } catch (error) {
       this.fail(error);
     }
-  }
+  };
 
   private parentFailed({ id, parent }: Subscribe, error: unknown): void {
     const reason = messageOf(error);
@@ -217,17 +221,36 @@ export class Download implements DataPlane {
       { key: this.request.key },
       `no blocks from ${formatAddress(blockAddress(parent))}: ${reason}`,
     );
-    this.transfer.handle({ type: 'parentFailed', id, reason, damaged: error instanceof DamagedBlock });
+    this.transfer.handle({ type: 'parentFailed', id, reason, damaged: (error as Error).name === 'DamagedBlock' });
   }
 
   /** If the disk is behind, returns a promise of its catching up. */
   private accept(source: string, block: Block): Promise<void> | undefined {
     const { lengthBytes } = block;
-    this.stats.bytesFrom[source] = (this.stats.bytesFrom[source] ?? 0) + lengthBytes;
     const backlog = this.file.put(block);
+    this.count(source, lengthBytes);
+    return backlog;
+  }
+
+  private count(source: string, lengthBytes: number): void {
+    this.stats.bytesFrom[source] = (this.stats.bytesFrom[source] ?? 0) + lengthBytes;
     this.stats.doneBytes = this.file.receivedBytes;
     this.reportProgress(lengthBytes);
-    return backlog;
+  }
+
+  /** Threads start as soon as the size is known, while the node is still finding its place in the plan. */
+  private useThreads(): void {
+    const { sizeBytes } = this.stats;
+    if (sizeBytes !== undefined) this.releaseThreads ??= this.context.threads.use(this.request.key, sizeBytes);
+  }
+
+  private async onThreads(source: string): Promise<ThreadedFile | undefined> {
+    const { sizeBytes = 0 } = this.stats;
+    const group = await this.context.threads.groupFor(this.request.key);
+    if (!group || sizeBytes === 0) return undefined;
+    // A thread cannot make room, and to find none is no parent's fault.
+    await this.staging.writer(sizeBytes).catch(this.fail);
+    return new ThreadedFile(group, this.file, sizeBytes, (lengthBytes) => this.count(source, lengthBytes));
   }
 
   private reportProgress(bytes: number): void {
@@ -263,6 +286,7 @@ export class Download implements DataPlane {
     this.isDecided = true;
     this.stopTicking();
     this.endTask?.();
+    this.releaseThreads?.();
     for (const id of this.sources.keys()) this.cancel(id);
     this.context.ended();
     const error =

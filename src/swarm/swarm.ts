@@ -10,7 +10,6 @@ import { SingleFlight } from '../async/singleflight.ts';
 import { type Address, formatAddress, type Peer } from '../cluster/address.ts';
 import type { Platform } from '../cluster/platform.ts';
 import type { BlockPool } from '../content/block.ts';
-import type { BlockSource } from '../content/source.ts';
 import { ControlPlane } from '../scheduler/control-plane.ts';
 import { isCidKey } from '../scheduler/keys.ts';
 import { MAX_REASON_LENGTH, type ResultOf, type TakeDone, type TakeRequest } from '../scheduler/scheduler-messages.ts';
@@ -18,12 +17,14 @@ import { contentOf } from '../store/entries/catalog.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { PinSet } from '../store/retention/pins.ts';
 import type { Store } from '../store/store.ts';
-import type { Subscription } from '../transport/blocks/block-channel.ts';
 import { LinkPriority } from '../transport/blocks/link-priority.ts';
 import type { Network, NetworkOptions, Sockets } from '../transport/network.ts';
 import type { Download } from './download.ts';
 import { Downloads } from './downloads.ts';
 import { Replicas } from './replicas.ts';
+import type { MainApi } from './threads/data-methods.ts';
+import { DataThreads, type ThreadOptions } from './threads/data-threads.ts';
+import { Uploads } from './uploads.ts';
 
 const DEFAULT_REPLICAS = 3;
 const TRY_SEEDS_MS = 5000;
@@ -42,6 +43,8 @@ export class Swarm {
   figures: (() => NodeFigures) | undefined;
   private readonly control: ControlPlane;
   private readonly downloads: Downloads;
+  private readonly uploads: Uploads;
+  private readonly threads: DataThreads;
   private readonly absenceChecks = new SingleFlight<'absent', string[]>();
   private readonly stopping = new AbortController();
 
@@ -51,6 +54,7 @@ export class Swarm {
     private readonly store: Store,
     pool: BlockPool,
     private readonly log: Logger,
+    threadOptions: ThreadOptions | undefined,
   ) {
     const sockets = network?.sockets ?? noSockets();
     const warn: Platform['warn'] = (subject, text) => log.warn(subject ? `${formatAddress(subject)} ${text}` : text);
@@ -70,24 +74,38 @@ export class Swarm {
             (cause) => this.refuse(cause, done, true),
           ),
         keysOf: (cid) => store.catalog.entries.get(cid)?.keys ?? [],
-        verify: (key) => this.verify(key),
+        verify: (key) => this.uploads.verify(key),
         forgetKey: (key) => store.catalog.removeKey(key),
         status: (toReach, done) => void this.status(toReach).then(done),
       },
     );
-    const context = { control, store, pool, log, downlink: new LinkPriority(), client: network?.client };
+    const downlink = new LinkPriority();
+    const mainApi: MainApi = {
+      lendSource: (...request) => this.uploads.lend(...request),
+      onFault: (...fault) => network?.onFault(...fault),
+    };
+    const workerData = { settings: network?.serverSettings, downlink: downlink.memory };
+    const threads = new DataThreads(threadOptions && { ...threadOptions, workerData, mainApi, network }, log);
     this.control = control;
-    this.downloads = new Downloads(context, signal);
+    this.threads = threads;
+    this.downloads = new Downloads({ control, store, pool, log, downlink, threads, client: network?.client }, signal);
+    this.uploads = new Uploads(store, this.downloads.running, threads, log);
     this.replicas = new Replicas(control, this.downloads, store, options?.holds ?? true, signal, log);
     if (network) store.giveUpPromises = (cid) => this.replicas.giveUp(cid);
   }
 
   /** With no options, the agent is a cluster of one, and opens no port. */
-  static async start(options: NetworkOptions | undefined, store: Store, pool: BlockPool, log: Logger): Promise<Swarm> {
+  static async start(
+    options: NetworkOptions | undefined,
+    store: Store,
+    pool: BlockPool,
+    log: Logger,
+    threads?: ThreadOptions,
+  ): Promise<Swarm> {
     const network = options && (await (await import('../transport/network.ts')).Network.create(options, pool, log));
-    const swarm = new Swarm(network, options, store, pool, log);
+    const swarm = new Swarm(network, options, store, pool, log, threads);
     swarm.announceStore();
-    await network?.start(swarm.control.mesh, (subscription) => swarm.openSource(subscription));
+    await network?.start(swarm.control.mesh, (subscription) => swarm.uploads.open(subscription), threads !== undefined);
     swarm.control.join(options?.seeds ?? [], options?.knownPeers);
     return swarm;
   }
@@ -179,6 +197,7 @@ export class Swarm {
     this.control.announcer.announce();
     if (draining && this.network) await this.replicas.drain(draining);
     this.control.leave();
+    await this.threads.close();
     await this.network?.close();
   }
 
@@ -227,35 +246,6 @@ export class Swarm {
   private async status(toReach: Peer | undefined): Promise<ResultOf<'status'>> {
     const problems = toReach && (await this.network?.tryPorts(toReach));
     return { figures: this.figures?.(), reached: problems && { control: !problems.control, blocks: !problems.blocks } };
-  }
-
-  private verify(key: string): void {
-    const entry = this.store.catalog.byKey(key);
-    this.log.warn({ key }, 'a peer could not be sent a sound block; checking the copy here');
-    this.transfers.get(key)?.distrustDisk();
-    if (entry) this.store.files.rehash(entry).catch((err) => this.log.error({ err, key }, 'cannot check the copy'));
-  }
-
-  private async openSource({ key, cid, background }: Subscription): Promise<BlockSource | undefined> {
-    const entry = this.store.catalog.byKey(cid ?? key);
-    if (!entry) {
-      const download = this.transfers.get(key);
-      if (!background) download?.transfer.promote();
-      return download?.file.openBlocks();
-    }
-    const failed = (error: unknown): never => {
-      this.verify(entry.cid);
-      throw error;
-    };
-    // An open file can be read to its end even if it is evicted meanwhile.
-    const pins = this.store.pin('peer');
-    try {
-      const source =
-        (await this.store.files.find(entry.cid, pins)) && (await this.store.files.openBlocks(entry).catch(failed));
-      return source && { ...source, read: (index) => source.read(index).catch(failed) };
-    } finally {
-      pins.release();
-    }
   }
 }
 

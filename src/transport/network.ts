@@ -10,7 +10,8 @@ import { Busy, type Platform, WrongKey } from '../cluster/platform.ts';
 import type { Skip } from '../cluster/protocol.ts';
 import type { BlockPool } from '../content/block.ts';
 import { BlockClient } from './blocks/block-client.ts';
-import { BlockServer, type OpenSource } from './blocks/block-server.ts';
+import { BlockPort } from './blocks/block-port.ts';
+import { BlockServer, type OpenSource, type ServerSettings, serverSettings } from './blocks/block-server.ts';
 import type { ClusterKey } from './cluster-key.ts';
 import { ControlLinks, HandshakeError } from './control/control-links.ts';
 import { FaultLog, type OnFault } from './fault-log.ts';
@@ -34,24 +35,28 @@ export interface NetworkOptions {
   zone?: string;
   /** The limit is for all children together. */
   uploadBytesPerSecond?: number;
+  /** Blocks go unencrypted between this agent and any other that has this too. */
+  cleartextBlocks?: boolean;
 }
 
 export class Network {
   readonly client: BlockClient;
   readonly sockets: Sockets;
+  readonly serverSettings: ServerSettings;
   /** What is wrong with each agent that this one has lately met and cannot work with, by address. */
   readonly incompatiblePeers = new LRUCache<string, string>(INCOMPATIBLE_PEERS);
   /** How many messages were skipped because only a later release knows their type. */
   unknownMessageCount = 0;
-  private server: BlockServer | undefined;
+  blockPort: BlockPort | undefined;
 
   private constructor(
     private readonly links: ControlLinks,
     private readonly options: NetworkOptions,
     private readonly pool: BlockPool,
-    private readonly onFault: OnFault,
+    readonly onFault: OnFault,
   ) {
-    this.client = new BlockClient(options.key.blocks, pool, onFault);
+    this.client = new BlockClient(options.key.blocks, pool, onFault, options.cleartextBlocks);
+    this.serverSettings = serverSettings(options.key.blocks, options);
     const failed = (address: Address) => (error: unknown) =>
       onFault(address, 'was sought, and the outcome could not be handled', error);
     this.sockets = {
@@ -68,10 +73,11 @@ export class Network {
   }
 
   static async create(options: NetworkOptions, pool: BlockPool, log: Logger): Promise<Network> {
-    const { listen, key, zone } = options;
+    const { listen, key, zone, cleartextBlocks } = options;
     const advertise = options.advertise ?? (['0.0.0.0', '::'].includes(listen.host) ? undefined : listen.host);
     const onFault = new FaultLog(log).report;
-    const links = await ControlLinks.create({ listen, advertise, zone, key: key.control, onFault });
+    const cleartext = cleartextBlocks || undefined;
+    const links = await ControlLinks.create({ listen, advertise, zone, cleartext, key: key.control, onFault });
     return new Network(links, options, pool, onFault);
   }
 
@@ -85,10 +91,9 @@ export class Network {
   }
 
   /** Resolves once both ports are open. */
-  async start(mesh: Mesh, openSource: OpenSource): Promise<void> {
-    const { key, uploadBytesPerSecond } = this.options;
-    this.server = new BlockServer(key.blocks, this.pool, openSource, uploadBytesPerSecond, this.onFault);
-    await this.server.listen(blockAddress(this.options.listen));
+  async start(mesh: Mesh, openSource: OpenSource, hasThreads = false): Promise<void> {
+    this.blockPort = new BlockPort(new BlockServer(this.serverSettings, this.pool, openSource, this.onFault));
+    await this.blockPort.open(blockAddress(this.options.listen), hasThreads);
     await this.links.listen({
       received: (from, message) => mesh.receive(from, message),
       skipped: this.sockets.skipped,
@@ -103,7 +108,7 @@ export class Network {
   }
 
   async close(): Promise<void> {
-    this.server?.close();
+    this.blockPort?.close();
     this.client.close();
     await this.links.close();
   }

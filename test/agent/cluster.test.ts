@@ -1,4 +1,4 @@
-import '../../src/agent/polyfill.ts';
+import '../../src/async/polyfill.ts';
 import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { gzipSync } from 'node:zlib';

@@ -1,5 +1,5 @@
 /** Real swarms, stores and sockets in one process. */
-import '../../src/agent/polyfill.ts';
+import '../../src/async/polyfill.ts';
 import { randomBytes } from 'node:crypto';
 import { chmod, mkdtemp, open, readFile, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';

@@ -1,4 +1,4 @@
-import '../../src/agent/polyfill.ts';
+import '../../src/async/polyfill.ts';
 import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
@@ -11,7 +11,8 @@ import { PROTOCOL } from '../../src/cluster/protocol.ts';
 import { BLOCK_BYTES, BlockPool, sha256 } from '../../src/content/block.ts';
 import { HEARTBEAT_MS, MAX_MISSED_BEATS, PSK_IDENTITY, TLS_OPTIONS } from '../../src/transport/blocks/block-channel.ts';
 import { BlockClient, DamagedBlock } from '../../src/transport/blocks/block-client.ts';
-import { BlockServer } from '../../src/transport/blocks/block-server.ts';
+import { BlockPort } from '../../src/transport/blocks/block-port.ts';
+import { BlockServer, serverSettings } from '../../src/transport/blocks/block-server.ts';
 import { blockFrame, jsonFrame } from '../../src/transport/blocks/frames.ts';
 
 const key = randomBytes(32);
@@ -35,6 +36,7 @@ async function parent(
   { onTestFinished },
   beforeRead = async (_request, _signal) => {},
   uploadBytesPerSecond = undefined,
+  cleartextBlocks = false,
 ) {
   const [requests, closed, faults] = [[], [], []];
   const openSource = async (request) => {
@@ -44,13 +46,18 @@ async function parent(
       ? { read, isStarvedOf: () => request.cid === 'upstream', close: async () => void closed.push(request) }
       : undefined;
   };
-  const server = new BlockServer(key, pool, openSource, uploadBytesPerSecond, ({ host }, what) =>
-    faults.push(`${host.split('.')[0]} ${what}`),
+  const onFault = ({ host }, what) => faults.push(`${host.split('.')[0]} ${what}`);
+  const server = new BlockServer(
+    serverSettings(key, { uploadBytesPerSecond, cleartextBlocks }),
+    pool,
+    openSource,
+    onFault,
   );
+  const port = new BlockPort(server);
   const address = await freeAddress();
-  await server.listen(blockAddress(address));
-  onTestFinished(() => server.close());
-  return { address, requests, closed, faults };
+  await port.open(blockAddress(address), false);
+  onTestFinished(() => port.close());
+  return { address, server, requests, closed, faults };
 }
 
 /** A parent that answers a subscription with the given bytes, and then says nothing. */

@@ -1,4 +1,4 @@
-import '../../src/agent/polyfill.ts';
+import '../../src/async/polyfill.ts';
 import { connect } from 'node:net';
 import * as lengthPrefixed from 'it-length-prefixed';
 import { expect, test } from 'vitest';

@@ -1,5 +1,5 @@
 /** An agent's two real ports, with faults injected into what they call. */
-import '../../src/agent/polyfill.ts';
+import '../../src/async/polyfill.ts';
 import { pino } from 'pino';
 import { expect, onTestFinished, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';

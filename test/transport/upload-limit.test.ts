@@ -1,17 +1,17 @@
-import '../../src/agent/polyfill.ts';
+import '../../src/async/polyfill.ts';
 import { randomBytes } from 'node:crypto';
 import { setImmediate as settle } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { BLOCK_BYTES } from '../../src/content/block.ts';
 import { HEARTBEAT_MS } from '../../src/transport/blocks/block-channel.ts';
-import { UploadLimit } from '../../src/transport/blocks/upload-limit.ts';
+import { limitMemory, UploadLimit } from '../../src/transport/blocks/upload-limit.ts';
 
 const block = randomBytes(BLOCK_BYTES);
 
 /** A limited parent whose timers fire `lateMs` late, in virtual time. */
 function parent(bytesPerSecond, lateMs = 0) {
   let [nowMs, timer] = [0, undefined];
-  const limit = new UploadLimit(bytesPerSecond, {
+  const limit = new UploadLimit(limitMemory(bytesPerSecond), {
     nowMs: () => nowMs,
     after(delayMs, action) {
       timer = { atMs: nowMs + delayMs + lateMs, action };

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import type { Command, Option } from 'commander';
 import type { AgentOptions, Role } from '../../agent/agent-config.ts';
 import { parseAddress } from '../../cluster/address.ts';
+import { MAX_THREADS } from '../../cluster/protocol.ts';
 import { type ConfigFile, configPath, readConfigFile } from '../../config/config-file.ts';
 import { parseCount, parseDurationMs, parseRate, parseSize } from '../../config/units.ts';
 import { commaList, isSet, refuseMisspeltVariables, refuseUnknownKeys, setting, valuesFrom } from './option-sources.ts';
@@ -67,6 +68,12 @@ function agentSettings(): Option[] {
     ).default(5 * 60_000, '5m'),
     setting('--zone <name>', "this node's rack or availability zone; one copy of a file enters each", parseZone),
     setting('--upload-limit <rate>', 'the most that it sends to all peers together, such as 50MB/s', parseUploadLimit),
+    setting(
+      '--threads <count>',
+      'how many threads move large files (default: one for each core, up to 8)',
+      parseThreads,
+    ),
+    setting('--cleartext-blocks', 'on a trusted network, exchange blocks unencrypted with agents that do too'),
     setting('--hdfs-http <url>', "the NameNode's HTTP address, for hdfs:// URIs"),
     setting('--metrics-listen <host:port>', 'serve /metrics, /healthz and /readyz there', address),
     setting('--share-group <group>', 'serve this Unix group, and not just this user'),
@@ -86,6 +93,11 @@ function parseDrainTimeout(text: string): number {
   const timeoutMs = parseDurationMs(text);
   if (timeoutMs <= MAX_DRAIN_TIMEOUT_MS) return timeoutMs;
   throw new Error(`"${text}" is over the limit of 7d`);
+}
+
+function parseThreads(text: string): number {
+  if (/^\d+$/.test(text.trim()) && Number(text) <= MAX_THREADS) return Number(text);
+  throw new Error(`"${text}" is not a number of threads from 0 to ${MAX_THREADS}`);
 }
 
 function parseZone(text: string): string {

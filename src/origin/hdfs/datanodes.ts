@@ -4,6 +4,7 @@ import { lookup } from 'node:dns/promises';
 import * as v from 'valibot';
 import { hasCode, messageOf } from '../../api/errors.ts';
 import { portOf } from '../network/http-route.ts';
+import type { ThreadRequests } from '../network/thread-request.ts';
 import { TransientError } from '../retry-policy.ts';
 import type { WebHdfs } from './webhdfs.ts';
 
@@ -26,7 +27,13 @@ export class DataNodes {
   constructor(private readonly session: WebHdfs) {}
 
   /** Makes one attempt at the bytes from `start` up to `end`. */
-  async open(path: string, start: number, end: number, signal: AbortSignal): Promise<AsyncIterable<Uint8Array>> {
+  async open(
+    path: string,
+    start: number,
+    end: number,
+    signal: AbortSignal,
+    via?: ThreadRequests,
+  ): Promise<AsyncIterable<Uint8Array>> {
     const query: Record<string, string> = { op: 'OPEN', offset: `${start}`, length: `${end - start}` };
     if (this.excluded.size > 0) query.excludedatanodes = [...this.excluded].join();
     const redirect = await this.session.ask(path, query, signal).catch((error) => {
@@ -45,7 +52,7 @@ export class DataNodes {
       throw isLast && error instanceof TransientError ? error : new TransientError('ORIGIN_DOWN', messageOf(error));
     };
     const name = `${this.session.nameOf(path)} at the DataNode ${dataNode.host}`;
-    const reply = await this.session.follow(redirect, name, signal).catch(failed);
+    const reply = await this.session.follow(redirect, name, signal, via).catch(failed);
     return (async function* () {
       try {
         yield* reply.body();

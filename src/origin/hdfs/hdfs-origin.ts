@@ -112,7 +112,7 @@ class HdfsFiles {
       sizeBytes: status.length,
       joinable: true,
       // No read is conditional, so only the confirmation at the end holds the ranges to one version.
-      open: async (start, end, signal) => ({ start, end, body: await this.dataNodes.open(path, start, end, signal) }),
+      open: async (start, end, ...rest) => ({ start, end, body: await this.dataNodes.open(path, start, end, ...rest) }),
       currentVersion: async (signal) => versionOf(await this.status(path, signal)),
     });
   }

@@ -7,6 +7,7 @@ import { encodePath } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
 import type { HttpClient, Reply } from '../network/http-client.ts';
 import { statusError } from '../network/http-failures.ts';
+import type { ThreadRequests } from '../network/thread-request.ts';
 import { TransientError } from '../retry-policy.ts';
 
 /** Holds the longest listing that is allowed, from a Hadoop that cannot page it. */
@@ -77,11 +78,11 @@ export class WebHdfs {
     throw failures.find((error) => error instanceof TransientError) ?? failures[0];
   }
 
-  async follow(reply: Reply, name: string, signal: AbortSignal): Promise<Reply> {
+  async follow(reply: Reply, name: string, signal: AbortSignal, via?: ThreadRequests): Promise<Reply> {
     const location = reply.location();
     if (location === undefined) return reply;
     reply.discard();
-    return checked(await this.http.follow(location, { name, method: 'GET', signal }), name);
+    return checked(await this.http.follow(location, { name, method: 'GET', signal, via }), name);
   }
 
   async json<T>(path: string, query: Query, schema: v.GenericSchema<unknown, T>, signal: AbortSignal): Promise<T> {

@@ -71,8 +71,8 @@ class HttpOrigin {
       // A signature is checked when a request begins, and may expire before the last byte.
       oneRequestFromMs: surelyValidUntilMs(resource.url),
       selfConfirming,
-      open: (start, end, signal) =>
-        resource.open(info, start, end, selfConfirming, signal).catch((error) => {
+      open: (start, end, signal, via) =>
+        resource.open(info, start, end, selfConfirming, { signal, via }).catch((error) => {
           if (hasCode(error, 'CHANGED', 'NOT_FOUND')) noteMismatch();
           throw error;
         }),

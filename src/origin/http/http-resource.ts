@@ -51,9 +51,19 @@ export class HttpResource {
   }
 
   /** Sends no If-Match: each reply's own validators are checked, which also covers servers that ignore conditions. */
-  async open(file: HttpStat, start: number, end: number, selfConfirming: boolean, signal: AbortSignal) {
+  async open(
+    file: HttpStat,
+    start: number,
+    end: number,
+    selfConfirming: boolean,
+    request: Pick<HttpRequest, 'signal' | 'via'>,
+  ) {
     const whole = start === 0 && end >= (file.sizeBytes ?? Infinity);
-    const reply = await this.ask({ method: 'GET', headers: whole ? {} : { range: rangeHeader(start, end) }, signal });
+    const reply = await this.ask({
+      method: 'GET',
+      headers: whole ? {} : { range: rangeHeader(start, end) },
+      ...request,
+    });
     try {
       // With no length, this is how a resumed read learns that it has everything.
       if (reply.status === 416 && end === Infinity) {

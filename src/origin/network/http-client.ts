@@ -12,6 +12,7 @@ import type { RetryPolicy } from '../retry-policy.ts';
 import { ConnectionPool } from './connection-pool.ts';
 import { checkedBody, networkError, ProtocolError, ProxyRefusal, statusError, Timeout } from './http-failures.ts';
 import { isForwarded, isHostLocal, loginFor, portOf, proxyFor, trustOf, unbracketed } from './http-route.ts';
+import type { Response, ThreadRequests } from './thread-request.ts';
 
 /** As many as browsers follow. */
 const MAX_REDIRECTS = 20;
@@ -28,6 +29,7 @@ export interface HttpRequest {
   readonly method: string;
   readonly headers?: Readonly<Record<string, string>>;
   readonly signal: AbortSignal;
+  readonly via?: ThreadRequests;
 }
 
 interface RawRequest extends Omit<HttpRequest, 'name'> {
@@ -43,7 +45,7 @@ export class Reply {
     readonly url: URL,
     readonly isHostLocal: boolean,
     private readonly request: HttpRequest,
-    private readonly response: IncomingMessage,
+    private readonly response: Response,
   ) {}
 
   get status(): number {
@@ -171,7 +173,7 @@ export class HttpClient {
   }
 
   async send(url: URL, request: HttpRequest): Promise<Reply> {
-    const { method, signal } = request;
+    const { method, signal, via } = request;
     const name = request.name + this.via(url);
     const headers = {
       'user-agent': 'dcache-p2p',
@@ -183,7 +185,7 @@ export class HttpClient {
       ...request.headers,
     };
     try {
-      const response = await this.raw(url, { path: url.pathname + url.search, method, headers, signal });
+      const response = await this.raw(url, { path: url.pathname + url.search, method, headers, signal, via });
       const isLocal = isHostLocal(url.hostname) || this.hostLocalNames.has(url.hostname);
       return new Reply(url, isLocal, { ...request, name }, response);
     } catch (error) {
@@ -193,7 +195,11 @@ export class HttpClient {
   }
 
   /** Adds no default headers, which would break a signature. */
-  async raw(server: URL, raw: RawRequest): Promise<IncomingMessage> {
+  async raw(server: URL, raw: RawRequest): Promise<Response> {
+    if (raw.via) {
+      const { method, path, headers } = raw;
+      return raw.via.send({ settings: this.env, server: server.href, raw: { method, path, headers } }, raw.signal);
+    }
     // The requests of one turn leave together, so their replies and all that follows from them come in batches too.
     await setImmediate();
     const { stallTimeoutMs } = this.retryPolicy;

@@ -6,13 +6,17 @@ import { TransientError } from '../retry-policy.ts';
 
 /** A proxy refused to forward a request, or to open a tunnel. */
 export class ProxyRefusal extends Error {
+  override readonly name = 'ProxyRefusal';
+
   constructor(readonly status: number) {
     super(`HTTP ${status} from the proxy`);
   }
 }
 
 /** A server or a proxy has broken off the exchange. The message holds no URL. */
-export class ProtocolError extends Error {}
+export class ProtocolError extends Error {
+  override readonly name = 'ProtocolError';
+}
 
 export class Timeout extends Error {
   readonly code: string;
@@ -44,9 +48,11 @@ function retryAfterMs(header = ''): number {
 /** Uses only the error's code, since a library's message may quote a signed URL. */
 export function networkError(name: string, error: unknown): DcacheError {
   if (error instanceof DcacheError) return error;
-  if (error instanceof ProxyRefusal) return statusError(name, error.status, error.message);
-  if (error instanceof ProtocolError) return new TransientError('ORIGIN_DOWN', `cannot read ${name}: ${error.message}`);
-  const { code = (error as Error).name } = error as NodeJS.ErrnoException;
+  // An error from another thread keeps its name, and not its class.
+  const { name: kind, message } = error as Error;
+  if (kind === 'ProxyRefusal') return statusError(name, (error as ProxyRefusal).status, message);
+  if (kind === 'ProtocolError') return new TransientError('ORIGIN_DOWN', `cannot read ${name}: ${message}`);
+  const { code = kind } = error as NodeJS.ErrnoException;
   const otherwise = code.startsWith('HPE_') ? 'the reply is not valid HTTP' : 'the connection failed';
   const problem = `cannot read ${name}: ${NETWORK_PROBLEMS[code] ?? otherwise} (${code})`;
   if (/CERT|UNABLE_TO_VERIFY/.test(code)) {

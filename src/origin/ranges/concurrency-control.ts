@@ -6,6 +6,8 @@
  * ranges delay the first one, and peers that forward at the link's rate never catch up. So ranges and trials are short.
  */
 
+import { BLOCK_BYTES } from '../../content/block.ts';
+
 const KiB = 1024;
 const MiB = 1024 * KiB;
 
@@ -24,6 +26,11 @@ const STEADY = { growth: 4, maxMs: 5_000 };
  * noticeable part of its time, but several must still fit the read-ahead budget.
  */
 const RANGE = { minBytes: 128 * KiB, usualBytes: MiB, usualMs: 90, latencies: 8, minLatencyMs: 1, maxBytes: 8 * MiB };
+/**
+ * Threads take over a read from this rate on. They tell of whole blocks, which would be too coarse a measure of a slower one.
+ * Their ranges are held in no buffer, so they can be more and longer, and must be long enough to cost the main thread little.
+ */
+const THREADS = { minBytesPerMs: 32_000, maxLimit: 64, minRangeMs: 40, maxRangeBytes: 32 * MiB, sampleBlocks: 8 };
 /** The first reply waits for a connection and cold caches, and the next few queue behind a trial. */
 const REPLIES_FOR_LATENCY = 5;
 
@@ -33,7 +40,7 @@ type Phase =
 export class ConcurrencyControl {
   /** How many ranges should be in flight. */
   limit = 1;
-  private maxLimit = MAX_LIMIT;
+  private allowedLimit = Infinity;
   private halving = false;
   private refusedOnce = false;
   private phase: Phase = { type: 'steady', forMs: 0 };
@@ -43,6 +50,12 @@ export class ConcurrencyControl {
   private bytesPerMs: number | undefined;
   private sample: { sinceMs: number; bytes: number; busyMs: number } | undefined;
 
+  constructor(private readonly hasThreads = false) {}
+
+  get wantsThreads(): boolean {
+    return this.hasThreads && (this.bytesPerMs ?? 0) >= THREADS.minBytesPerMs;
+  }
+
   rangeBytes(remainingBytes: number): number {
     const bytes = Math.max(Math.ceil(Math.min(this.idealBytes(), remainingBytes / this.limit)), RANGE.minBytes);
     return remainingBytes - bytes < RANGE.minBytes ? remainingBytes : bytes;
@@ -50,7 +63,8 @@ export class ConcurrencyControl {
 
   /** The next range is requested when this much of one is left, so that the link does not idle. */
   get leadBytes(): number {
-    return this.refusedOnce ? 0 : ((this.bytesPerMs ?? 0) / this.limit) * this.latencyMs();
+    if (this.refusedOnce) return 0;
+    return ((this.bytesPerMs ?? 0) / this.limit) * this.latencyMs() + (this.wantsThreads ? BLOCK_BYTES + 1 : 0);
   }
 
   answered(latencyMs: number): void {
@@ -67,8 +81,8 @@ export class ConcurrencyControl {
   /** The origin refused a connection that was opened under this limit. */
   refused(limit: number): void {
     this.refusedOnce = true;
-    this.maxLimit = Math.min(this.maxLimit, Math.ceil(limit / 2));
-    this.keep(Math.min(this.limit, this.maxLimit));
+    this.allowedLimit = Math.min(this.allowedLimit, Math.ceil(limit / 2));
+    this.keep(Math.min(this.limit, this.allowedLimit));
   }
 
   received(bytes: number, nowMs: number): void {
@@ -81,7 +95,8 @@ export class ConcurrencyControl {
     sample.bytes += bytes;
     const elapsedMs = nowMs - sample.sinceMs;
     const neededMs = Math.max(this.sampleMs(), phase.type === 'steady' ? phase.forMs : 0);
-    if (elapsedMs < neededMs || (sample.bytes < SAMPLE.minBytes && elapsedMs < SAMPLE.maxMs)) return;
+    const neededBytes = this.wantsThreads ? THREADS.sampleBlocks * this.limit * BLOCK_BYTES : SAMPLE.minBytes;
+    if (elapsedMs < neededMs || (sample.bytes < neededBytes && elapsedMs < SAMPLE.maxMs)) return;
     // More connections cannot help a consumer that is busy most of the time.
     this.decide(sample.bytes / elapsedMs, sample.busyMs < elapsedMs / 2);
   }
@@ -89,11 +104,12 @@ export class ConcurrencyControl {
   private decide(bytesPerMs: number, isWaiting: boolean): void {
     const { phase, limit } = this;
     this.bytesPerMs = bytesPerMs;
+    const maxLimit = Math.min(this.allowedLimit, this.wantsThreads ? THREADS.maxLimit : MAX_LIMIT);
     if (phase.type === 'trying' && bytesPerMs < phase.toBeat) {
       this.halving = limit > phase.formerLimit && phase.formerLimit > 1;
       this.keep(phase.formerLimit);
     } else if (this.halving && limit > 1) this.try(limit / 2, bytesPerMs * MIN_KEPT);
-    else if (isWaiting && limit < this.maxLimit && !this.halving) this.try(limit * 2, bytesPerMs * MIN_GAIN);
+    else if (isWaiting && limit < maxLimit && !this.halving) this.try(limit * 2, bytesPerMs * MIN_GAIN);
     else {
       this.halving = !this.halving && limit > 1;
       this.keep(limit);
@@ -119,6 +135,8 @@ export class ConcurrencyControl {
     const bytesPerMs = this.bytesPerMs / this.limit;
     const usual = Math.min(RANGE.usualBytes, bytesPerMs * RANGE.usualMs);
     const worthItsRequest = bytesPerMs * RANGE.latencies * Math.max(this.latencyMs(), RANGE.minLatencyMs);
+    if (this.wantsThreads)
+      return Math.min(Math.max(bytesPerMs * THREADS.minRangeMs, worthItsRequest), THREADS.maxRangeBytes);
     return Math.min(Math.max(usual, worthItsRequest), RANGE.maxBytes);
   }
 

@@ -2,7 +2,9 @@
 
 import { DcacheError } from '../../api/errors.ts';
 import { allowManyListeners, Condition } from '../../async/waiting.ts';
+import { BLOCK_BYTES, blockCount, type Chunk } from '../../content/block.ts';
 import { changed } from '../failures.ts';
+import { type Offload, ThreadRequests } from '../network/thread-request.ts';
 import { BackOff, type RetryPolicy, TransientError } from '../retry-policy.ts';
 import { ConcurrencyControl } from './concurrency-control.ts';
 
@@ -20,7 +22,7 @@ export interface RangeReply {
   readonly end: number | undefined;
   /** Whether the file ends with it, which matters only if the file's length is unknown. */
   readonly isLast?: boolean;
-  readonly body: AsyncIterable<Uint8Array>;
+  readonly body: AsyncIterable<Chunk>;
 }
 
 export interface RangeSource {
@@ -31,7 +33,7 @@ export interface RangeSource {
   /** From this time on, the rest is read in one request, since a later one may be refused. */
   readonly oneRequestFromMs?: number;
   /** Asks once for the bytes from `start` up to `end`, which may be Infinity. Throws CHANGED on another version. */
-  open(start: number, end: number, signal: AbortSignal): Promise<RangeReply>;
+  open(start: number, end: number, signal: AbortSignal, via?: ThreadRequests): Promise<RangeReply>;
 }
 
 export class ReadAheadBudget {
@@ -43,9 +45,11 @@ interface Range {
   /** The next byte to arrive. */
   position: number;
   end: number;
-  /** Its share of the budget. The first range in the queue is streamed, and needs none. */
+  /** Its share of the budget. A range that is first in the queue is streamed, and needs none; nor does one that is stored. */
   readonly reservedBytes: number;
-  readonly chunks: Uint8Array[];
+  /** Another thread makes the first attempt, and stores what it gets. A later one may begin inside a block. */
+  via: ThreadRequests | undefined;
+  readonly chunks: Chunk[];
   queuedBytes: number;
   state: { type: 'running' | 'done' } | { type: 'failed'; error: unknown };
   readonly stop: AbortController;
@@ -53,7 +57,7 @@ interface Range {
 
 export class RangeReader {
   private readonly queue: Range[] = [];
-  private readonly control = new ConcurrencyControl();
+  private readonly control: ConcurrencyControl;
   private readonly moved = new Condition();
   private readonly end: number;
 
@@ -63,11 +67,13 @@ export class RangeReader {
     private next: number,
     private readonly retryPolicy: RetryPolicy,
     private readonly budget: ReadAheadBudget,
+    private readonly offload?: Offload,
   ) {
+    this.control = new ConcurrencyControl(offload !== undefined);
     this.end = source.sizeBytes ?? Infinity;
   }
 
-  async *read(signal: AbortSignal): AsyncIterable<Uint8Array> {
+  async *read(signal: AbortSignal): AsyncIterable<Chunk> {
     const stop = () => this.dropFrom(0);
     signal.throwIfAborted();
     allowManyListeners(signal).addEventListener('abort', stop);
@@ -79,7 +85,7 @@ export class RangeReader {
         if (first === undefined) return;
         const chunk = first.chunks.shift();
         if (chunk !== undefined) {
-          first.queuedBytes -= chunk.length;
+          first.queuedBytes -= heldBytes(chunk);
           this.moved.notify();
           const givenAtMs = performance.now();
           yield chunk;
@@ -106,8 +112,13 @@ export class RangeReader {
     const divisible = joinable && Date.now() < oneRequestFromMs && this.end !== Infinity;
     while (this.next < this.end && this.hasRoom()) {
       const remainingBytes = this.end - this.next;
-      const bytes = divisible ? this.control.rangeBytes(remainingBytes) : remainingBytes;
-      const reservedBytes = this.queue.length === 0 ? 0 : bytes;
+      const offload = divisible && this.control.wantsThreads ? this.offload : undefined;
+      let bytes = divisible ? this.control.rangeBytes(remainingBytes) : remainingBytes;
+      // Threads store whole blocks, so a short range first leads up to a block's edge.
+      const toEdgeBytes = BLOCK_BYTES - (this.next % BLOCK_BYTES);
+      const via = offload && toEdgeBytes === BLOCK_BYTES ? new ThreadRequests(offload) : undefined;
+      if (offload) bytes = Math.min(remainingBytes, via ? blockCount(bytes) * BLOCK_BYTES : toEdgeBytes);
+      const reservedBytes = this.queue.length === 0 || via ? 0 : bytes;
       if (reservedBytes > this.budget.freeBytes) return;
       this.budget.freeBytes -= reservedBytes;
       const range: Range = {
@@ -115,6 +126,7 @@ export class RangeReader {
         position: this.next,
         end: this.next + bytes,
         reservedBytes,
+        via,
         chunks: [],
         queuedBytes: 0,
         state: { type: 'running' },
@@ -177,18 +189,20 @@ export class RangeReader {
 
   private async receive(range: Range): Promise<void> {
     const { signal } = range.stop;
-    const from = range.position;
+    const { position: from, via } = range;
+    range.via = undefined;
     const askedAtMs = performance.now();
-    const reply = await this.source.open(from, range.end, signal);
+    const reply = await this.source.open(from, range.end, signal, via);
     signal.throwIfAborted();
     this.control.answered(performance.now() - askedAtMs);
     if ((reply.end ?? Infinity) > range.end) this.takeOverRest(range);
+    if (reply.start === from) via?.storeBody({ start: from, end: range.end });
     let cursor = reply.start;
     for await (const chunk of reply.body) {
       cursor += chunk.length;
       if (cursor > range.end) throw changed(this.source.name);
       if (cursor <= range.position) continue;
-      this.accept(range, chunk.subarray(chunk.length - (cursor - range.position)));
+      this.accept(range, 'isStored' in chunk ? chunk : chunk.subarray(chunk.length - (cursor - range.position)));
       await this.moved.until(() => range.queuedBytes <= Math.max(range.reservedBytes, SLACK_BYTES), signal);
     }
     const promised = reply.end ?? this.source.sizeBytes ?? cursor;
@@ -198,9 +212,9 @@ export class RangeReader {
     }
   }
 
-  private accept(range: Range, chunk: Uint8Array): void {
+  private accept(range: Range, chunk: Chunk): void {
     range.chunks.push(chunk);
-    range.queuedBytes += chunk.length;
+    range.queuedBytes += heldBytes(chunk);
     range.position += chunk.length;
     this.control.received(chunk.length, performance.now());
     // A range that has its last byte still has its connection.
@@ -222,4 +236,8 @@ export class RangeReader {
       range.stop.abort();
     }
   }
+}
+
+function heldBytes(chunk: Chunk): number {
+  return 'isStored' in chunk ? 0 : chunk.length;
 }

@@ -2,8 +2,10 @@
 
 import { hasCode } from '../../api/errors.ts';
 import { allowManyListeners } from '../../async/waiting.ts';
+import type { Chunk } from '../../content/block.ts';
 import { prefetch } from '../directory/prefetch.ts';
 import { changed, goneIsChanged } from '../failures.ts';
+import type { Offload } from '../network/thread-request.ts';
 import type { OriginDirectory, OriginFile } from '../origin.ts';
 import { BackOff, type RetryPolicy } from '../retry-policy.ts';
 import { RangeReader, type RangeSource, ReadAheadBudget } from './range-reader.ts';
@@ -36,7 +38,7 @@ export class RemoteFiles {
     prefetch(files, MAX_FILES_AHEAD, signal, async ({ file, sizeBytes }, signal) => {
       const source = { ...(file as RemoteFile).source, selfConfirming: true };
       const chunks: Uint8Array[] = [];
-      if (sizeBytes > 0) for await (const chunk of this.read(source, 0, signal)) chunks.push(chunk);
+      if (sizeBytes > 0) for await (const chunk of this.read(source, 0, signal)) chunks.push(chunk as Uint8Array);
       return Buffer.concat(chunks);
     });
 
@@ -52,8 +54,13 @@ export class RemoteFiles {
     }
   }
 
-  private async *read(source: RemoteSource, offset: number, signal: AbortSignal): AsyncIterable<Uint8Array> {
-    const bytes = new RangeReader(source, offset, this.retryPolicy, this.budget).read(signal);
+  private async *read(
+    source: RemoteSource,
+    offset: number,
+    signal: AbortSignal,
+    offload?: Offload,
+  ): AsyncIterable<Chunk> {
+    const bytes = new RangeReader(source, offset, this.retryPolicy, this.budget, offload).read(signal);
     if (source.version === undefined) return yield* bytes;
     const isCurrent = async (readBytes?: number) => (await source.currentVersion(signal, readBytes)) === source.version;
     let end = offset;

@@ -7,6 +7,7 @@ import { deadline } from '../../async/waiting.ts';
 import { changed } from '../failures.ts';
 import type { HttpClient } from '../network/http-client.ts';
 import { networkError, statusError } from '../network/http-failures.ts';
+import type { ThreadRequests } from '../network/thread-request.ts';
 import type { RemoteFiles } from '../ranges/remote-files.ts';
 import { TransientError } from '../retry-policy.ts';
 import { type Account, isRegion } from './s3-account.ts';
@@ -106,11 +107,11 @@ export class Bucket {
 
   private async handle(
     request: HttpRequest,
-    { abortSignal = new AbortController().signal }: { abortSignal?: AbortSignal } = {},
+    { abortSignal = new AbortController().signal, via }: { abortSignal?: AbortSignal; via?: ThreadRequests } = {},
   ) {
     const server = new URL(`${request.protocol}//${request.hostname}${request.port ? `:${request.port}` : ''}`);
     this.via = this.http.via(server);
-    const body = await this.http.raw(server, { ...request, path: pathOf(request), signal: abortSignal });
+    const body = await this.http.raw(server, { ...request, path: pathOf(request), signal: abortSignal, via });
     const headers = Object.fromEntries(Object.entries(body.headers).map(([name, value]) => [name, `${value}`]));
     return { response: new HttpResponse({ statusCode: body.statusCode as number, headers, body }) };
   }

@@ -12,6 +12,7 @@ import { type Listing, listDirectory } from '../directory/listing.ts';
 import { changed, goneIsChanged, ignoring } from '../failures.ts';
 import { extentOf, rangeHeader } from '../http/http-version.ts';
 import { checkedBody } from '../network/http-failures.ts';
+import type { ThreadRequests } from '../network/thread-request.ts';
 import type { CreateOrigin, OriginContext, OriginFile, OriginResource } from '../origin.ts';
 import type { RangeReply } from '../ranges/range-reader.ts';
 import type { RemoteFile } from '../ranges/remote-files.ts';
@@ -136,9 +137,11 @@ export class S3Path {
     return { etag: reply.ETag, sizeBytes: total === undefined ? undefined : Number(total) };
   }
 
-  private get(conditions: { Range?: string; IfMatch?: string }, abortSignal: AbortSignal) {
+  private get(conditions: { Range?: string; IfMatch?: string }, abortSignal: AbortSignal, via?: ThreadRequests) {
     const command = new GetObjectCommand({ ...this.input, ...conditions });
-    return this.bucket.call(this.name, abortSignal, (client) => client.send(command, { abortSignal }));
+    // The SDK hands these options to the bucket's request handler.
+    const options = { abortSignal, via };
+    return this.bucket.call(this.name, abortSignal, (client) => client.send(command, options));
   }
 
   private file(stat: Stat): OriginFile {
@@ -149,14 +152,20 @@ export class S3Path {
       version,
       sizeBytes: version === undefined ? undefined : stat.sizeBytes,
       joinable: isStrong(stat.etag),
-      open: (start, end, signal) => this.open(stat, start, end, signal),
+      open: (...range) => this.open(stat, ...range),
       currentVersion: async (signal) => versionOf(await this.stat(signal, stat.sizeBytes)),
     });
   }
 
-  private async open({ etag }: Stat, start: number, end: number, signal: AbortSignal): Promise<RangeReply> {
+  private async open(
+    { etag }: Stat,
+    start: number,
+    end: number,
+    signal: AbortSignal,
+    via?: ThreadRequests,
+  ): Promise<RangeReply> {
     const Range = start === 0 && end === Infinity ? undefined : rangeHeader(start, end);
-    const reply = await this.get(isStrong(etag) ? { Range, IfMatch: etag } : {}, signal);
+    const reply = await this.get(isStrong(etag) ? { Range, IfMatch: etag } : {}, signal, via);
     const body = reply.Body as Readable;
     try {
       // Some servers ignore the condition.

@@ -1,11 +1,15 @@
 /** A file whose blocks are still coming, in any order. It writes each to its place, and serves each at once. */
 import { DcacheError } from '../../api/errors.ts';
 import { Condition } from '../../async/waiting.ts';
-import { BLOCK_BYTES, type Block, type BlockPool, blockCount, blockLength } from '../../content/block.ts';
+import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../../content/block.ts';
+import { BlockTable } from '../../content/block-table.ts';
 import { type Content, Manifest } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
 import { readBlock } from '../io/file-io.ts';
+import { IndexSet } from './index-set.ts';
 import type { Staging } from './staging.ts';
+import type { OnReport, WritableFile, WriteReport } from './thread-writer.ts';
+import { WriteQueue } from './write-queue.ts';
 
 /** 4 MiB. Past this, senders wait for the disk. */
 const MAX_UNWRITTEN_BLOCKS = 16;
@@ -17,7 +21,7 @@ export class ArrivingFile {
   receivedBytes: number;
   private readonly received = new IndexSet();
   private readonly written = new IndexSet();
-  private readonly unwritten = new Map<number, Block>();
+  private readonly queue = new WriteQueue(MAX_UNWRITTEN_BLOCKS, (run, position) => this.write(run, position));
   /** Oldest first. */
   private readonly recent = new Map<number, Block>();
   private readonly changed = new Condition();
@@ -26,11 +30,10 @@ export class ArrivingFile {
   private extentBytes: number;
   private content: Content | undefined;
   private checked = false;
-  private writing: Promise<void> | undefined;
-  private writeBeganAtMs = 0;
-  private writtenForMs = 0;
-  /** Senders have been told to wait for the disk. */
-  private isBacklogged = false;
+  private checkpointing: Promise<void> | undefined;
+  private table: BlockTable | undefined;
+  /** The other threads' writers, each with the time that its current write has taken. */
+  private readonly borrowers = new Set<{ writingMs: number }>();
   private readerCount = 0;
 
   constructor(
@@ -58,11 +61,11 @@ export class ArrivingFile {
   }
 
   get writingMs(): number {
-    return this.writing ? performance.now() - this.writeBeganAtMs : 0;
+    return Math.max(this.queue.writingMs, ...Array.from(this.borrowers, ({ writingMs }) => writingMs));
   }
 
   get totalWritingMs(): number {
-    return this.writtenForMs + this.writingMs;
+    return this.queue.totalWritingMs;
   }
 
   get hasFailed(): boolean {
@@ -83,23 +86,37 @@ export class ArrivingFile {
   /** Takes ownership of a verified block. If the disk is behind, returns a promise that resolves when it catches up. */
   put(block: Block): Promise<void> | undefined {
     if (this.received.has(block.index) || this.hasFailed) return void block.release();
-    this.received.add(block.index);
-    this.manifest.set(block.index, block.digest);
-    this.manifest.precompute(this.received.prefix);
-    this.receivedBytes += block.lengthBytes;
-    this.extentBytes = Math.max(this.extentBytes, block.index * BLOCK_BYTES + block.lengthBytes);
-    this.unwritten.set(block.index, block);
+    const state = this.table?.claim(block);
+    if (state === 'claimed' || state === 'written') return void block.release();
+    this.noteReceived(block.index, block.lengthBytes, block.digest);
     if (this.hasReaders) this.recent.set(block.index, block.retain());
     this.keepRecent(RECENT_BLOCKS);
-    this.writing ??= this.writeAll();
+    const backlog = this.queue.put(block);
     this.changed.notify();
-    if (this.unwritten.size < MAX_UNWRITTEN_BLOCKS) return undefined;
-    this.isBacklogged = true;
-    return this.until(() => !this.isBacklogged);
+    return backlog;
+  }
+
+  /** Reserves the whole file's room, and lets another thread write to it until `use` settles. */
+  async lend<T>(sizeBytes: number, use: (file: WritableFile, onReport: OnReport) => Promise<T>): Promise<T> {
+    const writer = await this.staging.writer(sizeBytes);
+    if (this.failure) throw this.failure.error;
+    const table = this.tableFor(sizeBytes);
+    const borrower = { writingMs: 0 };
+    this.borrowers.add(borrower);
+    try {
+      return await use({ fd: writer.fd, ...table.memory }, (report) => {
+        borrower.writingMs = report.writingMs;
+        return this.takeReport(table, report);
+      });
+    } finally {
+      this.borrowers.delete(borrower);
+      this.changed.notify();
+    }
   }
 
   /** Works out the CID of the blocks that are here, once the origin has no more. */
   async seal(): Promise<void> {
+    await this.until(() => this.borrowers.size === 0);
     const cid = await this.manifest.cid(this.extentBytes);
     this.expect({ cid, sizeBytes: this.extentBytes });
     this.checked = true;
@@ -108,6 +125,7 @@ export class ArrivingFile {
   expect(content: Content): void {
     if (this.content && this.content.cid !== content.cid) throw wrongContent();
     this.content ??= content;
+    this.checkTable();
     this.changed.notify();
   }
 
@@ -115,6 +133,8 @@ export class ArrivingFile {
   async complete(): Promise<Content> {
     await this.until(() => this.isWritten);
     const content = this.content as Content;
+    // A thread that was given another size may still be writing past the end.
+    if (content.sizeBytes !== this.table?.memory.sizeBytes) await this.until(() => this.borrowers.size === 0);
     if (this.receivedBytes !== content.sizeBytes || this.extentBytes !== content.sizeBytes) throw wrongContent();
     if (!this.checked && (await this.manifest.cid(content.sizeBytes)) !== content.cid) throw wrongContent();
     if (this.failure) throw this.failure.error;
@@ -123,16 +143,21 @@ export class ArrivingFile {
 
   /** Fails everyone who waits. Resolves once nothing is being written. */
   async fail(error: unknown): Promise<void> {
-    this.failure ??= { error };
-    this.changed.notify();
-    await this.writing;
+    this.noteFailure(error);
+    await Promise.all([this.changed.until(() => this.borrowers.size === 0), this.queue.flushed(), this.checkpointing]);
   }
 
-  /** The source stays good after the file is published. */
-  openBlocks(): BlockSource & { isStarvedOf(index: number): boolean } {
+  /** The source stays good after the file is published. It can be shared only if the file's size is known. */
+  openBlocks(sizeBytes = 0): BlockSource {
+    const share = async (signal: AbortSignal) => {
+      await this.until(() => this.table !== undefined || this.receivedBytes > 0, signal);
+      return { fd: (await this.staging.reader()).fd, ...this.tableFor(sizeBytes).memory };
+    };
     return {
+      sizeBytes,
+      share: sizeBytes > 0 ? share : undefined,
       read: (index, signal) => this.read(index, signal),
-      isStarvedOf: (index) => !this.received.has(index) && !this.isBacklogged,
+      isStarvedOf: (index) => !this.received.has(index) && !this.queue.isBacklogged,
       close: this.addReader(),
     };
   }
@@ -160,7 +185,9 @@ export class ArrivingFile {
   }
 
   private get isWritten(): boolean {
-    return this.content !== undefined && this.written.prefix >= blockCount(this.content.sizeBytes) && !this.writing;
+    return (
+      this.content !== undefined && this.written.prefix >= blockCount(this.content.sizeBytes) && !this.checkpointing
+    );
   }
 
   private addReader(): () => Promise<void> {
@@ -184,7 +211,7 @@ export class ArrivingFile {
     const isPastEnd = () => this.content !== undefined && index >= blockCount(this.content.sizeBytes);
     await this.until(() => this.received.has(index) || isPastEnd(), signal);
     if (isPastEnd()) return this.content as Content;
-    const inMemory = this.unwritten.get(index) ?? this.recent.get(index);
+    const inMemory = this.queue.blocks.get(index) ?? this.recent.get(index);
     if (inMemory) return inMemory.retain();
     const block = this.pool.take(index, blockLength(index, this.extentBytes));
     return readBlock(await this.staging.reader(), this.manifest, block);
@@ -195,38 +222,74 @@ export class ArrivingFile {
     if (this.failure) throw this.failure.error;
   }
 
-  /** Makes one write at a time, since writers to one file only spin on its lock. Adjacent blocks share a write. */
-  private async writeAll(): Promise<void> {
+  private noteReceived(index: number, lengthBytes: number, digest: Uint8Array): void {
+    this.received.add(index);
+    this.manifest.set(index, digest);
+    this.manifest.precompute(this.received.prefix);
+    this.receivedBytes += lengthBytes;
+    this.extentBytes = Math.max(this.extentBytes, index * BLOCK_BYTES + lengthBytes);
+  }
+
+  private async write(run: readonly Block[], position: number): Promise<void> {
+    if (this.hasFailed) return;
     try {
-      do {
-        this.writeBeganAtMs = performance.now();
-        const run = this.nextRun();
-        const buffers = run.map(({ data }) => data);
-        await this.staging.write(buffers, (run[0] as Block).index * BLOCK_BYTES, this.extentBytes);
-        for (const block of run) {
-          this.written.add(block.index);
-          this.unwritten.delete(block.index);
-          block.release();
-        }
-        this.isBacklogged &&= this.unwritten.size > MAX_UNWRITTEN_BLOCKS / 2;
-        this.changed.notify();
-        await this.staging.checkpoint(this.manifest, this.written.prefix);
-        this.writtenForMs += performance.now() - this.writeBeganAtMs;
-      } while (this.unwritten.size > 0 && !this.hasFailed);
+      await this.staging.write(run, position, this.extentBytes);
     } catch (error) {
-      this.failure ??= { error };
+      return this.noteFailure(error);
     }
-    this.writing = undefined;
+    for (const { index, digest } of run) {
+      this.written.add(index);
+      this.table?.markWritten(index, digest);
+    }
+    this.checkpoint();
+  }
+
+  private checkpoint(): void {
+    if (this.hasFailed) return;
+    this.checkpointing ??= this.staging
+      .checkpoint(this.manifest, this.written.prefix)
+      .catch((error) => this.noteFailure(error))
+      .finally(() => {
+        this.checkpointing = undefined;
+        this.changed.notify();
+      });
     this.changed.notify();
   }
 
-  private nextRun(): Block[] {
-    const run: Block[] = [];
-    for (let block = this.unwritten.values().next().value; block; block = this.unwritten.get(block.index + 1)) {
-      run.push(block);
-      if (block.lengthBytes < BLOCK_BYTES) break;
+  private noteFailure(error: unknown): void {
+    this.failure ??= { error };
+    this.table?.abandonMissing();
+    for (const index of this.queue.blocks.keys()) this.table?.abandon(index);
+    this.changed.notify();
+  }
+
+  /** The table is made when a thread first needs it, and then learns of the blocks that are here already. */
+  private tableFor(sizeBytes: number): BlockTable {
+    if (this.table) return this.table;
+    const table = BlockTable.forFile(sizeBytes);
+    for (const index of table.memory.states.keys()) {
+      if (this.received.has(index)) table.claim({ index, lengthBytes: blockLength(index, this.extentBytes) });
+      if (this.written.has(index)) table.markWritten(index, this.manifest.get(index));
     }
-    return run;
+    this.table = table;
+    this.checkTable();
+    this.changed.notify();
+    return table;
+  }
+
+  /** Threads must not wait for blocks that will never come. */
+  private checkTable(): void {
+    const { table, content } = this;
+    if (this.hasFailed || (content && content.sizeBytes !== table?.memory.sizeBytes)) table?.abandonMissing();
+  }
+
+  private takeReport(table: BlockTable, { written, abandoned }: WriteReport): Promise<void> | undefined {
+    for (const index of written) {
+      this.noteReceived(index, blockLength(index, table.memory.sizeBytes), table.digestOf(index));
+      this.written.add(index);
+    }
+    this.checkpoint();
+    return abandoned.map(({ index, frame }) => this.put(Block.ofFrame(index, frame))).findLast(Boolean);
   }
 }
 
@@ -241,23 +304,4 @@ export interface GrowingFile {
 
 function wrongContent(): DcacheError {
   return new DcacheError('CHANGED', 'the blocks that arrived do not add up to the announced CID');
-}
-
-/** Block numbers that fill in roughly from zero upwards. */
-class IndexSet {
-  prefix = 0;
-  private readonly beyond = new Set<number>();
-
-  get scattered(): number {
-    return this.beyond.size;
-  }
-
-  has(index: number): boolean {
-    return index < this.prefix || this.beyond.has(index);
-  }
-
-  add(index: number): void {
-    this.beyond.add(index);
-    while (this.beyond.delete(this.prefix)) this.prefix++;
-  }
 }

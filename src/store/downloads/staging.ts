@@ -2,7 +2,7 @@
 import { fchmodSync, futimesSync, mkdirSync } from 'node:fs';
 import { appendFile, chmod, rm, truncate, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { BLOCK_BYTES, DIGEST_BYTES } from '../../content/block.ts';
+import { BLOCK_BYTES, type Block, DIGEST_BYTES } from '../../content/block.ts';
 import type { Manifest } from '../../content/manifest.ts';
 import type { DiskStore } from '../disk-store.ts';
 import { diskBytesOf, needsManifest } from '../entries/entry.ts';
@@ -65,9 +65,9 @@ export class Staging {
     return writer;
   }
 
-  async write(buffers: Buffer[], position: number, extentBytes: number): Promise<void> {
+  async write(run: readonly Block[], position: number, extentBytes: number): Promise<void> {
     const writer = await this.writer(extentBytes);
-    await this.withRoom(() => writer.write(buffers, position));
+    await this.withRoom(() => writer.write(run, position));
   }
 
   async reader(): Promise<OpenFile> {

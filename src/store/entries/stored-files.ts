@@ -96,6 +96,8 @@ export class StoredFiles {
     const file = new OpenFile(this.pathOf(entry));
     const take = (index: number) => this.store.options.pool.take(index, blockLength(index, sizeBytes));
     return {
+      sizeBytes,
+      share: async () => ({ fd: file.fd, sizeBytes, digests: manifest.bytes(sizeBytes) }),
       read: async (index) =>
         index < blockCount(sizeBytes) ? readBlock(file, manifest, take(index)) : { cid, sizeBytes },
       close: () => file.close(),

@@ -19,13 +19,11 @@ const close = promisify(fs.close);
  * A call on the thread pool costs more than one that the kernel answers from memory, so only
  * reads and large writes use the pool. A FileHandle would use it seven times for a small file.
  */
-export class OpenFile {
-  private descriptor: number | undefined;
+export class BorrowedFile {
   private readonly calls = new Set<Promise<unknown>>();
 
-  constructor(path: string, flags = 'r') {
-    this.descriptor = fs.openSync(path, flags, 0o600);
-  }
+  /** The descriptor's owner, which may be another thread, keeps it open until `close` has resolved. */
+  constructor(protected descriptor: number | undefined) {}
 
   get fd(): number {
     if (this.descriptor === undefined) throw new Error('the file was closed');
@@ -36,30 +34,42 @@ export class OpenFile {
     return (await this.track(read(this.fd, into, 0, into.length, position))).bytesRead;
   }
 
-  async write(buffers: Buffer[], position: number): Promise<void> {
+  async write(blocks: readonly Pick<Block, 'data'>[], position: number): Promise<void> {
+    const buffers = blocks.map(({ data }) => data);
     const totalBytes = buffers.reduce((sum, { length }) => sum + length, 0);
     const doneBytes =
       totalBytes <= MAX_DIRECT_WRITE_BYTES
         ? fs.writevSync(this.fd, buffers, position)
         : (await this.track(writev(this.fd, buffers, position))).bytesWritten;
     // A disk that fills up gives a short write first, and says why only at the next.
-    if (doneBytes < totalBytes) await this.write([Buffer.concat(buffers).subarray(doneBytes)], position + doneBytes);
+    if (doneBytes < totalBytes)
+      await this.write([{ data: Buffer.concat(buffers).subarray(doneBytes) }], position + doneBytes);
   }
 
   /** Waits for the calls under way, which would otherwise reach whichever file gets the descriptor next. */
   async close(): Promise<void> {
-    const fd = this.descriptor;
-    if (fd === undefined) return;
     this.descriptor = undefined;
     if (this.calls.size > 0) await Promise.allSettled(this.calls);
-    // The last close of a deleted file frees its blocks, which can take seconds.
-    if (fs.fstatSync(fd).nlink === 0) await close(fd);
-    else fs.closeSync(fd);
   }
 
   private track<T>(call: Promise<T>): Promise<T> {
     this.calls.add(call);
     return call.finally(() => this.calls.delete(call));
+  }
+}
+
+export class OpenFile extends BorrowedFile {
+  constructor(path: string, flags = 'r') {
+    super(fs.openSync(path, flags, 0o600));
+  }
+
+  override async close(): Promise<void> {
+    const fd = this.descriptor;
+    if (fd === undefined) return;
+    await super.close();
+    // The last close of a deleted file frees its blocks, which can take seconds.
+    if (fs.fstatSync(fd).nlink === 0) await close(fd);
+    else fs.closeSync(fd);
   }
 }
 
@@ -92,7 +102,7 @@ export async function sha256OfFile(path: string): Promise<string> {
 }
 
 /** The digest is the manifest's, not a fresh one, so whoever checks the block also checks this disk. */
-export async function readBlock(file: OpenFile, manifest: Manifest, block: Block): Promise<Block> {
+export async function readBlock(file: BorrowedFile, manifest: Manifest, block: Block): Promise<Block> {
   const bytesRead = await file.read(block.data, block.index * BLOCK_BYTES);
   if (bytesRead < block.lengthBytes) throw new Error(`the cached file ends inside block ${block.index}`);
   block.digest.set(manifest.get(block.index));

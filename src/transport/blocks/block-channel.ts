@@ -4,6 +4,8 @@ import type { SecureContextOptions } from 'node:tls';
 import * as v from 'valibot';
 import { hasCode } from '../../api/errors.ts';
 import { amount, count, token } from '../../cluster/message-fields.ts';
+import { MAX_THREADS } from '../../cluster/protocol.ts';
+import type { FrameSigner } from './frame-signer.ts';
 
 /** With no certificate at either end, only a holder of the key can finish the handshake. */
 export const TLS_OPTIONS = {
@@ -22,7 +24,7 @@ export const subscriptionSchema = v.object({
   key: token,
   cid: v.optional(token),
   first: count,
-  step: v.picklist([1, 2]),
+  step: v.pipe(count, v.minValue(1), v.maxValue(2 * MAX_THREADS)),
   /** No task is waiting for these blocks. */
   background: v.optional(v.boolean()),
 });
@@ -60,6 +62,13 @@ export const MAX_SHARERS = 256;
 /** A child ends a subscription by closing its connection, so this is no fault. */
 export function isHangUp(error: unknown): boolean {
   return hasCode(error, 'ECONNRESET', 'EPIPE');
+}
+
+export function writeFrame(socket: Writable, frame: Buffer, signer?: FrameSigner, sent?: () => void): void {
+  socket.cork();
+  if (signer) socket.write(signer.sign(frame));
+  socket.write(frame, sent);
+  socket.uncork();
 }
 
 /** What is written until the end of this turn of the event loop leaves together. */

@@ -1,6 +1,7 @@
 /** The child's end of the block channel. */
 
-import { createSecureContext } from 'node:tls';
+import { connect as connectTcp, type OnReadOpts } from 'node:net';
+import { connect as connectTls, createSecureContext } from 'node:tls';
 import * as v from 'valibot';
 import { type Address, blockAddress, formatAddress } from '../../cluster/address.ts';
 import { contentSchema } from '../../cluster/message-fields.ts';
@@ -11,6 +12,7 @@ import type { EdgeSample } from '../../scheduler/node/block-latency.ts';
 import type { OnFault } from '../fault-log.ts';
 import { decodeJson } from '../json.ts';
 import { PSK_IDENTITY, type Subscription, TLS_OPTIONS } from './block-channel.ts';
+import { FrameSigner } from './frame-signer.ts';
 import type { Frame } from './frames.ts';
 import { ParentConnection, StaleConnection, type Subscriber } from './parent-connection.ts';
 import { StallMeter } from './stall-meter.ts';
@@ -28,7 +30,12 @@ export interface BlockSink {
   timed?(sample: EdgeSample): void;
 }
 
-export class DamagedBlock extends Error {}
+/** A parent is dialled in cleartext only if this agent allows that too. */
+export type Parent = Address & { readonly cleartext?: boolean };
+
+export class DamagedBlock extends Error {
+  override readonly name = 'DamagedBlock';
+}
 class Refusal extends Error {}
 
 export class BlockClient {
@@ -41,15 +48,17 @@ export class BlockClient {
     private readonly key: Buffer,
     private readonly pool: BlockPool,
     private readonly onFault?: OnFault,
+    private readonly allowsCleartext = false,
   ) {}
 
   /** Passes the subscribed blocks to the sink in order, and resolves with what the parent says the whole file is. */
-  async subscribe(parent: Address, subscription: Subscription, sink: BlockSink, signal: AbortSignal): Promise<Content> {
+  async subscribe(parent: Parent, subscription: Subscription, sink: BlockSink, signal: AbortSignal): Promise<Content> {
     signal.throwIfAborted();
+    const rest = { ...subscription };
     // The parent may close a connection just as it is used again, or may have restarted.
     for (;;) {
       try {
-        return await receive(this.find(parent, sink) ?? this.open(parent), subscription, sink, signal, this.stalls);
+        return await receive(this.find(parent, sink) ?? this.open(parent), rest, sink, signal, this.stalls);
       } catch (error) {
         if (!(error instanceof StaleConnection)) throw error;
       }
@@ -57,13 +66,13 @@ export class BlockClient {
   }
 
   /** Resolves if the peer's block port takes a new connection, which it shows by refusing a file that nobody has. */
-  async probe(peer: Address): Promise<void> {
-    const nothing = { key: 'k', first: 0, step: 1 } as const;
-    const connection = this.open(peer);
+  async probe({ host, port }: Address): Promise<void> {
+    const nothing = { key: 'k', first: 0, step: 1 };
+    const connection = this.open({ host, port });
     try {
       await receive(connection, nothing, { take: () => undefined }, new AbortController().signal, this.stalls);
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
+      if (!(error instanceof Refusal || error instanceof StaleConnection)) throw error;
     } finally {
       connection.close();
     }
@@ -81,7 +90,7 @@ export class BlockClient {
     return undefined;
   }
 
-  private open(parent: Address): ParentConnection {
+  private open(parent: Parent): ParentConnection {
     const idle = [...this.connections.keys()].filter(({ isIdle }) => isIdle);
     for (const surplus of idle.slice(0, -MAX_IDLE_CONNECTIONS)) surplus.close();
     const options = {
@@ -92,8 +101,12 @@ export class BlockClient {
       rejectUnauthorized: true,
       checkServerIdentity: () => undefined,
     };
+    const signer = this.allowsCleartext && parent.cleartext ? new FrameSigner(this.key, 'child') : undefined;
+    const connect = (onread: OnReadOpts) =>
+      signer ? connectTcp({ ...blockAddress(parent), onread }) : connectTls(Object.assign({ onread }, options));
     const connection: ParentConnection = new ParentConnection(
-      options,
+      connect,
+      signer,
       this.pool,
       () => this.connections.delete(connection),
       (error) => this.onFault?.(blockAddress(parent), 'sent a frame that could not be handled', error),
@@ -103,6 +116,7 @@ export class BlockClient {
   }
 }
 
+/** Moves `subscription.first` on as blocks come, so that a second call asks for the rest. */
 function receive(
   connection: ParentConnection,
   subscription: Subscription,
@@ -111,11 +125,10 @@ function receive(
   stalls: StallMeter,
 ) {
   const { promise, resolve, reject } = Promise.withResolvers<Content>();
-  let expectedIndex = subscription.first;
   const takeBlock = (block: Block) => {
-    if (block.index !== expectedIndex) throw new Error('it sent a block out of turn');
-    if (!block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${expectedIndex}`);
-    expectedIndex += subscription.step;
+    if (block.index !== subscription.first) throw new Error('it sent a block out of turn');
+    if (!block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${subscription.first}`);
+    subscription.first += subscription.step;
     const backlog = sink.take(block);
     if (backlog) connection.pauseUntil(backlog.catch(fail));
   };

@@ -4,20 +4,22 @@ import type { Socket } from 'node:net';
 import { createServer, type Server } from 'node:tls';
 import * as v from 'valibot';
 import { systemClock } from '../../async/clock.ts';
+import { Condition } from '../../async/waiting.ts';
 import type { Address } from '../../cluster/address.ts';
 import { incompatibilityOf, PROTOCOL } from '../../cluster/protocol.ts';
-import { BLOCK_BYTES, Block, type BlockPool } from '../../content/block.ts';
+import { Block, type BlockPool } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
 import type { OnFault } from '../fault-log.ts';
 import { decodeJson } from '../json.ts';
-import { listen } from '../listen.ts';
 import { type Heartbeat, isHangUp, type Subscription, subscriptionSchema, TLS_OPTIONS } from './block-channel.ts';
 import { ChildConnection, type Request } from './child-connection.ts';
+import { CLEARTEXT_MARK, FrameSigner } from './frame-signer.ts';
 import { DEDICATED, jsonFrame } from './frames.ts';
 import { LinkPriority } from './link-priority.ts';
 import { StallMeter } from './stall-meter.ts';
-import { UploadLimit } from './upload-limit.ts';
+import { UploadCounts } from './upload-counts.ts';
+import { limitMemory, UploadLimit } from './upload-limit.ts';
 
 /** A node has about two children for each running transfer. */
 const MAX_CONNECTIONS = 2048;
@@ -25,59 +27,93 @@ const HANDSHAKE_TIMEOUT_MS = 10_000;
 /** Keeps the disk working while a block is being encrypted. */
 const READ_AHEAD_BLOCKS = 4;
 
-interface Source extends BlockSource {
-  /** If the file is still arriving, this says whether this node is ready for the block, and has not been given it. */
-  isStarvedOf?(index: number): boolean;
-}
+export type OpenSource = (subscription: Subscription) => Promise<BlockSource | undefined>;
 
-export type OpenSource = (subscription: Subscription) => Promise<Source | undefined>;
+/** The servers of one agent's threads are all given the same settings, and so share one link. */
+export function serverSettings(key: Uint8Array, { uploadBytesPerSecond = 0, cleartextBlocks = false } = {}) {
+  const limit = uploadBytesPerSecond ? limitMemory(uploadBytesPerSecond) : undefined;
+  return { key, cleartextBlocks, limit, priority: new LinkPriority().memory, counts: new UploadCounts().memory };
+}
+export type ServerSettings = ReturnType<typeof serverSettings>;
 
 export class BlockServer {
-  private readonly server: Server;
+  private readonly key: Buffer;
+  private readonly tls: Server;
   private readonly sockets = new Set<Socket>();
-  private readonly uplink = new LinkPriority();
+  private readonly children = new Set<ChildConnection>();
+  private readonly socketClosed = new Condition();
   private readonly stalls = new StallMeter();
-  /** The next heartbeat of each connection that is timed, with the key that it is sending. */
-  private readonly timedKeys = new Map<Heartbeat, string>();
+  private readonly uplink: LinkPriority;
+  private readonly counts: UploadCounts;
   private readonly limit: UploadLimit | undefined;
+  /** Another thread is accepting the connections now. */
+  private isRedirecting = false;
 
   constructor(
-    key: Buffer,
-    pool: BlockPool,
+    private readonly settings: ServerSettings,
+    private readonly pool: BlockPool,
     private readonly openSource: OpenSource,
-    uploadBytesPerSecond?: number,
     private readonly onFault?: OnFault,
   ) {
-    this.limit = uploadBytesPerSecond ? new UploadLimit(uploadBytesPerSecond, systemClock) : undefined;
-    this.server = createServer({
-      ...TLS_OPTIONS,
-      pskCallback: () => key,
-      handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
-      noDelay: true,
-    });
-    this.server.maxConnections = MAX_CONNECTIONS;
-    this.server.on('connection', (socket: Socket) => {
-      this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
-    });
-    this.server.on('tlsClientError', (error, socket) => {
-      if (!isHangUp(error)) onFault?.(remoteAddressOf(socket), 'failed the handshake on the block port', error);
-      socket.destroy();
-    });
-    this.server.on('secureConnection', (socket) => {
-      const child = remoteAddressOf(socket);
-      const answer = (request: Request) => this.answer(child, request);
-      new ChildConnection(socket, pool, this.limit, answer, (what, error) => onFault?.(child, what, error));
-    });
+    this.key = Buffer.from(settings.key);
+    this.uplink = new LinkPriority(settings.priority);
+    this.counts = new UploadCounts(settings.counts);
+    this.limit = settings.limit && new UploadLimit(settings.limit, systemClock);
+    this.tls = createServer({ ...TLS_OPTIONS, pskCallback: () => this.key, handshakeTimeout: HANDSHAKE_TIMEOUT_MS })
+      .on('secureConnection', (socket) => this.serve(socket))
+      .on('tlsClientError', (error, socket) => {
+        if (!isHangUp(error)) onFault?.(remoteAddressOf(socket), 'failed the handshake on the block port', error);
+        socket.destroy();
+      });
   }
 
-  async listen(address: Address): Promise<void> {
-    await listen(this.server, address);
-    this.server.on('error', (error) => this.onFault?.(address, 'cannot accept a connection', error));
+  /** Takes a new connection from which nothing has been read. */
+  readonly accept = (socket: Socket): void => {
+    if (this.sockets.size >= MAX_CONNECTIONS) return void socket.destroy();
+    this.isRedirecting = false;
+    this.sockets.add(socket);
+    socket.once('close', () => {
+      this.sockets.delete(socket);
+      this.socketClosed.notify();
+    });
+    if (this.settings.cleartextBlocks) this.acceptEitherKind(socket);
+    else this.tls.emit('connection', socket);
+  };
+
+  /** The listener has failed to accept a connection, as when descriptors run out. */
+  readonly failed = (error: Error): void =>
+    this.onFault?.({ host: 'unknown', port: 0 }, 'could not be accepted on the block port', error);
+
+  /** Has every child dial again, and resolves once all have left. Call it after this thread has stopped accepting. */
+  redirect(): Promise<void> {
+    this.isRedirecting = true;
+    for (const child of this.children) void child.redirect();
+    return this.socketClosed.until(() => this.sockets.size === 0);
   }
 
   close(): void {
-    this.server.close();
     for (const socket of this.sockets) socket.destroy();
+  }
+
+  private acceptEitherKind(socket: Socket): void {
+    const timer = setTimeout(() => socket.destroy(), HANDSHAKE_TIMEOUT_MS);
+    socket.on('error', () => {}).once('close', () => clearTimeout(timer));
+    socket.resume().once('data', (opening: Buffer) => {
+      clearTimeout(timer);
+      socket.pause().unshift(opening);
+      if (opening[0] === CLEARTEXT_MARK) this.serve(socket.resume(), new FrameSigner(this.key, 'parent'));
+      else this.tls.emit('connection', socket);
+    });
+  }
+
+  private serve(socket: Socket, signer?: FrameSigner): void {
+    const address = remoteAddressOf(socket);
+    const answer = (request: Request) => this.answer(address, request);
+    const onFault = (what: string, error: unknown) => this.onFault?.(address, what, error);
+    const child = new ChildConnection(socket, signer, this.pool, this.limit, answer, onFault);
+    this.children.add(child);
+    socket.once('close', () => this.children.delete(child));
+    if (this.isRedirecting) void child.redirect();
   }
 
   private async answer(child: Address, request: Request): Promise<Buffer> {
@@ -111,7 +147,8 @@ export class BlockServer {
     /** The block that is being read, while none is being sent. */
     let awaited: number | undefined;
     const state = () => (awaited === undefined ? 'sending' : source.isStarvedOf?.(awaited) ? 'starved' : 'stalled');
-    const unwatch = tag === DEDICATED ? this.time(subscription.key, heartbeat, state) : undefined;
+    const sent = this.counts.of(subscription.key);
+    const unwatch = tag === DEDICATED ? this.time(heartbeat, state, sent.takeOtherBlocks) : undefined;
     try {
       for (;;) {
         if (subscription.background) await this.uplink.yieldToTasks();
@@ -121,8 +158,7 @@ export class BlockServer {
         if (!(next instanceof Block)) return next;
         ahead.push(readNext());
         await send(next, subscription.background ? 'background' : 'task');
-        for (const [other, key] of this.timedKeys)
-          if (key !== subscription.key) other.otherBlocks += next.lengthBytes / BLOCK_BYTES;
+        sent.add(next.lengthBytes);
         next.release();
         signal.throwIfAborted();
       }
@@ -134,16 +170,12 @@ export class BlockServer {
   }
 
   /** Until the returned function is called, the heartbeat says how the time is spent, so the child knows who holds it up. */
-  private time(key: string, heartbeat: Heartbeat, state: () => 'sending' | 'starved' | 'stalled'): () => void {
-    const unwatch = this.stalls.watch((elapsedMs, stalledMs) => {
+  private time(heartbeat: Heartbeat, state: () => 'sending' | 'starved' | 'stalled', otherBlocks: () => number) {
+    return this.stalls.watch((elapsedMs, stalledMs) => {
       heartbeat.starvedMs += state() === 'starved' ? elapsedMs - stalledMs : 0;
       heartbeat.stalledMs += state() === 'stalled' ? elapsedMs : stalledMs;
+      heartbeat.otherBlocks += otherBlocks();
     });
-    this.timedKeys.set(heartbeat, key);
-    return () => {
-      unwatch();
-      this.timedKeys.delete(heartbeat);
-    };
   }
 }
 

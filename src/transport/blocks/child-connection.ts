@@ -1,5 +1,5 @@
 /** A parent's end of one block connection: takes subscriptions, writes their frames, and keeps up the heartbeat. */
-import type { TLSSocket } from 'node:tls';
+import type { Socket } from 'node:net';
 import type { Block, BlockPool } from '../../content/block.ts';
 import {
   BUSY_HEARTBEAT_MS,
@@ -10,7 +10,9 @@ import {
   isHangUp,
   KEEP_IDLE_MS,
   MAX_SHARERS,
+  writeFrame,
 } from './block-channel.ts';
+import type { FrameSigner } from './frame-signer.ts';
 import { blockFrame, DEDICATED, type Frame, FrameReader, jsonFrame } from './frames.ts';
 import type { UploadLimit, Urgency } from './upload-limit.ts';
 
@@ -42,15 +44,21 @@ export class ChildConnection {
   private readonly heartbeat = emptyHeartbeat();
   private heartbeatAtMs = -Infinity;
   private idleBeats = 0;
+  /** Frames are sent from the handshake until a redirection. */
+  private isOpen: boolean;
+  private isRedirected = false;
 
+  /** Only a cleartext connection has a signer. */
   constructor(
-    private readonly socket: TLSSocket,
+    private readonly socket: Socket,
+    private readonly signer: FrameSigner | undefined,
     pool: BlockPool,
     private readonly limit: UploadLimit | undefined,
     private readonly answer: Answer,
     private readonly onFault: (what: string, error: unknown) => void,
   ) {
-    const reader = new FrameReader(pool, (frame) => this.receive(frame));
+    this.isOpen = !signer;
+    const reader = new FrameReader(pool, (frame) => this.receive(frame), signer);
     const heartbeat = setInterval(() => this.beat(), HEARTBEAT_MS);
     socket
       .setTimeout(CHILD_STALL_TIMEOUT_MS, this.hangUp)
@@ -68,12 +76,30 @@ export class ChildConnection {
     });
   }
 
+  /** Ends the connection, and tells the child to ask for the rest on a new one, which another thread will accept. */
+  async redirect(): Promise<void> {
+    this.isRedirected = true;
+    while (this.trickling) await this.trickling.catch(() => {});
+    if (!this.isOpen) return;
+    this.put(jsonFrame('redial'));
+    this.isOpen = false;
+    for (const subscription of this.running.values()) subscription.abort(UNWANTED);
+  }
+
   private receive(frame: Frame): void {
-    const { running } = this;
-    if (frame.kind === 'cancel') running.get(frame.tag)?.abort(UNWANTED);
+    const { running, signer } = this;
+    if (frame.kind === 'hello' && signer) this.greet(signer);
+    else if (this.isRedirected) return;
+    else if (frame.kind === 'cancel') running.get(frame.tag)?.abort(UNWANTED);
     else if (frame.kind === 'subscribe' && !running.has(frame.tag) && running.size < MAX_SHARERS)
       this.serve(frame.body, frame.tag).catch((error) => this.fail('sent a bad subscription', error));
     else throw new Error('expected a subscription');
+  }
+
+  private greet(signer: FrameSigner): void {
+    this.isOpen = true;
+    this.put(signer.hello());
+    if (this.isRedirected) void this.redirect();
   }
 
   private async serve(body: Buffer, tag: number): Promise<void> {
@@ -84,7 +110,7 @@ export class ChildConnection {
     const closing = await this.answer({ body, tag, signal: subscription.signal, heartbeat: this.heartbeat, send });
     while (this.trickling) await this.trickling;
     this.running.delete(tag);
-    this.socket.write(closing);
+    this.put(closing);
   }
 
   private async send(frame: Buffer, tag: number, urgency: Urgency): Promise<unknown> {
@@ -92,14 +118,22 @@ export class ChildConnection {
     if (tag === DEDICATED && performance.now() - this.heartbeatAtMs >= BUSY_HEARTBEAT_MS) this.sendHeartbeat();
     if (limit) {
       while (this.trickling) await this.trickling;
+      if (!this.isOpen) return;
+      if (this.signer) socket.write(this.signer.sign(frame));
       this.trickling = limit.send(frame, urgency, this.write, this.closed.signal).finally(() => {
         this.trickling = undefined;
       });
       return this.trickling;
     }
-    if (tag === DEDICATED || socket.writableLength > MAX_QUEUED_BYTES) return this.write(frame);
+    if (tag === DEDICATED || socket.writableLength > MAX_QUEUED_BYTES)
+      return new Promise<unknown>((sent) => this.put(frame, sent));
     gatherWrites(socket);
-    return socket.write(frame);
+    this.put(frame);
+  }
+
+  private put(frame: Buffer, sent?: (error?: unknown) => void): void {
+    if (this.isOpen) writeFrame(this.socket, frame, this.signer, sent);
+    else sent?.();
   }
 
   private beat(): void {
@@ -110,7 +144,7 @@ export class ChildConnection {
   }
 
   private sendHeartbeat(): void {
-    this.socket.write(jsonFrame('heartbeat', this.heartbeat));
+    this.put(jsonFrame('heartbeat', this.heartbeat));
     Object.assign(this.heartbeat, emptyHeartbeat());
     this.heartbeatAtMs = performance.now();
   }

@@ -1,12 +1,14 @@
 /**
  * The block channel's wire format. A frame is a header of four 32-bit words (kind, block index, body length, tag) and
  * a body: a block's digest and data, or JSON, or nothing. The tag tells apart subscriptions that share a connection.
+ * In cleartext, each frame follows its signature.
  */
 import { BLOCK_BYTES, type Block, type BlockPool, DIGEST_BYTES, HEADER_BYTES } from '../../content/block.ts';
 
-const KINDS = ['subscribe', 'block', 'heartbeat', 'end', 'refusal', 'cancel'] as const;
+const KINDS = ['subscribe', 'block', 'heartbeat', 'end', 'refusal', 'cancel', 'redial', 'hello'] as const;
 /** The tag of a subscription that has its connection to itself. */
 export const DEDICATED = 0;
+export const SIGNATURE_BYTES = 16;
 /** The largest JSON body is several times smaller. */
 const MAX_JSON_BYTES = 2048;
 
@@ -24,6 +26,10 @@ export function jsonFrame(kind: JsonKind, body?: object, tag = DEDICATED): Buffe
   return withHeader(Buffer.from(' '.repeat(HEADER_BYTES) + (body ? JSON.stringify(body) : '')), kind, 0, tag);
 }
 
+export function kindOf(header: Buffer): Frame['kind'] | undefined {
+  return KINDS[header.readUInt32BE(0)];
+}
+
 function withHeader(frame: Buffer, kind: Frame['kind'], index: number, tag: number): Buffer {
   frame.writeUInt32BE(KINDS.indexOf(kind), 0);
   frame.writeUInt32BE(index, 4);
@@ -34,16 +40,20 @@ function withHeader(frame: Buffer, kind: Frame['kind'], index: number, tag: numb
 
 /** Reassembles frames. A socket can read a block's bytes straight into its pooled buffer. */
 export class FrameReader {
-  private readonly header = Buffer.alloc(HEADER_BYTES);
+  private readonly signedHeader = Buffer.alloc(SIGNATURE_BYTES + HEADER_BYTES);
+  private readonly header = this.signedHeader.subarray(SIGNATURE_BYTES);
   /** The frame whose body is being filled; until then, the header is. */
   private frame: Frame | UnknownFrame | undefined;
-  private target: Buffer = this.header;
+  private target: Buffer;
   private filledBytes = 0;
 
   constructor(
     private readonly pool: BlockPool,
     private readonly onFrame: (frame: Frame) => void,
-  ) {}
+    private readonly signer?: { check(signature: Buffer, header: Buffer, body: Buffer): void },
+  ) {
+    this.target = signer ? this.signedHeader : this.header;
+  }
 
   get isBetweenFrames(): boolean {
     return !this.frame;
@@ -73,7 +83,8 @@ export class FrameReader {
     this.filledBytes = 0;
     if (finished) {
       this.frame = undefined;
-      this.target = this.header;
+      this.signer?.check(this.signedHeader.subarray(0, SIGNATURE_BYTES), this.header, this.target);
+      this.target = this.signer ? this.signedHeader : this.header;
       if (finished.kind) this.onFrame(finished);
     } else {
       this.frame = this.allocate();
@@ -82,7 +93,7 @@ export class FrameReader {
   }
 
   private allocate(): Frame | UnknownFrame {
-    const kind = KINDS[this.header.readUInt32BE(0)];
+    const kind = kindOf(this.header);
     const bodyBytes = this.header.readUInt32BE(8);
     const tag = this.header.readUInt32BE(12);
     if (kind === 'block' && bodyBytes > DIGEST_BYTES && bodyBytes <= DIGEST_BYTES + BLOCK_BYTES) {

@@ -1,5 +1,5 @@
 /** A child's end of one block connection: hands each frame to its subscriber, times the blocks, and notices silence. */
-import { type ConnectionOptions, connect, type TLSSocket } from 'node:tls';
+import type { OnReadOpts, Socket } from 'node:net';
 import { type Cancel, every, systemClock } from '../../async/clock.ts';
 import type { BlockPool } from '../../content/block.ts';
 import type { EdgeSample } from '../../scheduler/node/block-latency.ts';
@@ -15,7 +15,9 @@ import {
   MAX_MISSED_BEATS,
   MAX_SHARERS,
   OVERDUE_HEARTBEAT_MS,
+  writeFrame,
 } from './block-channel.ts';
+import type { FrameSigner } from './frame-signer.ts';
 import { DEDICATED, type Frame, FrameReader, jsonFrame } from './frames.ts';
 
 /**
@@ -34,14 +36,16 @@ export interface Subscriber {
   fail(error: unknown): void;
 }
 
-/** A connection that had been idle broke before another byte came. */
+/** A connection that had been idle broke before another byte came, or the parent has asked for a new one. */
 export class StaleConnection extends Error {}
 
 export class ParentConnection {
   /** A cancelled subscription keeps its tag until the parent has closed it, as the parent counts it too. */
   private readonly subscribers = new Map<number, Subscriber | 'cancelled'>();
   private readonly reader: FrameReader;
-  private readonly socket: TLSSocket;
+  private readonly socket: Socket;
+  /** Nothing is sent until the parent has shown that it has the key. */
+  private readonly unsent: Buffer[] = [];
   private readonly stopBeating: Cancel;
   private stage: 'dialling' | 'inLine' | 'open' | 'closed' = 'dialling';
   private lastTag = DEDICATED;
@@ -53,21 +57,24 @@ export class ParentConnection {
   /** Sampling starts with the subscription's first frame, since waiting to be accepted says nothing of the edge. */
   private sample: { sinceMs: number; blocks: number; receivingMs: number } | undefined;
 
+  /** Only a cleartext connection has a signer. */
   constructor(
-    options: ConnectionOptions,
+    connect: (onread: OnReadOpts) => Socket,
+    private readonly signer: FrameSigner | undefined,
     pool: BlockPool,
     private readonly onClose: () => void,
     private readonly onFault: (error: unknown) => void,
   ) {
-    this.reader = new FrameReader(pool, (frame) => this.deliver(frame));
+    this.reader = new FrameReader(pool, (frame) => this.deliver(frame), signer);
     const onread = { buffer: () => this.reader.space(), callback: (lengthBytes: number) => this.read(lengthBytes) };
     const broke = (cause: Error) => this.close(this.mayBeStale ? new StaleConnection(cause.message, { cause }) : cause);
-    this.socket = connect(Object.assign({ onread }, options))
+    this.socket = connect(onread)
       .setNoDelay()
       .once('connect', () => this.reach('inLine'))
       .once('secureConnect', () => this.reach('open'))
       .on('error', broke)
       .once('close', () => broke(new Error('it closed the connection')));
+    if (signer) writeFrame(this.socket, signer.hello(), signer);
     this.stopBeating = every(systemClock, HEARTBEAT_MS, () => this.guard(() => this.beat()));
   }
 
@@ -119,16 +126,16 @@ export class ParentConnection {
   private reach(stage: 'inLine' | 'open'): void {
     this.stage = stage;
     this.quietBeats = 0;
+    for (const frame of this.unsent.splice(0)) this.send(frame);
   }
 
-  /** Nothing is sent until the parent has shown that it has the key. */
   private send(frame: Buffer): void {
     if (this.stage !== 'open') {
-      this.socket.setMaxListeners(0).once('secureConnect', () => this.send(frame));
+      this.unsent.push(frame);
       return;
     }
     gatherWrites(this.socket);
-    this.socket.write(frame);
+    writeFrame(this.socket, frame, this.signer);
   }
 
   private read(lengthBytes: number): boolean {
@@ -150,10 +157,13 @@ export class ParentConnection {
   }
 
   private deliver(frame: Frame): void {
-    if (frame.kind === 'heartbeat') {
-      this.endSample(decodeJson(heartbeatSchema, frame.body));
-      return;
-    }
+    if (frame.kind === 'heartbeat') this.endSample(decodeJson(heartbeatSchema, frame.body));
+    else if (frame.kind === 'redial') this.close(new StaleConnection('it asked for a new connection'));
+    else if (frame.kind === 'hello') this.reach('open');
+    else this.handOver(frame);
+  }
+
+  private handOver(frame: Frame): void {
     if (frame.kind === 'block' && this.sample) {
       this.sample.blocks++;
       this.sample.receivingMs += performance.now() - Math.max(this.frameBeganMs, this.sample.sinceMs);

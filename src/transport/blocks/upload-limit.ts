@@ -4,6 +4,7 @@
  */
 
 import { Alarm, type Clock } from '../../async/clock.ts';
+import { sharedIntegers } from '../../async/shared-memory.ts';
 import { unlessAborted } from '../../async/waiting.ts';
 import { BLOCK_BYTES } from '../../content/block.ts';
 import { HEARTBEAT_MS } from './block-channel.ts';
@@ -17,7 +18,22 @@ const CATCH_UP_MS = 20;
 /** What all background copies together get beside one task: enough to show that they are alive. */
 const BACKGROUND_SHARE = 1 / 16;
 
-export type Urgency = 'task' | 'background';
+const URGENCIES = ['task', 'background'] as const;
+export type Urgency = (typeof URGENCIES)[number];
+
+/** What the threads of one agent share. */
+export interface LimitMemory {
+  readonly bytesPerSecond: number;
+  /** How many blocks of each urgency are being sent. */
+  readonly senders: Int32Array;
+  /** When the slices reserved so far will have been paid for, in nanoseconds. */
+  readonly paidAt: BigInt64Array;
+}
+
+export function limitMemory(bytesPerSecond: number): LimitMemory {
+  const paidAt = new BigInt64Array(new SharedArrayBuffer(BigInt64Array.BYTES_PER_ELEMENT));
+  return { bytesPerSecond, senders: sharedIntegers(URGENCIES.length), paidAt: paidAt.fill(-(2n ** 62n)) };
+}
 
 interface Turn {
   readonly urgency: Urgency;
@@ -28,13 +44,12 @@ interface Turn {
 export class UploadLimit {
   /** Turns are granted in the order in which they came. */
   private readonly turns = new Set<Turn>();
-  private readonly senders = { task: 0, background: 0 };
   private readonly alarm: Alarm;
-  /** When the slices granted so far will have been paid for. */
-  private paidAtMs = -Infinity;
+  /** A thread reserves one slice at a time, so threads take turns too. */
+  private reserved: { readonly atMs: number; readonly lengthBytes: number } | undefined;
 
   constructor(
-    private readonly bytesPerSecond: number,
+    private readonly memory: LimitMemory,
     private readonly clock: Clock,
   ) {
     this.alarm = new Alarm(clock);
@@ -47,7 +62,7 @@ export class UploadLimit {
     write: (slice: Buffer) => Promise<unknown>,
     signal: AbortSignal,
   ): Promise<void> {
-    this.senders[urgency]++;
+    Atomics.add(this.memory.senders, URGENCIES.indexOf(urgency), 1);
     try {
       for (let rest = frame; rest.length > 0; ) {
         const lengthBytes = await this.awaitTurn(urgency, rest.length, signal);
@@ -55,7 +70,7 @@ export class UploadLimit {
         rest = rest.subarray(lengthBytes);
       }
     } finally {
-      this.senders[urgency]--;
+      Atomics.sub(this.memory.senders, URGENCIES.indexOf(urgency), 1);
     }
   }
 
@@ -70,20 +85,32 @@ export class UploadLimit {
   private grantDueTurns(): void {
     const nowMs = this.clock.nowMs();
     for (const turn of this.turns) {
-      if (this.paidAtMs > nowMs) {
-        this.alarm.ensure(this.paidAtMs - nowMs, () => this.grantDueTurns());
+      this.reserved ??= this.reserve(Math.min(turn.wantedBytes, this.sliceBytes(turn.urgency)), nowMs);
+      const { atMs, lengthBytes } = this.reserved;
+      if (atMs > nowMs) {
+        this.alarm.ensure(atMs - nowMs, () => this.grantDueTurns());
         return;
       }
-      const lengthBytes = Math.min(turn.wantedBytes, this.sliceBytes(turn.urgency));
-      this.paidAtMs = Math.max(this.paidAtMs, nowMs - CATCH_UP_MS) + (1000 * lengthBytes) / this.bytesPerSecond;
+      this.reserved = undefined;
       this.turns.delete(turn);
-      turn.grant(lengthBytes);
+      turn.grant(Math.min(turn.wantedBytes, lengthBytes));
+    }
+  }
+
+  private reserve(lengthBytes: number, nowMs: number) {
+    const { paidAt, bytesPerSecond } = this.memory;
+    for (;;) {
+      const before = Atomics.load(paidAt, 0);
+      const atMs = Math.max(Number(before) / 1e6, nowMs - CATCH_UP_MS);
+      const after = BigInt(Math.ceil(1e6 * atMs + (1e9 * lengthBytes) / bytesPerSecond));
+      if (Atomics.compareExchange(paidAt, 0, before, after) === before) return { atMs, lengthBytes };
     }
   }
 
   private sliceBytes(urgency: Urgency): number {
-    const { task, background } = this.senders;
-    const fullBytes = Math.min(MAX_SLICE_BYTES, (this.bytesPerSecond * ROUND_MS) / 1000 / (task || background));
+    const { senders, bytesPerSecond } = this.memory;
+    const [task = 0, background = 0] = senders;
+    const fullBytes = Math.min(MAX_SLICE_BYTES, (bytesPerSecond * ROUND_MS) / 1000 / (task || background));
     return Math.ceil(urgency === 'background' && task > 0 ? (fullBytes * BACKGROUND_SHARE) / background : fullBytes);
   }
 }

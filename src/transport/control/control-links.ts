@@ -47,6 +47,7 @@ export interface LinkOptions {
   /** This agent's address for its peers. If unset, the first peer to see it says what it is. */
   advertise: string | undefined;
   zone?: string;
+  cleartext?: true;
   key: Buffer;
   onFault?: OnFault;
 }
@@ -71,6 +72,7 @@ export class ControlLinks {
       host: options.advertise ?? '127.0.0.1',
       port: options.listen.port,
       zone: options.zone,
+      cleartext: options.cleartext,
     };
     this.hostKnown = options.advertise !== undefined;
   }

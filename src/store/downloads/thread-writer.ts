@@ -1,0 +1,92 @@
+/** Writes blocks to an arriving file from a worker thread, and tells the main thread of them now and then. */
+import type { Block } from '../../content/block.ts';
+import { BlockTable, type TableMemory } from '../../content/block-table.ts';
+import { BorrowedFile } from '../io/file-io.ts';
+import { WriteQueue } from './write-queue.ts';
+
+/** A file has many writers, so each queues little. */
+const MAX_UNWRITTEN_BLOCKS = 4;
+/** Children are served without the main thread, so only progress and the unpacking of an archive wait for a report. */
+const REPORT_MS = 100;
+
+export type WritableFile = { readonly fd: number } & TableMemory;
+
+export interface WriteReport {
+  readonly written: number[];
+  /** The frames of the blocks that the main thread must write. Only it can make room, or fail the file. */
+  readonly abandoned: { readonly index: number; readonly frame: Uint8Array }[];
+  /** Blocks that were here already count too. */
+  receivedBytes: number;
+  /** How long the write that is under way has taken. */
+  writingMs: number;
+}
+
+export type OnReport = (report: WriteReport) => Promise<void> | undefined;
+
+export class ThreadWriter {
+  readonly sizeBytes: number;
+  private readonly file: BorrowedFile;
+  private readonly table: BlockTable;
+  private readonly queue = new WriteQueue(MAX_UNWRITTEN_BLOCKS, (run, position) => this.write(run, position));
+  private readonly timer = setInterval(() => this.report(), REPORT_MS);
+  private unreported = emptyReport();
+
+  constructor(
+    { fd, ...memory }: WritableFile,
+    private readonly onReport: OnReport,
+  ) {
+    this.sizeBytes = memory.sizeBytes;
+    this.file = new BorrowedFile(fd);
+    this.table = new BlockTable(memory);
+  }
+
+  get totalWritingMs(): number {
+    return this.queue.totalWritingMs;
+  }
+
+  /** Takes ownership of a verified block. If the disk is behind, returns a promise that resolves when it catches up. */
+  put(block: Block): Promise<void> | undefined {
+    this.unreported.receivedBytes += block.lengthBytes;
+    const state = this.table.claim(block);
+    if (state === 'missing') return this.queue.put(block);
+    const backlog = state === 'abandoned' ? this.abandon([block]) : undefined;
+    block.release();
+    return backlog;
+  }
+
+  /** Resolves once nothing is being written, and all has been reported. */
+  async close(): Promise<void> {
+    await this.queue.flushed();
+    clearInterval(this.timer);
+    void this.report();
+  }
+
+  private async write(run: readonly Block[], position: number): Promise<void> {
+    try {
+      await this.file.write(run, position);
+    } catch {
+      for (const { index } of run) this.table.abandon(index);
+      return this.abandon(run);
+    }
+    for (const { index, digest } of run) {
+      this.table.markWritten(index, digest);
+      this.unreported.written.push(index);
+    }
+  }
+
+  private abandon(blocks: readonly Block[]): Promise<void> | undefined {
+    for (const { index, frame } of blocks) this.unreported.abandoned.push({ index, frame: new Uint8Array(frame) });
+    return this.report();
+  }
+
+  private report(): Promise<void> | undefined {
+    const report = { ...this.unreported, writingMs: this.queue.writingMs };
+    this.unreported = emptyReport();
+    const isNews = report.written.length + report.abandoned.length + report.receivedBytes + report.writingMs > 0;
+    return isNews ? this.onReport(report) : undefined;
+  }
+}
+
+function emptyReport(): WriteReport {
+  return { written: [], abandoned: [], receivedBytes: 0, writingMs: 0 };
+}
