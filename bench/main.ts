@@ -76,5 +76,6 @@ await runProgram(async (scope) => {
 
 function describe(settings: Settings): string {
   const nodes = settings.counts?.join(', ') ?? `${settings.nodes}`;
-  return `${nodes} ${nodes === '1' ? 'node' : 'nodes'}, ${formatLinkAndFile(settings)}`;
+  const threads = settings.threads === undefined ? '' : `, --threads ${settings.threads}`;
+  return `${nodes} ${nodes === '1' ? 'node' : 'nodes'}, ${formatLinkAndFile(settings)}${threads}`;
 }

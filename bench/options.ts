@@ -27,6 +27,7 @@ export function parseCommandLine(cases: readonly Case[]): Plan {
     .option('--rate <rate>', 'of each link, each way: 100Mbit, 1Gbit, unlimited', parseRate)
     .option('--size <size>', 'of the file: 4096, 128MiB, 3GB', (text) => parseQuantity(text, SIZE_UNITS))
     .option('--runs <count>', 'times are the median run; bytes and memory are the worst', countFrom(1))
+    .option('--threads <count>', "each agent's --threads", countFrom(0))
     .option('--only <names>', 'contestants, separated by commas', listOf(CONTESTANTS), [...CONTESTANTS])
     .option('--seeds <names>', 'for boot: one seed, or all nodes as seeds', listOf(['one', 'all']), ['one', 'all'])
     .option('--libtorrent <json>', 'settings to try, such as {"piece_bytes":65536}', parseTuning, {})

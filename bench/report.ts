@@ -5,6 +5,8 @@ import { MiB } from './rig/data.ts';
 import type { Outcome, Shape } from './rig/stage.ts';
 
 const MAX_AGENT_MEMORY_MIB = 250;
+/** Each thread has a heap and buffers of its own, so an agent that is given this many has a target of its own. */
+const MANY_THREADS = { count: 8, maxMemoryMiB: 500 };
 /** Each unit, and the decimals that it is shown with. */
 const DECIMALS = {
   s: 2,
@@ -100,7 +102,11 @@ export function copies(label: string, runs: number[], { sizeBytes }: Shape, targ
 
 /** What every case holds dcache-p2p to, in its worst run: one read of the origin, and bounded memory. */
 export function dcacheCosts(outcomes: readonly DcacheOutcome[], shape: Shape, name = 'dcache-p2p'): Figure[] {
-  return [...originBytes(name, outcomes, shape, { atMost: 1 }), ...peakMemory(name, outcomes)];
+  return [...originBytes(name, outcomes, shape, { atMost: 1 }), ...peakMemory(name, outcomes, maxMemoryMiB(shape))];
+}
+
+export function maxMemoryMiB({ threads = 0 }: Pick<Shape, 'threads'>): number {
+  return threads >= MANY_THREADS.count ? MANY_THREADS.maxMemoryMiB : MAX_AGENT_MEMORY_MIB;
 }
 
 /** Of the worst run. */

@@ -2,7 +2,7 @@
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { alternate, type Case } from '../case.ts';
-import { compared, type Figure, peakMemory, seconds, type Target } from '../report.ts';
+import { compared, type Figure, maxMemoryMiB, peakMemory, seconds, type Target } from '../report.ts';
 import { checkTrees, pack, type Tree } from '../rig/archives.ts';
 import { type Cluster, parseFetched, startCluster } from '../rig/cluster.ts';
 import { createTestFile, KiB, MiB } from '../rig/data.ts';
@@ -78,7 +78,7 @@ function smallFilesFrom(name: string, server: string, startOrigin: StartOrigin, 
         ...compared(`${tree.entryCount} entries as a tar: last node`, 's', asTar.runs),
         ...compared('as a directory: last node', 's', seconds(dcache), asTar, target),
         ...compared('as a directory: a warm fetch on one node', 's', warm, warmTar),
-        ...peakMemory('as a directory', dcache),
+        ...peakMemory('as a directory', dcache, maxMemoryMiB(settings)),
       ];
     },
   };

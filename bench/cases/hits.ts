@@ -47,8 +47,8 @@ export const hit: Case = {
   summary: 'commands whose resources are cached, each into a new directory, against starting Node',
   defaults: { ...ONE_NODE, sizeBytes: KiB, runs: 25 },
 
-  async measure(scope, { sizeBytes, runs }) {
-    const { node } = await startLoneAgent(scope, await planLoneAgent(scope));
+  async measure(scope, { sizeBytes, runs, threads }) {
+    const { node } = await startLoneAgent(scope, await planLoneAgent(scope, threads));
     const url = await served(scope, sizeBytes);
     const scratch = await scope.directory();
     const tree = join(scratch, 'tree');
@@ -96,8 +96,8 @@ export const socket: Case = {
   summary: 'hits on one kept connection, and through the library, against an empty HTTP server',
   defaults: { ...ONE_NODE, sizeBytes: KiB, runs: 5 },
 
-  async measure(scope, { sizeBytes, runs }) {
-    const { node, ask } = await startLoneAgent(scope, await planLoneAgent(scope));
+  async measure(scope, { sizeBytes, runs, threads }) {
+    const { node, ask } = await startLoneAgent(scope, await planLoneAgent(scope, threads));
     const askEmpty = await startEmptyServer(scope);
     const byUrl = { resources: [{ uri: await served(scope, sizeBytes), name: 'data' }] };
     const lock = await ask<LockFile>('/v1/lock', byUrl);
@@ -144,7 +144,7 @@ export const loaded: Case = {
     const [idle, busy]: [number[], number[]] = [[], []];
     for (let round = 0; round < settings.runs; round++) {
       await scope.nested(async (scope) => {
-        const { node, agent, ask } = await startLoneAgent(scope, await planLoneAgent(scope));
+        const { node, agent, ask } = await startLoneAgent(scope, await planLoneAgent(scope, settings.threads));
         const { resources } = await ask<LockFile>('/v1/lock', { resources: small });
         const spare: Ask[] = [];
         // Tasks do not wait for each other, so a hit that finds every connection busy opens another.

@@ -2,7 +2,16 @@
 import { alternate, type Case, type Settings } from '../case.ts';
 import { curlOnOneNode } from '../contestants/curl.ts';
 import { fetchOnEveryNode } from '../contestants/dcache.ts';
-import { compared, dcacheCosts, type Figure, oneDownload, originBytes, peakMemory, seconds } from '../report.ts';
+import {
+  compared,
+  dcacheCosts,
+  type Figure,
+  maxMemoryMiB,
+  oneDownload,
+  originBytes,
+  peakMemory,
+  seconds,
+} from '../report.ts';
 import { MiB } from '../rig/data.ts';
 import { pacedNginx, startNginx } from '../rig/nginx.ts';
 import { localDisk, type StartOrigin } from '../rig/origin.ts';
@@ -87,7 +96,7 @@ function clusterFrom(name: string, server: string, startOrigin: StartOrigin): Ca
         ...originBytes('curl', curl, settings),
         ...compared('dcache-p2p: last node', 's', seconds(dcache), oneDownload(curl), { atMost: 1.2 }),
         ...compared('dcache-p2p: origin', 'bytes', worst, onWire, ONE_READ_ON_THE_WIRE),
-        ...peakMemory('dcache-p2p', dcache),
+        ...peakMemory('dcache-p2p', dcache, maxMemoryMiB(settings)),
       ];
     },
   };

@@ -21,7 +21,7 @@ import {
   stop,
   takeTurns,
 } from '../contestants/lone-agent.ts';
-import { compared, type Figure, peakMemory, typical } from '../report.ts';
+import { compared, type Figure, maxMemoryMiB, peakMemory, typical } from '../report.ts';
 import { createTestFile, GiB, KiB, MiB } from '../rig/data.ts';
 import { run } from '../rig/process.ts';
 import type { Scope } from '../rig/scope.ts';
@@ -40,11 +40,11 @@ export const chores: Case = {
   summary: "start-up, cold small files, ls, verify and purge, against the system's own tools",
   defaults: { ...ONE_NODE, sizeBytes: GiB, runs: 3 },
 
-  async measure(scope, { sizeBytes, runs }) {
+  async measure(scope, { sizeBytes, runs, threads }) {
     const [source, copy] = [await scope.directory(), join(await scope.directory(), 'copy')];
     const resources = smallFiles(source, SMALL_FILES, KiB);
     const large = await createTestFile(scope, sizeBytes);
-    const { node, ask } = await startLoneAgent(scope, await planLoneAgent(scope));
+    const { node, ask } = await startLoneAgent(scope, await planLoneAgent(scope, threads));
     const tool = (...argv: string[]) => command(scope, () => argv);
     const verify = (count: number) =>
       call(async () => {
@@ -57,7 +57,7 @@ export const chores: Case = {
     const small = await takeTurns(runs, {
       node: tool(process.execPath, '-e', '0'),
       start: () =>
-        scope.nested(async (scope) => (await startLoneAgent(scope, await planLoneAgent(scope))).startSeconds),
+        scope.nested(async (scope) => (await startLoneAgent(scope, await planLoneAgent(scope, threads))).startSeconds),
       cp: tool('cp', '-r', source, copy),
       cold: call(() => fetchFrom('origin', ask, { resources })),
       list: tool('ls', '-l', copy),
@@ -95,9 +95,9 @@ export const crowded: Case = {
   summary: `a full cache of ${MANY_ENTRIES} entries, against one of ${FEW_ENTRIES}`,
   defaults: { ...ONE_NODE, sizeBytes: KiB, runs: 7 },
 
-  async measure(scope, { sizeBytes, runs }) {
-    const many = await fullCache(scope, MANY_ENTRIES, sizeBytes);
-    const few = await fullCache(scope, FEW_ENTRIES, sizeBytes);
+  async measure(scope, { sizeBytes, runs, threads }) {
+    const many = await fullCache(scope, MANY_ENTRIES, sizeBytes, threads);
+    const few = await fullCache(scope, FEW_ENTRIES, sizeBytes, threads);
     await flushDisks(scope);
     const figures: Figure[] = [];
     for (const name of Object.keys(few.work) as (keyof typeof few.work)[]) {
@@ -113,8 +113,8 @@ export const crowded: Case = {
 };
 
 /** Fills a cache, and restarts its agent with a quota that leaves no room. */
-async function fullCache(scope: Scope, entryCount: number, sizeBytes: number) {
-  const node = await planLoneAgent(scope);
+async function fullCache(scope: Scope, entryCount: number, sizeBytes: number, threads: number | undefined) {
+  const node = await planLoneAgent(scope, threads);
   const source = await scope.directory();
   let batchCount = 0;
   const newFiles = async (count: number) => {
@@ -158,11 +158,11 @@ export const huge: Case = {
   summary: 'a cold fetch of a huge local file, against one of a tenth its size; each is timed until it is on the disk',
   defaults: { ...ONE_NODE, sizeBytes: 20 * GiB, runs: 1 },
 
-  async measure(scope, { sizeBytes, runs }) {
+  async measure(scope, { sizeBytes, runs, threads }) {
     const fetchOf = (sizeBytes: number) =>
       scope.nested(async (scope) => {
         const path = await sparseFile(scope, sizeBytes);
-        const { agent, ask } = await startLoneAgent(scope, await planLoneAgent(scope));
+        const { agent, ask } = await startLoneAgent(scope, await planLoneAgent(scope, threads));
         await flushDisks(scope);
         let copy = '';
         // The page cache would swallow the smaller file, and so hide the disk from it alone.
@@ -188,7 +188,7 @@ export const huge: Case = {
     return [
       ...compared('a tenth of the size', 'MB/s', smaller.runs),
       ...compared('the whole size', 'MB/s', rates(whole), smaller, { atLeast: 0.9 }),
-      ...peakMemory('the whole size', whole),
+      ...peakMemory('the whole size', whole, maxMemoryMiB({ threads })),
     ];
   },
 };

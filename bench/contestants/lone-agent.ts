@@ -16,6 +16,8 @@ import type { Scope } from '../rig/scope.ts';
 export const ONE_NODE = { nodes: 1, rate: Number.POSITIVE_INFINITY };
 /** An agent with no key opens no port. */
 const HERE: Host = { address: '127.0.0.1', port: 1, enter: [] };
+/** More than any case stores. */
+const QUOTA_BYTES = 2 ** 40;
 
 export type Ask = <Reply>(path: string, body?: object) => Promise<Reply>;
 
@@ -28,8 +30,8 @@ export interface LoneAgent {
   startSeconds: number;
 }
 
-export async function planLoneAgent(scope: Scope, quotaBytes = 2 ** 40): Promise<ClusterNode> {
-  return new ClusterNode(HERE, await scope.directory(), ['--quota', `${quotaBytes}`]);
+export async function planLoneAgent(scope: Scope, threads: number | undefined): Promise<ClusterNode> {
+  return new ClusterNode({ ...HERE, threads }, await scope.directory(), ['--quota', `${QUOTA_BYTES}`]);
 }
 
 /** `args` override the node's own. */

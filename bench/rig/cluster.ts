@@ -53,6 +53,7 @@ export class ClusterNode {
     this.taskDir = join(directory, 'task');
     this.agentCommand = this.command('agent', '--cache-dir', this.cacheDir, '--listen', endpoint(host), ...agentArgs);
     if (host.zone) this.agentCommand.push('--zone', host.zone.name);
+    if (host.threads !== undefined) this.agentCommand.push('--threads', `${host.threads}`);
   }
 
   /** The command line of a subcommand that uses this node's socket. */

@@ -14,6 +14,8 @@ export interface Host {
   /** Put before a command to run it on this host. The command keeps the process id. */
   enter: readonly string[];
   zone?: Zone;
+  /** The `--threads` of an agent on this host, where that is not the agent's default. */
+  threads?: number;
 }
 
 export interface Zone {

@@ -18,6 +18,8 @@ export interface Shape {
   sizeBytes: number;
   /** The origin is outside all of them. */
   zones?: number;
+  /** The `--threads` of every agent, where that is not the agent's default. */
+  threads?: number;
 }
 
 export interface Stage<File extends TestFile = TestFile> {
@@ -46,8 +48,9 @@ export async function stageFor<File extends TestFile>(
   file: File,
   startOrigin: StartOrigin = startNginx,
 ): Promise<Stage<File>> {
-  const [originHost, ...hosts] = await createNetwork(scope, shape.nodes + 1, shape.rate, shape.zones);
+  const [originHost, ...nodeHosts] = await createNetwork(scope, shape.nodes + 1, shape.rate, shape.zones);
   if (!originHost) throw new Error('a stage needs a host for its origin');
+  const hosts = nodeHosts.map((host) => ({ ...host, threads: shape.threads }));
   return { shape: { ...shape, sizeBytes: file.sizeBytes }, hosts, origin: await startOrigin(scope, originHost), file };
 }
 
