@@ -4,7 +4,7 @@ import type { Figure } from './report.ts';
 import type { Scope } from './rig/scope.ts';
 import { type Outcome, round, type Shape, type Stage } from './rig/stage.ts';
 
-export const CONTESTANTS = ['curl', 'hadoop', 'libtorrent', 'tar', 'unzip', 'dcache'] as const;
+export const CONTESTANTS = ['curl', 'hadoop', 'libtorrent', 'tar', 'unzip', 'bare', 'dcache', 'cleartext'] as const;
 export type ContestantName = (typeof CONTESTANTS)[number];
 
 export interface Settings extends Shape {

@@ -6,11 +6,12 @@ import { boot } from './cases/boot.ts';
 import { cold, wide } from './cases/cold.ts';
 import { directory, hdfsDirectory, s3Prefix, shard } from './cases/directories.ts';
 import { fidelity } from './cases/fidelity.ts';
+import { forwarder } from './cases/forwarder.ts';
 import { hit, loaded, socket } from './cases/hits.ts';
 import { idle } from './cases/idle.ts';
 import { many, several, tiny } from './cases/jobs.ts';
 import { limit, throttled } from './cases/limits.ts';
-import { gigabit, hdfs, origins, paced, s3 } from './cases/origins.ts';
+import { gigabit, hdfs, origins, paced, s3, unlimited } from './cases/origins.ts';
 import { pair } from './cases/pair.ts';
 import { scale } from './cases/scale.ts';
 import { sizes } from './cases/sizes.ts';
@@ -36,6 +37,7 @@ const { chosen, json } = parseCommandLine([
   many,
   several,
   pair,
+  forwarder,
   sizes,
   unpack,
   ready,
@@ -52,6 +54,7 @@ const { chosen, json } = parseCommandLine([
   hdfs,
   paced,
   gigabit,
+  unlimited,
   hit,
   socket,
   loaded,

@@ -12,7 +12,7 @@ export const cold: Case = {
   name: 'cold',
   summary: 'all nodes fetch at once; the time of the last',
   defaults: { nodes: 16, rate: 100e6, sizeBytes: 128 * MiB, runs: 1 },
-  measure: (scope, settings) => coldFigures(scope, settings, { atMost: 1.15 }),
+  measure: (scope, settings) => coldFigures(scope, settings, { atMost: 1.08 }),
 };
 
 export const wide: Case = {
@@ -23,7 +23,7 @@ export const wide: Case = {
   measure(scope, settings) {
     // Every node reading the origin would take eighteen minutes. `scale` has it.
     const only = settings.only.filter((name) => name !== 'hadoop');
-    return coldFigures(scope, { ...settings, only }, { atMost: 1.25 });
+    return coldFigures(scope, { ...settings, only }, { atMost: 1.2 });
   },
 };
 

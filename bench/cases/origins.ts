@@ -3,6 +3,7 @@ import { alternate, type Case, type Settings } from '../case.ts';
 import { curlOnOneNode } from '../contestants/curl.ts';
 import { fetchOnEveryNode } from '../contestants/dcache.ts';
 import {
+  type Comparison,
   compared,
   dcacheCosts,
   type Figure,
@@ -12,12 +13,12 @@ import {
   peakMemory,
   seconds,
 } from '../report.ts';
-import { MiB } from '../rig/data.ts';
+import { GiB, MiB } from '../rig/data.ts';
 import { pacedNginx, startNginx } from '../rig/nginx.ts';
 import { localDisk, type StartOrigin } from '../rig/origin.ts';
 import type { Scope } from '../rig/scope.ts';
 import { startCeph, startHdfs } from '../rig/servers.ts';
-import { createStage } from '../rig/stage.ts';
+import { createStage, type Outcome } from '../rig/stage.ts';
 
 /** The most that still rounds to 1.00. Requests and their packets' headers keep it from being exactly 1. */
 const ONE_READ_ON_THE_WIRE = { atMost: 1.005 };
@@ -34,10 +35,9 @@ export const paced: Case = {
   async measure(scope, settings) {
     if (!Number.isFinite(settings.rate)) throw new Error('an unlimited link has no eighth; give a --rate');
     const { curl, dcache } = await againstCurl(scope, settings, pacedNginx(settings.rate / CONNECTIONS_TO_FILL_LINK));
-    const speed = { to: 'the rate of curl', runs: seconds(curl), inverse: true };
     return [
       ...compared('curl', 's', seconds(curl)),
-      ...compared('dcache-p2p', 's', seconds(dcache), speed, { atLeast: 6 }),
+      ...compared('dcache-p2p', 's', seconds(dcache), rateOfCurl(curl), { atLeast: 6 }),
       ...dcacheCosts(dcache, settings),
     ];
   },
@@ -53,6 +53,21 @@ export const gigabit: Case = {
     return [
       ...compared('curl: one download', 's', seconds(curl)),
       ...compared('dcache-p2p', 's', seconds(dcache), oneDownload(curl), { atMost: 1.1 }),
+      ...dcacheCosts(dcache, settings),
+    ];
+  },
+};
+
+export const unlimited: Case = {
+  name: 'unlimited',
+  summary: 'one node, from nginx with no limit on the link, against curl to a file',
+  defaults: { nodes: 1, rate: Number.POSITIVE_INFINITY, sizeBytes: 2 * GiB, runs: 3 },
+
+  async measure(scope, settings) {
+    const { curl, dcache } = await againstCurl(scope, settings, startNginx);
+    return [
+      ...compared('curl', 's', seconds(curl)),
+      ...compared('dcache-p2p', 's', seconds(dcache), rateOfCurl(curl), { atLeast: 0.7 }),
       ...dcacheCosts(dcache, settings),
     ];
   },
@@ -100,6 +115,10 @@ function clusterFrom(name: string, server: string, startOrigin: StartOrigin): Ca
       ];
     },
   };
+}
+
+function rateOfCurl(curl: readonly Outcome[]): Comparison {
+  return { to: 'the rate of curl', runs: seconds(curl), inverse: true };
 }
 
 async function againstCurl(scope: Scope, settings: Settings, startOrigin: StartOrigin) {

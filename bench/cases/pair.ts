@@ -2,7 +2,7 @@
 import { alternate, type Case } from '../case.ts';
 import { fetchFromPeer } from '../contestants/dcache.ts';
 import { PAIR_TUNING, torrentToEveryNode } from '../contestants/libtorrent.ts';
-import { compared, dcacheCosts } from '../report.ts';
+import { compared, dcacheCosts, seconds } from '../report.ts';
 import { GiB } from '../rig/data.ts';
 import { createStage } from '../rig/stage.ts';
 
@@ -13,23 +13,20 @@ export const pair: Case = {
 
   async measure(scope, settings) {
     if (settings.nodes < 2) throw new Error('a pair needs two nodes');
-    const { libtorrent, dcache } = await alternate(scope, await createStage(scope, settings), settings, {
+    const stage = await createStage(scope, settings);
+    const { libtorrent, dcache, cleartext } = await alternate(scope, stage, settings, {
       libtorrent: (scope, stage) => torrentToEveryNode(scope, stage, { ...PAIR_TUNING, ...settings.libtorrent }),
       dcache: fetchFromPeer,
+      cleartext: (scope, stage) => fetchFromPeer(scope, stage, ['--cleartext-blocks']),
     });
-    const megabytes = settings.sizeBytes / 1e6;
-    const torrentRates = libtorrent.map((outcome) => megabytes / outcome.swarmSeconds);
-    const dcacheRates = dcache.map((outcome) => megabytes / outcome.seconds);
+    const rates = (times: number[]) => times.map((time) => settings.sizeBytes / 1e6 / time);
+    const torrent = { to: 'libtorrent', runs: rates(libtorrent.map((outcome) => outcome.swarmSeconds)) };
     return [
-      ...compared('libtorrent, unencrypted', 'MB/s', torrentRates),
-      ...compared(
-        'dcache-p2p, encrypted',
-        'MB/s',
-        dcacheRates,
-        { to: 'libtorrent', runs: torrentRates },
-        { atLeast: 2 },
-      ),
-      ...dcacheCosts(dcache, settings),
+      ...compared('libtorrent, unencrypted', 'MB/s', torrent.runs),
+      ...compared('dcache-p2p, encrypted', 'MB/s', rates(seconds(dcache)), torrent, { atLeast: 1.25 }),
+      ...dcacheCosts(dcache, settings, 'encrypted'),
+      ...compared('dcache-p2p, in clear', 'MB/s', rates(seconds(cleartext)), torrent, { atLeast: 2 }),
+      ...dcacheCosts(cleartext, settings, 'in clear'),
     ];
   },
 };

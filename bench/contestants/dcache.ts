@@ -3,8 +3,16 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Archive, checkTrees } from '../rig/archives.ts';
-import { type Cluster, type ClusterNode, parseFetched, planCluster, startCluster } from '../rig/cluster.ts';
+import {
+  type Cluster,
+  type ClusterNode,
+  type ClusterOptions,
+  parseFetched,
+  planCluster,
+  startCluster,
+} from '../rig/cluster.ts';
 import { checkCopies } from '../rig/data.ts';
+import { warmFreeMemory } from '../rig/memory.ts';
 import type { Published } from '../rig/origin.ts';
 import type { Child } from '../rig/process.ts';
 import { atGate, type Finish, race, slowestSeconds } from '../rig/race.ts';
@@ -23,8 +31,9 @@ export interface DcacheOutcome extends Outcome {
 export async function fetchOnEveryNode(scope: Scope, stage: Stage, spreadSeconds = 0): Promise<DcacheOutcome> {
   const cluster = await startCluster(scope, stage.hosts, { agentArgs: roomFor(stage), env: stage.origin.env });
   const published = await stage.origin.publish(stage.file.path);
-  const finishes = await race(scope, await fetchesAtGate(scope, cluster.nodes, published), spreadSeconds);
-  return judge(scope, stage, cluster, published, finishes);
+  const fetches = await fetchesAtGate(scope, cluster.nodes, published);
+  await warmFreeMemory(scope, stage, fetches.length);
+  return judge(scope, stage, cluster, published, await race(scope, fetches, spreadSeconds));
 }
 
 /** One node locks the file, which is timed, and then every node must have it by that lock. */
@@ -93,24 +102,33 @@ export async function fetchWhileBooting(scope: Scope, stage: Stage, seeds: 'one'
 }
 
 /** The first node fetches untimed; then the others are timed as they take the file from it. */
-export async function fetchFromPeer(scope: Scope, stage: Stage): Promise<DcacheOutcome> {
-  // With more replicas, the file would be on its way to the others before their clocks start.
-  const cluster = await startCluster(scope, stage.hosts, { agentArgs: [...roomFor(stage), '--replicas', '1'] });
-  const published = await stage.origin.publish(stage.file.path);
-  await race(scope, await fetchesAtGate(scope, cluster.nodes.slice(0, 1), published));
-  await flushDisks(scope);
-  const finishes = await race(scope, await fetchesAtGate(scope, cluster.nodes.slice(1), published));
+export async function fetchFromPeer(scope: Scope, stage: Stage, agentArgs: string[] = []): Promise<DcacheOutcome> {
+  const { cluster, published } = await clusterWithOneHolder(scope, stage, { agentArgs });
+  const fetches = await fetchesAtGate(scope, cluster.nodes.slice(1), published);
+  await warmFreeMemory(scope, stage, fetches.length);
+  const finishes = await race(scope, fetches);
   for (const { source } of finishes.map((finish) => parseFetched(finish.stdout))) {
     if (source !== 'peers') throw new Error(`the timed fetch was served by the ${source}, not by a peer`);
   }
   return judge(scope, stage, cluster, published, finishes);
 }
 
+/** A running cluster in which the first node alone has the file. */
+export async function clusterWithOneHolder(scope: Scope, stage: Stage, options: ClusterOptions) {
+  // With more replicas, the file would be on its way to the others before their clocks start.
+  const agentArgs = [...roomFor(stage), '--replicas', '1', ...(options.agentArgs ?? [])];
+  const cluster = await startCluster(scope, stage.hosts, { ...options, agentArgs });
+  const published = await stage.origin.publish(stage.file.path);
+  await race(scope, await fetchesAtGate(scope, cluster.nodes.slice(0, 1), published));
+  await flushDisks(scope);
+  return { cluster, published };
+}
+
 export function roomFor({ file }: Stage): string[] {
   return ['--quota', String(2 * file.sizeBytes + 2 ** 30)];
 }
 
-function fetchesAtGate(
+export function fetchesAtGate(
   scope: Scope,
   nodes: readonly ClusterNode[],
   { url, uri = url }: Published,
@@ -119,7 +137,7 @@ function fetchesAtGate(
   return Promise.all(nodes.map((node) => atGate(scope, node.host, node.fetchCommand(...options, uri))));
 }
 
-async function judge(
+export async function judge(
   scope: Scope,
   { file }: Stage,
   cluster: Cluster,

@@ -3,6 +3,7 @@ import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { checkCopies, KiB, MiB } from '../rig/data.ts';
 import { endpoint } from '../rig/host.ts';
+import { warmFreeMemory } from '../rig/memory.ts';
 import { Child } from '../rig/process.ts';
 import { secondsSince } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
@@ -77,6 +78,7 @@ export async function torrentToEveryNode(scope: Scope, stage: Stage, tuning: Tun
   const leeches = peers.slice(1);
   await timeStep(leeches); // They load the torrent.
   await timeStep(leeches); // They connect.
+  await warmFreeMemory(scope, stage, leeches.length);
   const swarmSeconds = await timeStep(leeches);
 
   const copies = nodes.slice(1).map((node) => node.path);

@@ -11,6 +11,8 @@ const NOT_INHERITED = /^(NODE_EXTRA_CA_CERTS|NODE_OPTIONS|(DCACHE_P2P|AWS|HADOOP
 /** Many times what 48 agents need to start and meet on two cores. */
 const READY_TIMEOUT_MS = 60_000;
 const POLL_INTERVAL_MS = 50;
+/** The unit of the times in /proc, whatever the kernel's own tick is. */
+const TICKS_PER_SECOND = 100;
 
 /** Put before a server's command, so that its daemons and workers end with it. Needs root. */
 export const OWN_PROCESSES = ['unshare', '--pid', '--mount-proc', '--fork', '--kill-child'];
@@ -26,6 +28,13 @@ export interface Exit {
   status: number;
   stdout: string;
   stderr: string;
+}
+
+export interface CpuTime {
+  /** By the scheduler's count, which is finer than the ticks of `stat`. */
+  seconds: number;
+  /** The part outside the kernel, which is only sampled at each tick. */
+  userSeconds: number;
 }
 
 export class Child {
@@ -125,20 +134,51 @@ export class Child {
     return this.#statusBytes('VmRSS');
   }
 
-  /** Of its living threads, by the scheduler's count, which is finer than the ticks of `stat`. */
+  /** Of its living threads. */
   async cpuSeconds(): Promise<number> {
-    const threads = await readdir(await this.#procPath('task'));
-    const counts = await Promise.all(threads.map((thread) => this.#readProc(`task/${thread}/schedstat`)));
-    return counts.reduce((sum, nanoseconds) => sum + Number.parseInt(nanoseconds, 10) / 1e9, 0);
+    return [...(await this.threadTimes()).values()].reduce((sum, { seconds }) => sum + seconds, 0);
   }
 
-  async mainThreadSeconds(): Promise<number> {
-    return Number.parseInt(await this.#readProc('schedstat'), 10) / 1e9;
+  mainThreadSeconds(): Promise<number> {
+    return this.#scheduledSeconds('schedstat');
+  }
+
+  /** Of each living thread, by its id. The main thread's id is the process's. */
+  async threadTimes(): Promise<Map<number, CpuTime>> {
+    const times = new Map<number, CpuTime>();
+    const read = async (id: string) => {
+      const { userSeconds } = await this.#sampledSeconds(`task/${id}/stat`);
+      times.set(Number(id), { seconds: await this.#scheduledSeconds(`task/${id}/schedstat`), userSeconds });
+    };
+    const unlessEnded = (error: NodeJS.ErrnoException) => {
+      if (error.code !== 'ENOENT' && error.code !== 'ESRCH') throw error;
+    };
+    await Promise.all((await readdir(await this.#procPath('task'))).map((id) => read(id).catch(unlessEnded)));
+    return times;
+  }
+
+  /** Of all its threads, also those that have ended. */
+  processTimes(): Promise<{ userSeconds: number; systemSeconds: number }> {
+    return this.#sampledSeconds('stat');
   }
 
   /** The established TCP connections of the host that it runs on. */
   async connectionsOfHost(): Promise<number> {
     return (await this.#readProc('net/tcp')).match(/^\s*\d+: \S+ \S+ 01 /gm)?.length ?? 0;
+  }
+
+  async #scheduledSeconds(schedstat: string): Promise<number> {
+    return Number.parseInt(await this.#readProc(schedstat), 10) / 1e9;
+  }
+
+  async #sampledSeconds(stat: string) {
+    // The program's name may hold spaces. It ends at the last parenthesis, and eleven fields lie between it and the times.
+    const line = await this.#readProc(stat);
+    const [user, system] = line
+      .slice(line.lastIndexOf(')') + 2)
+      .split(' ')
+      .slice(11);
+    return { userSeconds: Number(user) / TICKS_PER_SECOND, systemSeconds: Number(system) / TICKS_PER_SECOND };
   }
 
   async #statusBytes(field: string): Promise<number> {
