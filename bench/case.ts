@@ -1,18 +1,31 @@
 /** What a benchmark case is, and how it has its contestants take turns. */
-import type { Tuning } from './contestants/libtorrent.ts';
+import type { Tuning } from './contestants/tuning.ts';
 import type { Figure } from './report.ts';
 import type { Scope } from './rig/scope.ts';
 import { type Outcome, round, type Shape, type Stage } from './rig/stage.ts';
 
-export const CONTESTANTS = ['curl', 'hadoop', 'libtorrent', 'tar', 'unzip', 'bare', 'dcache', 'cleartext'] as const;
+export const CONTESTANTS = [
+  'curl',
+  'hadoop',
+  'libtorrent',
+  'sbcast',
+  'udpcast',
+  'tar',
+  'unzip',
+  'bare',
+  'dcache',
+  'cleartext',
+] as const;
 export type ContestantName = (typeof CONTESTANTS)[number];
 
 export interface Settings extends Shape {
   runs: number;
   only: readonly ContestantName[];
   seeds: readonly ('one' | 'all')[];
-  /** Laid over the case's own tuning. */
+  /** Each is laid over that peer's own tuning. */
   libtorrent: Tuning;
+  sbcast: Tuning;
+  udpcast: Tuning;
   /** What the archives hold, in place of a Python installation. */
   tree?: string;
   /** The node counts of a case that takes several. */

@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import * as v from 'valibot';
 import { type Case, CONTESTANTS, type Settings } from './case.ts';
+import type { Tuning } from './contestants/tuning.ts';
 import { GiB, KiB, MiB } from './rig/data.ts';
 
 const SIZE_UNITS = { '': 1, b: 1, kb: 1e3, mb: 1e6, gb: 1e9, kib: KiB, mib: MiB, gib: GiB };
@@ -31,6 +32,8 @@ export function parseCommandLine(cases: readonly Case[]): Plan {
     .option('--only <names>', 'contestants, separated by commas', listOf(CONTESTANTS), [...CONTESTANTS])
     .option('--seeds <names>', 'for boot: one seed, or all nodes as seeds', listOf(['one', 'all']), ['one', 'all'])
     .option('--libtorrent <json>', 'settings to try, such as {"piece_bytes":65536}', parseTuning, {})
+    .option('--sbcast <json>', 'options to try, such as {"fanout":4,"TreeWidth":4}', parseTuning, {})
+    .option('--udpcast <json>', 'options to try on udp-sender, such as {"max-bitrate":"90m"}', parseTuning, {})
     .option('--tree <directory>', 'to archive; by default the Python installation nearest to --size', (path) =>
       resolve(path),
     )
@@ -80,9 +83,9 @@ function parseQuantity(text: string, units: Record<string, number>): number {
   throw new InvalidArgumentError(`Give a number and a unit: ${Object.keys(units).filter(Boolean).join(', ')}.`);
 }
 
-function parseTuning(text: string): Settings['libtorrent'] {
-  const Tuning = v.record(v.string(), v.union([v.number(), v.boolean(), v.string()]));
-  const result = v.safeParse(v.pipe(v.string(), v.parseJson(), Tuning), text);
+function parseTuning(text: string): Tuning {
+  const Schema = v.record(v.string(), v.union([v.number(), v.boolean(), v.string()]));
+  const result = v.safeParse(v.pipe(v.string(), v.parseJson(), Schema), text);
   if (result.success) return result.output;
   throw new InvalidArgumentError('Give a JSON object of settings.');
 }

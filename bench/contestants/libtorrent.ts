@@ -9,6 +9,7 @@ import { secondsSince } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
 import { flushDisks, type Outcome, type Stage } from '../rig/stage.ts';
 import { curlOnOneNode } from './curl.ts';
+import type { Tuning } from './tuning.ts';
 
 /** Debian's python3-libtorrent is installed for the system's Python only. */
 const PEER = ['/usr/bin/python3', fileURLToPath(new URL('libtorrent_peer.py', import.meta.url))];
@@ -17,8 +18,6 @@ const PEER = ['/usr/bin/python3', fileURLToPath(new URL('libtorrent_peer.py', im
  * libtorrent's own settings by name, and four of the rig's: `piece_bytes`, `sequential`, `super_seeding`, and
  * `dials`, the number of nodes before it that each node connects to (all of them if left out).
  */
-export type Tuning = Record<string, number | boolean | string>;
-
 const COMMON_TUNING: Tuning = {
   sequential: true,
   super_seeding: false,

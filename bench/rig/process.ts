@@ -7,7 +7,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Scope } from './scope.ts';
 
 /** Settings of the caller's shell that would slow a child's start, divert its traffic or configure an agent. */
-const NOT_INHERITED = /^(NODE_EXTRA_CA_CERTS|NODE_OPTIONS|(DCACHE_P2P|AWS|HADOOP)_.*|.*_PROXY)$/i;
+const NOT_INHERITED =
+  /^(NODE_EXTRA_CA_CERTS|NODE_OPTIONS|(DCACHE_P2P|AWS|HADOOP|SLURM|SALLOC|SBCAST|SINFO|SQUEUE)_.*|.*_PROXY)$/i;
 /** Many times what 48 agents need to start and meet on two cores. */
 const READY_TIMEOUT_MS = 60_000;
 const POLL_INTERVAL_MS = 50;

@@ -1,0 +1,50 @@
+/** udpcast: the first node pipes its download into a multicast, and keeps a copy as it goes by. */
+import { join } from 'node:path';
+import { checkCopies } from '../rig/data.ts';
+import type { Host } from '../rig/host.ts';
+import { warmFreeMemory } from '../rig/memory.ts';
+import type { LinkRate } from '../rig/network.ts';
+import { CURL } from '../rig/origin.ts';
+import { Child, OWN_PROCESSES } from '../rig/process.ts';
+import { secondsSince } from '../rig/race.ts';
+import type { Scope } from '../rig/scope.ts';
+import type { Outcome, Stage } from '../rig/stage.ts';
+import { longOptions, type Tuning } from './tuning.ts';
+
+/** The hosts have no broadcast address, so they meet at the group of all hosts on their link. */
+const COMMON_OPTIONS = ['--interface', 'eth0', '--mcast-rdv-address', '224.0.0.1', '--nokbd', '--no-progress'];
+/** A receiver would otherwise stay for half a second after it has the file. */
+const RECEIVER_OPTIONS = ['--nosync', '--exit-wait', '0'];
+/** The sender starts at once, and curl when a line arrives. */
+const PIPELINE = `url=$1 copy=$2; shift 2; { read -r _ && ${CURL.join(' ')} "$url"; } | tee "$copy" | "$@"`;
+
+function senderTuning(rate: LinkRate): Tuning {
+  return { 'full-duplex': true };
+}
+
+/** Starting the receivers and connecting them to the sender are not timed. */
+export async function udpcastToEveryNode(scope: Scope, stage: Stage, overrides: Tuning): Promise<Outcome> {
+  const [first, ...others] = stage.hosts as [Host, ...Host[]];
+  const { url, bytesSent } = await stage.origin.publish(stage.file.path);
+  const directory = await scope.directory();
+  const pathOn = ({ address }: Host) => join(directory, address);
+
+  const receivers = others.map(
+    (host) =>
+      new Child(scope, [...host.enter, 'udp-receiver', ...COMMON_OPTIONS, ...RECEIVER_OPTIONS, '--file', pathOn(host)]),
+  );
+  const tuning = { ...senderTuning(stage.shape.rate), ...overrides };
+  const meeting = ['--min-receivers', `${others.length}`, '--rexmit-hello-interval', '200'];
+  const send = ['udp-sender', ...COMMON_OPTIONS, ...meeting, ...longOptions(tuning)];
+  const pipeline = ['sh', '-c', PIPELINE, 'pipeline', url, pathOn(first), ...send];
+  const sender = new Child(scope, [...first.enter, ...OWN_PROCESSES, ...pipeline]);
+  await sender.until('every udp-receiver to connect', async () => sender.stderr.includes('Starting transfer'));
+  await warmFreeMemory(scope, stage, stage.hosts.length);
+
+  const startMs = performance.now();
+  sender.sendLine();
+  const received = Promise.all(receivers.map((receiver) => receiver.output())).then(() => secondsSince(startMs));
+  const [seconds] = await Promise.all([received, sender.output()]);
+  await checkCopies(scope, stage.file, stage.hosts.map(pathOn));
+  return { seconds, originBytes: await bytesSent() };
+}
