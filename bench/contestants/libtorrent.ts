@@ -15,7 +15,7 @@ import type { Tuning } from './tuning.ts';
 const PEER = ['/usr/bin/python3', fileURLToPath(new URL('libtorrent_peer.py', import.meta.url))];
 
 /**
- * libtorrent's own settings by name, and four of the rig's: `piece_bytes`, `sequential`, `super_seeding`, and
+ * A tuning has libtorrent's own settings by name, and four of the rig's: `piece_bytes`, `sequential`, `super_seeding`, and
  * `dials`, the number of nodes before it that each node connects to (all of them if left out).
  */
 const COMMON_TUNING: Tuning = {

@@ -9,7 +9,12 @@ import { flushDisks, type Outcome, type Stage } from '../rig/stage.ts';
 import { curlOnOneNode } from './curl.ts';
 import { longOptions, type Tuning } from './tuning.ts';
 
-const TUNING: Tuning = { fanout: 2, TreeWidth: 2, size: '64k', compress: 'none' };
+/**
+ * sbcast's own options, and `TreeWidth` from slurm.conf. The fastest found is a chain, with blocks that just fit in the
+ * burst that a link lets through at once. sbcast waits until every node has a block before it sends the next, so with a
+ * larger block the links would take turns.
+ */
+const TUNING: Tuning = { fanout: 1, TreeWidth: 1, size: '120k', compress: 'none' };
 const COPY_NAME = 'copy';
 
 export interface BroadcastOutcome extends Outcome {

@@ -1,5 +1,6 @@
 /** udpcast: the first node pipes its download into a multicast, and keeps a copy as it goes by. */
 import { join } from 'node:path';
+import { onOneCore } from '../rig/cpu.ts';
 import { checkCopies } from '../rig/data.ts';
 import type { Host } from '../rig/host.ts';
 import { warmFreeMemory } from '../rig/memory.ts';
@@ -14,12 +15,20 @@ import { longOptions, type Tuning } from './tuning.ts';
 /** The hosts have no broadcast address, so they meet at the group of all hosts on their link. */
 const COMMON_OPTIONS = ['--interface', 'eth0', '--mcast-rdv-address', '224.0.0.1', '--nokbd', '--no-progress'];
 /** A receiver would otherwise stay for half a second after it has the file. */
-const RECEIVER_OPTIONS = ['--nosync', '--exit-wait', '0'];
+const RECEIVER_OPTIONS = ['--exit-wait', '0'];
 /** The sender starts at once, and curl when a line arrives. */
 const PIPELINE = `url=$1 copy=$2; shift 2; { read -r _ && ${CURL.join(' ')} "$url"; } | tee "$copy" | "$@"`;
+const SLICE_PACKETS = 1024;
+const SHARE_OF_LINK = 0.98;
 
+/** The fastest found: the largest slices, so that the sender seldom waits for answers, at a rate that fills no queue. */
 function senderTuning(rate: LinkRate): Tuning {
-  return { 'full-duplex': true };
+  return {
+    'full-duplex': true,
+    'slice-size': SLICE_PACKETS,
+    'min-slice-size': SLICE_PACKETS,
+    'max-bitrate': Number.isFinite(rate) && Math.round(SHARE_OF_LINK * rate),
+  };
 }
 
 /** Starting the receivers and connecting them to the sender are not timed. */
@@ -35,7 +44,8 @@ export async function udpcastToEveryNode(scope: Scope, stage: Stage, overrides: 
   );
   const tuning = { ...senderTuning(stage.shape.rate), ...overrides };
   const meeting = ['--min-receivers', `${others.length}`, '--rexmit-hello-interval', '200'];
-  const send = ['udp-sender', ...COMMON_OPTIONS, ...meeting, ...longOptions(tuning)];
+  // udp-sender's threads share a queue without a lock. On two Arm cores it often ends with "Buffer overflow in produce".
+  const send = [...(await onOneCore()), 'udp-sender', ...COMMON_OPTIONS, ...meeting, ...longOptions(tuning)];
   const pipeline = ['sh', '-c', PIPELINE, 'pipeline', url, pathOn(first), ...send];
   const sender = new Child(scope, [...first.enter, ...OWN_PROCESSES, ...pipeline]);
   await sender.until('every udp-receiver to connect', async () => sender.stderr.includes('Starting transfer'));

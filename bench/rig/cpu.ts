@@ -1,4 +1,5 @@
-/** The CPU time that a process spends over an interval, in all and on each of its threads. */
+/** A process's use of the CPU: the time that it and each of its threads spend, and the cores that it may run on. */
+import { readFile } from 'node:fs/promises';
 import type { Child, CpuTime } from './process.ts';
 
 /** The process's total is counted in ticks and the threads are read one by one, so the two differ a little. */
@@ -33,4 +34,10 @@ export async function watchCpu(child: Child): Promise<() => Promise<CpuUsage>> {
       throw new Error(`threads that used ${unaccounted.toFixed(2)} s of CPU ended before their time could be read`);
     return { userSeconds, systemSeconds, mainThread: spentBy(child.pid), threads };
   };
+}
+
+/** Put before a command to keep all its threads on the first core that this process may use. */
+export async function onOneCore(): Promise<string[]> {
+  const [, core = '0'] = /^Cpus_allowed_list:\s*(\d+)/m.exec(await readFile('/proc/self/status', 'utf8')) ?? [];
+  return ['taskset', '--cpu-list', core];
 }
