@@ -3,21 +3,21 @@ import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { checkCopies, KiB, MiB } from '../rig/data.ts';
 import { endpoint } from '../rig/host.ts';
+import { warmFreeMemory } from '../rig/memory.ts';
 import { Child } from '../rig/process.ts';
 import { secondsSince } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
 import { flushDisks, type Outcome, type Stage } from '../rig/stage.ts';
 import { curlOnOneNode } from './curl.ts';
+import type { Tuning } from './tuning.ts';
 
 /** Debian's python3-libtorrent is installed for the system's Python only. */
 const PEER = ['/usr/bin/python3', fileURLToPath(new URL('libtorrent_peer.py', import.meta.url))];
 
 /**
- * libtorrent's own settings by name, and four of the rig's: `piece_bytes`, `sequential`, `super_seeding`, and
+ * A tuning has libtorrent's own settings by name, and four of the rig's: `piece_bytes`, `sequential`, `super_seeding`, and
  * `dials`, the number of nodes before it that each node connects to (all of them if left out).
  */
-export type Tuning = Record<string, number | boolean | string>;
-
 const COMMON_TUNING: Tuning = {
   sequential: true,
   super_seeding: false,
@@ -77,6 +77,7 @@ export async function torrentToEveryNode(scope: Scope, stage: Stage, tuning: Tun
   const leeches = peers.slice(1);
   await timeStep(leeches); // They load the torrent.
   await timeStep(leeches); // They connect.
+  await warmFreeMemory(scope, stage, leeches.length);
   const swarmSeconds = await timeStep(leeches);
 
   const copies = nodes.slice(1).map((node) => node.path);
