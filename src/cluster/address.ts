@@ -24,7 +24,7 @@ export function blockAddress({ host, port }: Address): Address {
 }
 
 export function formatAddress({ host, port }: Address): string {
-  return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
 export function parseAddress(text: string): Address {

@@ -2,7 +2,7 @@
  * The state and the digest of each block of an arriving file, in memory that threads share. A thread claims a block before
  * it writes it, so a block that comes twice is written once, and its digest is always that of the bytes on disk.
  */
-import { sharedIntegers, untilShared } from '../async/shared-memory.ts';
+import { sharedIntegers } from '../async/shared-memory.ts';
 import { type Block, blockCount, blockLength, DIGEST_BYTES } from './block.ts';
 
 /** Only the main thread writes or reads a block that is abandoned. */
@@ -50,21 +50,27 @@ export class BlockTable {
     return this.memory.digests.subarray(index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES);
   }
 
-  isMissing(index: number): boolean {
+  stateOf(index: number): State {
     const { states } = this.memory;
-    return index >= states.length || STATES[Atomics.load(states, index)] === 'missing';
+    return index < states.length ? (STATES[Atomics.load(states, index)] as State) : 'missing';
   }
 
-  /** Waits until the block is written or abandoned, and says whether it is written. */
-  async isWritten(index: number, signal?: AbortSignal): Promise<boolean> {
-    const isSettled = (state: number) => STATES[state] === 'written' || STATES[state] === 'abandoned';
-    return STATES[await untilShared(this.memory.states, index, isSettled, signal)] === 'written';
+  /** Gives what to wait for, unless the block is written or abandoned. The wait may end early. */
+  whileUnsettled(index: number): Promise<unknown> | string | undefined {
+    const { states } = this.memory;
+    const state = Atomics.load(states, index);
+    return state < STATES.indexOf('written') ? Atomics.waitAsync(states, index, state).value : undefined;
+  }
+
+  /** Ends the waits for a block. */
+  wake(index: number): void {
+    if (index < this.memory.states.length) Atomics.notify(this.memory.states, index);
   }
 
   private change(index: number, from: State, to: State): State {
     const { states } = this.memory;
     const former = STATES[Atomics.compareExchange(states, index, STATES.indexOf(from), STATES.indexOf(to))] as State;
-    if (former === from && to !== 'claimed') Atomics.notify(states, index);
+    if (former === from && to !== 'claimed') this.wake(index);
     return former;
   }
 }

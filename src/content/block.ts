@@ -8,7 +8,7 @@ export const DIGEST_BYTES = 32;
 export const HEADER_BYTES = 16;
 const DATA_OFFSET = HEADER_BYTES + DIGEST_BYTES;
 /** With these 16 MiB, a busy agent allocates nothing. */
-const MAX_SPARE_BUFFERS = 64;
+const MAX_SPARE_BLOCKS = 64;
 /** Hundreds of small files arrive at once, and a whole buffer for each would set off collections. */
 const MAX_UNPOOLED_BYTES = 64 * 1024;
 
@@ -36,37 +36,40 @@ export function sha256(data: Uint8Array | string): Buffer {
   return hash('sha256', data, 'buffer');
 }
 
-/** A block borrows its buffer. Each owner releases it once; a forgotten one is merely garbage-collected. */
+/** A block may be a pool's. Each owner releases it once; a forgotten one is merely garbage-collected. */
 export class Block {
+  readonly digest: Buffer;
+  readonly data: Buffer;
+  /** The digest and the data. */
+  readonly body: Buffer;
+  readonly lengthBytes: number;
   private owners = 1;
 
+  /** A frame is the header, the digest and the data. */
   constructor(
-    readonly index: number,
-    public lengthBytes: number,
-    private readonly buffer: Buffer,
-    private readonly recycle?: (buffer: Buffer) => void,
-  ) {}
+    public index: number,
+    readonly frame: Buffer,
+    private readonly recycle?: (block: Block) => void,
+  ) {
+    this.digest = frame.subarray(HEADER_BYTES, DATA_OFFSET);
+    this.data = frame.subarray(DATA_OFFSET);
+    this.body = frame.subarray(HEADER_BYTES);
+    this.lengthBytes = this.data.length;
+  }
 
   /** A block whose frame has come from another thread. */
   static ofFrame(index: number, { buffer, byteOffset, length }: Uint8Array): Block {
-    return new Block(index, length - DATA_OFFSET, Buffer.from(buffer, byteOffset, length));
-  }
-
-  /** A frame is the header, the digest and the data. */
-  get frame(): Buffer {
-    return this.buffer.subarray(0, DATA_OFFSET + this.lengthBytes);
-  }
-
-  get digest(): Buffer {
-    return this.buffer.subarray(HEADER_BYTES, DATA_OFFSET);
-  }
-
-  get data(): Buffer {
-    return this.buffer.subarray(DATA_OFFSET, DATA_OFFSET + this.lengthBytes);
+    return new Block(index, Buffer.from(buffer, byteOffset, length));
   }
 
   isIntact(): boolean {
     return sha256(this.data).equals(this.digest);
+  }
+
+  /** Gives a block of this one's first bytes, which takes over the caller's ownership. */
+  shortened(lengthBytes: number): Block {
+    if (lengthBytes === this.lengthBytes) return this;
+    return new Block(this.index, this.frame.subarray(0, DATA_OFFSET + lengthBytes), () => this.release());
   }
 
   retain(): this {
@@ -75,23 +78,24 @@ export class Block {
   }
 
   release(): void {
-    if (--this.owners === 0) this.recycle?.(this.buffer);
+    if (--this.owners === 0) this.recycle?.(this);
   }
 }
 
-/** Lends buffers to blocks. Fresh ones would cost a page fault every 4 KiB and pile up between collections. */
+/** Lends blocks. Fresh buffers would cost a page fault every 4 KiB and pile up between collections. */
 export class BlockPool {
-  private readonly spare: Buffer[] = [];
+  private readonly spare: Block[] = [];
 
   take(index: number, lengthBytes: number): Block {
-    if (lengthBytes <= MAX_UNPOOLED_BYTES)
-      return new Block(index, lengthBytes, Buffer.allocUnsafe(DATA_OFFSET + lengthBytes));
-    const buffer = this.spare.pop() ?? Buffer.allocUnsafeSlow(DATA_OFFSET + BLOCK_BYTES);
-    return new Block(index, lengthBytes, buffer, this.recycle);
+    if (lengthBytes <= MAX_UNPOOLED_BYTES) return new Block(index, Buffer.allocUnsafe(DATA_OFFSET + lengthBytes));
+    const block =
+      this.spare.pop()?.retain() ?? new Block(0, Buffer.allocUnsafeSlow(DATA_OFFSET + BLOCK_BYTES), this.recycle);
+    block.index = index;
+    return block.shortened(lengthBytes);
   }
 
-  private readonly recycle = (buffer: Buffer): void => {
-    if (this.spare.length < MAX_SPARE_BUFFERS) this.spare.push(buffer);
+  private readonly recycle = (block: Block): void => {
+    if (this.spare.length < MAX_SPARE_BLOCKS) this.spare.push(block);
   };
 }
 
@@ -106,8 +110,7 @@ export async function* cutIntoBlocks(
   const pauseIfDue = slicer();
   for await (const chunk of chunks) {
     if ('isStored' in chunk) {
-      block.release();
-      block = pool.take(block.index + blockCount(chunk.length), BLOCK_BYTES);
+      block.index += blockCount(chunk.length);
       continue;
     }
     for (let offset = 0; offset < chunk.length; ) {
@@ -116,15 +119,15 @@ export async function* cutIntoBlocks(
       offset += piece.length;
       filledBytes += piece.length;
       if (filledBytes < BLOCK_BYTES) continue;
+      const nextIndex = block.index + 1;
       yield hashed(block);
       // A fast origin has megabytes waiting at every turn of the event loop.
       await pauseIfDue();
-      block = pool.take(block.index + 1, BLOCK_BYTES);
+      block = pool.take(nextIndex, BLOCK_BYTES);
       filledBytes = 0;
     }
   }
-  block.lengthBytes = filledBytes;
-  if (filledBytes > 0) yield hashed(block);
+  if (filledBytes > 0) yield hashed(block.shortened(filledBytes));
   else block.release();
 }
 

@@ -11,6 +11,8 @@ export interface BlockSource {
   readonly sizeBytes: number;
   /** Waits for a block, which the caller then owns. Past the last block, gives what the whole file is. */
   read(index: number, signal?: AbortSignal): Promise<Block | Content>;
+  /** Gives a block that is on disk at once, which only a data thread can afford. Such a source is not read ahead. */
+  readNow?(index: number): Block | undefined;
   /** If the file is still arriving, this says whether this node is ready for the block, and has not been given it. */
   isStarvedOf?(index: number): boolean;
   /** Lets another thread read the file until the source is closed, if that is possible. */

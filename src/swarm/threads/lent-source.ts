@@ -7,7 +7,7 @@ import { Block, type BlockPool, blockCount, blockLength } from '../../content/bl
 import { BlockTable } from '../../content/block-table.ts';
 import { type Content, Manifest } from '../../content/manifest.ts';
 import type { BlockSource, SharedFile } from '../../content/source.ts';
-import { BorrowedFile, readBlock } from '../../store/io/file-io.ts';
+import { readBlockSync } from '../../store/io/file-io.ts';
 
 type Read = (index: number) => Promise<Uint8Array | Content>;
 type Share = () => Promise<SharedFile | undefined>;
@@ -44,11 +44,11 @@ export function borrow(ask: (borrow: Borrow) => Promise<void>, pool: BlockPool):
   );
 }
 
+/** It is read one block at a time, under one signal. */
 class BorrowedSource implements BlockSource {
-  private readonly opened: Promise<void> | undefined;
-  private disk: { readonly file: BorrowedFile; readonly manifest: Manifest; readonly sizeBytes: number } | undefined;
+  private disk: { readonly fd: number; readonly manifest: Manifest; readonly sizeBytes: number } | undefined;
   private table: BlockTable | undefined;
-  private isClosed = false;
+  private awaited = 0;
 
   constructor(
     private readonly pool: BlockPool,
@@ -56,46 +56,56 @@ class BorrowedSource implements BlockSource {
     readonly sizeBytes: number,
     private readonly isArriving: boolean,
     private readonly readOnMain: Read,
-    share: Share | undefined,
-  ) {
-    this.opened = share?.().then(
-      (shared) => this.open(shared),
-      () => {}, // The main thread gives the same failure when it is asked for a block.
-    );
+    private unopened: Share | undefined,
+  ) {}
+
+  /** The block is most often in the page cache, from where a copy costs less than a call on the thread pool. */
+  readNow(index: number): Block | undefined {
+    const { disk, table } = this;
+    if (!disk || !this.isInFile(index) || (table && table.stateOf(index) !== 'written')) return undefined;
+    const block = this.pool.take(index, blockLength(index, disk.sizeBytes));
+    try {
+      return readBlockSync(disk.fd, disk.manifest, block);
+    } catch {
+      return undefined; // If the main thread cannot read it either, it checks its copy.
+    }
   }
 
   async read(index: number, signal: AbortSignal): Promise<Block | Content> {
-    if (this.opened && !this.disk) await unlessAborted(this.opened, signal);
-    const block = await this.readFromDisk(index, signal);
-    if (block) return block;
-    const next = await unlessAborted(this.readOnMain(index), signal);
+    if (this.unopened) await this.open(this.unopened, signal);
+    this.awaited = index;
+    while (this.isInFile(index) && !signal.aborted) {
+      const changed = this.table?.whileUnsettled(index);
+      if (changed) await changed;
+      else break;
+    }
+    const next = this.readNow(index) ?? (await unlessAborted(this.readOnMain(index), signal));
     return next instanceof Uint8Array ? Block.ofFrame(index, next) : next;
   }
 
   isStarvedOf(index: number): boolean {
-    return this.table?.isMissing(index) ?? this.isArriving;
+    return this.table ? this.table.stateOf(index) === 'missing' : this.isArriving;
   }
 
   async close(): Promise<void> {
-    this.isClosed = true;
-    await this.disk?.file.close();
     this.giveBack();
   }
 
-  private async readFromDisk(index: number, signal: AbortSignal): Promise<Block | undefined> {
-    const { disk, table, pool } = this;
-    if (!disk || index >= blockCount(disk.sizeBytes)) return undefined;
-    if (table && !(await table.isWritten(index, signal))) return undefined;
-    const block = pool.take(index, blockLength(index, disk.sizeBytes));
-    // If the read fails there too, the main thread checks its copy.
-    return readBlock(disk.file, disk.manifest, block).catch(() => undefined);
+  private isInFile(index: number): boolean {
+    return index < blockCount(this.disk?.sizeBytes ?? 0);
   }
 
-  private open(shared: SharedFile | undefined): void {
-    if (!shared || this.isClosed) return;
+  private async open(share: Share, signal: AbortSignal): Promise<void> {
+    this.unopened = undefined;
+    const shared = await unlessAborted(share(), signal);
+    if (!shared) return;
     const { fd, sizeBytes, digests } = shared;
-    const manifest = new Manifest(Buffer.from(digests.buffer, digests.byteOffset, digests.length));
-    this.disk = { file: new BorrowedFile(fd), manifest, sizeBytes };
+    this.disk = {
+      fd,
+      sizeBytes,
+      manifest: new Manifest(Buffer.from(digests.buffer, digests.byteOffset, digests.length)),
+    };
     if ('states' in shared) this.table = new BlockTable(shared);
+    signal.addEventListener('abort', () => this.table?.wake(this.awaited));
   }
 }

@@ -65,8 +65,9 @@ export function isHangUp(error: unknown): boolean {
 }
 
 export function writeFrame(socket: Writable, frame: Buffer, signer?: FrameSigner, sent?: () => void): void {
+  if (!signer) return void socket.write(frame, sent);
   socket.cork();
-  if (signer) socket.write(signer.sign(frame));
+  socket.write(signer.sign(frame));
   socket.write(frame, sent);
   socket.uncork();
 }

@@ -135,14 +135,16 @@ export class BlockServer {
     const source = await this.openSource(subscription);
     if (!source) return undefined;
 
-    let index = subscription.first;
-    const readNext = () => {
-      const reading = source.read(index, signal);
-      index += subscription.step;
-      reading.catch(() => {}); // Its failure is seen when its turn comes, or no longer matters.
-      return reading;
+    const { first, step } = subscription;
+    const ahead: Promise<Block | Content>[] = [];
+    const read = (index: number) => {
+      while (ahead.length < (tag === DEDICATED && !source.readNow ? READ_AHEAD_BLOCKS : 1)) {
+        const reading = source.read(index + ahead.length * step, signal);
+        reading.catch(() => {}); // Its failure is seen when its turn comes, or no longer matters.
+        ahead.push(reading);
+      }
+      return ahead.shift();
     };
-    const ahead = Array.from({ length: tag === DEDICATED ? READ_AHEAD_BLOCKS : 1 }, readNext);
     const release = subscription.background ? undefined : this.uplink.beginTask();
     /** The block that is being read, while none is being sent. */
     let awaited: number | undefined;
@@ -150,13 +152,12 @@ export class BlockServer {
     const sent = this.counts.of(subscription.key);
     const unwatch = tag === DEDICATED ? this.time(heartbeat, state, sent.takeOtherBlocks) : undefined;
     try {
-      for (;;) {
+      for (let index = first; ; index += step) {
         if (subscription.background) await this.uplink.yieldToTasks();
-        awaited = index - ahead.length * subscription.step;
-        const next = await ahead.shift();
+        awaited = index;
+        const next = source.readNow?.(index) ?? (await read(index));
         awaited = undefined;
         if (!(next instanceof Block)) return next;
-        ahead.push(readNext());
         await send(next, subscription.background ? 'background' : 'task');
         sent.add(next.lengthBytes);
         next.release();

@@ -61,7 +61,7 @@ export class FrameReader {
 
   /** Where the next bytes belong. */
   space(): Buffer {
-    return this.target.subarray(this.filledBytes);
+    return this.filledBytes === 0 ? this.target : this.target.subarray(this.filledBytes);
   }
 
   /** Takes note of bytes that were put in `space`. Throws if they are no frame. */
@@ -88,7 +88,7 @@ export class FrameReader {
       if (finished.kind) this.onFrame(finished);
     } else {
       this.frame = this.allocate();
-      this.target = this.frame.kind === 'block' ? this.frame.block.frame.subarray(HEADER_BYTES) : this.frame.body;
+      this.target = this.frame.kind === 'block' ? this.frame.block.body : this.frame.body;
     }
   }
 
