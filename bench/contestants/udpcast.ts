@@ -18,16 +18,18 @@ const COMMON_OPTIONS = ['--interface', 'eth0', '--mcast-rdv-address', '224.0.0.1
 const RECEIVER_OPTIONS = ['--exit-wait', '0'];
 /** The sender starts at once, and curl when a line arrives. */
 const PIPELINE = `url=$1 copy=$2; shift 2; { read -r _ && ${CURL.join(' ')} "$url"; } | tee "$copy" | "$@"`;
+/** The most that udp-sender allows. */
 const SLICE_PACKETS = 1024;
-const SHARE_OF_LINK = 0.98;
 
 /** The fastest found: the largest slices, so that the sender seldom waits for answers, at a rate that fills no queue. */
 function senderTuning(rate: LinkRate): Tuning {
+  // The download's acknowledgements leave on the same link, and need room there.
+  const shareOfLink = rate >= 100e6 ? 0.97 : 0.95;
   return {
     'full-duplex': true,
     'slice-size': SLICE_PACKETS,
     'min-slice-size': SLICE_PACKETS,
-    'max-bitrate': Number.isFinite(rate) && Math.round(SHARE_OF_LINK * rate),
+    'max-bitrate': Number.isFinite(rate) && Math.round(shareOfLink * rate),
   };
 }
 
