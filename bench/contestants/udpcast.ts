@@ -16,8 +16,8 @@ import { longOptions, type Tuning } from './tuning.ts';
 const COMMON_OPTIONS = ['--interface', 'eth0', '--mcast-rdv-address', '224.0.0.1', '--nokbd', '--no-progress'];
 /** A receiver would otherwise stay for half a second after it has the file. */
 const RECEIVER_OPTIONS = ['--exit-wait', '0'];
-/** The sender starts at once, and curl when a line arrives. */
-const PIPELINE = `url=$1 copy=$2; shift 2; { read -r _ && ${CURL.join(' ')} "$url"; } | tee "$copy" | "$@"`;
+/** The shell becomes the sender at once, so that its failure ends the pipeline. curl starts when a line arrives. */
+const PIPELINE = `url=$1 copy=$2; shift 2; exec "$@" < <(read -r _ && ${CURL.join(' ')} "$url" | tee "$copy")`;
 /** The most that udp-sender allows. */
 const SLICE_PACKETS = 1024;
 
@@ -48,7 +48,7 @@ export async function udpcastToEveryNode(scope: Scope, stage: Stage, overrides: 
   const meeting = ['--min-receivers', `${others.length}`, '--rexmit-hello-interval', '200'];
   // udp-sender's threads share a queue without a lock. On two Arm cores it often ends with "Buffer overflow in produce".
   const send = [...(await onOneCore()), 'udp-sender', ...COMMON_OPTIONS, ...meeting, ...longOptions(tuning)];
-  const pipeline = ['sh', '-c', PIPELINE, 'pipeline', url, pathOn(first), ...send];
+  const pipeline = ['bash', '--norc', '-c', PIPELINE, 'pipeline', url, pathOn(first), ...send];
   const sender = new Child(scope, [...first.enter, ...OWN_PROCESSES, ...pipeline]);
   await sender.until('every udp-receiver to connect', async () => sender.stderr.includes('Starting transfer'));
   await warmFreeMemory(scope, stage, stage.hosts.length);
