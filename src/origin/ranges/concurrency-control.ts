@@ -28,9 +28,11 @@ const STEADY = { growth: 4, maxMs: 5_000 };
 const RANGE = { minBytes: 128 * KiB, usualBytes: MiB, usualMs: 90, latencies: 8, minLatencyMs: 1, maxBytes: 8 * MiB };
 /**
  * Threads take over a read from this rate on. They tell of whole blocks, which would be too coarse a measure of a slower one.
- * Their ranges are held in no buffer, so they can be more and longer, and must be long enough to cost the main thread little.
+ * Their ranges are held in no buffer, so there can be more of them.
  */
-const THREADS = { minBytesPerMs: 32_000, maxLimit: 64, minRangeMs: 40, maxRangeBytes: 32 * MiB, sampleBlocks: 8 };
+const THREADS = { minBytesPerMs: 32_000, maxLimit: 64, sampleBlocks: 8 };
+/** A request costs as much CPU as a megabyte does, so one is made only this often, unless a range would then last too long. */
+const THREAD_RANGE = { betweenMs: 60, usualMs: 240, minBytes: 4 * MiB, maxBytes: 64 * MiB };
 /** The first reply waits for a connection and cold caches, and the next few queue behind a trial. */
 const REPLIES_FOR_LATENCY = 5;
 
@@ -57,7 +59,9 @@ export class ConcurrencyControl {
   }
 
   rangeBytes(remainingBytes: number): number {
-    const bytes = Math.max(Math.ceil(Math.min(this.idealBytes(), remainingBytes / this.limit)), RANGE.minBytes);
+    // The last ranges are shorter, so that all connections end together.
+    const shareBytes = Math.max(remainingBytes / this.limit, this.wantsThreads ? THREAD_RANGE.minBytes : 0);
+    const bytes = Math.max(Math.ceil(Math.min(this.idealBytes(), shareBytes)), RANGE.minBytes);
     return remainingBytes - bytes < RANGE.minBytes ? remainingBytes : bytes;
   }
 
@@ -135,9 +139,10 @@ export class ConcurrencyControl {
     const bytesPerMs = this.bytesPerMs / this.limit;
     const usual = Math.min(RANGE.usualBytes, bytesPerMs * RANGE.usualMs);
     const worthItsRequest = bytesPerMs * RANGE.latencies * Math.max(this.latencyMs(), RANGE.minLatencyMs);
-    if (this.wantsThreads)
-      return Math.min(Math.max(bytesPerMs * THREADS.minRangeMs, worthItsRequest), THREADS.maxRangeBytes);
-    return Math.min(Math.max(usual, worthItsRequest), RANGE.maxBytes);
+    if (!this.wantsThreads) return Math.min(Math.max(usual, worthItsRequest), RANGE.maxBytes);
+    const { betweenMs, usualMs, maxBytes } = THREAD_RANGE;
+    const fewEnough = Math.min(this.bytesPerMs * betweenMs, bytesPerMs * usualMs);
+    return Math.min(Math.max(fewEnough, worthItsRequest), maxBytes);
   }
 
   private latencyMs(): number {

@@ -4,7 +4,7 @@ import type { OnChunk, Span } from '../../origin/network/thread-request.ts';
 import type { ThreadWriter } from '../../store/downloads/thread-writer.ts';
 
 /** The main thread measures the rate from its chunks, and asks for the next range by them. */
-const CHUNK_MS = 5;
+const CHUNK_MS = 10;
 
 /** What is no whole block of the span goes to the main thread as bytes, for it to judge. */
 export async function storeBody(
