@@ -7,11 +7,13 @@ import { busy, sickNodes } from './chaos/sickness.ts';
 import { partition, quarter, slowNodes, takeovers } from './chaos/transfers.ts';
 import { formatFigures } from './report.ts';
 import { seededRandom } from './rig/chance.ts';
+import { MiB } from './rig/data.ts';
 import { runProgram } from './rig/scope.ts';
 
 /** Several times the longest trial. */
 const TRIAL_DEADLINE_MS = 600_000;
 
+const LARGE_BYTES = 130 * MiB;
 const FILE_COUNT = { full: 5000, short: 500 };
 
 const trialsWith = (fileCount: number) => [
@@ -31,12 +33,13 @@ const command = new Command('npm run chaos --')
   .addArgument(new Argument('[trials...]', 'all of them by default').choices(trialsWith(0).map(({ name }) => name)))
   .option('--seed <number>', 'picks the victims and the moments', parseSeed, 1)
   .option('--short', 'one trial of each kind, picked by the seed; a missed time is shown, and fails nothing', false)
+  .option('--large', 'transfer files that are large enough for the data threads', false)
   .parse();
-const { seed, short } = command.opts<{ seed: number; short: boolean }>();
+const { seed, short, large } = command.opts<{ seed: number; short: boolean; large: boolean }>();
 const trials = trialsWith(short ? FILE_COUNT.short : FILE_COUNT.full);
 
 await runProgram(async (scope) => {
-  const arena = await createArena(scope);
+  const arena = await createArena(scope, large ? LARGE_BYTES : 0);
   let status = 0;
   for (const trial of chosen()) {
     console.log(`\n${trial.name} (seed ${seed}): ${trial.summary}`);

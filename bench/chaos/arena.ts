@@ -25,6 +25,8 @@ export interface Arena {
   hosts: NetworkHost[];
   originHost: NetworkHost;
   origin: Origin;
+  /** The least size of a file in whose transfer a fault is inflicted. */
+  minSizeBytes: number;
   /** The time of a fetch with no fault, once a trial has measured it. */
   calmSeconds?: number;
   /** Loses all traffic between the two sides. By default, the other side is everybody else. */
@@ -33,12 +35,13 @@ export interface Arena {
   mend(): Promise<unknown>;
 }
 
-export async function createArena(scope: Scope): Promise<Arena> {
+export async function createArena(scope: Scope, minSizeBytes: number): Promise<Arena> {
   const all = await createNetwork(scope, HOSTS + 1, RATE);
   const [originHost, ...hosts] = all as [NetworkHost, ...NetworkHost[]];
   return {
     hosts,
     originHost,
+    minSizeBytes,
     origin: await startNginx(scope, originHost),
     sever: (side, other = all.filter((host) => !side.includes(host))) =>
       Promise.all([...side.map((host) => host.cutOffFrom(other)), ...other.map((host) => host.cutOffFrom(side))]),

@@ -3,9 +3,11 @@ import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { connect as connectPlainly, createServer as createPlainServer } from 'node:net';
+import { buffer } from 'node:stream/consumers';
 import { connect, createServer } from 'node:tls';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
+import { sleep } from '../../src/async/waiting.ts';
 import { blockAddress } from '../../src/cluster/address.ts';
 import { PROTOCOL } from '../../src/cluster/protocol.ts';
 import { BLOCK_BYTES, BlockPool, sha256 } from '../../src/content/block.ts';
@@ -274,4 +276,88 @@ test.for([undefined, 50e6])(
 test('a parent that is too busy to accept a connection is not blamed for silence', async (context) => {
   const { address } = await doorway(context, (await parent(context)).address, (MAX_MISSED_BEATS + 2) * HEARTBEAT_MS);
   expect((await download(address)).blocks).toHaveLength(6);
+});
+
+test('a child that is sent elsewhere in mid-file asks for the rest, and misses nothing', async (context) => {
+  let reads = 0;
+  const { address, server, requests } = await parent(context, (_, signal) => sleep(++reads === 5 ? 60_000 : 0, signal));
+  const indexes = [];
+  const take = ({ index }) => void (indexes.push(index) === 4 && server.redirect());
+  await new BlockClient(key, pool).subscribe(address, { key: 'k', first: 0, step: 1 }, { take }, never);
+  expect(indexes).toEqual([0, 1, 2, 3, 4, 5]);
+  expect(requests.map(({ first }) => first)).toEqual([0, 4]);
+});
+
+describe('in cleartext', () => {
+  const clearClient = (clientKey = key) => new BlockClient(clientKey, pool, undefined, true);
+  const clearParent = (context, limit) => parent(context, undefined, limit, true);
+
+  /** Stands before a parent, keeps all that passes, and may change what the parent sends. */
+  async function tap({ onTestFinished }, to, alter = (chunk, _offset) => chunk) {
+    const [up, down] = [[], []];
+    const server = createPlainServer((child) => {
+      const socket = connectPlainly(blockAddress(to));
+      let offset = 0;
+      child.on('data', (chunk) => up.push(chunk) && socket.write(chunk));
+      socket.on('data', (chunk) => {
+        down.push(chunk);
+        child.write(alter(chunk, offset));
+        offset += chunk.length;
+      });
+      for (const end of [child, socket]) end.on('error', () => {}).on('close', () => [child.end(), socket.end()]);
+    });
+    const address = { ...(await freeAddress()), cleartext: true };
+    await once(server.listen(blockAddress(address)), 'listening');
+    onTestFinished(() => void server.close());
+    return { address, sent: () => Buffer.concat(up), received: () => Buffer.concat(down) };
+  }
+
+  test('blocks are readable on the wire only if both ends allow that', async (context) => {
+    const { address } = await clearParent(context, 50e6);
+    for (const [client, cleartext, isReadable] of [
+      [clearClient(), true, true],
+      [clearClient(), undefined, false],
+      [new BlockClient(key, pool), true, false],
+    ]) {
+      const wire = await tap(context, address);
+      expect((await download({ ...wire.address, cleartext }, {}, client)).blocks).toHaveLength(6);
+      expect(wire.received().includes(blockAt(3).data.subarray(0, 1000))).toBe(isReadable);
+    }
+  });
+
+  test('a parent that does not allow it serves nobody', async (context) => {
+    const { address, requests } = await parent(context);
+    await expect(download({ ...address, cleartext: true }, {}, clearClient())).rejects.toThrow();
+    expect(requests).toEqual([]);
+  });
+
+  test('a host with another key, or one that replays a child, is sent no block', async (context) => {
+    const { address, requests } = await clearParent(context);
+    const stranger = await tap(context, address);
+    await expect(download(stranger.address, {}, clearClient(randomBytes(32)))).rejects.toThrow();
+    expect([stranger.received().length, requests]).toEqual([0, []]);
+
+    const wire = await tap(context, address);
+    await download(wire.address, {}, clearClient());
+    const replay = await buffer(connectPlainly(blockAddress(address)).end(wire.sent()));
+    expect([replay.length < 200, requests.length]).toEqual([true, 1]);
+  });
+
+  test('a block that is altered on the way is refused, even with a digest to match', async (context) => {
+    const { address } = await clearParent(context);
+    const { digest, data } = blockAt(0);
+    const altered = Buffer.from(data).fill(9, 0, 1);
+    const alteration = (replacement) => (chunk) => {
+      const at = chunk.indexOf(digest);
+      if (at >= 0) replacement.copy(chunk, at);
+      return chunk;
+    };
+    for (const [newDigest, problem] of [
+      [digest, 'a damaged copy of block 0'],
+      [sha256(altered), 'altered on the way'],
+    ]) {
+      const wire = await tap(context, address, alteration(Buffer.concat([newDigest, altered.subarray(0, 1)])));
+      await expect(download(wire.address, {}, clearClient())).rejects.toThrow(problem);
+    }
+  });
 });
