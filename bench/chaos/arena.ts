@@ -35,7 +35,7 @@ export interface Arena {
   mend(): Promise<unknown>;
 }
 
-export async function createArena(scope: Scope, minSizeBytes: number): Promise<Arena> {
+export async function createArena(scope: Scope, minSizeBytes = 0): Promise<Arena> {
   const all = await createNetwork(scope, HOSTS + 1, RATE);
   const [originHost, ...hosts] = all as [NetworkHost, ...NetworkHost[]];
   return {
