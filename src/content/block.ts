@@ -99,36 +99,50 @@ export class BlockPool {
   };
 }
 
-/** Cuts a stream of chunks into hashed blocks, numbered from `firstIndex`. The caller owns each block. */
-export async function* cutIntoBlocks(
-  chunks: AsyncIterable<Chunk> | Iterable<Chunk>,
-  firstIndex: number,
-  pool: BlockPool,
-): AsyncGenerator<Block> {
-  let block = pool.take(firstIndex, BLOCK_BYTES);
-  let filledBytes = 0;
-  const pauseIfDue = slicer();
-  for await (const chunk of chunks) {
-    if ('isStored' in chunk) {
-      block.index += blockCount(chunk.length);
-      continue;
-    }
+/** Cuts a stream of bytes into hashed blocks, numbered from `firstIndex`. Whoever takes a block owns it. */
+export class BlockCutter {
+  private block: Block;
+  private filledBytes = 0;
+
+  constructor(
+    firstIndex: number,
+    private readonly pool: BlockPool,
+  ) {
+    this.block = pool.take(firstIndex, BLOCK_BYTES);
+  }
+
+  /** Yields the blocks that the chunk completes. */
+  *add(chunk: Uint8Array): Generator<Block> {
     for (let offset = 0; offset < chunk.length; ) {
-      const piece = chunk.subarray(offset, offset + BLOCK_BYTES - filledBytes);
-      block.data.set(piece, filledBytes);
+      const { block } = this;
+      const piece = chunk.subarray(offset, offset + BLOCK_BYTES - this.filledBytes);
+      block.data.set(piece, this.filledBytes);
       offset += piece.length;
-      filledBytes += piece.length;
-      if (filledBytes < BLOCK_BYTES) continue;
-      const nextIndex = block.index + 1;
+      this.filledBytes = (this.filledBytes + piece.length) % BLOCK_BYTES;
+      if (this.filledBytes > 0) return;
+      this.block = this.pool.take(block.index + 1, BLOCK_BYTES);
       yield hashed(block);
-      // A fast origin has megabytes waiting at every turn of the event loop.
-      await pauseIfDue();
-      block = pool.take(nextIndex, BLOCK_BYTES);
-      filledBytes = 0;
     }
   }
-  if (filledBytes > 0) yield hashed(block.shortened(filledBytes));
-  else block.release();
+
+  /** Yields the last block, if it is short. */
+  *end(): Generator<Block> {
+    if (this.filledBytes > 0) yield hashed(this.block.shortened(this.filledBytes));
+    else this.block.release();
+  }
+}
+
+export async function* cutIntoBlocks(chunks: AsyncIterable<Uint8Array>, firstIndex: number, pool: BlockPool) {
+  const cutter = new BlockCutter(firstIndex, pool);
+  const pauseIfDue = slicer();
+  for await (const chunk of chunks) {
+    for (const block of cutter.add(chunk)) {
+      yield block;
+      // A fast origin has megabytes waiting at every turn of the event loop.
+      await pauseIfDue();
+    }
+  }
+  yield* cutter.end();
 }
 
 function hashed(block: Block): Block {

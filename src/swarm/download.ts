@@ -183,7 +183,11 @@ export class Download implements DataPlane {
     const chunks = (this.request.origin as OriginFile).read(this.file.prefixBytes, signal, threaded?.request);
     if (threaded) await threaded.store(chunks, this.file.prefixBlocks);
     else
-      for await (const block of cutIntoBlocks(chunks, this.file.prefixBlocks, this.context.pool)) {
+      for await (const block of cutIntoBlocks(
+        chunks as AsyncIterable<Uint8Array>,
+        this.file.prefixBlocks,
+        this.context.pool,
+      )) {
         signal.throwIfAborted();
         await this.accept('origin', block);
       }

@@ -1,6 +1,6 @@
 /** What a data thread does for the main thread: it serves children, follows parents, reads origins, and hashes and writes. */
 import type { Channel } from '../../async/channel.ts';
-import { BlockPool, cutIntoBlocks } from '../../content/block.ts';
+import { BlockCutter, BlockPool } from '../../content/block.ts';
 import type { HttpClients } from '../../origin/network/http-client.ts';
 import type { Begin, OnChunk, ThreadRequest } from '../../origin/network/thread-request.ts';
 import { DEFAULT_RETRY_POLICY } from '../../origin/retry-policy.ts';
@@ -89,8 +89,9 @@ export class DataMethods {
   /** Hashes and writes the first bytes of the buffer, as the blocks from `firstIndex` on, and gives the buffer back. */
   async store(file: WritableFile, onReport: OnReport, firstIndex: number, buffer: ArrayBuffer, lengthBytes: number) {
     const writer = new ThreadWriter(file, onReport);
-    for await (const block of cutIntoBlocks([new Uint8Array(buffer, 0, lengthBytes)], firstIndex, this.#pool))
-      await writer.put(block);
+    const cutter = new BlockCutter(firstIndex, this.#pool);
+    for (const block of cutter.add(new Uint8Array(buffer, 0, lengthBytes))) await writer.put(block);
+    for (const block of cutter.end()) await writer.put(block);
     await writer.close();
     return buffer;
   }

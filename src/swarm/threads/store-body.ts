@@ -1,5 +1,7 @@
 /** Hashes and writes an origin's reply on the data thread that receives it. */
-import { BLOCK_BYTES, type BlockPool, blockLength, cutIntoBlocks } from '../../content/block.ts';
+import type { Readable } from 'node:stream';
+import { finished } from 'node:stream/promises';
+import { BLOCK_BYTES, type Block, BlockCutter, type BlockPool, blockLength } from '../../content/block.ts';
 import type { OnChunk, Span } from '../../origin/network/thread-request.ts';
 import type { ThreadWriter } from '../../store/downloads/thread-writer.ts';
 
@@ -8,7 +10,7 @@ const CHUNK_MS = 10;
 
 /** What is no whole block of the span goes to the main thread as bytes, for it to judge. */
 export async function storeBody(
-  body: AsyncIterable<Uint8Array>,
+  body: Readable,
   { start, end }: Span,
   writer: ThreadWriter,
   pool: BlockPool,
@@ -19,17 +21,28 @@ export async function storeBody(
     if (length > 0) void onChunk({ isStored: true, length });
     [length, toldAtMs] = [0, performance.now()];
   };
-  for await (const block of cutIntoBlocks(body, start / BLOCK_BYTES, pool)) {
+  const take = (block: Block) => {
     const { index, lengthBytes } = block;
     if (index * BLOCK_BYTES < end && lengthBytes === blockLength(index, writer.sizeBytes)) {
-      await writer.put(block);
       length += lengthBytes;
       if (performance.now() - toldAtMs >= CHUNK_MS) tell();
-    } else {
-      tell();
-      await onChunk(new Uint8Array(block.data));
-      block.release();
+      return writer.put(block);
     }
-  }
+    tell();
+    return onChunk(new Uint8Array(block.data));
+  };
+  const cutter = new BlockCutter(start / BLOCK_BYTES, pool);
+  const resume = () => body.resume();
+  // Iterating over the body would stop and start its socket for each chunk.
+  body.on('data', (chunk: Buffer) => {
+    for (const block of cutter.add(chunk)) {
+      const backlog = take(block);
+      if (!backlog) continue;
+      body.pause();
+      backlog.then(resume, resume);
+    }
+  });
+  await finished(body);
+  for (const block of cutter.end()) await take(block);
   tell();
 }
