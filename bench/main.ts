@@ -13,6 +13,7 @@ import { limit, throttled } from './cases/limits.ts';
 import { gigabit, hdfs, origins, paced, s3 } from './cases/origins.ts';
 import { pair } from './cases/pair.ts';
 import { scale } from './cases/scale.ts';
+import { capped, shards } from './cases/shards.ts';
 import { sizes } from './cases/sizes.ts';
 import { staggered } from './cases/staggered.ts';
 import { chores, crowded, huge } from './cases/store.ts';
@@ -35,6 +36,8 @@ const { chosen, json } = parseCommandLine([
   tiny,
   many,
   several,
+  shards,
+  capped,
   pair,
   sizes,
   unpack,

@@ -1,7 +1,7 @@
 /** Jobs as they mostly are: a tiny file, many small ones, or several large ones. */
 import { alternate, type Case, type Settings } from '../case.ts';
 import { curlOnOneNode } from '../contestants/curl.ts';
-import { createJobStage, fetchColdThenWarm, fetchJobOnEveryNode } from '../contestants/jobs.ts';
+import { createJobStage, fetchColdThenWarm, fetchJobOnEveryNode, type JobStage } from '../contestants/jobs.ts';
 import { compared, dcacheCosts, median, oneDownload, seconds, typical } from '../report.ts';
 import { KiB, MiB } from '../rig/data.ts';
 import type { Scope } from '../rig/scope.ts';
@@ -69,7 +69,11 @@ export const several: Case = {
 };
 
 async function runJob(scope: Scope, settings: Settings, sizes: readonly number[]) {
-  const stage = await createJobStage(scope, settings, sizes);
+  return raceJob(scope, await createJobStage(scope, settings, sizes), settings);
+}
+
+/** `curl` downloads one file as large as all of the job's. */
+export async function raceJob(scope: Scope, stage: JobStage, settings: Settings) {
   const outcomes = await alternate(scope, stage, settings, { curl: curlOnOneNode, dcache: fetchJobOnEveryNode });
   return { ...outcomes, shape: stage.shape };
 }

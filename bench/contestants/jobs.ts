@@ -2,7 +2,7 @@
 import { type ClusterNode, parseAllFetched, parseFetched, startCluster } from '../rig/cluster.ts';
 import { checkCopies, createTestFile, type TestFile } from '../rig/data.ts';
 import { endpoint } from '../rig/host.ts';
-import type { Published } from '../rig/origin.ts';
+import type { Published, StartOrigin } from '../rig/origin.ts';
 import { atGate, type Finish, race, slowestSeconds } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
 import { createStage, type Shape, type Stage } from '../rig/stage.ts';
@@ -19,10 +19,16 @@ interface Resource extends Published {
   argument: string;
 }
 
-export async function createJobStage(scope: Scope, shape: Shape, sizes: readonly number[]): Promise<JobStage> {
+export async function createJobStage(
+  scope: Scope,
+  shape: Shape,
+  sizes: readonly number[],
+  startOrigin?: StartOrigin,
+): Promise<JobStage> {
   const files: TestFile[] = [];
   for (const sizeBytes of sizes) files.push(await createTestFile(scope, sizeBytes));
-  return { ...(await createStage(scope, { ...shape, sizeBytes: sizes.reduce((sum, size) => sum + size) })), files };
+  const total = { ...shape, sizeBytes: sizes.reduce((sum, size) => sum + size) };
+  return { ...(await createStage(scope, total, startOrigin)), files };
 }
 
 /** Every node fetches all the files with one command, at once. */

@@ -91,6 +91,24 @@ async function addZone(bridge: Namespace, name: string): Promise<Zone> {
   return { name, bytesEntered: () => bytesOnWire(bridge.pid, `to-${name}`) };
 }
 
+/** Has a host on a limited link send each client at most `rate`, as an object store does. Its link keeps its own rate. */
+export async function capClients(scope: Scope, server: Host, clients: readonly Host[], rate: LinkRate): Promise<void> {
+  const burstBytes = burstBytesAt(rate);
+  const queueBytes = burstBytes + Math.round(((rate / 8) * QUEUE_MS) / 1000);
+  const bucket = `rate ${rate}bit burst ${burstBytes} cburst ${burstBytes} quantum ${MIN_BURST_BYTES / 2}`;
+  const commands = clients.flatMap(({ address }, index) => [
+    `class add dev eth0 parent 2: classid 2:${index + 1} htb ${bucket}`,
+    `qdisc add dev eth0 parent 2:${index + 1} bfifo limit ${queueBytes}`,
+    `filter add dev eth0 parent 2: protocol ip u32 match ip dst ${address}/32 flowid 2:${index + 1}`,
+  ]);
+  const script = ['qdisc add dev eth0 parent 1:1 handle 2: htb', ...commands, ''].join('\n');
+  await run(scope, [...server.enter, 'tc', '-batch', '-'], script);
+}
+
+function burstBytesAt(rate: LinkRate): number {
+  return Math.max(MIN_BURST_BYTES, Math.round((rate / 8) * BURST_SECONDS));
+}
+
 /** What the host on which the process runs has sent. */
 export async function bytesOnWire(pid: number | undefined, device = 'eth0'): Promise<number> {
   // Eight counters of what was received come first.
@@ -110,8 +128,8 @@ async function createNamespace(scope: Scope) {
     ip: (commands: string[]) => run(scope, [...enter, 'ip', '-batch', '-'], `${commands.join('\n')}\n`),
     /** Limits what leaves through `device`. */
     limit(device: string, rate: LinkRate) {
-      const burstBytes = Math.max(MIN_BURST_BYTES, Math.round((rate / 8) * BURST_SECONDS));
-      const command = `tc qdisc replace dev ${device} root tbf rate ${rate}bit burst ${burstBytes} latency ${QUEUE_MS}ms`;
+      const bucket = `rate ${rate}bit burst ${burstBytesAt(rate)} latency ${QUEUE_MS}ms`;
+      const command = `tc qdisc replace dev ${device} root handle 1: tbf ${bucket}`;
       return run(scope, [...enter, ...command.split(' ')]);
     },
   };
