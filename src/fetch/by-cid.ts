@@ -24,7 +24,10 @@ export async function obtainByCid(cid: string, context: FetchContext): Promise<O
     // The pack came from a peer, so none of its text goes into a path unchecked.
     const key = canonicalCid(cid);
     if (!key) throw new DcacheError('BAD_ARCHIVE', `the listing of ${label} is damaged`);
-    return obtain({ key, label: `${path} in ${label}`, fileName: 'part', sizeBytes }, context);
+    return obtain(
+      { key, label: `${path} in ${label}`, fileName: 'part', sizeBytes, job: context.jobId ?? entry.cid },
+      context,
+    );
   };
   return expose(entry, context, await pMap(largeFiles, obtainPart, { concurrency: CONCURRENT_PARTS, signal }));
 }

@@ -34,6 +34,8 @@ export interface FetchContext extends ProbeOptions {
   readonly step: Step;
   /** Unset if the request has so few resources that none waits. */
   readonly permit?: Permit;
+  /** Unset if the request has only this resource. */
+  readonly jobId?: string;
   /** Nothing is unpacked, as for a lock. */
   readonly bytesOnly?: boolean;
 }

@@ -12,12 +12,13 @@ import type { FileEntry, OriginDirectory, OriginFile, OriginResource } from '../
 import { keyOf } from '../scheduler/keys.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { DirectoryNeed } from '../store/store.ts';
+import { jobOf } from './job.ts';
 import { expose, type FetchContext, keyFor, namesOf, type Obtained, obtain, treeSpec } from './obtain.ts';
 
 /** A smaller file is not worth a transfer of its own. A larger one is worth reusing when it has not changed. */
 const LARGE_FILE_BYTES = 1024 * 1024;
-/** This many files of one directory are enough to fill the pauses between one file and the next. */
-export const CONCURRENT_PARTS = 4;
+/** This many of a directory's files run at once, so that as many nodes can be reading them. */
+export const CONCURRENT_PARTS = 16;
 
 export async function obtainDirectory(directory: OriginDirectory, context: FetchContext): Promise<Obtained> {
   const { catalog } = context.services.store;
@@ -30,9 +31,10 @@ export async function obtainDirectory(directory: OriginDirectory, context: Fetch
   const keys = new Map<string, string>();
   for (const { path, file } of largeFiles) keys.set(path, await keyFor(file, context));
   if (!catalog.byKey(packKey)?.tree) await requireRoom(needOfListing(packKey, directory.entries, keys), context);
+  const job = jobOf({ ...context, jobId: context.jobId ?? packKey });
   const obtainPart = async ({ path, file }: FileEntry) => {
     const [uri, key] = [`${label.replace(/\/$/, '')}/${encodePath(path)}`, keys.get(path) as string];
-    const entry = await obtain({ key, label: uri, fileName: basename(path), origin: file }, context);
+    const entry = await obtain({ key, label: uri, fileName: basename(path), origin: file, job }, context);
     catalog.addUri(entry, uri);
     return [path, entry] as const;
   };

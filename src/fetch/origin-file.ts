@@ -5,13 +5,14 @@ import type { OriginFile } from '../origin/origin.ts';
 import { unreplicatedKeyOf } from '../scheduler/keys.ts';
 import type { Entry } from '../store/entries/entry.ts';
 import type { FileRequest } from '../swarm/download.ts';
+import { jobOf } from './job.ts';
 import { digestOf, expose, type FetchContext, keyFor, namesOf, type Obtained, obtain, treeSpec } from './obtain.ts';
 
 export async function obtainFile(origin: OriginFile, context: FetchContext): Promise<Obtained> {
   const { resource, permit, services } = context;
   const isSmall = fitsOneBlock(origin.sizeBytes) && resource.kind !== 'archive';
   const source = (isSmall && permit?.releaseForSmall(origin)) || origin;
-  const request = { ...namesOf(resource), key: await keyFor(origin, context), origin: source };
+  const request = { ...namesOf(resource), key: await keyFor(origin, context), origin: source, job: jobOf(context) };
   try {
     let entry = await obtain(request, context, treeSpec(context));
     if (await mayBeStale(entry, origin, context)) entry = await readAgain(request, context);

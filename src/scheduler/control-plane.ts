@@ -10,6 +10,7 @@ import { TemporaryVersions } from './coordinator/temporary-versions.ts';
 import { cidOfPromiseKey, isCidKey, isReplicated } from './keys.ts';
 import { Announcer } from './node/announcer.ts';
 import { Departures } from './node/departures.ts';
+import { Jobs } from './node/job-reads.ts';
 import { type OrderHandler, Participant } from './node/participant.ts';
 import { PromisedCopies, type PromisingNode } from './replication/promised-copies.ts';
 import { type ReplicatingNode, Replicator } from './replication/replicator.ts';
@@ -45,6 +46,7 @@ export class ControlPlane {
   readonly replicator: Replicator;
   readonly promisedCopies: PromisedCopies;
   readonly departures: Departures;
+  private readonly jobs: Jobs;
   private readonly coordinator: Coordinator;
   private readonly participants = new Map<string, Participant>();
   /** What must wait until this agent knows the cluster. It is undefined once the agent does. */
@@ -77,6 +79,7 @@ export class ControlPlane {
     this.replicator = new Replicator(env, this.announcer, node);
     this.promisedCopies = new PromisedCopies(env, this.announcer, this.replicator, node);
     this.departures = new Departures(env.clock);
+    this.jobs = new Jobs(env);
     this.coordinator = new Coordinator({ env, replicator: this.replicator, replicas: node.replicas });
   }
 
@@ -120,7 +123,7 @@ export class ControlPlane {
 
   /** Has the key's coordinator give orders to the handler, until `finish` or `giveUp`. */
   participate(key: string, handler: OrderHandler): Participant {
-    const participant = new Participant(key, handler, this.env, this.departures, this.participants);
+    const participant = new Participant(key, handler, this.env, this.departures, this.participants, this.jobs);
     this.participants.set(key, participant);
     this.whenJoined(() => {
       if (this.participants.get(key) === participant) participant.join();

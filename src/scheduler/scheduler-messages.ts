@@ -54,7 +54,18 @@ const takeRequest = v.object({
 export const requestId = count;
 
 const toCoordinator = [
-  message('join', { key: token, blocks: count, reading: v.boolean(), sizeBytes: v.optional(count) }),
+  message('join', {
+    key: token,
+    blocks: count,
+    reading: v.boolean(),
+    sizeBytes: v.optional(count),
+    /** The sender has enough of its job's other files to read, and is not to be this one's first reader. */
+    busy: v.optional(v.boolean()),
+    /** How many large files of that job are on their way to the sender. */
+    jobFiles: v.optional(count),
+  }),
+  /** The sender joined as `busy`, and will now read. */
+  message('offer', { key: token, jobFiles: count }),
   /** The head of a cohort is so far ahead that newcomers should not hold it back. */
   message('closeCohort', { key: token }),
   message('parentFailed', { key: token, parent: token, damaged: v.boolean() }),

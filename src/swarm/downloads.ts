@@ -51,10 +51,13 @@ export class Downloads {
       step?.enter('queue');
       const isSmall = fitsOneBlock(request.origin?.sizeBytes ?? request.sizeBytes);
       let started: Download | undefined;
-      await this.admissions[isSmall ? 'small' : 'large'].enter(key, replica ?? 'task', signal, () => {
-        started = this.start(request);
+      const start = () => {
+        // An agent with no peers has nobody to share a job's reads with.
+        started = this.start(client ? request : { ...request, job: undefined });
         return started?.result;
-      });
+      };
+      if (isSmall) await this.admissions.small.enter(key, replica ?? 'task', signal, start);
+      else await this.admissions.large.enter(key, replica ?? 'task', signal, start, request.job);
       if (started) return started;
     }
   }

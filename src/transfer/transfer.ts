@@ -25,6 +25,8 @@ export interface TransferSpec {
   readonly origin?: { readonly version?: string };
   /** A `later` replica yields to tasks on the links. */
   readonly replica?: TakeRequest['replica'];
+  /** This node offers to read one job's files one by one, and any other file at once. */
+  readonly job?: string;
   /** The blocks that an earlier run of the agent left. */
   readonly resumedBlocks: number;
 }
@@ -54,6 +56,10 @@ export class Transfer implements OrderHandler {
     this.subscriptions = new Subscriptions(plane, () => ++this.lastId);
     if (spec.replica !== 'later') this.promote();
     this.participant = control.participate(spec.key, this);
+  }
+
+  get job(): string | undefined {
+    return this.spec.origin && this.spec.job;
   }
 
   get blocks(): number {
@@ -195,7 +201,8 @@ export class Transfer implements OrderHandler {
   private checkDeadlines({ isWanted, writingMs }: Extract<DataEvent, { type: 'tick' }>): void {
     const { label } = this.spec;
     this.unwantedMs = isWanted ? 0 : this.unwantedMs + TICK_MS;
-    this.stalledMs = this.isReading ? 0 : this.stalledMs + TICK_MS;
+    // A deferred file waits only for reads that make progress.
+    this.stalledMs = this.isReading || this.participant.isDeferred ? 0 : this.stalledMs + TICK_MS;
     if (this.unwantedMs > MAX_UNWANTED_MS) this.fail({ code: 'TIMEOUT', message: `nobody was waiting for ${label}` });
     if (writingMs > WRITE_TIMEOUT_MS) this.fail({ code: 'DISK', message: `the cache's disk has hung on ${label}` });
     if (this.stalledMs > NO_PROGRESS_TIMEOUT_MS) {

@@ -63,7 +63,7 @@ test('one short stall is not reported', () => {
 /** The nodes that are demoted at once, and after a wait. Each edge is named by its parent and its child. */
 function verdicts(nodes: string, chainLength: number, slow: string[], slowPace = {}) {
   const [plan, detector] = [new Plan(), new SlowNodeDetector()];
-  plan.add([...nodes], Math.random, chainLength);
+  plan.add([...nodes], Math.random, { length: chainLength, isRing: false });
   const sound = { parentMs: 20, childMs: 20, isLimiting: true, isParentStalled: false };
   const edges = [...plan.placements()].flatMap(([child, { parents = [] }]) => parents.map((parent) => parent + child));
   expect(edges).toEqual(expect.arrayContaining(slow));

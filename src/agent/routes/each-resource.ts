@@ -5,6 +5,7 @@ import { encodePath } from '../../api/percent.ts';
 import { redact } from '../../api/redact.ts';
 import { checkName, distinct, isJarWildcard, type Resource } from '../../api/resource.ts';
 import type { ResourcesRequest } from '../../api/socket-api.ts';
+import { jobIdOf } from '../../fetch/job.ts';
 import type { FetchContext } from '../../fetch/obtain.ts';
 import { CONCURRENT_RESOURCES, CONCURRENT_WITH_SMALL_FILES, RequestLimits } from '../../fetch/request-limits.ts';
 import type { ProbeOptions, Versions } from '../../fetch/versions.ts';
@@ -22,11 +23,12 @@ export async function eachResource<T>(
   const resources = distinct(expanded.flat().map((resource) => ({ ...resource, name: checkName(resource.name) })));
   const steps = resources.map((resource) => ({ resource, step: activity.begin(redact(resource.uri)) }));
   const limits = steps.length > CONCURRENT_RESOURCES ? new RequestLimits() : undefined;
+  const jobId = steps.length > 1 ? jobIdOf(resources.map(({ uri }) => uri)) : undefined;
   const run = async ({ resource, step }: (typeof steps)[number]) => {
     const permit = limits && (await limits.acquire());
     try {
       signal.throwIfAborted();
-      const result = await work({ resource, services, settings, maxAgeMs, signal, pins, step, permit });
+      const result = await work({ resource, services, settings, maxAgeMs, signal, pins, step, permit, jobId });
       step.enter();
       return result;
     } finally {

@@ -36,6 +36,9 @@ export class Coordinator {
       case 'join':
         this.join(from, message);
         break;
+      case 'offer':
+        this.states.get(message.key)?.offer(from.id, message);
+        break;
       case 'have':
         for (const copy of message.copies) this.have(from, copy);
         break;

@@ -10,7 +10,7 @@ import type { Replicator } from '../replication/replicator.ts';
 import type { Copy, Environment, MessageOf, Order } from '../scheduler-messages.ts';
 import { LATE_HOLDERS_MS } from '../timing.ts';
 import { FailureReports } from './failure-reports.ts';
-import { chainLength, cohortLeadBlocks, type Placement, Plan } from './plan.ts';
+import { chainFor, cohortLeadBlocks, type Placement, Plan } from './plan.ts';
 import { REPLICA_CHECK_DELAY_MS, ReplicaCheck } from './replica-check.ts';
 import { SlowNodeDetector } from './slow-nodes.ts';
 
@@ -65,6 +65,8 @@ export class KeyState {
   private content: Content | undefined;
   private wantedCopies: number | undefined;
   private failedReaders = 0;
+  /** The most files that any node is fetching in one job with this one. */
+  private jobFiles = 0;
   /** Until it is known that no other node has the file or is reading it, joins are held. */
   ownsKey = false;
 
@@ -145,8 +147,15 @@ export class KeyState {
       nodeState.join = join;
     }
     if (join.reading) this.ownsKey = true;
-    if (!this.ownsKey) this.waitNotice.ensure(WAIT_NOTICE_MS, () => this.sendWaits());
+    if (!this.ownsKey || join.busy) this.waitNotice.ensure(WAIT_NOTICE_MS, () => this.sendWaits());
     this.changed(join.blocks > 0 || join.reading ? GATHER_MS : 0);
+  }
+
+  offer(nodeId: string, { jobFiles }: MessageOf<'offer'>): void {
+    const nodeState = this.nodes.get(nodeId);
+    if (!nodeState?.join) return;
+    nodeState.join = { ...nodeState.join, busy: false, jobFiles };
+    this.changed();
   }
 
   /** An origin that changes a file and not its version gives two contents for one key. The first stands until superseded. */
@@ -233,8 +242,8 @@ export class KeyState {
   }
 
   private sendWaits(): void {
-    for (const { peer } of this.ownsKey ? [] : this.nodes.values())
-      this.env.send(peer, { type: 'wait', key: this.key });
+    for (const { peer, join } of this.nodes.values())
+      if (!this.ownsKey || join) this.env.send(peer, { type: 'wait', key: this.key });
   }
 
   private resendOrder(nodeId: string): void {
@@ -324,24 +333,30 @@ export class KeyState {
     });
   }
 
-  /** Nodes that come from a dead coordinator are part of the way through. The furthest go first, in cohorts by lead. */
+  /**
+   * Nodes that come from a dead coordinator are part of the way through. The furthest go first, in cohorts by lead. Among
+   * equals, one that has offered to read goes first.
+   */
   private placeJoins(): void {
     const joins: [string, Join][] = [];
-    for (const [node, nodeState] of this.nodes) {
-      if (nodeState.join) joins.push([node, nodeState.join]);
-      nodeState.join = undefined;
+    for (const [node, { join }] of this.nodes) if (join) joins.push([node, join]);
+    // A file with no source waits for a node that offers to read it. Each busy node does so in the end.
+    if (!this.hasHolders && !this.plan.reader && joins.every(([, join]) => join.busy)) return;
+    for (const [node, { jobFiles = 0 }] of joins) {
+      (this.nodes.get(node) as NodeState).join = undefined;
+      this.jobFiles = Math.max(this.jobFiles, jobFiles);
     }
-    joins.sort(([, a], [, b]) => Number(b.reading) - Number(a.reading) || b.blocks - a.blocks);
+    joins.sort(
+      ([, a], [, b]) =>
+        Number(b.reading) - Number(a.reading) || b.blocks - a.blocks || Number(!b.busy) - Number(!a.busy),
+    );
     while (joins[0]) {
-      const [head, { blocks, sizeBytes }] = joins[0];
+      const [, { blocks, sizeBytes }] = joins[0];
       const behind = joins.findIndex(([, join]) => blocks - join.blocks > cohortLeadBlocks(sizeBytes));
       const cohort = joins.splice(0, behind < 0 ? joins.length : behind).map(([node]) => node);
-      this.plan.add(
-        cohort,
-        this.env.random,
-        chainLength(sizeBytes ?? this.content?.sizeBytes, this.env.mesh.memberCount),
-      );
-      if (behind >= 0) this.plan.closeCohortOf(head);
+      const chain = chainFor(sizeBytes ?? this.content?.sizeBytes, this.env.mesh.memberCount, this.jobFiles);
+      this.plan.add(cohort, this.env.random, chain);
+      if (behind >= 0) for (const node of cohort) this.plan.closeCohortOf(node);
     }
   }
 

@@ -19,12 +19,26 @@ const CHAIN_FRACTION = 1 / 32;
 /** A larger cluster will mostly need the trees anyway, and a chain before them would only delay them. */
 const MAX_CHAINED_MEMBERS = 32;
 
-/**
- * How many nodes are simply put in a row, as cohorts of one. A link that carries a single flow stays full, where two flows
- * that share it each lose time that no later node can make up.
- */
-export function chainLength(sizeBytes: number | undefined, memberCount: number): number {
-  return memberCount > MAX_CHAINED_MEMBERS ? 0 : blockCount(sizeBytes ?? 0) * CHAIN_FRACTION;
+/** A job of this many files has its readers all round a ring, so a node is on average only half way down a chain. */
+const MIN_RING_FILES = 3;
+/** Beyond this, a ring's depth costs more than the trees' shared links do. */
+const RING_LENGTH = 16;
+
+/** The first nodes are simply put in a row, as cohorts of one. */
+export interface Chain {
+  readonly length: number;
+  /** They follow the reader in the order of their ids, so all of a job's files reach a node from the same parent. */
+  readonly isRing: boolean;
+}
+
+const NO_CHAIN: Chain = { length: 0, isRing: false };
+
+/** A link that one parent feeds stays full, where two that share it each lose time that no later node can make up. */
+export function chainFor(sizeBytes: number | undefined, memberCount: number, jobFiles: number): Chain {
+  if (memberCount > MAX_CHAINED_MEMBERS) return NO_CHAIN;
+  const isRing = jobFiles >= MIN_RING_FILES;
+  const length = blockCount(sizeBytes ?? 0) * CHAIN_FRACTION;
+  return { length: isRing ? Math.max(length, RING_LENGTH) : length, isRing };
 }
 
 export function cohortLeadBlocks(sizeBytes: number | undefined): number {
@@ -69,7 +83,7 @@ export class Plan {
   }
 
   /** Gives each newcomer an idle holder of its own while its zone has one, and a place in the last cohort after that. */
-  add(newcomers: readonly string[], random: () => number, chainLength = 0): void {
+  add(newcomers: readonly string[], random: () => number, chain = NO_CHAIN): void {
     for (const node of newcomers) if (this.holders.has(node)) this.remove(node);
     const busy = new Set(
       this.holders.size > 0 ? [...this.placements().values()].flatMap(({ parents }) => parents ?? []) : [],
@@ -83,7 +97,9 @@ export class Plan {
       const isFirstInZone = !trusted.has(zone) && !this.zones.has(zone);
       const choice = (isFirstInZone ? [...idle.values()].find(({ length }) => length > 0) : idle.get(zone)) ?? [];
       const [source] = choice.splice(Math.floor(random() * choice.length), 1);
-      this.addToCohort(node, source, cohortCount++ < chainLength);
+      const isChained = cohortCount++ < chain.length;
+      if (isChained && chain.isRing && source === undefined) this.addToRing(node);
+      else this.addToCohort(node, source, isChained);
     }
   }
 
@@ -190,11 +206,29 @@ export class Plan {
   }
 
   private addToCohort(node: string, source?: string, alone = false): void {
-    const zone = this.zoneOf(node);
-    const cohorts = this.zones.get(zone) ?? [];
-    this.zones.set(zone, cohorts);
-    if (alone || source !== undefined || !cohorts.at(-1)?.isOpen) cohorts.push(new Cohort(zone, source));
-    const cohort = cohorts.at(-1) as Cohort;
+    const last = this.zones.get(this.zoneOf(node))?.at(-1);
+    this.enrol(node, !alone && source === undefined && last?.isOpen ? last : this.newCohort(node, source));
+  }
+
+  /** The node goes ahead only of nodes that have hardly begun, since they must then wait for it. */
+  private addToRing(node: string): void {
+    const cohorts = this.zones.get(this.zoneOf(node)) ?? [];
+    const first = cohorts[0]?.head ?? node;
+    const rank = (id = first) => `${id >= first ? 0 : 1}${id}`;
+    const staysAhead = ({ head, isOpen, source, members }: Cohort) =>
+      !isOpen || source !== undefined || members.length > 1 || rank(head) < rank(node);
+    this.enrol(node, this.newCohort(node, undefined, cohorts.findLastIndex(staysAhead) + 1));
+  }
+
+  private newCohort(head: string, source: string | undefined, place = Infinity): Cohort {
+    const cohort = new Cohort(this.zoneOf(head), source);
+    const cohorts = this.zones.get(cohort.zone) ?? [];
+    this.zones.set(cohort.zone, cohorts);
+    cohorts.splice(place, 0, cohort);
+    return cohort;
+  }
+
+  private enrol(node: string, cohort: Cohort): void {
     cohort.members.push(node);
     cohort.waitingCount++;
     this.cohortOf.set(node, cohort);

@@ -10,6 +10,7 @@ import type { BlockLatency, CoordinatorMessage, Environment, MessageOf, Order } 
 import { COORDINATOR_TIMEOUT_MS, RESTART_MS } from '../timing.ts';
 import { LatencyMeter, reportSpreadMs, type Sample } from './block-latency.ts';
 import type { Departures } from './departures.ts';
+import type { JobFile, JobReads, Jobs } from './job-reads.ts';
 
 /** While a CID that nobody has may yet turn up, the coordinator is asked this often. */
 const ASK_AGAIN_MS = 500;
@@ -19,6 +20,8 @@ const MAX_BACKOFF_MS = 1000;
 
 export interface OrderHandler {
   readonly sizeBytes: number | undefined;
+  /** Names the job, if the file is one of several that this node asked for together. It never leaves the node. */
+  readonly job: string | undefined;
   /** How many blocks from the start it has. */
   readonly blocks: number;
   readonly isReading: boolean;
@@ -36,6 +39,8 @@ export class Participant {
   private readonly meters = new Map<string, LatencyMeter>();
   private readonly unreported = new Map<string, BlockLatency>();
   private readonly reporting: Alarm;
+  private readonly file: JobFile;
+  private readonly job: JobReads | undefined;
   /** What this node has taken of other files meanwhile. */
   private otherBlocks = 0;
   private redirects = 0;
@@ -50,10 +55,22 @@ export class Participant {
     private readonly env: Environment,
     private readonly departures: Departures,
     private readonly participants: ReadonlyMap<string, Participant>,
+    jobs: Jobs,
   ) {
     this.alarm = new Alarm(env.clock);
     this.reporting = new Alarm(env.clock);
     this.coordinator = env.self;
+    this.file = {
+      sizeBytes: handler.sizeBytes ?? 0,
+      doneBytes: () => handler.blocks * BLOCK_BYTES,
+      offer: () => env.send(this.coordinator, { type: 'offer', key, jobFiles: this.job?.fileCount ?? 0 }),
+    };
+    this.job = handler.job === undefined ? undefined : jobs.add(handler.job, this.file);
+  }
+
+  /** The file waits for this node's other reads, unless another node offers to read it. */
+  get isDeferred(): boolean {
+    return this.job?.isDeferred(this.file) ?? false;
   }
 
   join(coordinator = this.env.mesh.coordinatorOf(this.key)): void {
@@ -61,7 +78,8 @@ export class Participant {
     this.isJoining = true;
     this.meters.clear();
     const { blocks, sizeBytes, isReading: reading } = this.handler;
-    this.request({ type: 'join', key: this.key, blocks, reading, sizeBytes });
+    const job = this.job && { busy: this.isDeferred, jobFiles: this.job.fileCount };
+    this.request({ type: 'join', key: this.key, blocks, reading, sizeBytes, ...job });
   }
 
   receive(from: Peer, message: Order): void {
@@ -87,6 +105,7 @@ export class Participant {
         break;
       case 'read':
         this.leadsOpenCohort = true;
+        this.job?.ordered(this.file, 'read');
         this.handler.read();
         break;
       case 'follow':
@@ -94,6 +113,7 @@ export class Participant {
         this.leadsOpenCohort = message.leadsCohort;
         for (const parent of this.meters.keys())
           if (!message.parents.some(({ id }) => id === parent)) this.meters.delete(parent);
+        this.job?.ordered(this.file, 'follow');
         this.handler.follow(message);
         break;
       case 'abort':
@@ -104,6 +124,7 @@ export class Participant {
   }
 
   progressed(bytes: number): void {
+    this.job?.progressed(this.file, bytes);
     for (const other of this.participants.values()) if (other !== this) other.otherBlocks += bytes / BLOCK_BYTES;
     if (!this.leadsOpenCohort || this.handler.blocks < cohortLeadBlocks(this.handler.sizeBytes)) return;
     this.leadsOpenCohort = false;
@@ -136,6 +157,7 @@ export class Participant {
   end(message?: CoordinatorMessage): void {
     this.alarm.clear();
     this.reporting.clear();
+    this.job?.remove(this.file);
     if (message) this.env.send(this.coordinator, message);
   }
 
