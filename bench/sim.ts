@@ -19,6 +19,7 @@ const SCENARIOS: Record<string, { summary: string; settings: Partial<Scenario> }
   spread: { summary: "starts are spread over one download's time", settings: { spread: 1 } },
   part: { summary: 'a job on a tenth of the cluster', settings: { part: 0.1 } },
   jobs: { summary: 'ten jobs, each with its own file and its own tenth', settings: { jobs: 10, part: 0.1 } },
+  shards: { summary: 'one job, whose size is divided among 30 files', settings: { shards: 30 } },
   churn: { summary: '1% die, and new nodes take their places', settings: { dying: 0.01, replace: true } },
   slow: { summary: '1% have a tenth of the rate', settings: { slow: 0.01 } },
   faults: { summary: '1% die, and 1% have a tenth of the rate', settings: { dying: 0.01, slow: 0.01 } },
@@ -32,16 +33,20 @@ const command = new Command('npm run sim --')
   .addOption(
     option('--nodes <count,...>', 'several give one run each', (text) => text.split(',').map(parseCount), '1000'),
   )
-  .addOption(option('--size <size>', 'of the file', parseSize, '3GB'))
+  .addOption(option('--size <size>', "of each job's files together", parseSize, '3GB'))
   .addOption(option('--link <rate>', 'of each node, each way', parseRate, '300MB/s'))
   .addOption(option('--origin <rate>', "of the origin's link; as a node's by default", parseRate))
+  .addOption(option('--client-cap <rate>', 'the most that the origin sends to one node', parseRate))
   .addOption(option('--origin-requests <count>', 'that the origin answers in a second', parseCount, '20000'))
   .addOption(option('--latency <duration>', 'one way, within a zone', parseMs, '0.2ms'))
   .addOption(option('--zone-latency <duration>', 'one way, between zones', parseMs, '1ms'))
   .addOption(option('--jitter <duration>', 'the most that is added to a control message', parseMs, '0.5ms'))
   .addOption(option('--cores <count>', 'that all nodes share; by default each has its own', parseCount))
+  .addOption(option('--threads <count>', "that move each agent's blocks; by default its main thread does", parseCount))
+  .addOption(option('--batch <count>', 'blocks that move as one, for a quicker and coarser run', parseCount))
   .addOption(option('--zones <count>', 'which nodes take in turn', parseCount))
   .addOption(option('--jobs <count>', 'each with a file of its own', parseCount))
+  .addOption(option('--shards <count>', 'files in each job', parseCount))
   .addOption(option('--part <share>', 'of the nodes that each job runs on', parseShare))
   .addOption(option('--spread <factor>', "of one download's time, over which the fetches start", parseFactor))
   .addOption(option('--dying <share>', 'of the nodes that are killed, frozen or unplugged', parseShare))
@@ -69,6 +74,7 @@ const {
   link,
   origin,
   originRequests,
+  clientCap,
   latency,
   zoneLatency,
   jitter,
@@ -83,7 +89,12 @@ if (record && name !== 'together') command.error('error: the plots show only the
 
 const setting = `${prettyBytes(link)}/s, ${prettyBytes(size)}`;
 const results = (counts as number[]).map((nodes) => {
-  const network = { bytesPerSecond: link, originBytesPerSecond: origin, originRequestsPerSecond: originRequests };
+  const network = {
+    bytesPerSecond: link,
+    originBytesPerSecond: origin,
+    clientBytesPerSecond: clientCap,
+    originRequestsPerSecond: originRequests,
+  };
   const delays = { latencyMs: latency, zoneLatencyMs: zoneLatency, jitterMs: jitter };
   const result = simulateOrExit({
     ...settings,

@@ -1,4 +1,4 @@
-/** The costs that show on real agents' main threads, as they pass a large file and small ones. */
+/** The costs that show on real agents, as they pass a large file and small ones. */
 import { BLOCK_BYTES } from '../../src/content/block.ts';
 import { roomFor } from '../contestants/dcache.ts';
 import { median } from '../report.ts';
@@ -21,12 +21,19 @@ export async function agentCosts(scope: Scope) {
     agentArgs: [...roomFor(stage), '--replicas', '1'],
   });
   const [reader, peer] = nodes as [ClusterNode, ClusterNode];
-  const spentMs = () => Promise.all(agents.map(async (agent: Child) => 1000 * (await agent.mainThreadSeconds())));
+  const spentBy = async (agent: Child) => ({
+    allMs: 1000 * (await agent.cpuSeconds()),
+    mainMs: 1000 * (await agent.mainThreadSeconds()),
+  });
+  const spent = () => Promise.all(agents.map(spentBy));
   const fetch = async (node: ClusterNode, url: string) => {
-    const [command, before] = [await atGate(scope, node.host, node.fetchCommand(url)), await spentMs()];
+    const [command, before] = [await atGate(scope, node.host, node.fetchCommand(url)), await spent()];
     const commandMs = 1000 * slowestSeconds(await race(scope, [command]));
-    const [readerMs = 0, peerMs = 0] = (await spentMs()).map((ms, index) => ms - (before[index] ?? 0));
-    return { commandMs, readerMs, peerMs };
+    const after = await spent();
+    const since = (name: 'allMs' | 'mainMs') => after.map((now, index) => now[name] - (before[index]?.[name] ?? 0));
+    const [readerMs = 0, peerMs = 0] = since('allMs');
+    const [readerMainMs = 0, peerMainMs = 0] = since('mainMs');
+    return { commandMs, readerMs, peerMs, readerMainMs, mainShare: (readerMainMs + peerMainMs) / (readerMs + peerMs) };
   };
 
   const large = [];
@@ -49,7 +56,8 @@ export async function agentCosts(scope: Scope) {
     readBlockMs: median(large.map(({ read }) => read.readerMs)) / BLOCKS,
     takeBlockMs: median(large.map(({ passed }) => passed.peerMs)) / BLOCKS,
     giveBlockMs: median(large.map(({ passed }) => passed.readerMs)) / BLOCKS,
-    fetchMs: median(small.map(({ cold }) => cold.readerMs)),
-    commandMs: median(small.map(({ warm }) => warm.commandMs - warm.readerMs)),
+    mainThreadShare: median(large.map(({ passed }) => passed.mainShare)),
+    fetchMs: median(small.map(({ cold }) => cold.readerMainMs)),
+    commandMs: median(small.map(({ warm }) => warm.commandMs - warm.readerMainMs)),
   };
 }

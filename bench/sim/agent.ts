@@ -5,12 +5,15 @@ import type { Address, Peer } from '../../src/cluster/address.ts';
 import type { MemberList } from '../../src/cluster/membership/member-list.ts';
 import type { Platform } from '../../src/cluster/platform.ts';
 import type { Content } from '../../src/content/manifest.ts';
+import { jobIdOf } from '../../src/fetch/job.ts';
+import { CONCURRENT_RESOURCES } from '../../src/fetch/request-limits.ts';
 import { ControlPlane } from '../../src/scheduler/control-plane.ts';
 import { isCidKey } from '../../src/scheduler/keys.ts';
 import type { TakeDone, TakeRequest } from '../../src/scheduler/scheduler-messages.ts';
 import { type LockRecord, Locks } from '../../src/store/retention/locks.ts';
 import { insert } from './column.ts';
 import { EventLoop } from './event-loop.ts';
+import { NONE } from './flows.ts';
 import { SimLinks } from './links.ts';
 import { SimDataPlane } from './sim-data-plane.ts';
 import type { SimFile, World } from './world.ts';
@@ -68,7 +71,14 @@ export class SimAgent {
     this.loop = new EventLoop(world);
     this.uplink = world.hardware.add(world.options.bytesPerSecond);
     this.downlink = world.hardware.add(world.options.bytesPerSecond);
-    this.row = insert(world.flows.nodes, { uplink: this.uplink, downlink: this.downlink, thread: this.loop.thread });
+    const { threads, clientBytesPerSecond } = world.options;
+    this.row = insert(world.flows.nodes, {
+      uplink: this.uplink,
+      downlink: this.downlink,
+      thread: this.loop.thread,
+      firstDataThread: world.hardware.addThreads(threads),
+      originCap: clientBytesPerSecond ? world.hardware.add(clientBytesPerSecond) : NONE,
+    });
     this.links = new SimLinks(this, world);
     const platform: Platform = {
       self,
@@ -111,6 +121,7 @@ export class SimAgent {
   get load() {
     const { hardware, flows } = this.world;
     return {
+      /** Of the main thread. */
       cpuSeconds: hardware.doneUnits(this.loop.thread) / 1000,
       uploadBytes: hardware.doneUnits(this.uplink),
       controlItems: this.links.itemCount,
@@ -121,17 +132,32 @@ export class SimAgent {
 
   /** As the command does: it starts, and the agent asks the origin for the version before it looks for the file. */
   fetch(file: SimFile, done?: (fetch: Fetch) => void): Fetch {
+    return this.fetchJob([file], done);
+  }
+
+  /** One command for several files. The first failure ends it. */
+  fetchJob(files: readonly SimFile[], done?: (fetch: Fetch) => void): Fetch {
     const { clock, hardware, options } = this.world;
     const fetch: Fetch = { startMs: clock.nowMs };
-    const obtain = () =>
-      this.obtain(file, 'task', (failure) => {
-        Object.assign(fetch, { endMs: clock.nowMs, failure });
-        done?.(fetch);
-      });
-    const askOrigin = () => clock.at(this.world.askOrigin(), () => this.loop.run(obtain));
-    clock.at(hardware.workAlone(options.costs.commandMs), () =>
-      this.loop.run(isCidKey(file.key) ? obtain : askOrigin, options.costs.fetchMs),
-    );
+    const job = files.length > 1 ? jobIdOf(files.map(({ key }) => key)) : undefined;
+    const waiting = [...files];
+    let missing = files.length;
+    const ended: TakeDone = (failure) => {
+      if (fetch.endMs !== undefined) return;
+      if (!failure && --missing > 0) return beginNext();
+      Object.assign(fetch, { endMs: clock.nowMs, failure });
+      done?.(fetch);
+    };
+    const beginNext = () => {
+      const file = waiting.shift();
+      if (!file) return;
+      const obtain = () => this.obtain(file, 'task', ended, job);
+      const askOrigin = () => clock.at(this.world.askOrigin(), () => this.loop.run(obtain));
+      this.loop.run(isCidKey(file.key) ? obtain : askOrigin, options.costs.fetchMs);
+    };
+    clock.at(hardware.workAlone(options.costs.commandMs), () => {
+      for (let count = 0; count < CONCURRENT_RESOURCES; count++) beginNext();
+    });
     return fetch;
   }
 
@@ -222,14 +248,15 @@ export class SimAgent {
     this.world.flows.nodes.isInTrouble.set(this.row, 1);
   }
 
-  private obtain(file: SimFile, purpose: 'task' | 'replica', done: TakeDone): void {
+  private obtain(file: SimFile, purpose: 'task' | 'replica', done: TakeDone, job?: string): void {
     const running = this.downloads.get(file.key);
     if (this.has(file.key)) done();
     else if (running) running.waiters.push(done);
     else if (this.cache.size + this.downloads.size >= this.quotaFiles)
-      this.makeRoom(purpose, (hasRoom) => (hasRoom ? this.obtain(file, purpose, done) : done('NO_ROOM')));
+      this.makeRoom(purpose, (hasRoom) => (hasRoom ? this.obtain(file, purpose, done, job) : done('NO_ROOM')));
     else {
-      this.downloads.set(file.key, new SimDataPlane(file, this, this.world, purpose === 'replica' ? 'now' : undefined));
+      const replica = purpose === 'replica' ? 'now' : undefined;
+      this.downloads.set(file.key, new SimDataPlane(file, this, this.world, { replica, job }));
       this.obtain(file, purpose, done);
     }
   }

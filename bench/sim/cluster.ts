@@ -31,6 +31,8 @@ const DEFAULTS = {
   zoneLatencyMs: 1,
   jitterMs: 5,
   cores: Infinity,
+  threads: 0,
+  batch: 1,
   costs: measuredCosts(),
 } as const;
 

@@ -1,4 +1,4 @@
-/** What each kind of work costs an agent's main thread, in milliseconds. `npm run calibrate` measures them. */
+/** What each kind of work costs an agent, in milliseconds of CPU. `npm run calibrate` measures them. */
 import { readFileSync } from 'node:fs';
 import * as v from 'valibot';
 
@@ -19,6 +19,8 @@ const Costs = v.strictObject({
   readBlockMs: v.number(),
   takeBlockMs: v.number(),
   giveBlockMs: v.number(),
+  /** The share of those three, from 0 to 1, that stays on the main thread when there are data threads. */
+  mainThreadShare: v.number(),
   /** Working out a file's CID, for each link in its tree. */
   addressBlockMs: v.number(),
   /** The rest of a cold fetch: the request, the version, the store. */

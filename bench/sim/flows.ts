@@ -1,8 +1,10 @@
 /**
  * Moves every block of every connection. A block queues in turn for the parent's thread, its uplink, the child's
  * downlink and the child's thread. Whatever is not that routine is left to the `BlockConnection`.
+ *
+ * With the option `batch`, each block here stands for that many real ones.
  */
-import { BLOCK_BYTES, blockCount, blockLength } from '../../src/content/block.ts';
+import { BLOCK_BYTES } from '../../src/content/block.ts';
 import { Column, insert } from './column.ts';
 import type { World } from './world.ts';
 
@@ -47,6 +49,9 @@ export class Flows {
     uplink: new Column(),
     downlink: new Column(),
     thread: new Column(),
+    firstDataThread: new Column(),
+    /** The device that holds the origin to its cap for this node, or NONE. */
+    originCap: new Column(),
     isInTrouble: new Column(),
     importedBytes: new Column(),
   };
@@ -66,8 +71,9 @@ export class Flows {
     latencyMs: new Column(),
     crossesZones: new Column(),
     state: new Column(),
-    // The next block to be queued by the parent, to cross the wire, and to be taken by the child.
+    // The next block to be queued by the parent, to be ready for its uplink, to cross the wire, and to be taken by the child.
     toQueue: new Column(),
+    toBook: new Column(),
     toCross: new Column(),
     toTake: new Column(),
     sendingBlocks: new Column(),
@@ -85,6 +91,10 @@ export class Flows {
 
   constructor(private readonly world: World) {}
 
+  blockCount(sizeBytes: number): number {
+    return Math.ceil(sizeBytes / this.blockBytes);
+  }
+
   addCopy(sizeBytes: number): number {
     return insert(this.copies, { sizeBytes, missingOdd: 1, firstStarved: NONE });
   }
@@ -95,7 +105,7 @@ export class Flows {
 
   open({ first, ...spec }: FlowSpec, events: FlowEvents): number {
     this.events.push(events);
-    return insert(this.flows, { ...spec, toQueue: first, toCross: first, toTake: first });
+    return insert(this.flows, { ...spec, toQueue: first, toBook: first, toCross: first, toTake: first });
   }
 
   close(flow: number): void {
@@ -110,20 +120,20 @@ export class Flows {
 
   /** Sends what can be sent, and again what a broken route has lost. */
   resume(flow: number): void {
-    const { state, sendingBlocks, toQueue, toCross, toTake } = this.flows;
+    const { state, sendingBlocks, toQueue, toBook, toCross, toTake } = this.flows;
     if (state.get(flow) === CUT && sendingBlocks.get(flow) === 0) {
       state.set(flow, OPEN);
-      toQueue.set(flow, toCross.get(flow));
+      for (const next of [toQueue, toBook]) next.set(flow, toCross.get(flow));
     }
     if (toTake.get(flow) >= this.totalBlocks(flow)) this.eventsOf(flow).drained();
     else this.pump(flow);
   }
 
   private pump(flow: number): void {
-    const { flows, nodes, world } = this;
+    const { flows, world } = this;
     const { hardware, clock } = world;
     const [parent, source, step] = [flows.parent.get(flow), flows.source.get(flow), flows.step.get(flow)];
-    const uplink = parent === NONE ? world.origin.uplink : nodes.uplink.get(parent);
+    const uplink = this.uplinkOf(flow);
     const end = Math.min(this.totalBlocks(flow), flows.toTake.get(flow) + step * RECEIVE_BUFFER_BLOCKS);
     for (let index = flows.toQueue.get(flow); index < end; index = flows.toQueue.add(flow, step)) {
       if (flows.state.get(flow) !== OPEN || flows.sendingBlocks.get(flow) >= this.bufferBlocks(uplink)) return;
@@ -134,11 +144,41 @@ export class Flows {
       }
       const bytes = this.bytesOf(flow, index);
       const costMs = (world.options.costs.giveBlockMs * bytes) / BLOCK_BYTES;
-      const readyAtMs = parent === NONE ? clock.nowMs : hardware.work(nodes.thread.get(parent), costMs);
-      clock.at(hardware.book(uplink, readyAtMs, bytes), this.sent, flow);
+      const readyAtMs = parent === NONE ? this.allowedAtMs(flow, bytes) : this.work(parent, index, costMs);
+      // An uplink can be booked ahead only if its blocks become ready in the order of booking.
+      const isInOrder = parent === NONE ? !world.options.clientBytesPerSecond : world.options.threads === 0;
+      if (isInOrder) clock.at(hardware.book(uplink, readyAtMs, bytes), this.sent, flow);
+      else clock.at(readyAtMs, this.ready, flow);
       flows.sendingBlocks.add(flow, 1);
     }
   }
+
+  /** When the origin's cap lets it begin the child's next block. */
+  private allowedAtMs(flow: number, bytes: number): number {
+    const { hardware, clock } = this.world;
+    const cap = this.nodes.originCap.get(this.flows.child.get(flow));
+    return cap === NONE ? clock.nowMs : hardware.book(cap, clock.nowMs, bytes) - hardware.msFor(cap, bytes);
+  }
+
+  /** Returns when a node has done its work on a block. Each stripe's blocks take the data threads in turn. */
+  private work(node: number, index: number, costMs: number): number {
+    const { hardware, options } = this.world;
+    const mainThread = this.nodes.thread.get(node);
+    if (options.threads === 0) return hardware.work(mainThread, costMs);
+    const mainMs = options.costs.mainThreadShare * costMs;
+    hardware.work(mainThread, mainMs);
+    return hardware.work(this.nodes.firstDataThread.get(node) + ((index >> 1) % options.threads), costMs - mainMs);
+  }
+
+  private readonly ready = (flow: number): void => {
+    const { flows, world } = this;
+    const index = flows.toBook.add(flow, flows.step.get(flow)) - flows.step.get(flow);
+    world.clock.at(
+      world.hardware.book(this.uplinkOf(flow), world.clock.nowMs, this.bytesOf(flow, index)),
+      this.sent,
+      flow,
+    );
+  };
 
   /** The uplink has sent a block's last byte. */
   private readonly sent = (flow: number): void => {
@@ -151,9 +191,10 @@ export class Flows {
       return;
     }
     const [parent, child] = [flows.parent.get(flow), flows.child.get(flow)];
-    const uplink = parent === NONE ? world.origin.uplink : nodes.uplink.get(parent);
+    const uplink = this.uplinkOf(flow);
     const downlink = nodes.downlink.get(child);
-    const bytes = this.bytesOf(flow, flows.toCross.get(flow));
+    const index = flows.toCross.get(flow);
+    const bytes = this.bytesOf(flow, index);
     const beganAtMs = clock.nowMs - hardware.msFor(uplink, bytes);
     const crossedAtMs = Math.max(clock.nowMs, hardware.book(downlink, beganAtMs, bytes));
     flows.blockMs.set(flow, crossedAtMs - Math.max(beganAtMs, flows.crossedAtMs.get(flow)));
@@ -164,7 +205,7 @@ export class Flows {
 
     const { readBlockMs, takeBlockMs } = world.options.costs;
     const costMs = ((parent === NONE ? readBlockMs : takeBlockMs) * bytes) / BLOCK_BYTES;
-    const takenAtMs = Math.max(crossedAtMs + costMs, hardware.work(nodes.thread.get(child), costMs));
+    const takenAtMs = Math.max(crossedAtMs + costMs, this.work(child, index, costMs));
     clock.at(takenAtMs + flows.latencyMs.get(flow), this.arrived, flow);
     // A downlink that is behind holds the sender back.
     const freedAtMs = crossedAtMs - (this.bufferBlocks(uplink) - 1) * hardware.msFor(downlink, bytes);
@@ -202,7 +243,7 @@ export class Flows {
       flows.reportedAtMs.set(flow, world.clock.nowMs);
       flows.unreportedBlocks.set(flow, 0);
       flows.unreportedMs.set(flow, 0);
-      this.eventsOf(flow).took(blocks, totalMs);
+      this.eventsOf(flow).took(blocks * world.options.batch, totalMs);
     }
     if (isLast) this.eventsOf(flow).drained();
     else this.pump(flow);
@@ -235,16 +276,25 @@ export class Flows {
     return isInTrouble.get(parent) + isInTrouble.get(this.flows.child.get(flow)) > 0;
   }
 
+  private get blockBytes(): number {
+    return this.world.options.batch * BLOCK_BYTES;
+  }
+
+  private uplinkOf(flow: number): number {
+    const parent = this.flows.parent.get(flow);
+    return parent === NONE ? this.world.origin.uplink : this.nodes.uplink.get(parent);
+  }
+
   private bufferBlocks(uplink: number): number {
-    return 1 + Math.ceil(SEND_BUFFER_MS / this.world.hardware.msFor(uplink, BLOCK_BYTES));
+    return 1 + Math.ceil(SEND_BUFFER_MS / this.world.hardware.msFor(uplink, this.blockBytes));
   }
 
   private totalBlocks(flow: number): number {
-    return blockCount(this.copies.sizeBytes.get(this.flows.target.get(flow)));
+    return this.blockCount(this.copies.sizeBytes.get(this.flows.target.get(flow)));
   }
 
   private bytesOf(flow: number, index: number): number {
-    return blockLength(index, this.copies.sizeBytes.get(this.flows.target.get(flow)));
+    return Math.min(this.blockBytes, this.copies.sizeBytes.get(this.flows.target.get(flow)) - index * this.blockBytes);
   }
 
   private eventsOf(flow: number): FlowEvents {

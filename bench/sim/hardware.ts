@@ -1,4 +1,4 @@
-/** What simulated work has to queue for: each direction of a link, each agent's main thread, and shared cores. */
+/** What simulated work has to queue for: each direction of a link, each agent's threads, and shared cores. */
 import { Column, insert } from './column.ts';
 import type { VirtualClock } from './time.ts';
 
@@ -22,6 +22,11 @@ export class Hardware {
 
   addThread(): number {
     return this.add(1000);
+  }
+
+  /** Returns the first of them. The others are the rows that follow it. */
+  addThreads(count: number): number | undefined {
+    return Array.from({ length: count }, () => this.addThread())[0];
   }
 
   slowDown(device: number, factor: number): void {

@@ -22,8 +22,9 @@ export interface Scenario extends Partial<SimOptions> {
   boot?: boolean;
   /** The starts are spread over this many downloads' time. */
   spread?: number;
-  /** Each has a file of its own. */
+  /** Each has `sizeBytes` of its own, in this many files. */
   jobs?: number;
+  shards?: number;
   /** The share of the nodes that each job runs on. */
   part?: number;
   /** The shares of the nodes that die within one download's time, and that have a tenth of the rate. */
@@ -44,7 +45,7 @@ export interface Times {
 
 /** Times are those of the healthy nodes, each from its own start. */
 export interface Result extends Times {
-  /** One download; or as many as the busiest node needs, or as there are files for the origin to send. */
+  /** One download; or as many as the busiest node needs, or the time that the origin needs under its link and its cap. */
   floorSeconds: number;
   fetches: number;
   died: number;
@@ -58,14 +59,15 @@ export interface Result extends Times {
 }
 
 export function simulate(scenario: Scenario): Result {
-  const { sizeBytes, boot, spread = 0, jobs = 1, part = 1, dying = 0, slow = 0 } = scenario;
+  const { sizeBytes, boot, spread = 0, jobs = 1, shards = 1, part = 1, dying = 0, slow = 0 } = scenario;
   const cluster = new SimCluster({ seeds: boot ? 'one' : 'all', ...scenario });
   const { world } = cluster;
   const { clock, random } = world;
   const agents = boot ? cluster.hosts.map((host) => cluster.boot(host)) : cluster.establish();
   const before = new Map(agents.map((agent) => [agent, agent.load]));
-  const files = Array.from({ length: jobs }, (_, job) => ({ key: `k${job}`, content: { cid: `b${job}`, sizeBytes } }));
-  const downloadMs = cluster.oneDownloadMs(files[0] as SimFile);
+  const filesOfJobs = Array.from({ length: jobs }, (_, job) => shardsOf(job, sizeBytes, shards));
+  const { bytesPerSecond, clientBytesPerSecond = Infinity } = cluster.options;
+  const downloadMs = (1000 * sizeBytes) / bytesPerSecond;
 
   const tasks: Task[] = [];
   const victims = new Set<SimAgent>();
@@ -74,7 +76,7 @@ export function simulate(scenario: Scenario): Result {
     tasks.push(task);
     unfinished.add(task);
     clock.after(task.delayMs, () => {
-      task.fetch = task.agent.fetch(task.file, () => unfinished.delete(task));
+      task.fetch = task.agent.fetchJob(task.files, () => unfinished.delete(task));
     });
   };
   const writeOff = (agent: SimAgent) => {
@@ -86,8 +88,8 @@ export function simulate(scenario: Scenario): Result {
   const countOf = (share: number) => (share > 0 ? Math.max(1, Math.round(share * agents.length)) : 0);
   const perJob = countOf(part);
   for (let slot = 0; slot < jobs * perJob; slot++) {
-    const [agent, file] = [order[slot % order.length] as SimAgent, files[Math.floor(slot / perJob)] as SimFile];
-    launch({ agent, file, delayMs: spread * downloadMs * random() });
+    const [agent, files] = [order[slot % order.length] as SimAgent, filesOfJobs[Math.floor(slot / perJob)] ?? []];
+    launch({ agent, files, delayMs: spread * downloadMs * random() });
   }
 
   const unlucky = shuffled(agents, random);
@@ -101,19 +103,20 @@ export function simulate(scenario: Scenario): Result {
       writeOff(agent);
       if (!scenario.replace) return;
       const newcomer = cluster.boot(`spare${victims.size}`);
-      for (const { file } of tasks.filter((task) => task.agent === agent))
-        launch({ agent: newcomer, file, delayMs: 0 });
+      for (const { files } of tasks.filter((task) => task.agent === agent))
+        launch({ agent: newcomer, files, delayMs: 0 });
     });
   }
   if (scenario.fault) {
     const { at, inflict } = scenario.fault;
     cluster.runUntil('the fault', () => world.originBytes >= at * sizeBytes);
-    writeOff(inflict(cluster, files[0] as SimFile));
+    writeOff(inflict(cluster, filesOfJobs[0]?.[0] as SimFile));
   }
 
   const floorMs = Math.max(
     Math.ceil((jobs * perJob) / agents.length) * downloadMs,
     world.hardware.msFor(world.origin.uplink, jobs * sizeBytes),
+    (1000 * sizeBytes) / Math.min(shards, perJob) / clientBytesPerSecond,
   );
   cluster.runUntil('the fetches', () => unfinished.size === 0, 60_000 + (spread + HANG_DOWNLOADS) * floorMs);
   const healthy = tasks
@@ -149,9 +152,17 @@ export function simulate(scenario: Scenario): Result {
 
 interface Task {
   readonly agent: SimAgent;
-  readonly file: SimFile;
+  readonly files: readonly SimFile[];
   readonly delayMs: number;
   fetch?: Fetch;
+}
+
+/** Their sizes differ by at most a byte. */
+function shardsOf(job: number, totalBytes: number, count: number): SimFile[] {
+  return Array.from({ length: count }, (_, shard) => {
+    const name = count === 1 ? `${job}` : `${job}s${shard}`;
+    return { key: `k${name}`, content: { cid: `b${name}`, sizeBytes: Math.floor((totalBytes + shard) / count) } };
+  });
 }
 
 function timesOf(durationsMs: number[], originBytes: number): Times {
@@ -173,7 +184,9 @@ function readEverywhere(options: SimOptions, delaysMs: readonly number[], sizeBy
     const read = (piece: number): void => {
       if (piece === BASELINE_PIECES) durationsMs.push(clock.nowMs - delayMs);
       else {
-        const takenMs = clock.nowMs + (1000 * pieceBytes) / options.bytesPerSecond;
+        const takenMs =
+          clock.nowMs +
+          (1000 * pieceBytes) / Math.min(options.bytesPerSecond, options.clientBytesPerSecond ?? Infinity);
         clock.at(Math.max(takenMs, world.hardware.book(origin.uplink, clock.nowMs, pieceBytes)), () => read(piece + 1));
       }
     };

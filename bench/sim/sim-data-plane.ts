@@ -6,7 +6,7 @@ import { LINKS_PER_NODE } from '../../src/content/manifest.ts';
 import { isCidKey } from '../../src/scheduler/keys.ts';
 import type { TakeDone } from '../../src/scheduler/scheduler-messages.ts';
 import { type Command, type DataEvent, type DataPlane, TICK_MS } from '../../src/transfer/data-plane.ts';
-import { Transfer } from '../../src/transfer/transfer.ts';
+import { Transfer, type TransferSpec } from '../../src/transfer/transfer.ts';
 import type { SimAgent } from './agent.ts';
 import { BlockConnection } from './block-connection.ts';
 import type { SimFile, World } from './world.ts';
@@ -23,6 +23,7 @@ export class SimDataPlane implements DataPlane {
   readonly connections = new Map<number, BlockConnection>();
   knowsContent = false;
   isClosed = false;
+  /** It counts blocks as `Flows` does, in batches, and tells its transfer of real ones. */
   private readonly totalBlocks: number;
   private readonly stopTicking: Cancel;
   private isComplete = false;
@@ -31,13 +32,13 @@ export class SimDataPlane implements DataPlane {
     readonly file: SimFile,
     readonly agent: SimAgent,
     private readonly world: World,
-    replica: 'now' | undefined,
+    { replica, job }: Pick<TransferSpec, 'replica' | 'job'>,
   ) {
     const { key, content } = file;
-    this.totalBlocks = blockCount(content.sizeBytes);
+    this.totalBlocks = world.flows.blockCount(content.sizeBytes);
     this.row = world.flows.addCopy(content.sizeBytes);
     const origin = isCidKey(key) ? undefined : { version: key };
-    const spec = { key, label: key, sizeBytes: content.sizeBytes, origin, replica, resumedBlocks: 0 };
+    const spec = { key, label: key, sizeBytes: content.sizeBytes, origin, replica, job, resumedBlocks: 0 };
     this.transfer = new Transfer(spec, agent.control, this);
     this.stopTicking = every(agent.loop, TICK_MS, () => this.emit({ type: 'tick', isWanted: true, writingMs: 0 }));
   }
@@ -98,8 +99,9 @@ export class SimDataPlane implements DataPlane {
 
   took(blocks: number): void {
     const bytes = blocks * Math.min(BLOCK_BYTES, this.file.content.sizeBytes);
-    const scatteredBlocks = Math.floor(Math.abs(this.firstMissing(0) - this.firstMissing(1)) / 2);
-    this.emit({ type: 'progress', bytes, prefixBlocks: this.prefixBlocks, scatteredBlocks });
+    const { batch } = this.world.options;
+    const scatteredBlocks = batch * Math.floor(Math.abs(this.firstMissing(0) - this.firstMissing(1)) / 2);
+    this.emit({ type: 'progress', bytes, prefixBlocks: batch * this.prefixBlocks, scatteredBlocks });
     this.completeIfWhole(this.addressMs);
   }
 
@@ -124,7 +126,8 @@ export class SimDataPlane implements DataPlane {
 
   /** The time to work out the CID. Most of the tree was hashed as the blocks came, and is in their cost. */
   private get addressMs(): number {
-    const links = Math.min(this.totalBlocks, LINKS_PER_NODE) + this.totalBlocks / LINKS_PER_NODE;
+    const blocks = blockCount(this.file.content.sizeBytes);
+    const links = Math.min(blocks, LINKS_PER_NODE) + blocks / LINKS_PER_NODE;
     return links * this.world.options.costs.addressBlockMs;
   }
 

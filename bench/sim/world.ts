@@ -18,6 +18,8 @@ export interface WorldOptions {
   bytesPerSecond: number;
   /** As a node's, by default. */
   originBytesPerSecond?: number;
+  /** The most that the origin sends to one node. */
+  clientBytesPerSecond?: number;
   /** Every node asks the origin for the version. */
   originRequestsPerSecond: number;
   /** One way, between two nodes of a zone, or a node and the origin. */
@@ -27,6 +29,10 @@ export interface WorldOptions {
   jitterMs: number;
   /** That all nodes share. With Infinity, each is a machine of its own. */
   cores: number;
+  /** Each agent's data threads. With none, its main thread moves the blocks. */
+  threads: number;
+  /** This many blocks move as one, which makes a long run quicker. */
+  batch: number;
   costs: Costs;
 }
 
