@@ -48,6 +48,24 @@ test.each(['one', 'all'])(
   },
 );
 
+test("a job's reads are spread over its nodes, and each file is read once", async () => {
+  const [nodes, server] = await Promise.all([cluster(3), origin()]);
+  const shards = [1, 2, 3, 4, 5, 6].map((seed) => noise(2 * MiB, seed));
+  const urls = shards.map((bytes, index) => server.put(`${index}.bin`, bytes));
+  // No read ends before every node has asked, however late its command starts.
+  server.pauseAt = 256 * KiB;
+  const fetching = Promise.all(nodes.map((node) => node.tryFetch(...urls)));
+  for (const node of nodes) await eventually(async () => (await node.ask('/v1/status')).transfers.length).toBe(6);
+  await eventually(() => server.reads).toBeGreaterThanOrEqual(3);
+  server.resume();
+  const jobs = await fetching;
+  for (const { resources } of jobs)
+    for (const [index, bytes] of shards.entries()) expectBytes(resources[index].link, bytes);
+  const readers = jobs.filter(({ resources }) => resources.some(({ source }) => source === 'origin'));
+  expect(readers.length).toBeGreaterThan(1);
+  expect(server.sentBytes).toBe(6 * 2 * MiB);
+});
+
 test('peers have blocks while the origin is still sending, and a CID names the result', async () => {
   const [[a, b, c], server, bytes] = [await cluster(3), await origin(), noise(4 * MiB)];
   server.pauseAt = 2 * MiB;

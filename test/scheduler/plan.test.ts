@@ -1,6 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Plan } from '../../src/scheduler/coordinator/plan.ts';
+import { chainFor, Plan } from '../../src/scheduler/coordinator/plan.ts';
+
+const RING = chainFor(2 ** 24, 8, 13);
 
 function cohortOf(count: number) {
   const plan = new Plan();
@@ -73,14 +75,47 @@ test('later cohorts are fed from spare upload', () => {
   );
 });
 
+const parentsIn = (plan: Plan) =>
+  Object.fromEntries([...plan.placements()].map(([node, { parents }]) => [node, parents?.[0]]));
+
+test('a ring runs from the reader in the order of the ids, whatever the order of the joins', () => {
+  fc.assert(
+    fc.property(fc.shuffledSubarray([...'abde'], { minLength: 4 }), (others) => {
+      const plan = new Plan();
+      for (const node of ['c', ...others]) plan.add([node], Math.random, RING);
+      expect(parentsIn(plan)).toEqual({ c: undefined, d: 'c', e: 'd', a: 'e', b: 'a' });
+    }),
+    { seed: 1 },
+  );
+});
+
+test('a latecomer to a ring goes behind the nodes that are well under way', () => {
+  const plan = new Plan();
+  plan.add([...'acd'], Math.random, RING);
+  for (const node of 'ac') plan.closeCohortOf(node);
+  plan.add(['b'], Math.random, RING);
+  expect(parentsIn(plan)).toEqual({ a: undefined, c: 'a', b: 'c', d: 'b' });
+});
+
 test('after any changes there is no cycle, and a reader only if nobody has the file', () => {
   const node = fc.constantFrom(...'abcdefgh');
-  const verb = fc.constantFrom('add', 'add', 'add', 'remove', 'finish', 'closeCohortOf', 'demote', 'avoidParent');
+  const verb = fc.constantFrom(
+    'add',
+    'add',
+    'addToRing',
+    'addToRing',
+    'remove',
+    'finish',
+    'closeCohortOf',
+    'demote',
+    'avoidParent',
+  );
   fc.assert(
     fc.property(fc.array(fc.tuple(verb, node, node), { size: 'large' }), (changes) => {
       const plan = new Plan((one) => (one < 'c' ? 'east' : one < 'f' ? 'west' : undefined));
       for (const [change, subject, other] of changes) {
         if (change === 'add') plan.add([subject], () => 0.5);
+        else if (change === 'addToRing') plan.add([subject], () => 0.5, RING);
         else plan[change](subject, other);
         depthOf(plan);
         const readers = [...plan.placements()].filter(([, { parents }]) => !parents).map(([reader]) => reader);

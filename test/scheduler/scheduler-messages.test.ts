@@ -7,7 +7,8 @@ const peer = { id: 'id', host: 'host', port: 7400, zone: 'eu-1a' };
 const content = { cid: 'bafy', sizeBytes: 1 };
 const member = { ...peer, incarnation: 0, alive: true };
 const MESSAGES = [
-  { type: 'join', key: 'k', blocks: 0, reading: false, sizeBytes: 1 },
+  { type: 'join', key: 'k', blocks: 0, reading: false, sizeBytes: 1, busy: true, jobFiles: 2 },
+  { type: 'offer', key: 'k', jobFiles: 2 },
   { type: 'follow', key: 'k', parents: [peer, peer], leadsCohort: true, content },
   { type: 'have', copies: [{ key: 'k', content, checkReplicas: 'loss' }] },
   {

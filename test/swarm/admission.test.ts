@@ -1,14 +1,14 @@
 import { setImmediate } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { Admission } from '../../src/swarm/admission.ts';
+import { Admission, LIMITS } from '../../src/swarm/admission.ts';
 
 const never = new AbortController().signal;
 
-function rig() {
-  const admission = new Admission({ all: 3, task: 2, now: 2, later: 1 });
+function rig(limits = { all: 3, task: 2, now: 2, later: 1 }) {
+  const admission = new Admission(limits);
   const running = new Map();
-  const enter = (key, priority, signal = never) =>
-    admission.enter(key, priority, signal, () => new Promise((end) => running.set(key, end)));
+  const enter = (key, priority, signal = never, job = undefined) =>
+    admission.enter(key, priority, signal, () => new Promise((end) => running.set(key, end)), job);
   const end = async (key) => {
     running.get(key)();
     running.delete(key);
@@ -45,4 +45,17 @@ test('a caller that gives up starts nothing, and a start that fails takes no pla
   leaving.abort(new Error('gone'));
   await Promise.all([expect(gone).rejects.toThrow('gone'), expect(failing).rejects.toThrow('stopping'), end('a')]);
   expect(keys()).toEqual(['d']);
+});
+
+test('one job leaves places for others, and its next file starts when one of its own ends', async () => {
+  const { enter, end, keys } = rig(LIMITS.large);
+  const ownSignal = () => new AbortController().signal;
+  for (let shard = 0; shard < 30; shard++) enter(`shard${shard}`, 'task', ownSignal(), 'model');
+  enter('other', 'task', never, 'another');
+  enter('single', 'task');
+  expect(keys().slice(15)).toEqual(['shard15', 'other', 'single']);
+  await end('other');
+  expect(keys()).not.toContain('shard16');
+  await end('shard0');
+  expect(keys().slice(-2)).toEqual(['single', 'shard16']);
 });
