@@ -171,6 +171,7 @@ export class ControlPlane {
       case 'redirect':
       case 'read':
       case 'follow':
+      case 'demoted':
       case 'notInPlan':
       case 'abort':
         if (message.type === 'notInPlan') this.announcer.offerAgainLater(message.key);

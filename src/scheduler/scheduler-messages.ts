@@ -66,6 +66,8 @@ const toCoordinator = [
   }),
   /** The sender joined as `busy`, and will now read. */
   message('offer', { key: token, jobFiles: count }),
+  /** The sender has been found slow in other files of its job, and is to feed nobody this one either. */
+  message('demote', { key: token }),
   /** The head of a cohort is so far ahead that newcomers should not hold it back. */
   message('closeCohort', { key: token }),
   message('parentFailed', { key: token, parent: token, damaged: v.boolean() }),
@@ -93,6 +95,8 @@ const orders = [
     leadsCohort: v.boolean(),
     content: v.optional(contentSchema),
   }),
+  /** The receiver has been found slow. Its new order comes separately. */
+  message('demoted', { key: token }),
   message('notInPlan', { key: token }),
   message('abort', { key: token, code: errorCode }),
 ] as const;

@@ -14,18 +14,29 @@ function rig() {
     };
   };
   const jobs = new Jobs({ clock: { nowMs: () => time.nowMs, after }, random: () => 0 });
-  const offered = [];
+  const [offered, demoted] = [[], []];
   const add = (name, sizeMiB, jobId = 'job') => {
     let doneBytes = 0;
-    const file = { sizeBytes: sizeMiB * MiB, doneBytes: () => doneBytes, offer: () => offered.push(name) };
+    const file = {
+      sizeBytes: sizeMiB * MiB,
+      doneBytes: () => doneBytes,
+      offer: () => offered.push(name),
+      demote: () => demoted.push(name),
+    };
     const job = jobs.add(jobId, file);
     const read = (mebibytes) => {
       doneBytes += mebibytes * MiB;
       job.progressed(file, mebibytes * MiB);
     };
-    return { job, read, ordered: (order) => job.ordered(file, order), remove: () => job.remove(file) };
+    return {
+      job,
+      read,
+      demoted: () => job.demoted(file),
+      ordered: (order) => job.ordered(file, order),
+      remove: () => job.remove(file),
+    };
   };
-  return { add, offered, run: (durationMs) => time.runUntil(() => false, durationMs) };
+  return { add, offered, demoted, run: (durationMs) => time.runUntil(() => false, durationMs) };
 }
 
 test('the largest file is offered first, and the next once a quarter of it has been read', () => {
@@ -81,6 +92,19 @@ test('files that take little time to read are offered several at once', () => {
   run(100);
   a.read(2);
   expect(offered).toEqual(['a', 'b', 'c']);
+});
+
+test('a node that is demoted in two files asks once to be demoted in each other, as soon as that has a plan', () => {
+  const { add, demoted } = rig();
+  const [a, b, c, d] = [...'abcd'].map((name) => add(name, 8));
+  for (const file of [a, b, c]) file.ordered('follow');
+  a.demoted();
+  a.demoted();
+  expect(demoted).toEqual([]);
+  b.demoted();
+  expect(demoted).toEqual(['c']);
+  for (const file of [c, d]) file.ordered('read');
+  expect(demoted).toEqual(['c', 'd']);
 });
 
 test('no job waits for another, and a small file is part of none', () => {

@@ -115,6 +115,19 @@ for (const [role, find] of Object.entries(VICTIMS)) {
   }
 }
 
+claim('a node with a tenth of the rate hands its read over, and the rest take at most 1.3 downloads', (seed) => {
+  const { cluster, world, agents } = established(seed, 4 + (seed % 9));
+  const [files, [slow]] = [shards(13, 64), agents];
+  slow.slowDown(10);
+  const [slowFetch, ...rest] = agents.map((agent) => agent.fetchJob(files));
+  cluster.runUntil('the slow node to read', () => readsOn(slow).length > 0);
+  expect(cluster.finish(rest)).toBeLessThan(1.3 * downloadMs(cluster, files));
+  expect(slowFetch.endMs).toBeUndefined();
+  slow.slowDown(1 / 10);
+  cluster.finish([slowFetch]);
+  expect(world.origin.blocksServed).toBeLessThan(1.05 * 13 * 64);
+});
+
 claim('when all nodes but one give a job up, that one reads the files that they had deferred', (seed) => {
   const { cluster, world, agents, fetches } = withDeferredFiles(seed);
   const [last, ...others] = agents;

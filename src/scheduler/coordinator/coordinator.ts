@@ -39,6 +39,9 @@ export class Coordinator {
       case 'offer':
         this.states.get(message.key)?.offer(from.id, message);
         break;
+      case 'demote':
+        this.states.get(message.key)?.demoteOnRequest(from.id);
+        break;
       case 'have':
         for (const copy of message.copies) this.have(from, copy);
         break;

@@ -158,6 +158,13 @@ export class KeyState {
     this.changed();
   }
 
+  /** A node that is alone has nobody to hand the read to, and is judged as usual once others come. */
+  demoteOnRequest(nodeId: string): void {
+    if (this.nodes.size === 1) return;
+    this.plan.demote(nodeId);
+    this.changed();
+  }
+
   /** An origin that changes a file and not its version gives two contents for one key. The first stands until superseded. */
   have(node: Peer, { content, checkReplicas, wantedCopies, supersedes }: Copy): void {
     if (supersedes && this.content && content.cid !== this.content.cid)
@@ -274,6 +281,7 @@ export class KeyState {
     if (againInMs < Infinity) this.rejudging.set(againInMs, () => this.judge());
     for (const slow of slowNodes) {
       this.env.warn(this.peer(slow), 'holds its peers up, and will feed none of them');
+      this.env.send(this.peer(slow), { type: 'demoted', key: this.key });
       this.plan.demote(slow);
       this.changed();
     }

@@ -1,6 +1,7 @@
 /**
  * Decides which of a job's files this node offers to read from the origin. It offers them one by one, so the first node to ask
- * does not become the reader of them all, and the reads are spread over the job's nodes.
+ * does not become the reader of them all, and the reads are spread over the job's nodes. A node that proves slow gives
+ * its reads up again.
  */
 import { Alarm } from '../../async/clock.ts';
 import type { Platform } from '../../cluster/platform.ts';
@@ -20,12 +21,19 @@ const RATE_WINDOW_MS = 500;
 const STALL_MS = 1000;
 /** The largest files go first. Nodes choose at random among those of nearly that size, so that their offers differ. */
 const NEARLY = 3 / 4;
+/**
+ * A slow node's other files crowd out the one that it reads, which then looks like a slow origin. So once it has been demoted
+ * in this many files, it asks to be demoted in all. One demotion may be chance.
+ */
+const DEMOTIONS_OF_SLOW_NODE = 2;
 
 export interface JobFile {
   readonly sizeBytes: number;
   doneBytes(): number;
   /** Tells the file's coordinator that this node will read it. */
   offer(): void;
+  /** Tells it that this node should feed nobody. */
+  demote(): void;
 }
 
 type Context = Pick<Platform, 'clock' | 'random'>;
@@ -37,6 +45,10 @@ export class JobReads {
   private readonly deferred = new Set<JobFile>();
   /** This node has offered to read these, or is reading them. */
   private readonly taken = new Set<JobFile>();
+  /** These have had an order, so this node has a place in their plans. */
+  private readonly placed = new Set<JobFile>();
+  /** In these, this node has been demoted or has asked to be. They stay here once they have ended. */
+  private readonly demotions = new Set<JobFile>();
   private readonly gathering: Alarm;
   private readonly stall: Alarm;
   private window = { fromMs: -Infinity, bytes: 0, earlierBytes: 0 };
@@ -68,10 +80,17 @@ export class JobReads {
   /** A coordinator may also order a read that was not offered, when another reader has failed. */
   ordered(file: JobFile, order: 'read' | 'follow'): void {
     this.deferred.delete(file);
+    this.placed.add(file);
     if (order === 'read') this.taken.add(file);
     else this.taken.delete(file);
     this.hasProgressed = true;
+    this.demoteIfSlow();
     this.offerMore();
+  }
+
+  demoted(file: JobFile): void {
+    this.demotions.add(file);
+    this.demoteIfSlow();
   }
 
   progressed(file: JobFile, bytes: number): void {
@@ -82,11 +101,19 @@ export class JobReads {
   }
 
   remove(file: JobFile): void {
-    for (const set of [this.files, this.deferred, this.taken]) set.delete(file);
+    for (const set of [this.files, this.deferred, this.taken, this.placed]) set.delete(file);
     this.offerMore();
     if (this.files.size > 0) return;
     this.gathering.clear();
     this.onEmpty();
+  }
+
+  private demoteIfSlow(): void {
+    if (this.demotions.size < DEMOTIONS_OF_SLOW_NODE) return;
+    for (const file of this.placed) {
+      if (!this.demotions.has(file)) file.demote();
+      this.demotions.add(file);
+    }
   }
 
   private offerMore(): void {

@@ -64,6 +64,7 @@ export class Participant {
       sizeBytes: handler.sizeBytes ?? 0,
       doneBytes: () => handler.blocks * BLOCK_BYTES,
       offer: () => env.send(this.coordinator, { type: 'offer', key, jobFiles: this.job?.fileCount ?? 0 }),
+      demote: () => env.send(this.coordinator, { type: 'demote', key }),
     };
     this.job = handler.job === undefined ? undefined : jobs.add(handler.job, this.file);
   }
@@ -87,6 +88,11 @@ export class Participant {
       // Two coordinators that each counted on the other's nodes could make them wait for each other.
       if (message.type === 'read' || message.type === 'follow')
         this.env.send(from, { type: 'leave', keys: [this.key] });
+      return;
+    }
+    // This answers no request, so it ends no wait for an answer.
+    if (message.type === 'demoted') {
+      this.job?.demoted(this.file);
       return;
     }
     this.alarm.clear();
