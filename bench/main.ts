@@ -14,6 +14,7 @@ import { limit, throttled } from './cases/limits.ts';
 import { gigabit, hdfs, origins, paced, s3, unlimited } from './cases/origins.ts';
 import { pair } from './cases/pair.ts';
 import { scale } from './cases/scale.ts';
+import { capped, shards } from './cases/shards.ts';
 import { sizes } from './cases/sizes.ts';
 import { staggered } from './cases/staggered.ts';
 import { chores, crowded, huge } from './cases/store.ts';
@@ -36,6 +37,8 @@ const { chosen, json } = parseCommandLine([
   tiny,
   many,
   several,
+  shards,
+  capped,
   pair,
   forwarder,
   sizes,

@@ -54,7 +54,20 @@ const takeRequest = v.object({
 export const requestId = count;
 
 const toCoordinator = [
-  message('join', { key: token, blocks: count, reading: v.boolean(), sizeBytes: v.optional(count) }),
+  message('join', {
+    key: token,
+    blocks: count,
+    reading: v.boolean(),
+    sizeBytes: v.optional(count),
+    /** The sender has enough of its job's other files to read, and is not to be this one's first reader. */
+    busy: v.optional(v.boolean()),
+    /** How many large files of that job are on their way to the sender. */
+    jobFiles: v.optional(count),
+  }),
+  /** The sender joined as `busy`, and will now read. */
+  message('offer', { key: token, jobFiles: count }),
+  /** The sender has been found slow in other files of its job, and is to feed nobody this one either. */
+  message('demote', { key: token }),
   /** The head of a cohort is so far ahead that newcomers should not hold it back. */
   message('closeCohort', { key: token }),
   message('parentFailed', { key: token, parent: token, damaged: v.boolean() }),
@@ -82,6 +95,8 @@ const orders = [
     leadsCohort: v.boolean(),
     content: v.optional(contentSchema),
   }),
+  /** The receiver has been found slow. Its new order comes separately. */
+  message('demoted', { key: token }),
   message('notInPlan', { key: token }),
   message('abort', { key: token, code: errorCode }),
 ] as const;

@@ -36,6 +36,12 @@ export class Coordinator {
       case 'join':
         this.join(from, message);
         break;
+      case 'offer':
+        this.states.get(message.key)?.offer(from.id, message);
+        break;
+      case 'demote':
+        this.states.get(message.key)?.demoteOnRequest(from.id);
+        break;
       case 'have':
         for (const copy of message.copies) this.have(from, copy);
         break;
