@@ -37,6 +37,12 @@ export interface OriginContext extends OriginsOptions {
   httpClient(settings: Settings): Promise<HttpClient>;
 }
 
+export interface ReadOptions {
+  readonly maxConnections?: number;
+  /** Lets other threads store some of the blocks themselves. Without it, every chunk is bytes. */
+  readonly offload?: Offload;
+}
+
 /** A file as its origin described it at one moment. */
 export interface OriginFile {
   readonly type: 'file';
@@ -55,10 +61,9 @@ export interface OriginFile {
   /**
    * Yields this version's bytes from `offset` on, and ends only once the origin has confirmed the version, even if
    * nothing was left to read. Throws CHANGED if the version is gone, or if `offset` is above zero and there is no
-   * version to resume under. A chunk is valid until the next one is asked for. With `offload`, other threads may store
-   * some of the blocks themselves, and without it every chunk is bytes.
+   * version to resume under. A chunk is valid until the next one is asked for.
    */
-  read(offset: number, signal: AbortSignal, offload?: Offload): AsyncIterable<Chunk>;
+  read(offset: number, signal: AbortSignal, options?: ReadOptions): AsyncIterable<Chunk>;
   /** Set if the length is not known yet. Gives the version that a later probe will find with that length. */
   versionWithSize?(sizeBytes: number): string;
   /** Records that another node's read did not find this version, so that the next probe checks more. */

@@ -129,7 +129,7 @@ export class Download implements DataPlane {
   send(command: Command): void {
     switch (command.type) {
       case 'read':
-        this.start(command.id, (signal) => this.read(signal), this.fail);
+        this.start(command.id, (signal) => this.read(command.maxConnections, signal), this.fail);
         break;
       case 'subscribe':
         this.stats.sizeBytes = this.transfer.sizeBytes;
@@ -176,11 +176,12 @@ export class Download implements DataPlane {
   }
 
   /** A read goes on from the blocks that are here, so taking over from another reader repeats little. */
-  private async read(signal: AbortSignal): Promise<void> {
+  private async read(maxConnections: number | undefined, signal: AbortSignal): Promise<void> {
     // Finding that there is no room must cost the origin nothing.
     await this.staging.writer(0);
     const threaded = await this.onThreads('origin');
-    const chunks = (this.request.origin as OriginFile).read(this.file.prefixBytes, signal, threaded?.request);
+    const options = { maxConnections, offload: threaded?.request };
+    const chunks = (this.request.origin as OriginFile).read(this.file.prefixBytes, signal, options);
     if (threaded) await threaded.store(chunks, this.file.prefixBlocks);
     else
       for await (const block of cutIntoBlocks(

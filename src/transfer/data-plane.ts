@@ -31,7 +31,7 @@ export interface Subscribe extends Stripe {
 
 export type Command =
   /** Reads the origin, from the first block that is missing. */
-  | { readonly type: 'read'; readonly id: number }
+  | { readonly type: 'read'; readonly id: number; readonly maxConnections?: number }
   | Subscribe
   /** Ends a read or a subscription. */
   | { readonly type: 'cancel'; readonly id: number }

@@ -83,7 +83,7 @@ export class Transfer implements OrderHandler {
     this.readId = ++this.lastId;
     if (origin.version === undefined && this.blocks + this.progress.scatteredBlocks > 0)
       this.fail({ code: 'CHANGED', message: `${label} has no version, so an interrupted read cannot be resumed` });
-    else this.plane.send({ type: 'read', id: this.readId });
+    else this.plane.send({ type: 'read', id: this.readId, maxConnections: this.participant.maxConnections });
   }
 
   follow(order: MessageOf<'follow'>): void {

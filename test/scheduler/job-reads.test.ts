@@ -31,6 +31,7 @@ function rig() {
     return {
       job,
       read,
+      maxConnections: () => job.maxConnectionsFor(file),
       demoted: () => job.demoted(file),
       ordered: (order) => job.ordered(file, order),
       remove: () => job.remove(file),
@@ -122,4 +123,14 @@ test('a job whose files have all gone offers nothing, and is forgotten', () => {
   run(10_000);
   expect(offered).toEqual([]);
   expect(add('new', 8).job).not.toBe(gone.job);
+});
+
+test("a job's small files share their connections, also once some have ended, and a large one has its own", () => {
+  const { add } = rig();
+  const first = add('first', 20);
+  expect(first.maxConnections()).toBe(16);
+  const large = add('large', 2048);
+  expect([first.maxConnections(), large.maxConnections()]).toEqual([8, 128]);
+  for (const other of Array.from({ length: 11 }, (_, n) => add(`${n}`, 20))) other.remove();
+  expect([first.maxConnections(), large.maxConnections()]).toEqual([1, 128]);
 });

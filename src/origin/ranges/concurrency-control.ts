@@ -42,7 +42,6 @@ type Phase =
 export class ConcurrencyControl {
   /** How many ranges should be in flight. */
   limit = 1;
-  private allowedLimit = Infinity;
   private halving = false;
   private refusedOnce = false;
   private phase: Phase = { type: 'steady', forMs: 0 };
@@ -52,7 +51,10 @@ export class ConcurrencyControl {
   private bytesPerMs: number | undefined;
   private sample: { sinceMs: number; bytes: number; busyMs: number } | undefined;
 
-  constructor(private readonly hasThreads = false) {}
+  constructor(
+    private readonly hasThreads = false,
+    private allowedLimit = Infinity,
+  ) {}
 
   get wantsThreads(): boolean {
     return this.hasThreads && (this.bytesPerMs ?? 0) >= THREADS.minBytesPerMs;
@@ -113,7 +115,7 @@ export class ConcurrencyControl {
       this.halving = limit > phase.formerLimit && phase.formerLimit > 1;
       this.keep(phase.formerLimit);
     } else if (this.halving && limit > 1) this.try(limit / 2, bytesPerMs * MIN_KEPT);
-    else if (isWaiting && limit < maxLimit && !this.halving) this.try(limit * 2, bytesPerMs * MIN_GAIN);
+    else if (isWaiting && 2 * limit <= maxLimit && !this.halving) this.try(limit * 2, bytesPerMs * MIN_GAIN);
     else {
       this.halving = !this.halving && limit > 1;
       this.keep(limit);

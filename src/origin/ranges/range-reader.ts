@@ -4,7 +4,8 @@ import { DcacheError } from '../../api/errors.ts';
 import { allowManyListeners, Condition } from '../../async/waiting.ts';
 import { BLOCK_BYTES, blockCount, type Chunk } from '../../content/block.ts';
 import { changed } from '../failures.ts';
-import { type Offload, ThreadRequests } from '../network/thread-request.ts';
+import { ThreadRequests } from '../network/thread-request.ts';
+import type { ReadOptions } from '../origin.ts';
 import { BackOff, type RetryPolicy, TransientError } from '../retry-policy.ts';
 import { ConcurrencyControl } from './concurrency-control.ts';
 
@@ -67,9 +68,9 @@ export class RangeReader {
     private next: number,
     private readonly retryPolicy: RetryPolicy,
     private readonly budget: ReadAheadBudget,
-    private readonly offload?: Offload,
+    private readonly options: ReadOptions = {},
   ) {
-    this.control = new ConcurrencyControl(offload !== undefined);
+    this.control = new ConcurrencyControl(options.offload !== undefined, options.maxConnections);
     this.end = source.sizeBytes ?? Infinity;
   }
 
@@ -112,7 +113,7 @@ export class RangeReader {
     const divisible = joinable && Date.now() < oneRequestFromMs && this.end !== Infinity;
     while (this.next < this.end && this.hasRoom()) {
       const remainingBytes = this.end - this.next;
-      const offload = divisible && this.control.wantsThreads ? this.offload : undefined;
+      const offload = divisible && this.control.wantsThreads ? this.options.offload : undefined;
       let bytes = divisible ? this.control.rangeBytes(remainingBytes) : remainingBytes;
       // Threads store whole blocks, so a short range first leads up to a block's edge.
       const toEdgeBytes = BLOCK_BYTES - (this.next % BLOCK_BYTES);

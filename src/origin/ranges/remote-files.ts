@@ -5,8 +5,7 @@ import { allowManyListeners } from '../../async/waiting.ts';
 import type { Chunk } from '../../content/block.ts';
 import { prefetch } from '../directory/prefetch.ts';
 import { changed, goneIsChanged } from '../failures.ts';
-import type { Offload } from '../network/thread-request.ts';
-import type { OriginDirectory, OriginFile } from '../origin.ts';
+import type { OriginDirectory, OriginFile, ReadOptions } from '../origin.ts';
 import { BackOff, type RetryPolicy } from '../retry-policy.ts';
 import { RangeReader, type RangeSource, ReadAheadBudget } from './range-reader.ts';
 
@@ -58,9 +57,9 @@ export class RemoteFiles {
     source: RemoteSource,
     offset: number,
     signal: AbortSignal,
-    offload?: Offload,
+    options?: ReadOptions,
   ): AsyncIterable<Chunk> {
-    const bytes = new RangeReader(source, offset, this.retryPolicy, this.budget, offload).read(signal);
+    const bytes = new RangeReader(source, offset, this.retryPolicy, this.budget, options).read(signal);
     if (source.version === undefined) return yield* bytes;
     const isCurrent = async (readBytes?: number) => (await source.currentVersion(signal, readBytes)) === source.version;
     let end = offset;

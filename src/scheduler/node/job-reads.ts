@@ -27,6 +27,13 @@ const NEARLY = 3 / 4;
  */
 const DEMOTIONS_OF_SLOW_NODE = 2;
 
+/**
+ * Where a job's readers share the origin's link, each gains by another connection only what the others lose. All would go on
+ * adding connections, and blocks that come far out of order leave the links between the nodes idle. So a job's files share this
+ * many connections, unless a file is so large that what they read ahead is a small part of it.
+ */
+const CONNECTIONS = { shared: 16, bytesEach: 16 * 1024 * 1024 };
+
 export interface JobFile {
   readonly sizeBytes: number;
   doneBytes(): number;
@@ -53,6 +60,7 @@ export class JobReads {
   private readonly stall: Alarm;
   private window = { fromMs: -Infinity, bytes: 0, earlierBytes: 0 };
   private hasProgressed = false;
+  private mostFiles = 0;
 
   constructor(
     private readonly context: Context,
@@ -70,11 +78,16 @@ export class JobReads {
     return this.deferred.has(file);
   }
 
+  maxConnectionsFor({ sizeBytes }: JobFile): number {
+    return Math.floor(Math.max(1, CONNECTIONS.shared / this.mostFiles, sizeBytes / CONNECTIONS.bytesEach));
+  }
+
   /** The file is deferred at first, and is never offered from within this call. */
   add(file: JobFile): void {
     this.gathering.ensure(this.files.size === 0 ? GATHER_MS : 0, () => this.offerMore());
     this.files.add(file);
     this.deferred.add(file);
+    this.mostFiles = Math.max(this.mostFiles, this.files.size);
   }
 
   /** A coordinator may also order a read that was not offered, when another reader has failed. */

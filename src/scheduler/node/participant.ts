@@ -69,6 +69,10 @@ export class Participant {
     this.job = handler.job === undefined ? undefined : jobs.add(handler.job, this.file);
   }
 
+  get maxConnections(): number | undefined {
+    return this.job?.maxConnectionsFor(this.file);
+  }
+
   /** The file waits for this node's other reads, unless another node offers to read it. */
   get isDeferred(): boolean {
     return this.job?.isDeferred(this.file) ?? false;

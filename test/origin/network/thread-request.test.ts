@@ -26,7 +26,7 @@ async function readOnThread(file, { offset = 0, onChunk = () => {} } = {}) {
   const writable = { fd, ...BlockTable.forFile(file.sizeBytes).memory };
   const offload = (...request) => thread.call('request', writable, () => {}, ...request);
   let [position, storedBytes] = [offset, 0];
-  for await (const chunk of file.read(offset, signal, offload)) {
+  for await (const chunk of file.read(offset, signal, { offload })) {
     if (chunk.isStored) storedBytes += chunk.length;
     else writeSync(fd, chunk, 0, chunk.length, position);
     position += chunk.length;

@@ -4,8 +4,8 @@ import { ConcurrencyControl, MAX_LIMIT } from '../../../src/origin/ranges/concur
 const LINK_BYTES_PER_MS = 12_500;
 
 /** Ten seconds on a link of 100 Mbit/s. Gives each millisecond's width, and the most that was asked for early. */
-function simulate({ connectionBytesPerMs, isWaiting = true, coldForMs = 0 }) {
-  const control = new ConcurrencyControl();
+function simulate({ connectionBytesPerMs, isWaiting = true, coldForMs = 0, maxConnections = undefined }) {
+  const control = new ConcurrencyControl(false, maxConnections);
   const limits = [];
   let aheadBytes = 0;
   for (let nowMs = 0, open = 0; nowMs < 10_000; nowMs++) {
@@ -40,4 +40,8 @@ test('a read gives up the connections that only a cold origin needed', () => {
 
 test('a busy consumer gets no second connection', () => {
   expect(simulate({ connectionBytesPerMs: 1000, isWaiting: false }).share(1)).toBe(1);
+});
+
+test('a read keeps within the connections that it is allowed', () => {
+  expect(Math.max(...simulate({ connectionBytesPerMs: 500, maxConnections: 5 }).limits)).toBe(4);
 });
