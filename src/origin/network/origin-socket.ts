@@ -3,7 +3,7 @@
 import { connect, type Socket } from 'node:net';
 
 export const SOCKET_OPTIONS = { noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000, highWaterMark: 65_536 };
-const MAX_READ_BYTES = 256 * 1024;
+const MAX_READ_BYTES = 1024 * 1024;
 
 export function openSocket(host: string, port: number): Socket {
   let unused = Buffer.alloc(0);

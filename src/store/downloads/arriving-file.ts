@@ -21,7 +21,9 @@ export class ArrivingFile {
   receivedBytes: number;
   private readonly received = new IndexSet();
   private readonly written = new IndexSet();
-  private readonly queue = new WriteQueue(MAX_UNWRITTEN_BLOCKS, (run, position) => this.write(run, position));
+  private readonly queue = new WriteQueue(MAX_UNWRITTEN_BLOCKS, (run, position, done) =>
+    this.write(run, position).then(done),
+  );
   /** Oldest first. */
   private readonly recent = new Map<number, Block>();
   private readonly changed = new Condition();
@@ -211,7 +213,7 @@ export class ArrivingFile {
     const isPastEnd = () => this.content !== undefined && index >= blockCount(this.content.sizeBytes);
     await this.until(() => this.received.has(index) || isPastEnd(), signal);
     if (isPastEnd()) return this.content as Content;
-    const inMemory = this.queue.blocks.get(index) ?? this.recent.get(index);
+    const inMemory = this.recent.get(index) ?? this.queue.blocks.find((block) => block.index === index);
     if (inMemory) return inMemory.retain();
     const block = this.pool.take(index, blockLength(index, this.extentBytes));
     return readBlock(await this.staging.reader(), this.manifest, block);
@@ -259,7 +261,7 @@ export class ArrivingFile {
   private noteFailure(error: unknown): void {
     this.failure ??= { error };
     this.table?.abandonMissing();
-    for (const index of this.queue.blocks.keys()) this.table?.abandon(index);
+    for (const { index } of this.queue.blocks) this.table?.abandon(index);
     this.changed.notify();
   }
 

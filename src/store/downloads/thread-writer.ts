@@ -2,13 +2,13 @@
  * Writes blocks to an arriving file from a worker thread, and tells the main thread of them now and then. The writes are made
  * on the thread pool, so that a disk that stalls silences none of this thread's connections.
  */
-import { write } from 'node:fs';
-import { Condition } from '../../async/waiting.ts';
+import { writev } from 'node:fs';
 import { BLOCK_BYTES, type Block } from '../../content/block.ts';
 import { BlockTable, type TableMemory } from '../../content/block-table.ts';
+import { WriteQueue } from './write-queue.ts';
 
 /** A file has many writers, so each queues little. */
-const MAX_UNWRITTEN_BLOCKS = 4;
+const MAX_UNWRITTEN_BLOCKS = 8;
 /** Children are served without the main thread, so only progress and the unpacking of an archive wait for a report. */
 const REPORT_MS = 100;
 
@@ -31,13 +31,9 @@ export class ThreadWriter {
   readonly sizeBytes: number;
   private readonly fd: number;
   private readonly table: BlockTable;
-  /** The first is being written. */
-  private readonly unwritten: Block[] = [];
-  private readonly drained = new Condition();
+  private readonly queue = new WriteQueue(MAX_UNWRITTEN_BLOCKS, this.write.bind(this));
   private readonly timer = setInterval(() => this.report(), REPORT_MS);
   private unreported = emptyReport();
-  private writeBeganAtMs = 0;
-  private writtenForMs = 0;
 
   constructor(
     { fd, ...memory }: WritableFile,
@@ -49,60 +45,50 @@ export class ThreadWriter {
   }
 
   get totalWritingMs(): number {
-    return this.writtenForMs + this.writingMs;
+    return this.queue.totalWritingMs;
   }
 
   /** Takes ownership of a verified block. If the disk is behind, returns a promise that resolves when it catches up. */
   put(block: Block): Promise<void> | undefined {
-    const { unwritten } = this;
     this.unreported.receivedBytes += block.lengthBytes;
     const state = this.table.claim(block);
-    if (state === 'abandoned') return this.abandon(block);
-    if (state !== 'missing') return void block.release();
-    if (unwritten.push(block) === 1) this.writeFirst();
-    return unwritten.length < MAX_UNWRITTEN_BLOCKS ? undefined : this.drained.until(() => unwritten.length <= 1);
+    if (state === 'missing') return this.queue.put(block);
+    const backlog = state === 'abandoned' ? this.abandon(block) : undefined;
+    block.release();
+    return backlog;
   }
 
   /** Resolves once nothing is being written, and all has been reported. */
   async close(): Promise<void> {
-    await this.drained.until(() => this.unwritten.length === 0);
+    await this.queue.flushed();
     clearInterval(this.timer);
     void this.report();
   }
 
-  private get writingMs(): number {
-    return this.unwritten.length > 0 ? performance.now() - this.writeBeganAtMs : 0;
+  private write(run: readonly Block[], position: number, done: () => void): void {
+    const buffers = run.map(({ data }) => data);
+    writev(this.fd, buffers, position, (error, writtenBytes) => {
+      const end = error ? position : position + writtenBytes;
+      for (const block of run) {
+        const { index, lengthBytes, digest } = block;
+        if (index * BLOCK_BYTES + lengthBytes > end) void this.abandon(block);
+        else {
+          this.table.markWritten(index, digest);
+          this.unreported.written.push(index);
+        }
+      }
+      done();
+    });
   }
 
-  private writeFirst(): void {
-    const { data, index } = this.unwritten[0] as Block;
-    this.writeBeganAtMs = performance.now();
-    write(this.fd, data, 0, data.length, index * BLOCK_BYTES, this.wrote);
-  }
-
-  private readonly wrote = (error: Error | null, writtenBytes: number): void => {
-    this.writtenForMs += this.writingMs;
-    const block = this.unwritten.shift() as Block;
-    if (error || writtenBytes < block.lengthBytes) {
-      this.table.abandon(block.index);
-      void this.abandon(block);
-    } else {
-      this.table.markWritten(block.index, block.digest);
-      this.unreported.written.push(block.index);
-      block.release();
-    }
-    if (this.unwritten.length > 0) this.writeFirst();
-    this.drained.notify();
-  };
-
-  private abandon(block: Block): Promise<void> | undefined {
-    this.unreported.abandoned.push({ index: block.index, frame: new Uint8Array(block.frame) });
-    block.release();
+  private abandon({ index, frame }: Block): Promise<void> | undefined {
+    this.table.abandon(index);
+    this.unreported.abandoned.push({ index, frame: new Uint8Array(frame) });
     return this.report();
   }
 
   private report(): Promise<void> | undefined {
-    const report = { ...this.unreported, writingMs: this.writingMs };
+    const report = { ...this.unreported, writingMs: this.queue.writingMs };
     this.unreported = emptyReport();
     const isNews = report.written.length + report.abandoned.length + report.receivedBytes + report.writingMs > 0;
     return isNews ? this.onReport(report) : undefined;

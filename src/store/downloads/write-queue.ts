@@ -2,28 +2,27 @@
 import { Condition } from '../../async/waiting.ts';
 import { BLOCK_BYTES, type Block } from '../../content/block.ts';
 
+/** It calls `done` later, whether or not it has failed. Its blocks are then released. */
+type Write = (run: readonly Block[], position: number, done: () => void) => void;
+
 export class WriteQueue {
+  /** The first of these are being written. */
+  readonly blocks: Block[] = [];
   /** Senders have been told to wait for the disk. */
   isBacklogged = false;
-  private readonly unwritten = new Map<number, Block>();
   private readonly drained = new Condition();
-  private writing: Promise<void> | undefined;
+  private runLength = 0;
   private writeBeganAtMs = 0;
   private writtenForMs = 0;
 
-  /** `write` must not reject. Its blocks are released afterwards. */
   constructor(
     private readonly maxBlocks: number,
-    private readonly write: (run: readonly Block[], position: number) => Promise<void>,
+    private readonly write: Write,
   ) {}
-
-  get blocks(): ReadonlyMap<number, Block> {
-    return this.unwritten;
-  }
 
   /** How long the write that is under way has taken. */
   get writingMs(): number {
-    return this.writing ? performance.now() - this.writeBeganAtMs : 0;
+    return this.blocks.length > 0 ? performance.now() - this.writeBeganAtMs : 0;
   }
 
   get totalWritingMs(): number {
@@ -32,39 +31,35 @@ export class WriteQueue {
 
   /** Takes ownership of the block. If the disk is behind, returns a promise that resolves when it catches up. */
   put(block: Block): Promise<void> | undefined {
-    this.unwritten.set(block.index, block);
-    this.writing ??= this.writeAll();
-    if (this.unwritten.size < this.maxBlocks) return undefined;
+    if (this.blocks.push(block) === 1) this.writeNextRun();
+    if (this.blocks.length < this.maxBlocks) return undefined;
     this.isBacklogged = true;
     return this.drained.until(() => !this.isBacklogged);
   }
 
-  async flushed(): Promise<void> {
-    await this.writing;
+  flushed(): Promise<void> {
+    return this.drained.until(() => this.blocks.length === 0);
   }
 
-  private async writeAll(): Promise<void> {
-    do {
-      this.writeBeganAtMs = performance.now();
-      const run = this.nextRun();
-      await this.write(run, (run[0] as Block).index * BLOCK_BYTES);
-      for (const block of run) {
-        this.unwritten.delete(block.index);
-        block.release();
-      }
-      this.writtenForMs += performance.now() - this.writeBeganAtMs;
-      this.isBacklogged &&= this.unwritten.size > this.maxBlocks / 2;
-      this.drained.notify();
-    } while (this.unwritten.size > 0);
-    this.writing = undefined;
-  }
-
-  private nextRun(): Block[] {
-    const run: Block[] = [];
-    for (let block = this.unwritten.values().next().value; block; block = this.unwritten.get(block.index + 1)) {
-      run.push(block);
-      if (block.lengthBytes < BLOCK_BYTES) break;
+  private writeNextRun(): void {
+    const { blocks } = this;
+    const position = (blocks[0] as Block).index * BLOCK_BYTES;
+    let end = position;
+    this.runLength = 0;
+    for (const { index, lengthBytes } of blocks) {
+      if (index * BLOCK_BYTES !== end) break;
+      end += lengthBytes;
+      this.runLength++;
     }
-    return run;
+    this.writeBeganAtMs = performance.now();
+    this.write(blocks.slice(0, this.runLength), position, this.wrote);
   }
+
+  private readonly wrote = (): void => {
+    this.writtenForMs += this.writingMs;
+    for (const block of this.blocks.splice(0, this.runLength)) block.release();
+    if (this.blocks.length > 0) this.writeNextRun();
+    this.isBacklogged &&= this.blocks.length > this.maxBlocks / 2;
+    this.drained.notify();
+  };
 }
