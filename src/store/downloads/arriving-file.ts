@@ -21,7 +21,7 @@ export class ArrivingFile {
   receivedBytes: number;
   private readonly received = new IndexSet();
   private readonly written = new IndexSet();
-  private readonly queue = new WriteQueue(MAX_UNWRITTEN_BLOCKS, (run, position, done) =>
+  private readonly queue = new WriteQueue(() => MAX_UNWRITTEN_BLOCKS, (run, position, done) =>
     this.write(run, position).then(done),
   );
   /** Oldest first. */

@@ -7,8 +7,8 @@ import { BLOCK_BYTES, type Block } from '../../content/block.ts';
 import { BlockTable, type TableMemory } from '../../content/block-table.ts';
 import { WriteQueue } from './write-queue.ts';
 
-/** A file has many writers, so each queues little. */
-const MAX_UNWRITTEN_BLOCKS = 8;
+/** A thread's writers share these, but each can receive one block while another is written. */
+const UNWRITTEN_BLOCKS = { shared: 16, each: 2 };
 /** Children are served without the main thread, so only progress and the unpacking of an archive wait for a report. */
 const REPORT_MS = 100;
 
@@ -27,11 +27,14 @@ export interface WriteReport {
 
 export type OnReport = (report: WriteReport) => Promise<void> | undefined;
 
+let openWriters = 0;
+const maxUnwritten = () => Math.max(UNWRITTEN_BLOCKS.each, UNWRITTEN_BLOCKS.shared / openWriters);
+
 export class ThreadWriter {
   readonly sizeBytes: number;
   private readonly fd: number;
   private readonly table: BlockTable;
-  private readonly queue = new WriteQueue(MAX_UNWRITTEN_BLOCKS, this.write.bind(this));
+  private readonly queue = new WriteQueue(maxUnwritten, this.write.bind(this));
   private readonly timer = setInterval(() => this.report(), REPORT_MS);
   private unreported = emptyReport();
 
@@ -41,6 +44,7 @@ export class ThreadWriter {
   ) {
     this.sizeBytes = memory.sizeBytes;
     this.fd = fd;
+    openWriters++;
     this.table = new BlockTable(memory);
   }
 
@@ -61,6 +65,7 @@ export class ThreadWriter {
   /** Resolves once nothing is being written, and all has been reported. */
   async close(): Promise<void> {
     await this.queue.flushed();
+    openWriters--;
     clearInterval(this.timer);
     void this.report();
   }

@@ -16,7 +16,7 @@ export class WriteQueue {
   private writtenForMs = 0;
 
   constructor(
-    private readonly maxBlocks: number,
+    private readonly maxBlocks: () => number,
     private readonly write: Write,
   ) {}
 
@@ -32,7 +32,7 @@ export class WriteQueue {
   /** Takes ownership of the block. If the disk is behind, returns a promise that resolves when it catches up. */
   put(block: Block): Promise<void> | undefined {
     if (this.blocks.push(block) === 1) this.writeNextRun();
-    if (this.blocks.length < this.maxBlocks) return undefined;
+    if (this.blocks.length < this.maxBlocks()) return undefined;
     this.isBacklogged = true;
     return this.drained.until(() => !this.isBacklogged);
   }
@@ -59,7 +59,7 @@ export class WriteQueue {
     this.writtenForMs += this.writingMs;
     for (const block of this.blocks.splice(0, this.runLength)) block.release();
     if (this.blocks.length > 0) this.writeNextRun();
-    this.isBacklogged &&= this.blocks.length > this.maxBlocks / 2;
+    this.isBacklogged &&= this.blocks.length > this.maxBlocks() / 2;
     this.drained.notify();
   };
 }
