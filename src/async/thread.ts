@@ -11,8 +11,8 @@ export class Thread<Api extends Methods<Api>> extends Channel<Api> {
   readonly #worker: Worker;
 
   /** The thread may call the methods of `local`. */
-  constructor(url: URL, workerData: unknown, local?: object) {
-    const worker = new Worker(url, { workerData, resourceLimits: { maxYoungGenerationSizeMb: YOUNG_HEAP_MIB } });
+  constructor(url: URL, workerData: unknown, local?: object, maxYoungGenerationSizeMb = YOUNG_HEAP_MIB) {
+    const worker = new Worker(url, { workerData, resourceLimits: { maxYoungGenerationSizeMb } });
     super(worker, local);
     this.#worker = worker;
     this.ended = new Promise((resolve) => {

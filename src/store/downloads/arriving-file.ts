@@ -21,8 +21,9 @@ export class ArrivingFile {
   receivedBytes: number;
   private readonly received = new IndexSet();
   private readonly written = new IndexSet();
-  private readonly queue = new WriteQueue(() => MAX_UNWRITTEN_BLOCKS, (run, position, done) =>
-    this.write(run, position).then(done),
+  private readonly queue = new WriteQueue(
+    () => MAX_UNWRITTEN_BLOCKS,
+    (run, position, done) => this.write(run, position).then(done),
   );
   /** Oldest first. */
   private readonly recent = new Map<number, Block>();

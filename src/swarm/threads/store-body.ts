@@ -7,6 +7,8 @@ import type { ThreadWriter } from '../../store/downloads/thread-writer.ts';
 
 /** The main thread measures the rate from its chunks, and asks for the next range by them. */
 const CHUNK_MS = 10;
+/** The compiler would leave out an array that went nowhere. */
+const garbage: unknown[] = [];
 
 /** What is no whole block of the span goes to the main thread as bytes, for it to judge. */
 export async function storeBody(
@@ -35,6 +37,7 @@ export async function storeBody(
   const resume = () => body.resume();
   // Iterating over the body would stop and start its socket for each chunk.
   body.on('data', (chunk: Buffer) => {
+    hastenCollection(chunk.length);
     for (const block of cutter.add(chunk)) {
       const backlog = take(block);
       if (!backlog) continue;
@@ -45,4 +48,12 @@ export async function storeBody(
   await finished(body);
   for (const block of cutter.end()) await take(block);
   tell();
+}
+
+/**
+ * Node gives each chunk a new buffer. V8 frees those when a thread's young objects fill their space, or else only once the thread
+ * has 32 MiB of them. An array in proportion to each chunk fills that space sooner, which saves eight threads 100 MiB.
+ */
+function hastenCollection(chunkBytes: number): void {
+  garbage[0] = new Array(chunkBytes >> 6);
 }

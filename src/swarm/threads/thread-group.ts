@@ -8,6 +8,8 @@ import type { MainApi, WorkerApi, WorkerData } from './data-methods.ts';
 
 /** A child that has not dialled again by then is frozen, and finds its connection closed when it wakes. */
 const MAX_REDIAL_MS = 5000;
+/** With V8's smallest young generation, a thread frees the buffers of an origin's replies sooner. */
+const YOUNG_HEAP_MIB = 3;
 
 export interface GroupOptions {
   /** The URL of the built `data-worker.ts`. */
@@ -68,7 +70,8 @@ export class ThreadGroup {
   private async start(): Promise<void> {
     const { workerUrl, count, workerData, mainApi, network } = this.options;
     const port = network?.blockPort;
-    while (this.count < count) this.threads.push({ thread: new Thread(workerUrl, workerData, mainApi), calls: 0 });
+    while (this.count < count)
+      this.threads.push({ thread: new Thread(workerUrl, workerData, mainApi, YOUNG_HEAP_MIB), calls: 0 });
     await Promise.all(this.threads.map(({ thread }) => thread.call('ready')));
     this.isRunning = true;
     for (const { thread } of this.threads) void thread.ended.then(this.crash);
