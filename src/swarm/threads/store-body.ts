@@ -53,7 +53,8 @@ export async function storeBody(
 /**
  * Node gives each chunk a new buffer. V8 frees those when a thread's young objects fill their space, or else only once the thread
  * has 32 MiB of them. An array in proportion to each chunk fills that space sooner, which saves eight threads 100 MiB.
+ * Chunks are large only while connections are few, and memory is then low enough.
  */
 function hastenCollection(chunkBytes: number): void {
-  garbage[0] = new Array(chunkBytes >> 6);
+  if (chunkBytes <= BLOCK_BYTES) garbage[0] = new Array(chunkBytes >> 6);
 }
