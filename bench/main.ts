@@ -11,7 +11,7 @@ import { hit, loaded, socket } from './cases/hits.ts';
 import { idle } from './cases/idle.ts';
 import { many, several, tiny } from './cases/jobs.ts';
 import { limit, throttled } from './cases/limits.ts';
-import { gigabit, hdfs, origins, paced, s3, unlimited } from './cases/origins.ts';
+import { connections, gigabit, hdfs, origins, paced, s3, unlimited } from './cases/origins.ts';
 import { pair } from './cases/pair.ts';
 import { scale } from './cases/scale.ts';
 import { capped, shards } from './cases/shards.ts';
@@ -58,6 +58,7 @@ const { chosen, json } = parseCommandLine([
   paced,
   gigabit,
   unlimited,
+  connections,
   hit,
   socket,
   loaded,

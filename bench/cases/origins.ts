@@ -73,6 +73,18 @@ export const unlimited: Case = {
   },
 };
 
+export const connections: Case = {
+  name: 'connections',
+  summary: 'one node, from an origin that gives each connection 200 Mbit/s; the memory that many connections take',
+  defaults: { nodes: 1, rate: Number.POSITIVE_INFINITY, sizeBytes: 6 * GiB, threads: 8, runs: 1 },
+
+  async measure(scope, settings) {
+    const stage = await createStage(scope, settings, pacedNginx(200e6));
+    const { dcache } = await alternate(scope, stage, settings, { dcache: fetchOnEveryNode });
+    return [...compared('dcache-p2p', 's', seconds(dcache)), ...dcacheCosts(dcache, settings)];
+  },
+};
+
 export const origins: Case = {
   name: 'origins',
   summary: 'one node, from each kind of origin, with no limit on the link',
