@@ -7,57 +7,84 @@ import { createTestFile } from '../rig/data.ts';
 import { type Child, run } from '../rig/process.ts';
 import { atGate, race, slowestSeconds } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
-import { createStage, flushDisks } from '../rig/stage.ts';
+import { createStage, flushDisks, type Stage } from '../rig/stage.ts';
 
 /** The rate of the simulator's headline case, at which a block's cost matters most. */
 const BITS_PER_SECOND = 8 * 300e6;
 const BLOCKS = 4096;
+const THREADS = 8;
 const LARGE_RUNS = 7;
 const SMALL_RUNS = 15;
 
 export async function agentCosts(scope: Scope) {
   const stage = await createStage(scope, { nodes: 2, rate: BITS_PER_SECOND, sizeBytes: BLOCKS * BLOCK_BYTES });
-  const { nodes, agents } = await startCluster(scope, stage.hosts, {
-    agentArgs: [...roomFor(stage), '--replicas', '1'],
+  const withThreads = await scope.nested(async (inner) => {
+    const large = await passLargeFiles(inner, stage, await startPair(inner, stage, THREADS));
+    const shares = large.map(
+      ({ passed: { reader, peer } }) => (reader.mainMs + peer.mainMs) / (reader.allMs + peer.allMs),
+    );
+    return { ...blockCosts(large, 'allMs'), mainThreadShare: median(shares) };
   });
-  const [reader, peer] = nodes as [ClusterNode, ClusterNode];
-  const spentBy = async (agent: Child) => ({
-    allMs: 1000 * (await agent.cpuSeconds()),
-    mainMs: 1000 * (await agent.mainThreadSeconds()),
-  });
-  const spent = () => Promise.all(agents.map(spentBy));
-  const fetch = async (node: ClusterNode, url: string) => {
-    const [command, before] = [await atGate(scope, node.host, node.fetchCommand(url)), await spent()];
-    const commandMs = 1000 * slowestSeconds(await race(scope, [command]));
-    const after = await spent();
-    const since = (name: 'allMs' | 'mainMs') => after.map((now, index) => now[name] - (before[index]?.[name] ?? 0));
-    const [readerMs = 0, peerMs = 0] = since('allMs');
-    const [readerMainMs = 0, peerMainMs = 0] = since('mainMs');
-    return { commandMs, readerMs, peerMs, readerMainMs, mainShare: (readerMainMs + peerMainMs) / (readerMs + peerMs) };
+  const pair = await startPair(scope, stage, 0);
+  const large = await passLargeFiles(scope, stage, pair);
+  const small = [];
+  for (let round = 1; round <= SMALL_RUNS; round++) {
+    const { url } = await stage.origin.publish((await createTestFile(scope, round)).path);
+    const fetch = () => pair.fetch(pair.reader, `${url}#${round}`);
+    small.push({ cold: await fetch(), warm: await fetch() });
+  }
+  return {
+    ...blockCosts(large, 'mainMs'),
+    withThreads,
+    fetchMs: median(small.map(({ cold }) => cold.reader.mainMs)),
+    commandMs: median(small.map(({ warm }) => warm.commandMs - warm.reader.mainMs)),
   };
+}
 
-  const large = [];
+/** Two agents, and a fetch that says what each of them has spent on it. */
+async function startPair(scope: Scope, stage: Stage, threads: number) {
+  const agentArgs = [...roomFor(stage), '--replicas', '1', '--threads', `${threads}`];
+  const { nodes, agents } = await startCluster(scope, stage.hosts, { agentArgs });
+  const [reader, peer] = nodes as [ClusterNode, ClusterNode];
+  const watch = async (agent: Child) => {
+    const [all, main] = [await agent.cpuSeconds(), await agent.mainThreadSeconds()];
+    return async () => ({
+      allMs: 1000 * ((await agent.cpuSeconds()) - all),
+      mainMs: 1000 * ((await agent.mainThreadSeconds()) - main),
+    });
+  };
+  const fetch = async (node: ClusterNode, url: string) => {
+    const command = await atGate(scope, node.host, node.fetchCommand(url));
+    const [readerSpent, peerSpent] = [await watch(agents[0] as Child), await watch(agents[1] as Child)];
+    const commandMs = 1000 * slowestSeconds(await race(scope, [command]));
+    return { commandMs, reader: await readerSpent(), peer: await peerSpent() };
+  };
+  return { reader, peer, fetch };
+}
+
+async function passLargeFiles(
+  scope: Scope,
+  stage: Stage,
+  { reader, peer, fetch }: Awaited<ReturnType<typeof startPair>>,
+) {
+  const rounds = [];
   for (let round = 0; round < LARGE_RUNS; round++) {
     const { url } = await stage.origin.publish(stage.file.path);
     const read = await fetch(reader, url);
     await flushDisks(scope);
-    large.push({ read, passed: await fetch(peer, url) });
-    for (const node of nodes) {
+    rounds.push({ read, passed: await fetch(peer, url) });
+    for (const node of [reader, peer]) {
       await run(scope, ['rm', '-r', node.taskDir]);
       await run(scope, node.command('purge'));
     }
   }
-  const small = [];
-  for (let round = 1; round <= SMALL_RUNS; round++) {
-    const { url } = await stage.origin.publish((await createTestFile(scope, round)).path);
-    small.push({ cold: await fetch(reader, `${url}#${round}`), warm: await fetch(reader, `${url}#${round}`) });
-  }
+  return rounds;
+}
+
+function blockCosts(rounds: Awaited<ReturnType<typeof passLargeFiles>>, spent: 'allMs' | 'mainMs') {
   return {
-    readBlockMs: median(large.map(({ read }) => read.readerMs)) / BLOCKS,
-    takeBlockMs: median(large.map(({ passed }) => passed.peerMs)) / BLOCKS,
-    giveBlockMs: median(large.map(({ passed }) => passed.readerMs)) / BLOCKS,
-    mainThreadShare: median(large.map(({ passed }) => passed.mainShare)),
-    fetchMs: median(small.map(({ cold }) => cold.readerMainMs)),
-    commandMs: median(small.map(({ warm }) => warm.commandMs - warm.readerMainMs)),
+    readBlockMs: median(rounds.map(({ read }) => read.reader[spent])) / BLOCKS,
+    takeBlockMs: median(rounds.map(({ passed }) => passed.peer[spent])) / BLOCKS,
+    giveBlockMs: median(rounds.map(({ passed }) => passed.reader[spent])) / BLOCKS,
   };
 }

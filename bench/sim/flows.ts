@@ -6,6 +6,7 @@
  */
 import { BLOCK_BYTES } from '../../src/content/block.ts';
 import { Column, insert } from './column.ts';
+import { blockCostsOf } from './costs.ts';
 import type { World } from './world.ts';
 
 /** How far a sender's buffer runs ahead of its wire. */
@@ -143,7 +144,7 @@ export class Flows {
         return;
       }
       const bytes = this.bytesOf(flow, index);
-      const costMs = (world.options.costs.giveBlockMs * bytes) / BLOCK_BYTES;
+      const costMs = (blockCostsOf(world.options).giveBlockMs * bytes) / BLOCK_BYTES;
       const readyAtMs = parent === NONE ? this.allowedAtMs(flow, bytes) : this.work(parent, index, costMs);
       // An uplink can be booked ahead only if its blocks become ready in the order of booking.
       const isInOrder = parent === NONE ? !world.options.clientBytesPerSecond : world.options.threads === 0;
@@ -165,7 +166,7 @@ export class Flows {
     const { hardware, options } = this.world;
     const mainThread = this.nodes.thread.get(node);
     if (options.threads === 0) return hardware.work(mainThread, costMs);
-    const mainMs = options.costs.mainThreadShare * costMs;
+    const mainMs = options.costs.withThreads.mainThreadShare * costMs;
     hardware.work(mainThread, mainMs);
     return hardware.work(this.nodes.firstDataThread.get(node) + ((index >> 1) % options.threads), costMs - mainMs);
   }
@@ -203,7 +204,7 @@ export class Flows {
     nodes.importedBytes.add(child, flows.crossesZones.get(flow) * bytes);
     if (parent === NONE) world.origin.blocksServed++;
 
-    const { readBlockMs, takeBlockMs } = world.options.costs;
+    const { readBlockMs, takeBlockMs } = blockCostsOf(world.options);
     const costMs = ((parent === NONE ? readBlockMs : takeBlockMs) * bytes) / BLOCK_BYTES;
     const takenAtMs = Math.max(crossedAtMs + costMs, this.work(child, index, costMs));
     clock.at(takenAtMs + flows.latencyMs.get(flow), this.arrived, flow);

@@ -181,17 +181,15 @@ export class Download implements DataPlane {
     await this.staging.writer(0);
     const threaded = await this.onThreads('origin');
     const options = { maxConnections, offload: threaded?.request };
-    const chunks = (this.request.origin as OriginFile).read(this.file.prefixBytes, signal, options);
-    if (threaded) await threaded.store(chunks, this.file.prefixBlocks);
-    else
-      for await (const block of cutIntoBlocks(
-        chunks as AsyncIterable<Uint8Array>,
-        this.file.prefixBlocks,
-        this.context.pool,
-      )) {
+    const { prefixBytes, prefixBlocks } = this.file;
+    const chunks = (this.request.origin as OriginFile).read(prefixBytes, signal, options);
+    if (threaded) await threaded.store(chunks, prefixBlocks);
+    else {
+      for await (const block of cutIntoBlocks(chunks as AsyncIterable<Uint8Array>, prefixBlocks, this.context.pool)) {
         signal.throwIfAborted();
         await this.accept('origin', block);
       }
+    }
     this.stats.bytesFrom.origin ??= 0;
     await this.file.seal();
   }
