@@ -7,7 +7,7 @@ const FILL_MS = 5;
 
 type Store = (firstIndex: number, buffer: ArrayBuffer, lengthBytes: number) => Promise<ArrayBuffer>;
 
-/** Has at most `maxRunning` batches stored at a time. */
+/** Takes no more chunks while over `maxRunning` batches are being stored. */
 export async function inBatches(chunks: AsyncIterable<Chunk>, firstIndex: number, maxRunning: number, store: Store) {
   const running: Promise<ArrayBuffer>[] = [];
   let batch = new Uint8Array(new ArrayBuffer(MAX_BATCH_BYTES), 0, BLOCK_BYTES);

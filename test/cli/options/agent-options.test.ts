@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { Command } from 'commander';
 import { expect, onTestFinished, test, vi } from 'vitest';
@@ -24,6 +25,16 @@ test.each([
 });
 
 test.each([
+  [{ flags: ['--threads', '12', '--cleartext-blocks'] }, 12, true],
+  [{ env: { DCACHE_P2P_THREADS: '0\r', DCACHE_P2P_CLEARTEXT_BLOCKS: 'false' } }, 0, false],
+  [{ toml: 'threads = 64\ncleartext-blocks = true' }, 64, true],
+  [{}, Math.min(8, availableParallelism()), false],
+])('the threads and the cleartext switch come from %j', async (given, threads, isCleartext) => {
+  const config = await configOf(given);
+  expect([config.threads, config.network.cleartextBlocks ?? false]).toEqual([threads, isCleartext]);
+});
+
+test.each([
   ['1000000', 1e6],
   ['8KiB', 8192],
 ])('a quota of %s is accepted as written', async (quota, quotaBytes) => {
@@ -34,6 +45,8 @@ test.each([
   [{ flags: ['--zone', ''] }, "not a zone's name"],
   [{ flags: ['--zone', 'z'.repeat(64)] }, "not a zone's name"],
   [{ env: { DCACHE_P2P_ZONE: 'rack 1' } }, "not a zone's name"],
+  [{ flags: ['--threads', '65'] }, 'not a number of threads from 0 to 64'],
+  [{ toml: 'threads = 1.5' }, 'line 2: threads:'],
   [{ flags: ['--upload-limit', '50'] }, 'under the lowest limit'],
   [{ toml: 'upload-limit = 0' }, 'line 2: upload-limit: "0" is not a rate above zero'],
   [{ toml: 'quota = 200' }, 'line 2: quota: "200" is missing a unit'],
