@@ -141,13 +141,14 @@ interface Setting {
 export async function startTransfer(
   scope: Scope,
   arena: Arena,
-  sizeBytes: number,
+  usualBytes: number,
   { nodes = NODES, prepare }: Setting = {},
 ) {
   const planned = await planCluster(scope, arena.hosts.slice(0, nodes));
   for (const node of planned) await prepare?.(scope, node);
   const members = await startMembers(scope, planned);
-  const file = await createTestFile(scope, Math.max(sizeBytes, arena.minSizeBytes));
+  const sizeBytes = Math.max(usualBytes, arena.minSizeBytes);
+  const file = await createTestFile(scope, sizeBytes);
   const { url } = await arena.origin.publish(file.path);
   // nginx logs a request only when it ends, and a frozen reader's does not.
   const sentBefore = await arena.originHost.bytesOnWire();

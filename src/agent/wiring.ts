@@ -64,7 +64,7 @@ export async function startAgent(config: AgentConfig, env: NodeJS.ProcessEnv, lo
   if (config.spareSocket) await server.listen(config.spareSocket, undefined);
   ownership.announce();
   const { id, address, cache } = statusOf(services);
-  log.info({ id, address, socket: config.socket, cache }, 'ready');
+  log.info({ id, address, socket: config.socket, cache, cleartextBlocks: network?.cleartextBlocks }, 'ready');
 
   return {
     hasIdledEnough: () => swarm.transfers.size === 0 && server.idleMs > (config.idleExitMs ?? Infinity),

@@ -11,7 +11,7 @@ export interface BlockSource {
   readonly sizeBytes: number;
   /** Waits for a block, which the caller then owns. Past the last block, gives what the whole file is. */
   read(index: number, signal?: AbortSignal): Promise<Block | Content>;
-  /** Gives a block that is on disk at once, which only a data thread can afford. Such a source is not read ahead. */
+  /** Gives the block if that takes no wait. Such a source is not read ahead. */
   readNow?(index: number): Block | undefined;
   /** If the file is still arriving, this says whether this node is ready for the block, and has not been given it. */
   isStarvedOf?(index: number): boolean;

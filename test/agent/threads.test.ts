@@ -107,3 +107,22 @@ test('an agent that is killed resumes what its threads had written', async () =>
   expect(resources[0].bytesFrom.origin).toBeLessThan(51 * MiB);
   expectBytes(resources[0].link, bytes);
 });
+
+test('a thread that crashes ends the agent as a bug, and its log stays JSON with many threads', async () => {
+  const [[node], server] = [await cluster(1, '--threads', '12'), await origin()];
+  const crash = `
+    const { threadId } = require('node:worker_threads');
+    const fs = require('node:fs');
+    const { writev } = fs;
+    if (threadId === 1) fs.writev = (...args) => setImmediate(() => { throw new Error('injected'); }) && writev(...args);`;
+  await node.kill();
+  node.options = { env: { NODE_OPTIONS: `--require ${join(await directoryOf({ 'crash.cjs': crash }), 'crash.cjs')}` } };
+  await node.start();
+  node.spawn('fetch', '--dir', node.newDir(), server.put('a.bin', bytes));
+  const { status, stderr } = await node.agent.exited;
+  const lines = stderr
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line));
+  expect([status, lines.at(-1).level, stderr.includes('injected')]).toEqual([70, 'fatal', true]);
+});

@@ -7,7 +7,15 @@ import { parseAddress } from '../../cluster/address.ts';
 import { MAX_THREADS } from '../../cluster/protocol.ts';
 import { type ConfigFile, configPath, readConfigFile } from '../../config/config-file.ts';
 import { parseCount, parseDurationMs, parseRate, parseSize } from '../../config/units.ts';
-import { commaList, isSet, refuseMisspeltVariables, refuseUnknownKeys, setting, valuesFrom } from './option-sources.ts';
+import {
+  commaList,
+  isSet,
+  refuseMisspeltVariables,
+  refuseUnclearSwitch,
+  refuseUnknownKeys,
+  setting,
+  valuesFrom,
+} from './option-sources.ts';
 
 /** The name under which systemd hands the key over. */
 export const KEY_CREDENTIAL = 'cluster-key';
@@ -29,6 +37,7 @@ export async function agentOptionsOf(command: Command): Promise<AgentOptions> {
   const settings = agentSettings();
   refuseUnknownKeys(file, settings);
   refuseMisspeltVariables(settings);
+  refuseUnclearSwitch('cleartext-blocks');
   const given = command.opts<AgentOptions>();
   const options = { ...given, ...valuesFrom(file, command, settings), role: roleOf(command, file, settings) };
   // The file or the variable may name a key that only systemd can read.

@@ -41,6 +41,14 @@ export function isOn(value = ''): boolean {
   return !/^(|0|false|no|off)$/i.test(value.trim());
 }
 
+/** For a switch that gives up safety, which a value such as "disabled" must not turn on. */
+export function refuseUnclearSwitch(flagName: string): void {
+  const name = variableOf(flagName);
+  const value = process.env[name] ?? '';
+  if (isOn(value) && !/^(1|true|yes|on)$/i.test(value.trim()))
+    throw new DcacheError('CONFIG', `${name}: write true or false`);
+}
+
 export function commaList(text: string, previous: string[] = []): string[] {
   return [...previous, ...text.split(',').flatMap((item) => item.trim() || [])];
 }

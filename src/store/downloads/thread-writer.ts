@@ -7,8 +7,6 @@ import { BLOCK_BYTES, type Block } from '../../content/block.ts';
 import { BlockTable, type TableMemory } from '../../content/block-table.ts';
 import { WriteQueue } from './write-queue.ts';
 
-/** A thread's writers share these, but each can receive one block while another is written. */
-const UNWRITTEN_BLOCKS = { shared: 16, each: 2 };
 /** Children are served without the main thread, so only progress and the unpacking of an archive wait for a report. */
 const REPORT_MS = 100;
 
@@ -27,24 +25,22 @@ export interface WriteReport {
 
 export type OnReport = (report: WriteReport) => Promise<void> | undefined;
 
-let openWriters = 0;
-const maxUnwritten = () => Math.max(UNWRITTEN_BLOCKS.each, UNWRITTEN_BLOCKS.shared / openWriters);
-
 export class ThreadWriter {
   readonly sizeBytes: number;
   private readonly fd: number;
   private readonly table: BlockTable;
-  private readonly queue = new WriteQueue(maxUnwritten, this.write.bind(this));
+  private readonly queue: WriteQueue;
   private readonly timer = setInterval(() => this.report(), REPORT_MS);
   private unreported = emptyReport();
 
   constructor(
     { fd, ...memory }: WritableFile,
     private readonly onReport: OnReport,
+    maxUnwrittenBlocks: () => number,
   ) {
     this.sizeBytes = memory.sizeBytes;
     this.fd = fd;
-    openWriters++;
+    this.queue = new WriteQueue(maxUnwrittenBlocks, this.write.bind(this));
     this.table = new BlockTable(memory);
   }
 
@@ -65,7 +61,6 @@ export class ThreadWriter {
   /** Resolves once nothing is being written, and all has been reported. */
   async close(): Promise<void> {
     await this.queue.flushed();
-    openWriters--;
     clearInterval(this.timer);
     void this.report();
   }

@@ -19,13 +19,11 @@ const close = promisify(fs.close);
  * A call on the thread pool costs more than one that the kernel answers from memory, so only
  * reads and large writes use the pool. A FileHandle would use it seven times for a small file.
  */
-export class OpenFile {
-  private descriptor: number | undefined;
+export class BorrowedFile {
   private readonly calls = new Set<Promise<unknown>>();
 
-  constructor(path: string, flags = 'r') {
-    this.descriptor = fs.openSync(path, flags, 0o600);
-  }
+  /** The descriptor's owner, which may be another thread, keeps it open until `close` has resolved. */
+  constructor(protected descriptor: number | undefined) {}
 
   get fd(): number {
     if (this.descriptor === undefined) throw new Error('the file was closed');
@@ -50,18 +48,28 @@ export class OpenFile {
 
   /** Waits for the calls under way, which would otherwise reach whichever file gets the descriptor next. */
   async close(): Promise<void> {
-    const fd = this.descriptor;
-    if (fd === undefined) return;
     this.descriptor = undefined;
     if (this.calls.size > 0) await Promise.allSettled(this.calls);
-    // The last close of a deleted file frees its blocks, which can take seconds.
-    if (fs.fstatSync(fd).nlink === 0) await close(fd);
-    else fs.closeSync(fd);
   }
 
   private track<T>(call: Promise<T>): Promise<T> {
     this.calls.add(call);
     return call.finally(() => this.calls.delete(call));
+  }
+}
+
+export class OpenFile extends BorrowedFile {
+  constructor(path: string, flags = 'r') {
+    super(fs.openSync(path, flags, 0o600));
+  }
+
+  override async close(): Promise<void> {
+    const fd = this.descriptor;
+    if (fd === undefined) return;
+    await super.close();
+    // The last close of a deleted file frees its blocks, which can take seconds.
+    if (fs.fstatSync(fd).nlink === 0) await close(fd);
+    else fs.closeSync(fd);
   }
 }
 
@@ -94,7 +102,7 @@ export async function sha256OfFile(path: string): Promise<string> {
 }
 
 /** The digest is the manifest's, not a fresh one, so whoever checks the block also checks this disk. */
-export async function readBlock(file: OpenFile, manifest: Manifest, block: Block): Promise<Block> {
+export async function readBlock(file: BorrowedFile, manifest: Manifest, block: Block): Promise<Block> {
   return withDigest(block, await file.read(block.data, block.index * BLOCK_BYTES), manifest);
 }
 

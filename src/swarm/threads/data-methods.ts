@@ -1,6 +1,6 @@
 /** What a data thread does for the main thread: it serves children, follows parents, reads origins, and hashes and writes. */
 import type { Channel } from '../../async/channel.ts';
-import { BlockCutter, BlockPool } from '../../content/block.ts';
+import { type Block, BlockCutter, BlockPool } from '../../content/block.ts';
 import type { HttpClients } from '../../origin/network/http-client.ts';
 import type { Begin, OnChunk, ThreadRequest } from '../../origin/network/thread-request.ts';
 import { DEFAULT_RETRY_POLICY } from '../../origin/retry-policy.ts';
@@ -14,6 +14,9 @@ import type { OnFault } from '../../transport/fault-log.ts';
 import { type OnSample, sinkFor } from '../block-sink.ts';
 import { type Borrow, borrow } from './lent-source.ts';
 import { storeBody } from './store-body.ts';
+
+/** A thread's writers share these, but each can receive one block while another is written. */
+const UNWRITTEN_BLOCKS = { shared: 16, each: 2 };
 
 export interface WorkerData {
   /** An agent that has no peers has no settings for them. */
@@ -30,6 +33,7 @@ export interface MainApi {
 export class DataMethods {
   readonly #pool = new BlockPool();
   readonly #onFault: OnFault = (...fault) => void this.main('onFault', ...fault);
+  #writerCount = 0;
   #client: BlockClient | undefined;
   #httpClients: Promise<HttpClients> | undefined;
 
@@ -57,10 +61,12 @@ export class DataMethods {
   ) {
     const { key, cleartextBlocks } = this.data.settings as ServerSettings;
     this.#client ??= new BlockClient(Buffer.from(key), this.#pool, this.#onFault, cleartextBlocks);
-    const writer = new ThreadWriter(file, onReport);
+    const client = this.#client;
     const yieldsTo = subscription.background ? new LinkPriority(this.data.downlink) : undefined;
-    const sink = sinkFor((block) => writer.put(block), writer, onSample, yieldsTo);
-    return this.#client.subscribe(parent, subscription, sink, signal).finally(() => writer.close());
+    return this.#write(file, onReport, (writer) => {
+      const put = (block: Block) => writer.put(block);
+      return client.subscribe(parent, subscription, sinkFor(put, writer, onSample, yieldsTo), signal);
+    });
   }
 
   /** Makes a request of an origin. The main thread judges the reply's head, and says where its body belongs. */
@@ -78,22 +84,30 @@ export class DataMethods {
     const response = await (await this.#httpClients).for(settings).raw(new URL(server), { ...raw, signal });
     const { statusCode, headers, headersDistinct } = response;
     const span = await begin({ statusCode, headers, headersDistinct });
-    if (!span) {
-      for await (const chunk of response) await onChunk(new Uint8Array(chunk));
-      return;
-    }
-    const writer = new ThreadWriter(file, onReport);
-    await storeBody(response, span, writer, this.#pool, onChunk).finally(() => writer.close());
+    if (span) return this.#write(file, onReport, (writer) => storeBody(response, span, writer, this.#pool, onChunk));
+    for await (const chunk of response) await onChunk(new Uint8Array(chunk));
   }
 
   /** Hashes and writes the first bytes of the buffer, as the blocks from `firstIndex` on, and gives the buffer back. */
-  async store(file: WritableFile, onReport: OnReport, firstIndex: number, buffer: ArrayBuffer, lengthBytes: number) {
-    const writer = new ThreadWriter(file, onReport);
-    const cutter = new BlockCutter(firstIndex, this.#pool);
-    for (const block of cutter.add(new Uint8Array(buffer, 0, lengthBytes))) await writer.put(block);
-    for (const block of cutter.end()) await writer.put(block);
-    await writer.close();
-    return buffer;
+  store(file: WritableFile, onReport: OnReport, firstIndex: number, buffer: ArrayBuffer, lengthBytes: number) {
+    return this.#write(file, onReport, async (writer) => {
+      const cutter = new BlockCutter(firstIndex, this.#pool);
+      for (const block of cutter.add(new Uint8Array(buffer, 0, lengthBytes))) await writer.put(block);
+      for (const block of cutter.end()) await writer.put(block);
+      return buffer;
+    });
+  }
+
+  async #write<T>(file: WritableFile, onReport: OnReport, use: (writer: ThreadWriter) => Promise<T>): Promise<T> {
+    const maxBlocks = () => Math.max(UNWRITTEN_BLOCKS.each, UNWRITTEN_BLOCKS.shared / this.#writerCount);
+    const writer = new ThreadWriter(file, onReport, maxBlocks);
+    this.#writerCount++;
+    try {
+      return await use(writer);
+    } finally {
+      await writer.close();
+      this.#writerCount--;
+    }
   }
 }
 

@@ -17,11 +17,12 @@ export class DataThreads {
   /** A file counts once, however many children it has. */
   private readonly moving = new Map<string, { readonly sizeBytes: number; users: number }>();
   private readonly idleness = new Alarm(systemClock);
-  private readonly retiring = new Set<Promise<void>>();
+  private readonly retiring = new Set<ThreadGroup>();
   private group: Promise<ThreadGroup | undefined> | undefined;
 
   constructor(
-    private readonly options: GroupOptions | undefined,
+    /** Without options, no thread ever starts. */
+    private options: GroupOptions | undefined,
     private readonly log: Logger,
   ) {}
 
@@ -39,7 +40,7 @@ export class DataThreads {
     if (this.movingBytes > MAX_BYTES_WITHOUT_THREADS) this.group ??= this.start(this.options);
     return () => {
       if (--file.users === 0) this.moving.delete(key);
-      if (this.group && this.moving.size === 0) this.idleness.ensure(KEEP_IDLE_MS, () => this.retire());
+      if (this.group && this.moving.size === 0) this.idleness.ensure(KEEP_IDLE_MS, () => void this.retire());
     };
   }
 
@@ -50,10 +51,10 @@ export class DataThreads {
 
   async close(): Promise<void> {
     const { group } = this;
-    // Nothing starts or retires from now on.
-    this.group = Promise.resolve(undefined);
+    this.options = undefined;
+    this.group = undefined;
     this.idleness.clear();
-    await Promise.all([(await group)?.end(), ...this.retiring]);
+    await Promise.all([await group, ...this.retiring].map((each) => each?.end()));
   }
 
   private async start(options: GroupOptions): Promise<ThreadGroup | undefined> {
@@ -67,14 +68,15 @@ export class DataThreads {
     }
   }
 
-  private retire(): void {
-    const retired: Promise<void> = Promise.resolve(this.group).then(async (group) => {
-      await group?.retire();
-      if (group) this.log.info('ended the data threads');
-      this.retiring.delete(retired);
-    });
-    this.retiring.add(retired);
+  private async retire(): Promise<void> {
+    const starting = this.group;
     this.group = undefined;
+    const group = await starting;
+    if (!group) return;
+    this.retiring.add(group);
+    await group.retire();
+    this.retiring.delete(group);
+    this.log.info('ended the data threads');
   }
 }
 

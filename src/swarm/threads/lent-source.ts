@@ -7,7 +7,7 @@ import { Block, type BlockPool, blockCount, blockLength } from '../../content/bl
 import { BlockTable } from '../../content/block-table.ts';
 import { type Content, Manifest } from '../../content/manifest.ts';
 import type { BlockSource, SharedFile } from '../../content/source.ts';
-import { readBlockSync } from '../../store/io/file-io.ts';
+import { BorrowedFile, readBlock, readBlockSync } from '../../store/io/file-io.ts';
 
 type Read = (index: number) => Promise<Uint8Array | Content>;
 type Share = () => Promise<SharedFile | undefined>;
@@ -44,11 +44,16 @@ export function borrow(ask: (borrow: Borrow) => Promise<void>, pool: BlockPool):
   );
 }
 
-/** It is read one block at a time, under one signal. */
+/** Every read of it is under the same signal. */
 class BorrowedSource implements BlockSource {
-  private disk: { readonly fd: number; readonly manifest: Manifest; readonly sizeBytes: number } | undefined;
+  /** A block that has just been written is in the page cache, from where a copy costs less than a call on the thread pool. */
+  readonly readNow: BlockSource['readNow'];
+  private opening: Promise<void> | undefined;
+  private disk: { readonly file: BorrowedFile; readonly manifest: Manifest; readonly sizeBytes: number } | undefined;
   private table: BlockTable | undefined;
+  /** A file that is arriving is read one block at a time. */
   private awaited = 0;
+  private isClosed = false;
 
   constructor(
     private readonly pool: BlockPool,
@@ -56,30 +61,18 @@ class BorrowedSource implements BlockSource {
     readonly sizeBytes: number,
     private readonly isArriving: boolean,
     private readonly readOnMain: Read,
-    private unopened: Share | undefined,
-  ) {}
-
-  /** The block is most often in the page cache, from where a copy costs less than a call on the thread pool. */
-  readNow(index: number): Block | undefined {
-    const { disk, table } = this;
-    if (!disk || !this.isInFile(index) || (table && table.stateOf(index) !== 'written')) return undefined;
-    const block = this.pool.take(index, blockLength(index, disk.sizeBytes));
-    try {
-      return readBlockSync(disk.fd, disk.manifest, block);
-    } catch {
-      return undefined; // If the main thread cannot read it either, it checks its copy.
-    }
+    private readonly askToShare: Share | undefined,
+  ) {
+    if (isArriving && askToShare) this.readNow = this.readWritten;
   }
 
   async read(index: number, signal: AbortSignal): Promise<Block | Content> {
-    if (this.unopened) await this.open(this.unopened, signal);
-    this.awaited = index;
-    while (this.isInFile(index) && !signal.aborted) {
-      const changed = this.table?.whileUnsettled(index);
-      if (changed) await changed;
-      else break;
+    if (this.askToShare && !this.disk) {
+      this.opening ??= this.open(this.askToShare, signal);
+      await this.opening;
     }
-    const next = this.readNow(index) ?? (await unlessAborted(this.readOnMain(index), signal));
+    const block = await (this.table ? this.readArriving(this.table, index, signal) : this.readStored(index));
+    const next = block ?? (await unlessAborted(this.readOnMain(index), signal));
     return next instanceof Uint8Array ? Block.ofFrame(index, next) : next;
   }
 
@@ -88,23 +81,45 @@ class BorrowedSource implements BlockSource {
   }
 
   async close(): Promise<void> {
+    this.isClosed = true;
+    await this.disk?.file.close();
     this.giveBack();
   }
 
-  private isInFile(index: number): boolean {
-    return index < blockCount(this.disk?.sizeBytes ?? 0);
+  private async readArriving(table: BlockTable, index: number, signal: AbortSignal): Promise<Block | undefined> {
+    this.awaited = index;
+    while (index < blockCount(table.memory.sizeBytes) && !signal.aborted) {
+      const changed = table.whileUnsettled(index);
+      if (changed) await changed;
+      else break;
+    }
+    return this.readWritten(index);
+  }
+
+  private readWritten(index: number): Block | undefined {
+    const { disk, table } = this;
+    if (!disk || table?.stateOf(index) !== 'written') return undefined;
+    try {
+      return readBlockSync(disk.file.fd, disk.manifest, this.pool.take(index, blockLength(index, disk.sizeBytes)));
+    } catch {
+      return undefined; // If the main thread cannot read it either, it checks its copy.
+    }
+  }
+
+  /** A stored file may have to come from a slow disk, which must not silence this thread. */
+  private async readStored(index: number): Promise<Block | undefined> {
+    const { disk } = this;
+    if (!disk || index >= blockCount(disk.sizeBytes)) return undefined;
+    const block = this.pool.take(index, blockLength(index, disk.sizeBytes));
+    return readBlock(disk.file, disk.manifest, block).catch(() => undefined);
   }
 
   private async open(share: Share, signal: AbortSignal): Promise<void> {
-    this.unopened = undefined;
     const shared = await unlessAborted(share(), signal);
-    if (!shared) return;
+    if (!shared || this.isClosed) return;
     const { fd, sizeBytes, digests } = shared;
-    this.disk = {
-      fd,
-      sizeBytes,
-      manifest: new Manifest(Buffer.from(digests.buffer, digests.byteOffset, digests.length)),
-    };
+    const manifest = new Manifest(Buffer.from(digests.buffer, digests.byteOffset, digests.length));
+    this.disk = { file: new BorrowedFile(fd), manifest, sizeBytes };
     if ('states' in shared) this.table = new BlockTable(shared);
     signal.addEventListener('abort', () => this.table?.wake(this.awaited));
   }

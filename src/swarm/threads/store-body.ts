@@ -7,8 +7,6 @@ import type { ThreadWriter } from '../../store/downloads/thread-writer.ts';
 
 /** The main thread measures the rate from its chunks, and asks for the next range by them. */
 const CHUNK_MS = 10;
-/** The compiler would leave out an array that went nowhere. */
-const garbage: unknown[] = [];
 
 /** What is no whole block of the span goes to the main thread as bytes, for it to judge. */
 export async function storeBody(
@@ -34,10 +32,12 @@ export async function storeBody(
     return onChunk(new Uint8Array(block.data));
   };
   const cutter = new BlockCutter(start / BLOCK_BYTES, pool);
+  // The compiler would leave out an array that went nowhere.
+  const garbage: unknown[] = [];
   const resume = () => body.resume();
   // Iterating over the body would stop and start its socket for each chunk.
   body.on('data', (chunk: Buffer) => {
-    hastenCollection(chunk.length);
+    hastenCollection(chunk.length, garbage);
     for (const block of cutter.add(chunk)) {
       const backlog = take(block);
       if (!backlog) continue;
@@ -55,6 +55,6 @@ export async function storeBody(
  * has 32 MiB of them. An array in proportion to each chunk fills that space sooner, which saves eight threads 100 MiB.
  * Chunks are large only while connections are few, and memory is then low enough.
  */
-function hastenCollection(chunkBytes: number): void {
+function hastenCollection(chunkBytes: number, garbage: unknown[]): void {
   if (chunkBytes <= BLOCK_BYTES) garbage[0] = new Array(chunkBytes >> 6);
 }

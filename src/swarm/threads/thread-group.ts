@@ -2,12 +2,10 @@
 import type { Result } from '../../async/channel.ts';
 import { sharedIntegers } from '../../async/shared-memory.ts';
 import { Thread } from '../../async/thread.ts';
-import { unlessAborted } from '../../async/waiting.ts';
+import { allowManyListeners } from '../../async/waiting.ts';
 import type { BlockPort } from '../../transport/blocks/block-port.ts';
 import type { MainApi, WorkerApi, WorkerData } from './data-methods.ts';
 
-/** A child that has not dialled again by then is frozen, and finds its connection closed when it wakes. */
-const MAX_REDIAL_MS = 5000;
 /** With V8's smallest young generation, a thread frees the buffers of an origin's replies sooner. */
 const YOUNG_HEAP_MIB = 3;
 
@@ -54,11 +52,11 @@ export class ThreadGroup {
     return chosen.thread.call(method, ...args).finally(() => chosen.calls--);
   }
 
-  /** Gives the port and its children back to the main thread, and ends. */
+  /** Gives the port and its children back to the main thread, and ends once each child has left or has timed out. */
   async retire(): Promise<void> {
     this.options.network?.blockPort?.resume();
     this.retiring.abort();
-    if (this.serving) await unlessAborted(this.serving, AbortSignal.timeout(MAX_REDIAL_MS)).catch(() => {});
+    await this.serving;
     await this.end();
   }
 
@@ -77,7 +75,7 @@ export class ThreadGroup {
     for (const { thread } of this.threads) void thread.ended.then(this.crash);
     if (!port?.isShared) return;
     const turns = { threadCount: count, accepted: sharedIntegers(1) };
-    const { signal } = this.retiring;
+    const signal = allowManyListeners(this.retiring.signal);
     const serve = (thread: Thread<WorkerApi>) => thread.call('serve', turns, signal);
     this.serving = Promise.all(this.threads.map(({ thread }) => serve(thread).catch(this.crash)));
     port.pause();
@@ -85,6 +83,10 @@ export class ThreadGroup {
 
   /** The blocks that a dead thread had claimed would never be written, so its failure is the agent's, as the main thread's is. */
   private readonly crash = (cause: unknown): void => {
-    if (this.isRunning && !this.retiring.signal.aborted) throw new Error('a data thread has failed', { cause });
+    if (!this.isRunning) return;
+    // A promise's rejection would only be logged.
+    process.nextTick(() => {
+      throw new Error('a data thread has failed', { cause });
+    });
   };
 }

@@ -3,6 +3,7 @@
 import type { Socket } from 'node:net';
 import { createServer, type Server } from 'node:tls';
 import * as v from 'valibot';
+import { DcacheError } from '../../api/errors.ts';
 import { systemClock } from '../../async/clock.ts';
 import { Condition } from '../../async/waiting.ts';
 import type { Address } from '../../cluster/address.ts';
@@ -123,7 +124,9 @@ export class BlockServer {
     if (incompatibilityOf(opening)) return refusal();
     // One file's trouble is no reason to break a connection that others share.
     const content = await this.sendBlocks(v.parse(subscriptionSchema, opening), request).catch((error) => {
-      if (!request.signal.aborted) this.onFault?.(child, 'could not be sent its blocks', error);
+      // A download that has failed has told its own callers why.
+      if (!request.signal.aborted && !(error instanceof DcacheError))
+        this.onFault?.(child, 'could not be sent its blocks', error);
     });
     return content ? jsonFrame('end', content, tag) : refusal();
   }

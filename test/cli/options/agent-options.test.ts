@@ -46,6 +46,7 @@ test.each([
   [{ flags: ['--zone', 'z'.repeat(64)] }, "not a zone's name"],
   [{ env: { DCACHE_P2P_ZONE: 'rack 1' } }, "not a zone's name"],
   [{ flags: ['--threads', '65'] }, 'not a number of threads from 0 to 64'],
+  [{ env: { DCACHE_P2P_CLEARTEXT_BLOCKS: 'disabled' } }, 'write true or false'],
   [{ toml: 'threads = 1.5' }, 'line 2: threads:'],
   [{ flags: ['--upload-limit', '50'] }, 'under the lowest limit'],
   [{ toml: 'upload-limit = 0' }, 'line 2: upload-limit: "0" is not a rate above zero'],
