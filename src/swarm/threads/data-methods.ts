@@ -19,6 +19,8 @@ import { storeBody } from './store-body.ts';
 const UNWRITTEN_BLOCKS = { shared: 16, each: 2 };
 
 export interface WorkerData {
+  /** How many data threads there are. */
+  readonly count: number;
   /** An agent that has no peers has no settings for them. */
   readonly settings: ServerSettings | undefined;
   readonly downlink: LinkPriority['memory'];
@@ -84,7 +86,10 @@ export class DataMethods {
     const response = await (await this.#httpClients).for(settings).raw(new URL(server), { ...raw, signal });
     const { statusCode, headers, headersDistinct } = response;
     const span = await begin({ statusCode, headers, headersDistinct });
-    if (span) return this.#write(file, onReport, (writer) => storeBody(response, span, writer, this.#pool, onChunk));
+    if (span)
+      return this.#write(file, onReport, (writer) =>
+        storeBody(response, span, writer, this.#pool, onChunk, this.data.count),
+      );
     for await (const chunk of response) await onChunk(new Uint8Array(chunk));
   }
 

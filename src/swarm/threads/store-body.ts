@@ -7,6 +7,7 @@ import type { ThreadWriter } from '../../store/downloads/thread-writer.ts';
 
 /** The main thread measures the rate from its chunks, and asks for the next range by them. */
 const CHUNK_MS = 10;
+const FEW_THREADS = 4;
 
 /** What is no whole block of the span goes to the main thread as bytes, for it to judge. */
 export async function storeBody(
@@ -15,6 +16,7 @@ export async function storeBody(
   writer: ThreadWriter,
   pool: BlockPool,
   onChunk: OnChunk,
+  threadCount: number,
 ): Promise<void> {
   let [length, toldAtMs] = [0, performance.now()];
   const tell = () => {
@@ -37,7 +39,7 @@ export async function storeBody(
   const resume = () => body.resume();
   // Iterating over the body would stop and start its socket for each chunk.
   body.on('data', (chunk: Buffer) => {
-    hastenCollection(chunk.length, garbage);
+    if (threadCount > FEW_THREADS || chunk.length <= BLOCK_BYTES) hastenCollection(chunk.length, garbage);
     for (const block of cutter.add(chunk)) {
       const backlog = take(block);
       if (!backlog) continue;
@@ -53,8 +55,8 @@ export async function storeBody(
 /**
  * Node gives each chunk a new buffer. V8 frees those when a thread's young objects fill their space, or else only once the thread
  * has 32 MiB of them. An array in proportion to each chunk fills that space sooner, which saves eight threads 100 MiB.
- * Chunks are large only while connections are few, and memory is then low enough.
+ * It costs a tenth of the speed, so a few threads do without it while their chunks are large, as among few connections.
  */
 function hastenCollection(chunkBytes: number, garbage: unknown[]): void {
-  if (chunkBytes <= BLOCK_BYTES) garbage[0] = new Array(chunkBytes >> 6);
+  garbage[0] = new Array(chunkBytes >> 6);
 }

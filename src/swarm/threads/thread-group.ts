@@ -13,7 +13,7 @@ export interface GroupOptions {
   /** The URL of the built `data-worker.ts`. */
   readonly workerUrl: URL;
   readonly count: number;
-  readonly workerData: WorkerData;
+  readonly workerData: Omit<WorkerData, 'count'>;
   readonly mainApi: MainApi;
   /** An agent that has no peers has no port. */
   readonly network: { readonly blockPort: BlockPort | undefined } | undefined;
@@ -69,7 +69,7 @@ export class ThreadGroup {
     const { workerUrl, count, workerData, mainApi, network } = this.options;
     const port = network?.blockPort;
     while (this.count < count)
-      this.threads.push({ thread: new Thread(workerUrl, workerData, mainApi, YOUNG_HEAP_MIB), calls: 0 });
+      this.threads.push({ thread: new Thread(workerUrl, { ...workerData, count }, mainApi, YOUNG_HEAP_MIB), calls: 0 });
     await Promise.all(this.threads.map(({ thread }) => thread.call('ready')));
     this.isRunning = true;
     for (const { thread } of this.threads) void thread.ended.then(this.crash);
