@@ -12,7 +12,7 @@ import type { NetworkOptions } from '../transport/network.ts';
 import { requireConsistent } from './config-rules.ts';
 
 export const DEFAULT_QUOTA_BYTES = 10 * 2 ** 30;
-/** These move 25 Gbit/s. */
+/** More would take over 500 MiB while they run. */
 const MAX_DEFAULT_THREADS = 8;
 
 /** A client starts an automatic agent. A person or a service starts the others, and a plain one has no settings. */
