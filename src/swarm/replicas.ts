@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
 import type { Logger } from 'pino';
 import { DcacheError, describeCode } from '../api/errors.ts';
-import { unlessAborted } from '../async/waiting.ts';
+import { deadline, unlessAborted } from '../async/waiting.ts';
 import { formatAddress, type Peer } from '../cluster/address.ts';
 import type { ControlPlane } from '../scheduler/control-plane.ts';
 import { isCidKey } from '../scheduler/keys.ts';
@@ -115,7 +115,7 @@ export class Replicas {
       unlessAborted(drained, signal).catch(() =>
         log.warn('stopping before all locked files have their copies again; keep this cache'),
       ),
-      unlessAborted(replicated, AbortSignal.any([signal, AbortSignal.timeout(SOLE_COPIES_TIMEOUT_MS)])).catch(() =>
+      deadline(replicated, SOLE_COPIES_TIMEOUT_MS, () => new Error('too slow'), signal).catch(() =>
         log.warn('stopping before other nodes have taken all that only this node has'),
       ),
     ]);

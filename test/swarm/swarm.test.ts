@@ -166,7 +166,7 @@ test('no task gets a copy while it is being checked for damage', async () => {
   const [node] = await startCluster({});
   const entry = await node.fetch(originFile());
   await rotUnnoticed(node, entry);
-  node.swarm.verify(entry.cid);
+  node.swarm.uploads.verify(entry.cid);
   expect(await node.store.files.find(entry.cid, node.store.pin('task'))).toBeUndefined();
 });
 
@@ -219,7 +219,7 @@ test('a file that a child found damaged while it arrived cannot be found by its 
   const { result, download, resume } = await pausedFetch(node);
   const file = await open(join(download.staging.directory, download.staging.name), 'r+');
   await file.write('rot, rot, rot', 0).finally(() => file.close());
-  node.swarm.verify('kfile');
+  node.swarm.uploads.verify('kfile');
   const keysAdded = [];
   node.store.catalog.on('keyAdded', (key) => keysAdded.push(key));
   resume();

@@ -7,7 +7,7 @@ import { open, pool, put } from '../rig.ts';
 
 test('a file that waits for its disk does not report that it is waiting for blocks', async () => {
   const [disk, pool] = [Promise.withResolvers(), new BlockPool()];
-  const staging = { write: () => disk.promise, checkpoint() {}, retain: () => () => {} };
+  const staging = { write: () => disk.promise, async checkpoint() {}, retain: () => () => {} };
   const file = new ArrivingFile(staging, pool);
   const { isStarvedOf } = file.openBlocks();
   let backlog = file.put(pool.take(0, BLOCK_BYTES));
