@@ -17,8 +17,8 @@ const lasting = (ms, sample) => Array(ms / 100).fill({ ...QUIET, ...sample });
 /** A full link that takes 20 ms over a block. */
 const steady = lasting(2000, { blocks: 5, receivingMs: 100, starvedMs: 100 });
 
-function reportsAmong(memberCount, samples) {
-  const [meter, load] = [new LatencyMeter(), { transfers: 1, otherBlocks: 0, memberCount }];
+function reportsAmong(memberCount, samples, transfers = 1) {
+  const [meter, load] = [new LatencyMeter(), { transfers, otherBlocks: 0, memberCount }];
   return samples.flatMap((sample, index) => meter.add(sample, 100 * index, load) ?? []);
 }
 const reportsOf = (...stretches) => reportsAmong(4, stretches.flat());
@@ -58,6 +58,17 @@ test.each([
 
 test('one short stall is not reported', () => {
   expect(worstMs(steady, lasting(400, {}), steady)).toBeLessThan(50);
+});
+
+test('a child with many transfers, whose host was busy a moment ago, excuses a stalled parent for a while', () => {
+  const busy = lasting(2400, { blocks: 1, receivingMs: 20, starvedMs: 65, stalledMs: 35, absentMs: 30 });
+  const isStalled = (stalledForMs, ...before) => {
+    const stalled = lasting(stalledForMs, { blocks: 1, receivingMs: 20, starvedMs: 10, stalledMs: 90 });
+    return reportsAmong(4, [...before, ...stalled], 9).some(({ isParentStalled }) => isParentStalled);
+  };
+  expect(isStalled(4000, ...steady)).toBe(true);
+  expect(isStalled(4000, ...busy)).toBe(false);
+  expect(isStalled(30_000, ...busy)).toBe(true);
 });
 
 /** The nodes that are demoted at once, and after a wait. Each edge is named by its parent and its child. */

@@ -77,6 +77,7 @@ export class LatencyMeter {
   private previous: BlockLatency | undefined;
   private reported: BlockLatency | undefined;
   private worstLimitingMs = 0;
+  private excusedShare = 0;
   private backoffs = 0;
   private quietUntilMs = -Infinity;
 
@@ -89,7 +90,7 @@ export class LatencyMeter {
     for (const field of Object.keys(window) as (keyof Sample)[]) window[field] += sample[field];
     // The more transfers share a link, the more each one's part of it wavers.
     if (window.elapsedMs - this.judgedMs < WINDOW_MS * Math.sqrt(transfers)) return undefined;
-    let latest = latencyOf(window, otherBlocks - this.otherBlocksBefore);
+    let latest = latencyOf(window, otherBlocks - this.otherBlocksBefore, this.excusedMs(transfers));
     // A parent that sends other files in between may need longer than a window for each block.
     if (window.blocks === 0 && !latest.isLimiting && window.otherBlocks > 0) return undefined;
     // The window of an edge that has stopped stays open, so its latency gets ever worse.
@@ -112,6 +113,17 @@ export class LatencyMeter {
     return latency;
   }
 
+  /**
+   * A child that is kept from running expects as much of its parent. On busy hosts with many transfers, such pauses fall very
+   * unevenly on threads and on windows. So the more transfers there are, the more they weigh, and the longer they count.
+   */
+  private excusedMs(transfers: number): number {
+    const { absentMs, elapsedMs } = this.window;
+    const share = Math.min(1, (Math.sqrt(transfers) * absentMs) / elapsedMs);
+    this.excusedShare = Math.max(share, this.excusedShare * (1 - 1 / transfers));
+    return this.excusedShare * elapsedMs;
+  }
+
   /** An edge that is worse than ever is always reported. Any other must have changed, and by more in a quiet period. */
   private isNews(latency: BlockLatency, nowMs: number): boolean {
     const last = this.reported;
@@ -122,8 +134,8 @@ export class LatencyMeter {
   }
 }
 
-function latencyOf(window: Sample, childsOtherBlocks: number): BlockLatency {
-  const { elapsedMs, receivingMs, absentMs, starvedMs, stalledMs, otherBlocks } = window;
+function latencyOf(window: Sample, childsOtherBlocks: number, excusedMs: number): BlockLatency {
+  const { elapsedMs, receivingMs, starvedMs, stalledMs, otherBlocks } = window;
   const blocks = Math.max(1, window.blocks);
   // A parent that keeps up is starved nearly all the time, while its last block is still on the way.
   const heldMs = Math.max(receivingMs, elapsedMs - starvedMs);
@@ -132,12 +144,12 @@ function latencyOf(window: Sample, childsOtherBlocks: number): BlockLatency {
   // Transfers get very unequal parts of a link, so each end is credited with what it moved for the others meanwhile.
   const perBlockMs = (others: number) => Math.max(NOISE_MS, takenMs / (blocks + (others * takenMs) / elapsedMs));
   // The child's own pauses say nothing of the edge. A parent that sends several files in turn is busy for longer.
-  const shareOf = (ms: number) => ((ms - absentMs) * (1 + otherBlocks / blocks)) / elapsedMs;
+  const shareOf = (ms: number) => ((ms - excusedMs) * (1 + otherBlocks / blocks)) / elapsedMs;
   return {
     parentMs: perBlockMs(otherBlocks),
     childMs: perBlockMs(childsOtherBlocks),
     isLimiting: shareOf(heldMs) > LIMITING_SHARE.held || shareOf(receivingMs) > LIMITING_SHARE.receiving,
-    isParentStalled: stalledMs - absentMs > STALLED_SHARE * elapsedMs,
+    isParentStalled: stalledMs - excusedMs > STALLED_SHARE * elapsedMs,
   };
 }
 
