@@ -1,9 +1,11 @@
 /** The fields that messages are made of. None has room for a URI: peers see only keys, CIDs and addresses. */
 import * as v from 'valibot';
 import { ERROR_CODES } from '../api/errors.ts';
+import { MAX_RUN_BLOCKS } from '../content/stride.ts';
 import type { Peer } from './address.ts';
 
 export const count = v.pipe(v.number(), v.safeInteger(), v.minValue(0));
+export const runLength = v.pipe(count, v.minValue(1), v.maxValue(MAX_RUN_BLOCKS));
 export const amount = v.pipe(v.number(), v.finite(), v.minValue(0));
 /** A key, a CID or a peer's id. These reach paths and terminals, so they are letters and digits only. */
 export const token = v.pipe(v.string(), v.regex(/^[\da-zA-Z]{1,100}$/));

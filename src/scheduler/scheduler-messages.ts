@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import type { ErrorCode } from '../api/errors.ts';
 import type { Mesh } from '../cluster/mesh.ts';
-import { amount, contentSchema, count, errorCode, message, peer, token } from '../cluster/message-fields.ts';
+import { amount, contentSchema, count, errorCode, message, peer, runLength, token } from '../cluster/message-fields.ts';
 import type { Platform, Send } from '../cluster/platform.ts';
 import { MessageParser } from '../cluster/protocol.ts';
 import type { Rpc } from './rpc.ts';
@@ -92,6 +92,7 @@ const orders = [
   message('follow', {
     key: token,
     parents: v.tuple([peer, peer]),
+    run: runLength,
     leadsCohort: v.boolean(),
     content: v.optional(contentSchema),
   }),

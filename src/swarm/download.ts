@@ -195,10 +195,10 @@ export class Download implements DataPlane {
   }
 
   private async subscribe(command: Subscribe, signal: AbortSignal): Promise<void> {
-    const { id, parent, stripe, step, cid, isBackground, isSmall } = command;
+    const { id, parent, stripe, step, run, cid, isBackground, isSmall } = command;
     const { client, downlink, threads } = this.context;
     const address = formatAddress(parent);
-    const subscription = { key: this.request.key, cid, first: stripe, step, background: isBackground };
+    const subscription = { key: this.request.key, cid, first: stripe * run, step, run, background: isBackground };
     const onSample: OnSample = (sample) =>
       sample ? this.transfer.handle({ type: 'timed', id, sample }) : this.reportProgress(0);
     const threaded = await this.onThreads(address);
@@ -206,7 +206,7 @@ export class Download implements DataPlane {
     if (threaded) return threaded.subscribe(parent, subscription, threads.movingBytes, onSample, this.expect, signal);
     const put = (block: Block) => this.accept(address, block);
     const sink = { ...sinkFor(put, this.file, onSample, isBackground ? downlink : undefined), isSmall };
-    const rest = { ...subscription, first: this.file.firstMissing(stripe, step) };
+    const rest = { ...subscription, ...this.file.restOf(subscription) };
     this.expect(await (client as BlockClient).subscribe(parent, rest, sink, signal));
   }
 

@@ -12,11 +12,12 @@ export interface Failure {
   readonly message: string;
 }
 
-/** Blocks `stripe`, `stripe + step` and so on, from the first of them that this node lacks. */
+/** Runs `stripe`, `stripe + step` and so on, of `run` blocks each, from the first block that this node lacks. */
 export interface Stripe {
   readonly parent: Peer;
   readonly stripe: number;
   readonly step: 1 | 2;
+  readonly run: number;
 }
 
 export interface Subscribe extends Stripe {

@@ -21,18 +21,18 @@ export class Subscriptions {
   }
 
   follow(
-    { parents, content }: MessageOf<'follow'>,
+    order: MessageOf<'follow'>,
     sizeBytes: number | undefined,
     scatteredBlocks: number,
     isBackground: boolean,
   ): void {
-    const stripes = this.stripesFor(parents, sizeBytes, scatteredBlocks);
+    const stripes = this.stripesFor(order, sizeBytes, scatteredBlocks);
     for (const [id, open] of this.open) if (!stripes.some((stripe) => isSame(stripe, open))) this.cancel(id);
     const isSmall = !isBackground && fitsOneBlock(sizeBytes);
     for (const stripe of stripes.filter((stripe) => !this.isOpen(stripe))) {
       const id = this.nextId();
       this.open.set(id, stripe);
-      this.plane.send({ type: 'subscribe', id, ...stripe, cid: content?.cid, isBackground, isSmall });
+      this.plane.send({ type: 'subscribe', id, ...stripe, cid: order.content?.cid, isBackground, isSmall });
     }
   }
 
@@ -47,15 +47,15 @@ export class Subscriptions {
 
   /** There is one subscription for each parent, or a single one where that will do. */
   private stripesFor(
-    [even, odd]: readonly [Peer, Peer],
+    { parents: [even, odd], run }: MessageOf<'follow'>,
     sizeBytes: number | undefined,
     scatteredBlocks: number,
   ): Stripe[] {
-    const whole = { parent: even, stripe: 0, step: 1 } as const;
+    const whole = { parent: even, stripe: 0, step: 1, run } as const;
     const hasOneParent = even.id === odd.id && (this.isOpen(whole) || scatteredBlocks <= MAX_REPEATED_BLOCKS);
     return fitsOneBlock(sizeBytes) || hasOneParent
       ? [whole]
-      : [even, odd].map((parent, stripe) => ({ parent, stripe, step: 2 }));
+      : [even, odd].map((parent, stripe) => ({ parent, stripe, step: 2, run }));
   }
 
   private isOpen(stripe: Stripe): boolean {
@@ -64,5 +64,5 @@ export class Subscriptions {
 }
 
 function isSame(a: Stripe, b: Stripe): boolean {
-  return a.parent.id === b.parent.id && a.stripe === b.stripe && a.step === b.step;
+  return a.parent.id === b.parent.id && a.stripe === b.stripe && a.step === b.step && a.run === b.run;
 }

@@ -13,7 +13,7 @@ test.each([
   [
     'a plan has no cycle',
     ({ order, reader, child }) =>
-      order(reader, { type: 'follow', parents: [child.self, child.self], leadsCohort: true }),
+      order(reader, { type: 'follow', parents: [child.self, child.self], run: 1, leadsCohort: true }),
   ],
   ['only a whole file is published', ({ child }) => transferOf(child).handle({ type: 'complete', content })],
   [

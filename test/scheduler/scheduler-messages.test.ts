@@ -9,7 +9,7 @@ const member = { ...peer, incarnation: 0, alive: true };
 const MESSAGES = [
   { type: 'join', key: 'k', blocks: 0, reading: false, sizeBytes: 1, busy: true, jobFiles: 2 },
   { type: 'offer', key: 'k', jobFiles: 2 },
-  { type: 'follow', key: 'k', parents: [peer, peer], leadsCohort: true, content },
+  { type: 'follow', key: 'k', parents: [peer, peer], run: 8, leadsCohort: true, content },
   { type: 'have', copies: [{ key: 'k', content, checkReplicas: 'loss' }] },
   {
     type: 'latency',

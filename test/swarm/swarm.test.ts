@@ -8,10 +8,13 @@ import { pino } from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { loopbackHosts } from '../../bench/rig/host.ts';
 import { BLOCK_BYTES, BlockPool } from '../../src/content/block.ts';
+import { blockAfter, runFor } from '../../src/content/stride.ts';
 import { DiskStore } from '../../src/store/disk-store.ts';
 import { stampOf } from '../../src/store/io/file-io.ts';
 import { Swarm } from '../../src/swarm/swarm.ts';
 import { newKeyFile, parseKeyFile } from '../../src/transport/cluster-key.ts';
+
+vi.mock('../../src/content/stride.ts', { spy: true });
 
 const POLL = { timeout: 30_000 };
 const never = new AbortController().signal;
@@ -70,6 +73,17 @@ test('nodes that ask together share one read', async () => {
   await Promise.all(nodes.map((node) => node.fetch(origin)));
   for (const node of nodes) expect(await node.hasRightBytes(origin)).toBe(true);
   expect(origin.offsets).toEqual([0]);
+});
+
+test('nodes cut the stripes into the runs that the coordinator names', async () => {
+  const [nodes, origin] = [await startCluster({}, {}, {}, {}, {}), originFile()];
+  vi.mocked(blockAfter).mockClear();
+  vi.mocked(runFor).mockReturnValueOnce(3);
+  await Promise.all(nodes.map((node) => node.fetch(origin)));
+  for (const node of nodes) expect(await node.hasRightBytes(origin)).toBe(true);
+  const strides = vi.mocked(blockAfter).mock.calls.map(([, stride]) => stride);
+  expect(strides.some(({ step }) => step === 2)).toBe(true);
+  expect(new Set(strides.map(({ run }) => run))).toEqual(new Set([3]));
 });
 
 test("a later release's messages and fields cross a relay whole, are skipped at their end, and cost no transfer", async () => {

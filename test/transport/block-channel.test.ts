@@ -99,7 +99,7 @@ async function download(
 ) {
   const blocks = [];
   const sink = { isSmall, take: (block) => void blocks.push([block.index, block.data[0]]), timed() {} };
-  const subscription = { key: 'k', first: 0, step: 1, ...request };
+  const subscription = { key: 'k', first: 0, step: 1, run: 1, ...request };
   return { content: await client.subscribe(address, subscription, sink, signal), blocks };
 }
 
@@ -132,6 +132,8 @@ test('a child gets its stripe, from where it asks, and then what the file is', a
       [5, 5],
     ],
   });
+  const inRuns = await download(address, { first: 1, step: 2, run: 2 });
+  expect(inRuns.blocks.map(([index]) => index)).toEqual([1, 4, 5]);
   await expect(download(address, { key: 'other' })).rejects.toThrow('it no longer has the file');
 });
 
@@ -200,7 +202,7 @@ test.concurrent.for([
   const told = Promise.withResolvers();
   const { address } = await parent(context, () => told.promise);
   const sink = { take() {}, timed: (sample) => sample[field] > 0 && told.resolve(sample) };
-  await new BlockClient(key, pool).subscribe(address, { key: 'k', cid, first: 0, step: 1 }, sink, never);
+  await new BlockClient(key, pool).subscribe(address, { key: 'k', cid, first: 0, step: 1, run: 1 }, sink, never);
   expect(await told.promise).toMatchObject(cid === 'disk' ? { blocks: 0, starvedMs: 0 } : { blocks: 0 });
 });
 
@@ -217,7 +219,7 @@ test('a background copy waits while a task is being served', async (context) => 
   const foreground = download(address);
   await expect.poll(() => requests.length).toBe(1);
   let blocks = 0;
-  const request = { key: 'k', first: 0, step: 1, background: true };
+  const request = { key: 'k', first: 0, step: 1, run: 1, background: true };
   const copy = new BlockClient(key, pool).subscribe(address, request, { take: () => void blocks++, timed() {} }, never);
   await expect.poll(() => blocks, { timeout: 20_000, interval: 10 }).toBeGreaterThan(0);
   expect(blocks).toBeLessThan(6);
@@ -230,7 +232,7 @@ test('a limited parent trickles a block out for longer than a child bears silenc
   const { address } = await parent(context, undefined, 150_000);
   const [blocks, samples] = [[], []];
   const sink = { take: (block) => void blocks.push(block.index), timed: (sample) => samples.push(sample) };
-  await new BlockClient(key, pool).subscribe(address, { key: 'k', first: 5, step: 1 }, sink, never);
+  await new BlockClient(key, pool).subscribe(address, { key: 'k', first: 5, step: 1, run: 1 }, sink, never);
   expect(blocks).toEqual([5]);
   // The edge is timed while the block is still arriving.
   expect(samples.some(({ blocks, receivingMs }) => blocks === 0 && receivingMs > 0)).toBe(true);
@@ -283,7 +285,7 @@ test('a child that is sent elsewhere in mid-file asks for the rest, and misses n
   const { address, server, requests } = await parent(context, (_, signal) => sleep(++reads === 5 ? 60_000 : 0, signal));
   const indexes = [];
   const take = ({ index }) => void (indexes.push(index) === 4 && server.redirect());
-  await new BlockClient(key, pool).subscribe(address, { key: 'k', first: 0, step: 1 }, { take }, never);
+  await new BlockClient(key, pool).subscribe(address, { key: 'k', first: 0, step: 1, run: 1 }, { take }, never);
   expect(indexes).toEqual([0, 1, 2, 3, 4, 5]);
   expect(requests.map(({ first }) => first)).toEqual([0, 4]);
 });

@@ -4,6 +4,7 @@ import type { ErrorCode } from '../../api/errors.ts';
 import { Alarm } from '../../async/clock.ts';
 import type { Peer } from '../../cluster/address.ts';
 import type { Content } from '../../content/manifest.ts';
+import { runFor } from '../../content/stride.ts';
 import { isCidKey } from '../keys.ts';
 import { reportSpreadMs } from '../node/block-latency.ts';
 import type { Replicator } from '../replication/replicator.ts';
@@ -55,6 +56,8 @@ export class KeyState {
   private readonly env: Environment;
   readonly plan = new Plan((node) => this.peer(node).zone);
   private readonly nodes = new Map<string, NodeState>();
+  /** Nodes that cut the stripes differently could wait for each other, so all are told one length of run. */
+  private run: number | undefined;
   readonly failures: FailureReports;
   private readonly replanning: Alarm;
   private readonly judging: Alarm;
@@ -362,16 +365,18 @@ export class KeyState {
       const [, { blocks, sizeBytes }] = joins[0];
       const behind = joins.findIndex(([, join]) => blocks - join.blocks > cohortLeadBlocks(sizeBytes));
       const cohort = joins.splice(0, behind < 0 ? joins.length : behind).map(([node]) => node);
-      const chain = chainFor(sizeBytes ?? this.content?.sizeBytes, this.env.mesh.memberCount, this.jobFiles);
+      const knownBytes = sizeBytes ?? this.content?.sizeBytes;
+      this.run ??= runFor(knownBytes);
+      const chain = chainFor(knownBytes, this.env.mesh.memberCount, this.jobFiles);
       this.plan.add(cohort, this.env.random, chain);
       if (behind >= 0) for (const node of cohort) this.plan.closeCohortOf(node);
     }
   }
 
   private orderFor({ parents, leadsCohort }: Placement): Order {
-    const { key, content } = this;
+    const { key, content, run = 1 } = this;
     if (!parents) return { type: 'read', key };
-    return { type: 'follow', key, parents: [this.peer(parents[0]), this.peer(parents[1])], leadsCohort, content };
+    return { type: 'follow', key, parents: [this.peer(parents[0]), this.peer(parents[1])], run, leadsCohort, content };
   }
 
   private dismissStale(holder: Peer, { cid }: Content): void {

@@ -5,6 +5,7 @@ import { BLOCK_BYTES, Block, type BlockPool, blockCount, blockLength } from '../
 import { BlockTable } from '../../content/block-table.ts';
 import { type Content, Manifest } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
+import { blockAfter, type Stride } from '../../content/stride.ts';
 import { readBlock } from '../io/file-io.ts';
 import { IndexSet } from './index-set.ts';
 import type { Staging } from './staging.ts';
@@ -79,11 +80,12 @@ export class ArrivingFile {
     return this.readerCount > 0;
   }
 
-  /** The first of `first`, `first + step`, and so on that is not here. */
-  firstMissing(first: number, step: number): number {
-    let index = first + step * Math.max(0, Math.floor((this.received.prefix - first) / step));
-    while (this.received.has(index)) index += step;
-    return index;
+  /** Gives the rest of a stride, from the first of its blocks that is not here. */
+  restOf(stride: Stride): Stride {
+    const period = stride.step * stride.run;
+    let first = stride.first + period * Math.max(0, Math.floor((this.received.prefix - stride.first) / period));
+    while (this.received.has(first)) first = blockAfter(first, stride);
+    return { ...stride, first };
   }
 
   /** Takes ownership of a verified block. If the disk is behind, returns a promise that resolves when it catches up. */

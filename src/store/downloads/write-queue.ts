@@ -31,7 +31,11 @@ export class WriteQueue {
 
   /** Takes ownership of the block. If the disk is behind, returns a promise that resolves when it catches up. */
   put(block: Block): Promise<void> | undefined {
-    if (this.blocks.push(block) === 1) this.writeNextRun();
+    if (this.blocks.push(block) === 1) {
+      this.writeBeganAtMs = performance.now();
+      // The rest of a run is mostly received in this same turn of the event loop.
+      setImmediate(() => this.writeNextRun());
+    }
     if (this.blocks.length < this.maxBlocks()) return undefined;
     this.isBacklogged = true;
     return this.drained.until(() => !this.isBacklogged);

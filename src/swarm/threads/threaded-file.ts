@@ -2,6 +2,7 @@
 import { allowManyListeners } from '../../async/waiting.ts';
 import type { Chunk } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
+import { type Stride, splitStride } from '../../content/stride.ts';
 import type { Offload } from '../../origin/network/thread-request.ts';
 import type { Sample } from '../../scheduler/node/block-latency.ts';
 import type { ArrivingFile } from '../../store/downloads/arriving-file.ts';
@@ -50,16 +51,14 @@ export class ThreadedFile {
     const share = Math.min(1, (LANES_PER_THREAD * this.sizeBytes) / movingBytes);
     const lanesInAll = Math.min(share * this.threads.count, this.sizeBytes / MIN_LANE_BYTES);
     const count = Math.ceil(lanesInAll / stripe.step);
-    const step = count * stripe.step;
     const onLaneSample: OnSample = (sample) => onSample(sample && partOf(sample, count));
     const failed = new AbortController();
     const stop = allowManyListeners(AbortSignal.any([signal, failed.signal]));
-    const follow = (lane: number) =>
-      this.lend((...file) => {
-        const first = this.file.firstMissing(stripe.first + lane * stripe.step, step);
-        return this.threads.call('subscribe', ...file, parent, { ...stripe, first, step }, onLaneSample, stop);
-      }).then(onEnd);
-    await Promise.all(Array.from({ length: count }, (_, lane) => follow(lane))).finally(() => failed.abort());
+    const follow = (lane: Stride) =>
+      this.lend((...file) =>
+        this.threads.call('subscribe', ...file, parent, { ...stripe, ...this.file.restOf(lane) }, onLaneSample, stop),
+      ).then(onEnd);
+    await Promise.all(splitStride(stripe, count).map(follow)).finally(() => failed.abort());
   }
 
   private lend<T>(use: (file: WritableFile, onReport: OnReport) => Promise<T>): Promise<T> {

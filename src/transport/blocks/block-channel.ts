@@ -3,7 +3,7 @@ import type { Writable } from 'node:stream';
 import type { SecureContextOptions } from 'node:tls';
 import * as v from 'valibot';
 import { hasCode } from '../../api/errors.ts';
-import { amount, count, token } from '../../cluster/message-fields.ts';
+import { amount, count, runLength, token } from '../../cluster/message-fields.ts';
 import { MAX_THREADS } from '../../cluster/protocol.ts';
 import type { FrameSigner } from './frame-signer.ts';
 
@@ -19,12 +19,13 @@ export const TLS_OPTIONS = {
 
 export const PSK_IDENTITY = 'dcache-p2p';
 
-/** Asks for blocks `first`, `first + step`, and so on to the end. */
+/** Asks for the blocks of a stride, to the end of the file. */
 export const subscriptionSchema = v.object({
   key: token,
   cid: v.optional(token),
   first: count,
   step: v.pipe(count, v.minValue(1), v.maxValue(2 * MAX_THREADS)),
+  run: runLength,
   /** No task is waiting for these blocks. */
   background: v.optional(v.boolean()),
 });

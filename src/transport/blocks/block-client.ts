@@ -8,6 +8,7 @@ import { contentSchema } from '../../cluster/message-fields.ts';
 import { incompatibilityOf, PROTOCOL } from '../../cluster/protocol.ts';
 import type { Block, BlockPool } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
+import { blockAfter } from '../../content/stride.ts';
 import type { EdgeSample } from '../../scheduler/node/block-latency.ts';
 import type { OnFault } from '../fault-log.ts';
 import { decodeJson } from '../json.ts';
@@ -67,7 +68,7 @@ export class BlockClient {
 
   /** Resolves if the peer's block port takes a new connection, which it shows by refusing a file that nobody has. */
   async probe({ host, port }: Address): Promise<void> {
-    const nothing = { key: 'k', first: 0, step: 1 };
+    const nothing = { key: 'k', first: 0, step: 1, run: 1 };
     const connection = this.open({ host, port });
     try {
       await receive(connection, nothing, { take: () => undefined }, new AbortController().signal, this.stalls);
@@ -128,7 +129,7 @@ function receive(
   const takeBlock = (block: Block) => {
     if (block.index !== subscription.first) throw new Error('it sent a block out of turn');
     if (!block.isIntact()) throw new DamagedBlock(`it sent a damaged copy of block ${subscription.first}`);
-    subscription.first += subscription.step;
+    subscription.first = blockAfter(subscription.first, subscription);
     const backlog = sink.take(block);
     if (backlog) connection.pauseUntil(backlog.catch(fail));
   };

@@ -11,6 +11,7 @@ import { incompatibilityOf, PROTOCOL } from '../../cluster/protocol.ts';
 import { Block, type BlockPool } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
 import type { BlockSource } from '../../content/source.ts';
+import { blockAfter } from '../../content/stride.ts';
 import type { OnFault } from '../fault-log.ts';
 import { decodeJson } from '../json.ts';
 import { type Heartbeat, isHangUp, type Subscription, subscriptionSchema, TLS_OPTIONS } from './block-channel.ts';
@@ -138,11 +139,13 @@ export class BlockServer {
     const source = await this.openSource(subscription);
     if (!source) return undefined;
 
-    const { first, step } = subscription;
     const ahead: Promise<Block | Content>[] = [];
+    let unread = subscription.first;
     const read = (index: number) => {
+      if (ahead.length === 0) unread = index;
       while (ahead.length < (tag === DEDICATED && !source.readNow ? READ_AHEAD_BLOCKS : 1)) {
-        const reading = source.read(index + ahead.length * step, signal);
+        const reading = source.read(unread, signal);
+        unread = blockAfter(unread, subscription);
         reading.catch(() => {}); // Its failure is seen when its turn comes, or no longer matters.
         ahead.push(reading);
       }
@@ -155,7 +158,7 @@ export class BlockServer {
     const sent = this.counts.of(subscription.key);
     const unwatch = tag === DEDICATED ? this.time(heartbeat, state, sent.takeOtherBlocks) : undefined;
     try {
-      for (let index = first; ; index += step) {
+      for (let index = subscription.first; ; index = blockAfter(index, subscription)) {
         if (subscription.background) await this.uplink.yieldToTasks();
         awaited = index;
         const next = source.readNow?.(index) ?? (await read(index));

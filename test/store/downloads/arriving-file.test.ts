@@ -19,6 +19,13 @@ test('a file that waits for its disk does not report that it is waiting for bloc
   expect(isStarvedOf(99)).toBe(true);
 });
 
+test('a stride goes on from the first of its blocks that is missing, even inside a run', () => {
+  const file = new ArrivingFile({ async write() {}, async checkpoint() {}, retain: () => () => {} }, pool);
+  for (const index of [0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 16]) file.put(pool.take(index, BLOCK_BYTES));
+  const firsts = [0, 3].map((first) => file.restOf({ first, step: 2, run: 3 }).first);
+  expect(firsts).toEqual([8, 15]);
+});
+
 test('blocks may arrive in any order', async () => {
   const store = await open(await directoryOf({}), Infinity);
   const bytes = noise(40 * BLOCK_BYTES + 5);
