@@ -3,28 +3,31 @@ import { BLOCK_BYTES } from '../../src/content/block.ts';
 import { roomFor } from '../contestants/dcache.ts';
 import { median } from '../report.ts';
 import { type ClusterNode, startCluster } from '../rig/cluster.ts';
-import { createTestFile } from '../rig/data.ts';
+import { createTestFile, GiB } from '../rig/data.ts';
 import { type Child, run } from '../rig/process.ts';
 import { atGate, race, slowestSeconds } from '../rig/race.ts';
 import type { Scope } from '../rig/scope.ts';
 import { createStage, flushDisks, type Stage } from '../rig/stage.ts';
 
-/** The rate of the simulator's headline case, at which a block's cost matters most. */
-const BITS_PER_SECOND = 8 * 300e6;
-const BLOCKS = 4096;
+/** A block's cost depends on the rate and on the file's size, so each is measured as in the case where it matters most. */
+const SHAPES = {
+  mainThread: { nodes: 2, rate: 8 * 300e6, sizeBytes: GiB },
+  threads: { nodes: 2, rate: Number.POSITIVE_INFINITY, sizeBytes: 4 * GiB },
+};
 const THREADS = 8;
-const LARGE_RUNS = 7;
+const LARGE_RUNS = 5;
 const SMALL_RUNS = 15;
 
 export async function agentCosts(scope: Scope) {
-  const stage = await createStage(scope, { nodes: 2, rate: BITS_PER_SECOND, sizeBytes: BLOCKS * BLOCK_BYTES });
   const withThreads = await scope.nested(async (inner) => {
+    const stage = await createStage(inner, SHAPES.threads);
     const large = await passLargeFiles(inner, stage, await startPair(inner, stage, THREADS));
     const shares = large.map(
       ({ passed: { reader, peer } }) => (reader.mainMs + peer.mainMs) / (reader.allMs + peer.allMs),
     );
-    return { ...blockCosts(large, 'allMs'), mainThreadShare: median(shares) };
+    return { ...blockCosts(large, stage, 'allMs'), mainThreadShare: median(shares) };
   });
+  const stage = await createStage(scope, SHAPES.mainThread);
   const pair = await startPair(scope, stage, 0);
   const large = await passLargeFiles(scope, stage, pair);
   const small = [];
@@ -34,7 +37,7 @@ export async function agentCosts(scope: Scope) {
     small.push({ cold: await fetch(), warm: await fetch() });
   }
   return {
-    ...blockCosts(large, 'mainMs'),
+    ...blockCosts(large, stage, 'mainMs'),
     withThreads,
     fetchMs: median(small.map(({ cold }) => cold.reader.mainMs)),
     commandMs: median(small.map(({ warm }) => warm.commandMs - warm.reader.mainMs)),
@@ -81,10 +84,11 @@ async function passLargeFiles(
   return rounds;
 }
 
-function blockCosts(rounds: Awaited<ReturnType<typeof passLargeFiles>>, spent: 'allMs' | 'mainMs') {
+function blockCosts(rounds: Awaited<ReturnType<typeof passLargeFiles>>, { file }: Stage, spent: 'allMs' | 'mainMs') {
+  const blocks = file.sizeBytes / BLOCK_BYTES;
   return {
-    readBlockMs: median(rounds.map(({ read }) => read.reader[spent])) / BLOCKS,
-    takeBlockMs: median(rounds.map(({ passed }) => passed.peer[spent])) / BLOCKS,
-    giveBlockMs: median(rounds.map(({ passed }) => passed.reader[spent])) / BLOCKS,
+    readBlockMs: median(rounds.map(({ read }) => read.reader[spent])) / blocks,
+    takeBlockMs: median(rounds.map(({ passed }) => passed.peer[spent])) / blocks,
+    giveBlockMs: median(rounds.map(({ passed }) => passed.reader[spent])) / blocks,
   };
 }
