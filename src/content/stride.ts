@@ -1,7 +1,7 @@
 /** A stride picks some of a file's blocks: it takes `run` adjacent blocks, and one such run in every `step`. */
 import { BLOCK_BYTES } from './block.ts';
 
-/** Longer runs save no more CPU. */
+/** Longer runs save no more CPU. Peers refuse them, so this is part of the protocol. */
 export const MAX_RUN_BLOCKS = 8;
 /** A run waits its turn at every level of a tree, so it must be a small part of the file. */
 const MIN_RUNS_IN_FILE = 1024;

@@ -71,6 +71,11 @@ test('a child with many transfers, whose host was busy a moment ago, excuses a s
   expect(isStalled(30_000, ...busy)).toBe(true);
 });
 
+test('however many transfers a child has, its slight pauses do not excuse a parent that hardly runs', () => {
+  const stalled = lasting(10_000, { blocks: 1, receivingMs: 5, stalledMs: 95, absentMs: 5 });
+  expect(reportsAmong(4, stalled, 100).at(-1)).toMatchObject({ isLimiting: true, isParentStalled: true });
+});
+
 /** The nodes that are demoted at once, and after a wait. Each edge is named by its parent and its child. */
 function verdicts(nodes: string, chainLength: number, slow: string[], slowPace = {}) {
   const [plan, detector] = [new Plan(), new SlowNodeDetector()];

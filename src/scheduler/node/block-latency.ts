@@ -15,6 +15,8 @@ const WINDOW_MS = 400;
 const LIMITING_SHARE = { held: 1 / 3, receiving: 1 / 8 };
 /** A host that is merely busy stalls for less of the time. */
 const STALLED_SHARE = 0.7;
+/** If more transfers counted, a child's slight pauses would excuse a parent that has stopped. */
+const MAX_EXCUSING_TRANSFERS = 16;
 /** Shorter times say more about the event loop than about the edge. */
 const NOISE_MS = 1;
 /** A steady edge is reported once, so that a coordinator's load does not grow with the length of a transfer. */
@@ -114,13 +116,14 @@ export class LatencyMeter {
   }
 
   /**
-   * A child that is kept from running expects as much of its parent. On busy hosts with many transfers, such pauses fall very
+   * A child that was paused assumes that its parent was paused as long. On busy hosts with many transfers, such pauses fall very
    * unevenly on threads and on windows. So the more transfers there are, the more they weigh, and the longer they count.
    */
   private excusedMs(transfers: number): number {
     const { absentMs, elapsedMs } = this.window;
-    const share = Math.min(1, (Math.sqrt(transfers) * absentMs) / elapsedMs);
-    this.excusedShare = Math.max(share, this.excusedShare * (1 - 1 / transfers));
+    const count = Math.min(transfers, MAX_EXCUSING_TRANSFERS);
+    const share = Math.min(1, (Math.sqrt(count) * absentMs) / elapsedMs);
+    this.excusedShare = Math.max(share, this.excusedShare * (1 - 1 / count));
     return this.excusedShare * elapsedMs;
   }
 

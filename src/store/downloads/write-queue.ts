@@ -3,7 +3,7 @@ import { Condition } from '../../async/waiting.ts';
 import { BLOCK_BYTES, type Block } from '../../content/block.ts';
 
 /** It calls `done` later, whether or not it has failed. Its blocks are then released. */
-type Write = (run: readonly Block[], position: number, done: () => void) => void;
+type Write = (adjacent: readonly Block[], position: number, done: () => void) => void;
 
 export class WriteQueue {
   /** The first of these are being written. */
@@ -11,7 +11,7 @@ export class WriteQueue {
   /** Senders have been told to wait for the disk. */
   isBacklogged = false;
   private readonly drained = new Condition();
-  private runLength = 0;
+  private writingCount = 0;
   private writeBeganAtMs = 0;
   private writtenForMs = 0;
 
@@ -34,7 +34,7 @@ export class WriteQueue {
     if (this.blocks.push(block) === 1) {
       this.writeBeganAtMs = performance.now();
       // The rest of a run is mostly received in this same turn of the event loop.
-      setImmediate(() => this.writeNextRun());
+      setImmediate(() => this.writeNext());
     }
     if (this.blocks.length < this.maxBlocks()) return undefined;
     this.isBacklogged = true;
@@ -45,24 +45,24 @@ export class WriteQueue {
     return this.drained.until(() => this.blocks.length === 0);
   }
 
-  private writeNextRun(): void {
+  private writeNext(): void {
     const { blocks } = this;
     const position = (blocks[0] as Block).index * BLOCK_BYTES;
     let end = position;
-    this.runLength = 0;
+    this.writingCount = 0;
     for (const { index, lengthBytes } of blocks) {
       if (index * BLOCK_BYTES !== end) break;
       end += lengthBytes;
-      this.runLength++;
+      this.writingCount++;
     }
-    this.writeBeganAtMs = performance.now();
-    this.write(blocks.slice(0, this.runLength), position, this.wrote);
+    this.write(blocks.slice(0, this.writingCount), position, this.wrote);
   }
 
   private readonly wrote = (): void => {
     this.writtenForMs += this.writingMs;
-    for (const block of this.blocks.splice(0, this.runLength)) block.release();
-    if (this.blocks.length > 0) this.writeNextRun();
+    this.writeBeganAtMs = performance.now();
+    for (const block of this.blocks.splice(0, this.writingCount)) block.release();
+    if (this.blocks.length > 0) this.writeNext();
     this.isBacklogged &&= this.blocks.length > this.maxBlocks() / 2;
     this.drained.notify();
   };

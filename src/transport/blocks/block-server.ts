@@ -140,7 +140,7 @@ export class BlockServer {
     if (!source) return undefined;
 
     const ahead: Promise<Block | Content>[] = [];
-    let unread = subscription.first;
+    let unread = 0;
     const read = (index: number) => {
       if (ahead.length === 0) unread = index;
       while (ahead.length < (tag === DEDICATED && !source.readNow ? READ_AHEAD_BLOCKS : 1)) {
