@@ -24,6 +24,11 @@ export function blockAfter(index: number, { step, run }: Stride): number {
 }
 
 /** Deals a stride's runs out in turn to `count` strides. Its first block must begin a run. */
-export function splitStride({ first, step, run }: Stride, count: number): Stride[] {
-  return Array.from({ length: count }, (_, part) => ({ first: first + part * step * run, step: count * step, run }));
+export function splitStride<T extends Stride>(stride: T, count: number): T[] {
+  const { first, step, run } = stride;
+  return Array.from({ length: count }, (_, part) => ({
+    ...stride,
+    first: first + part * step * run,
+    step: count * step,
+  }));
 }

@@ -206,8 +206,7 @@ export class Download implements DataPlane {
     if (threaded) return threaded.subscribe(parent, subscription, threads.movingBytes, onSample, this.expect, signal);
     const put = (block: Block) => this.accept(address, block);
     const sink = { ...sinkFor(put, this.file, onSample, isBackground ? downlink : undefined), isSmall };
-    const rest = { ...subscription, ...this.file.restOf(subscription) };
-    this.expect(await (client as BlockClient).subscribe(parent, rest, sink, signal));
+    this.expect(await (client as BlockClient).subscribe(parent, this.file.restOf(subscription), sink, signal));
   }
 
   private readonly expect = (content: Content): void => {

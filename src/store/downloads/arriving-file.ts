@@ -81,7 +81,7 @@ export class ArrivingFile {
   }
 
   /** Gives the rest of a stride, from the first of its blocks that is not here. */
-  restOf(stride: Stride): Stride {
+  restOf<T extends Stride>(stride: T): T {
     const period = stride.step * stride.run;
     let first = stride.first + period * Math.max(0, Math.floor((this.received.prefix - stride.first) / period));
     while (this.received.has(first)) first = blockAfter(first, stride);

@@ -2,7 +2,7 @@
 import { allowManyListeners } from '../../async/waiting.ts';
 import type { Chunk } from '../../content/block.ts';
 import type { Content } from '../../content/manifest.ts';
-import { type Stride, splitStride } from '../../content/stride.ts';
+import { splitStride } from '../../content/stride.ts';
 import type { Offload } from '../../origin/network/thread-request.ts';
 import type { Sample } from '../../scheduler/node/block-latency.ts';
 import type { ArrivingFile } from '../../store/downloads/arriving-file.ts';
@@ -54,9 +54,9 @@ export class ThreadedFile {
     const onLaneSample: OnSample = (sample) => onSample(sample && partOf(sample, count));
     const failed = new AbortController();
     const stop = allowManyListeners(AbortSignal.any([signal, failed.signal]));
-    const follow = (lane: Stride) =>
+    const follow = (lane: Subscription) =>
       this.lend((...file) =>
-        this.threads.call('subscribe', ...file, parent, { ...stripe, ...this.file.restOf(lane) }, onLaneSample, stop),
+        this.threads.call('subscribe', ...file, parent, this.file.restOf(lane), onLaneSample, stop),
       ).then(onEnd);
     await Promise.all(splitStride(stripe, count).map(follow)).finally(() => failed.abort());
   }
