@@ -251,14 +251,21 @@ export class ArrivingFile {
 
   private checkpoint(): void {
     if (this.hasFailed) return;
-    this.checkpointing ??= this.staging
-      .checkpoint(this.manifest, this.written.prefix)
+    this.checkpointing ??= this.recordWritten()
       .catch((error) => this.noteFailure(error))
       .finally(() => {
         this.checkpointing = undefined;
         this.changed.notify();
       });
     this.changed.notify();
+  }
+
+  /** Blocks that are written meanwhile are recorded too, since no more may follow them. */
+  private async recordWritten(): Promise<void> {
+    for (let blocks = 0; blocks < this.written.prefix && !this.hasFailed; ) {
+      blocks = this.written.prefix;
+      await this.staging.checkpoint(this.manifest, blocks);
+    }
   }
 
   private noteFailure(error: unknown): void {

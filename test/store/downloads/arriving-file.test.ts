@@ -1,7 +1,8 @@
+import { setTimeout } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { BLOCK_BYTES, BlockPool, cutIntoBlocks } from '../../../src/content/block.ts';
 import { ArrivingFile } from '../../../src/store/downloads/arriving-file.ts';
-import { directoryOf, expectBytes } from '../../agent/rig.ts';
+import { directoryOf, eventually, expectBytes } from '../../agent/rig.ts';
 import { noise } from '../../materialize/builders.ts';
 import { open, pool, put } from '../rig.ts';
 
@@ -24,6 +25,18 @@ test('a stride goes on from the first of its blocks that is missing, even inside
   for (const index of [0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 16]) file.put(pool.take(index, BLOCK_BYTES));
   const firsts = [0, 3].map((first) => file.restOf({ first, step: 2, run: 3 }).first);
   expect(firsts).toEqual([8, 15]);
+});
+
+test('blocks that are written during a checkpoint are in the next, though no more follow', async () => {
+  const [disk, recorded] = [Promise.withResolvers(), []];
+  const checkpoint = (_manifest, blocks) => recorded.push(blocks) && disk.promise;
+  const file = new ArrivingFile({ async write() {}, checkpoint }, pool);
+  file.put(pool.take(0, BLOCK_BYTES));
+  await eventually(() => recorded).toEqual([1]);
+  file.put(pool.take(1, BLOCK_BYTES));
+  await setTimeout(10);
+  disk.resolve();
+  await eventually(() => recorded).toEqual([1, 2]);
 });
 
 test('blocks may arrive in any order', async () => {
