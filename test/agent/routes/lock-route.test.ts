@@ -40,6 +40,8 @@ test('once the cluster has lost them, the same bytes uploaded again succeed, and
   const uploadAgain = async (files) => {
     for (const [path, content] of Object.entries(files)) fs.writeFileSync(join(root, path), content);
     fs.rmSync(node.place.taskDir, { recursive: true, force: true });
+    // A fetch that has failed on one file leaves the others to finish.
+    await eventually(async () => (await node.ask('/v1/status')).transfers).toEqual([]);
     await node.cli('purge');
     expect(await node.cids()).toEqual([]);
     return node.tryFetch('--lock', lock);
