@@ -20,3 +20,18 @@ test.each([
     expect([...detector.judge(plan, 0, 0).slowNodes]).toEqual(slow);
   },
 );
+
+test("a demoted node's parent has time to lose it, before its edge to a new child is judged", () => {
+  const [plan, detector] = [new Plan(), new SlowNodeDetector()];
+  const nodes = [...'abcdefghij'];
+  plan.add(nodes, () => 0, { length: nodes.length, isRing: false });
+  const note = (parent, child, ms, isParentStalled = false) =>
+    detector.note(child, [{ parent, latency: { parentMs: ms, childMs: ms, isLimiting: true, isParentStalled } }]);
+  const slowAt = (nowMs) => [...detector.judge(plan, nowMs, 0).slowNodes];
+  for (const [place, child] of nodes.slice(1).entries()) note(nodes[place], child, 10);
+  note('c', 'd', 40, true);
+  expect(slowAt(0)).toEqual(['c']);
+  plan.demote('c');
+  note('b', 'd', 50);
+  expect([500, 1500, 2000].map((nowMs) => slowAt(nowMs).length)).toEqual([0, 0, 1]);
+});

@@ -13,6 +13,8 @@ const EDGES_PER_NODE = 4;
 const MIN_BEST_MS = 4;
 /** The children at a slow node's edges all report within this time of each other. */
 const OTHER_EDGES_MS = 700;
+/** A demoted node may be slow to leave its parents, which share their links between it and its children until then. */
+const LEAVING_MS = 2000;
 
 interface Edge {
   readonly parent: string;
@@ -30,7 +32,7 @@ const ENDS = ['parent', 'child'] as const;
 type IsSlowAt = (edge: Edge, end: (typeof ENDS)[number]) => boolean;
 
 interface Verdict {
-  readonly edge: string;
+  readonly edge: Edge;
   /** The end that is to blame. */
   readonly node: string;
   readonly isClear: boolean;
@@ -41,6 +43,8 @@ export class SlowNodeDetector {
   private readonly edges = new Map<string, Map<string, Reported>>();
   /** When each edge that is slow will be acted on. */
   private dueAtMs = new Map<string, number>();
+  /** Until when each parent may still be sending to a node that was demoted. */
+  private readonly sharesUntilMs = new Map<string, number>();
 
   note(child: string, reports: MessageOf<'latency'>['edges']): void {
     const byParent = this.edges.get(child) ?? new Map<string, Reported>();
@@ -66,10 +70,15 @@ export class SlowNodeDetector {
     const outcome = { slowNodes: new Set<string>(), againInMs: Infinity };
     this.dueAtMs = new Map();
     for (const { edge, node, isClear } of this.verdictsIn(plan)) {
-      const dueAtMs = dueBefore.get(edge) ?? nowMs + OTHER_EDGES_MS + spreadMs;
-      this.dueAtMs.set(edge, dueAtMs);
+      const name = `${edge.parent} ${edge.child}`;
+      const reportedAtMs = nowMs + OTHER_EDGES_MS + spreadMs;
+      const dueAtMs = dueBefore.get(name) ?? Math.max(reportedAtMs, this.sharesUntilMs.get(edge.parent) ?? 0);
+      this.dueAtMs.set(name, dueAtMs);
       if (isClear || dueAtMs <= nowMs) outcome.slowNodes.add(node);
       else outcome.againInMs = Math.min(outcome.againInMs, Math.ceil(dueAtMs - nowMs));
+    }
+    for (const node of outcome.slowNodes) {
+      for (const parent of this.edges.get(node)?.keys() ?? []) this.sharesUntilMs.set(parent, nowMs + LEAVING_MS);
     }
     return outcome;
   }
@@ -123,7 +132,7 @@ function blameAmong(edges: readonly Edge[], isSlowAt: IsSlowAt, parents: Readonl
     const { parent, child, latency } = edge;
     const lead = scoreOf(parent) - scoreOf(child);
     const end = latency.isParentStalled || lead > 0 || (lead === 0 && parents.has(child)) ? 'parent' : 'child';
-    const verdict = { edge: `${parent} ${child}`, node: edge[end] };
+    const verdict = { edge, node: edge[end] };
     const hasOtherSlowEdges = scoreOf(edge[end]) > 1;
     if (ENDS.every((end) => isSlowAt(edge, end)))
       return [
