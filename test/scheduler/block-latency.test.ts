@@ -56,6 +56,14 @@ test.each([
   expect(worstMs(steady, lasting(2000, sample))).toBe(blockMs);
 });
 
+test.each([
+  ['take turns', 25, 10],
+  ['overlap by half', 50, 20],
+  ['are all busy together', 100, 20],
+])('four lanes that %s on a full link, each for %i ms in 100, show %i ms a block', (_name, receivingMs, blockMs) => {
+  expect(worstMs(lasting(2000, { blocks: 5, receivingMs, starvedMs: 100, laneCount: 4 }))).toBe(blockMs);
+});
+
 test('one short stall is not reported', () => {
   expect(worstMs(steady, lasting(400, {}), steady)).toBeLessThan(50);
 });

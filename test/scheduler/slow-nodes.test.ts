@@ -33,5 +33,5 @@ test("a demoted node's parent has time to lose it, before its edge to a new chil
   expect(slowAt(0)).toEqual(['c']);
   plan.demote('c');
   note('b', 'd', 50);
-  expect([500, 1500, 2000].map((nowMs) => slowAt(nowMs).length)).toEqual([0, 0, 1]);
+  expect([500, 1500, 2000].map((nowMs) => slowAt(nowMs))).toEqual([[], [], ['d']]);
 });

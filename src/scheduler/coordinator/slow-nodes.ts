@@ -71,14 +71,15 @@ export class SlowNodeDetector {
     this.dueAtMs = new Map();
     for (const { edge, node, isClear } of this.verdictsIn(plan)) {
       const name = `${edge.parent} ${edge.child}`;
-      const reportedAtMs = nowMs + OTHER_EDGES_MS + spreadMs;
-      const dueAtMs = dueBefore.get(name) ?? Math.max(reportedAtMs, this.sharesUntilMs.get(edge.parent) ?? 0);
+      const reportedAtMs = dueBefore.get(name) ?? nowMs + OTHER_EDGES_MS + spreadMs;
+      const dueAtMs = Math.max(reportedAtMs, this.sharesUntilMs.get(edge.parent) ?? 0);
       this.dueAtMs.set(name, dueAtMs);
       if (isClear || dueAtMs <= nowMs) outcome.slowNodes.add(node);
       else outcome.againInMs = Math.min(outcome.againInMs, Math.ceil(dueAtMs - nowMs));
     }
     for (const node of outcome.slowNodes) {
-      for (const parent of this.edges.get(node)?.keys() ?? []) this.sharesUntilMs.set(parent, nowMs + LEAVING_MS);
+      for (const parent of plan.placements().get(node)?.parents ?? [])
+        this.sharesUntilMs.set(parent, nowMs + LEAVING_MS);
     }
     return outcome;
   }

@@ -45,9 +45,13 @@ export interface EdgeSample {
 export interface Sample extends EdgeSample {
   /** The child's disk or its thread was at work, whichever was for longer. */
   workedMs: number;
+  /** If the edge has several lanes, the sample is from one of them, and its times have been divided by this. */
+  laneCount?: number;
 }
 
-const NOTHING: Sample = {
+type Window = Omit<Sample, 'laneCount'>;
+
+const NOTHING: Window = {
   workedMs: 0,
   elapsedMs: 0,
   blocks: 0,
@@ -89,10 +93,10 @@ export class LatencyMeter {
   /** Returns the edge's latency whenever that is worth reporting. */
   add(sample: Sample, nowMs: number, { transfers, otherBlocks, memberCount }: Load): BlockLatency | undefined {
     const { window } = this;
-    for (const field of Object.keys(window) as (keyof Sample)[]) window[field] += sample[field];
+    for (const field of Object.keys(window) as (keyof Window)[]) window[field] += sample[field];
     // The more transfers share a link, the more each one's part of it wavers.
     if (window.elapsedMs - this.judgedMs < WINDOW_MS * Math.sqrt(transfers)) return undefined;
-    let latest = latencyOf(window, otherBlocks - this.otherBlocksBefore, this.excusedMs(transfers));
+    let latest = latencyOf(window, otherBlocks - this.otherBlocksBefore, this.excusedMs(transfers), sample.laneCount);
     // A parent that sends other files in between may need longer than a window for each block.
     if (window.blocks === 0 && !latest.isLimiting && window.otherBlocks > 0) return undefined;
     // The window of an edge that has stopped stays open, so its latency gets ever worse.
@@ -137,13 +141,15 @@ export class LatencyMeter {
   }
 }
 
-function latencyOf(window: Sample, childsOtherBlocks: number, excusedMs: number): BlockLatency {
+function latencyOf(window: Window, childsOtherBlocks: number, excusedMs: number, laneCount = 1): BlockLatency {
   const { elapsedMs, receivingMs, starvedMs, stalledMs, otherBlocks } = window;
   const blocks = Math.max(1, window.blocks);
   // A parent that keeps up is starved nearly all the time, while its last block is still on the way.
   const heldMs = Math.max(receivingMs, elapsedMs - starvedMs);
+  // Lanes' times add up if they take turns, and do not if they are busy together. This is the geometric mean of the two.
+  const anyLaneMs = heldMs * Math.sqrt(laneCount);
   // Where all disks or CPUs are slower than the links, that is usual, and the node that sets the pace is not slow.
-  const takenMs = Math.min(elapsedMs, Math.max(heldMs, window.workedMs));
+  const takenMs = Math.min(elapsedMs, Math.max(anyLaneMs, window.workedMs));
   // Transfers get very unequal parts of a link, so each end is credited with what it moved for the others meanwhile.
   const perBlockMs = (others: number) => Math.max(NOISE_MS, takenMs / (blocks + (others * takenMs) / elapsedMs));
   // The child's own pauses say nothing of the edge. A parent that sends several files in turn is busy for longer.

@@ -72,20 +72,8 @@ export class ThreadedFile {
   }
 }
 
-/**
- * Gives a lane's part in its edge's sample. Blocks add up, and all else is averaged, but for the time in which the lane was busy.
- * That adds up if lanes take turns, as behind a slower origin, and does not if they are busy together. Nothing shows which
- * it was, so it counts as the geometric mean of the two.
- */
-export function partOf(sample: Sample, laneCount: number): Sample {
-  const average = Object.fromEntries(Object.entries(sample).map(([field, value]) => [field, value / laneCount]));
-  const elapsedMs = sample.elapsedMs / laneCount;
-  const busyMs = (laneMs: number) => Math.min(elapsedMs, laneMs / Math.sqrt(laneCount));
-  return {
-    ...sample,
-    ...average,
-    blocks: sample.blocks,
-    receivingMs: busyMs(sample.receivingMs),
-    starvedMs: elapsedMs - busyMs(sample.elapsedMs - sample.starvedMs),
-  };
+/** Lanes run side by side, so their blocks add up, and all else is averaged. */
+function partOf(sample: Sample, laneCount: number): Sample {
+  const parts = Object.entries(sample).map(([field, value]) => [field, value / laneCount]);
+  return { ...Object.fromEntries(parts), blocks: sample.blocks, laneCount };
 }

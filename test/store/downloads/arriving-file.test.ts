@@ -1,4 +1,3 @@
-import { setTimeout } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { BLOCK_BYTES, BlockPool, cutIntoBlocks } from '../../../src/content/block.ts';
 import { ArrivingFile } from '../../../src/store/downloads/arriving-file.ts';
@@ -34,7 +33,7 @@ test('blocks that are written during a checkpoint are in the next, though no mor
   file.put(pool.take(0, BLOCK_BYTES));
   await eventually(() => recorded).toEqual([1]);
   file.put(pool.take(1, BLOCK_BYTES));
-  await setTimeout(10);
+  await eventually(() => file.written.prefix).toBe(2);
   disk.resolve();
   await eventually(() => recorded).toEqual([1, 2]);
 });
